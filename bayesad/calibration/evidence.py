@@ -1,0 +1,68 @@
+"""The two-groups posterior (1-p)F0 + pF1 over scores, and the probabilities that follow from it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, log_ndtr, logit, ndtri
+
+# The share of the posterior between `lower` and `upper`.
+CREDIBLE_MASS = 0.9
+TAILS = ((1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
+NEARLY_ZERO = 1e-9
+
+
+def rate_from_normal(z: np.ndarray, mean: float) -> np.ndarray:
+    """Turn standard normal draws into draws from the Beta(1, b) distribution with the given mean."""
+    return np.clip(-np.expm1(log_ndtr(-z) / (1 / mean - 1)), NEARLY_ZERO, 1 - NEARLY_ZERO)
+
+
+def log_odds(probability: np.ndarray) -> np.ndarray:
+    return logit(np.clip(probability, NEARLY_ZERO, 1 - NEARLY_ZERO))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Posterior draws of the share of anomalies p and of the likelihood ratio F1/F0 along a grid of scores.
+
+    Attributes
+    ----------
+    scores : (G,) increasing
+    log_ratios : (draws, G)
+    rates : (draws,)
+    """
+
+    scores: np.ndarray
+    log_ratios: np.ndarray
+    rates: np.ndarray
+
+    def probability_draws(self) -> np.ndarray:
+        return expit(self.log_ratios + logit(self.rates)[:, None])
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return self.probability_draws().mean(axis=0)
+
+    def probability(self, scores: np.ndarray) -> np.ndarray:
+        return np.interp(scores, self.scores, self._mean)
+
+    def interval(self, scores: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Credible bounds. The doubt about the curve and the score's own error add in quadrature, in log odds."""
+        probability = self.probability(scores)
+        centre = log_odds(probability)
+        bounds = []
+        for tail, curve in zip(TAILS, np.quantile(self.probability_draws(), TAILS, axis=0), strict=True):
+            side = np.sign(tail - 0.5)
+            from_curve = np.maximum(side * (log_odds(np.interp(scores, self.scores, curve)) - centre), 0)
+            from_score = log_odds(self.probability(scores + ndtri(tail) * errors)) - centre
+            bounds.append(expit(centre + side * np.hypot(from_curve, from_score)))
+        return np.minimum(bounds[0], probability), np.maximum(bounds[1], probability)
+
+    def at_rate(self, rate: float) -> Self:
+        return replace(self, rates=np.full(len(self.rates), rate))
+
+
+def count_on_grid(grid: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """How many of the scores are nearest to each grid point."""
+    return np.bincount(np.searchsorted((grid[1:] + grid[:-1]) / 2, scores), minlength=len(grid))

@@ -1,0 +1,61 @@
+"""Sequential Monte Carlo with adaptive tempering, for posteriors of a few parameters."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import brentq
+
+PARTICLES = 1000
+MOVES = 10
+# Each rise in temperature keeps this share of the effective sample size.
+KEPT_SHARE = 0.6
+
+
+def _weights(log_likelihoods: np.ndarray, rise: float) -> np.ndarray:
+    weights = np.exp(rise * (log_likelihoods - log_likelihoods.max()))
+    return weights / weights.sum()
+
+
+def _next_rise(log_likelihoods: np.ndarray, most: float) -> float:
+    possible = log_likelihoods[np.isfinite(log_likelihoods)]
+
+    def spare_size(log_rise: float) -> float:
+        return 1 / (_weights(possible, np.exp(log_rise)) ** 2).sum() - KEPT_SHARE * len(possible)
+
+    return most if spare_size(np.log(most)) >= 0 else float(np.exp(brentq(spare_size, -700, np.log(most))))
+
+
+def systematic_sample(weights: np.ndarray, size: int, offset: float = 0.5) -> np.ndarray:
+    """Indexes picked at even steps through the cumulative weights."""
+    cumulative = np.cumsum(weights)
+    return np.searchsorted(cumulative, (np.arange(size) + offset) / size * cumulative[-1])
+
+
+def sample_posterior(
+    log_likelihood: Callable[[np.ndarray], np.ndarray], n_dims: int, rng: np.random.Generator, size: int = PARTICLES
+) -> np.ndarray:
+    """Draw (size, n_dims) from the posterior of parameters whose prior is standard normal.
+
+    `log_likelihood` takes all particles at once. Other priors are had by transforming the parameters inside it.
+    """
+    particles = rng.standard_normal((size, n_dims))
+    fits = log_likelihood(particles)
+    cold = 1.0
+    while cold > 0:
+        rise = _next_rise(fits, cold)
+        cold -= rise
+        chosen = systematic_sample(_weights(fits, rise), size, rng.random())
+        particles, fits = particles[chosen], fits[chosen]
+        for _ in range(MOVES):
+            # Preconditioned Crank-Nicolson moves about the particles' own Gaussian, from small steps to fresh draws.
+            centre = particles.mean(axis=0)
+            root = np.linalg.cholesky(np.atleast_2d(np.cov(particles.T)) + 1e-14 * np.eye(n_dims))
+            before = (particles - centre) @ np.linalg.inv(root).T
+            step = rng.choice([0.2, 0.5, 1.0], size=(size, 1))
+            after = np.sqrt(1 - step**2) * before + step * rng.standard_normal((size, n_dims))
+            proposals = centre + after @ root.T
+            new_fits = log_likelihood(proposals)
+            squares = (particles**2 - proposals**2 + after**2 - before**2).sum(axis=1)
+            accept = np.log(rng.random(size)) < (1 - cold) * (new_fits - fits) + squares / 2
+            particles[accept], fits[accept] = proposals[accept], new_fits[accept]
+    return particles[rng.permutation(size)]

@@ -1,0 +1,100 @@
+"""The default scorer: the mean surprise under a coarse and a fine Student-t mixture."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from bayesad.inference.components import Components, normalise
+from bayesad.inference.em import Recipe, fit_mixture, partition
+from bayesad.scorers.clusters import SMALLEST_SHARE, normal_clusters
+from bayesad.tables.cells import Cells
+
+SURVEY = Recipe(dof=10, shrinkage=2, iterations=14)
+RESISTANT = Recipe(dof=2, shrinkage=4, iterations=8)
+COARSE = Recipe(dof=4, shrinkage=4, iterations=4)
+FINE = Recipe(dof=10, shrinkage=1, iterations=4)
+PROBE = Recipe(dof=10, shrinkage=0.5, iterations=5)
+CLEAN = Recipe(dof=20, shrinkage=0.2, iterations=3)
+# The gain in nats per row from which finer structure counts.
+LEAST_GAIN = 0.05
+# Each component stores a covariance, so wide tables get fewer: at most this many entries in one mixture.
+MOST_ENTRIES = 500_000
+
+
+@dataclass(frozen=True)
+class Committee:
+    """`misfit` says that the normal rows proved not to be plain Gaussian clusters."""
+
+    members: tuple[Components, ...]
+    misfit: bool = False
+
+    def surprise(self, cells: Cells) -> np.ndarray:
+        return np.mean([member.surprise(cells) for member in self.members], axis=0)
+
+
+def _start(cells: Cells, most: int, rows_each: int, rng: np.random.Generator) -> np.ndarray:
+    affordable = MOST_ENTRIES // max(cells.n_numbers, 1) ** 2
+    return partition(cells, max(1, min(most, len(cells) // rows_each, affordable)), rng)
+
+
+def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that may shape the model of normal, and their (G, rows) memberships of the normal clusters.
+
+    Small clusters are left out. So are the rows of a large one that lie beyond a Gaussian's reach, up to an eighth.
+    """
+    d = numbers.n_numbers
+    if not d:
+        return np.arange(len(numbers)), np.ones((1, len(numbers)))
+    clusters = normal_clusters(*fit_mixture(numbers, _start(numbers, 8, 8, rng), SURVEY))
+    rows = np.flatnonzero(clusters.sum(axis=0) > 0.5)
+    model, shares = fit_mixture(numbers[rows], clusters[:, rows], RESISTANT)
+    _, distances, n_exact = model.log_joint(numbers[rows], RESISTANT.dof)
+    owners = shares.argmax(axis=0)
+    central = np.zeros(len(rows), bool)
+    for owner in np.unique(owners):
+        own = (distances[owner] / np.maximum(n_exact, 1))[owners == owner]
+        reach = np.median(own) * chdtri(d, 0.001) / chdtri(d, 0.5)
+        # The allowance keeps equal rows together whatever their last bits.
+        central[owners == owner] = own <= max(reach, np.quantile(own, 1 - SMALLEST_SHARE)) * (1 + 1e-5)
+    return rows[central], shares[:, central]
+
+
+def _has_finer_structure(cells: Cells, clusters: np.ndarray, rng: np.random.Generator) -> bool:
+    """Whether splitting the clusters clearly improves the prediction of rows left out of the fit."""
+    left_out = rng.permutation(len(cells)) % 3 == 0
+    train = cells[~left_out]
+    split = _start(train, len(clusters) + 4, 15, rng)
+    if len(split) <= len(clusters):
+        return False
+    coarse, fine = (
+        normalise(fit_mixture(train, start, PROBE)[0].log_joint(cells[left_out], PROBE.dof)[0])[1]
+        for start in (clusters[:, ~left_out], split)
+    )
+    gains = fine - coarse
+    return bool(gains.mean() > LEAST_GAIN + gains.std() / np.sqrt(len(gains)))
+
+
+def _is_peaked(cells: Cells, model: Components, owners: np.ndarray) -> bool:
+    """Whether the columns have clearly wider shoulders than a Gaussian, by their 90% and 50% absolute deviations."""
+    deviations = np.sqrt(np.diagonal(np.linalg.inv(model.precisions), axis1=1, axis2=2))
+    sizes = np.abs(cells.values - model.means[owners]) / deviations[owners]
+    sizes = sizes[np.isfinite(sizes) & (cells.sides == 0) & (cells.steps < 0.5)]
+    if not len(sizes):
+        return False
+    middle, shoulder = np.quantile(sizes, [0.5, 0.9])
+    # The log of this ratio has a standard error of 1.2 / sqrt(cells) for Gaussian data, and is 0.13 higher for t(5).
+    return bool(shoulder > middle * ndtri(0.95) / ndtri(0.75) * np.exp(0.025 + 2.4 / np.sqrt(len(sizes))))
+
+
+def fit_committee(cells: Cells, clean: bool, rng: np.random.Generator) -> Committee:
+    """Fit to all rows of a clean reference, or to the core of a table that may hold anomalies."""
+    if clean:
+        starts = _start(cells, 12, 100, rng), _start(cells, 32, 15, rng)
+        return Committee(tuple(fit_mixture(cells, start, CLEAN)[0] for start in starts))
+    rows, clusters = _core(cells.numbers_only(), rng)
+    core = cells[rows]
+    coarse, shares = fit_mixture(core, clusters, COARSE)
+    if _has_finer_structure(core, clusters, rng):
+        return Committee((coarse, fit_mixture(core, _start(core, 12, 40, rng), FINE)[0]), misfit=True)
+    return Committee((coarse,), misfit=_is_peaked(core, coarse, shares.argmax(axis=0)))

@@ -1,0 +1,154 @@
+"""Robust scales, rounding steps and skew transforms. Each gives the same result in any units."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+# Scaled values are capped here, so that their squares and sums stay finite.
+FARTHEST = 1e9
+# What any other value becomes in a column that was constant.
+CONSTANT_BROKEN = 10.0
+BENDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+# A transform must gain this many nats in all, and this many more per row, to be used.
+BEND_COST, BEND_COST_PER_ROW = 5.0, 0.02
+# It must also suit the bulk alone better than no transform, by this many nats.
+BULK_GAIN = 3.0
+VALLEY_DEPTH = 2.5
+MOST_ROWS_FOR_BEND = 2000
+# Values closer than this share of their size differ only by floating-point arithmetic.
+SAME_VALUE = 1e-14
+
+
+def robust_scale(values: np.ndarray) -> float:
+    """A standard deviation that far values cannot inflate: they are pulled in to a fence around the central 80%."""
+    low, high = np.quantile(values, [0.1, 0.9])
+    if high == low:
+        departures = np.abs(values[values != low] - low)
+        width = np.median(departures) if len(departures) else 0.0
+    else:
+        width = high - low
+    if width == 0:
+        return 0.0
+    return float(width * np.clip((values - low) / width, -2, 3).std())
+
+
+def rounding_step(values: np.ndarray) -> float:
+    """The usual gap between neighbouring values where those repeat, or 0 for a column that is not rounded."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 2 or len(distinct) > 0.8 * len(values):
+        return 0.0
+    support = np.minimum(counts[:-1], counts[1:])
+    return float(np.quantile(np.diff(distinct), 0.5, weights=support, method="inverted_cdf"))
+
+
+def _bent(scaled: np.ndarray, bend: float, knee: float) -> np.ndarray:
+    """A shifted logarithm above `knee`, and a straight line below it."""
+    beyond = bend * (scaled - knee)
+    return (np.log1p(np.maximum(beyond, 0)) + np.minimum(beyond, 0)) / bend
+
+
+def _log_slope(scaled: np.ndarray, bend: float, knee: float) -> np.ndarray:
+    return -np.log1p(np.maximum(bend * (scaled - knee), 0))
+
+
+def _fit_of_student(values: np.ndarray) -> float:
+    """The log-likelihood of a Student-t with 5 degrees of freedom, up to a constant."""
+    scale = robust_scale(values)
+    return float(-3 * np.log1p(((values - np.median(values)) / scale) ** 2 / 5).sum() - len(values) * np.log(scale))
+
+
+def _fit_of_bells(candidates: np.ndarray, log_slopes: np.ndarray, stray_density: float) -> np.ndarray:
+    """For each transformed copy of a column, the log-likelihood in the original units of a bell plus flat strays.
+
+    Strays are as likely under every transform, so far anomalies do not pass for skew.
+    """
+    low, centre, high = np.quantile(candidates, [0.2, 0.5, 0.8], axis=1, keepdims=True)
+    variance, stray_share = np.maximum((high - low) / 1.7, 1e-3 * candidates.std(axis=1, keepdims=True)) ** 2, 0.1
+    least_variance = variance / 4
+    for _ in range(8):
+        bell = np.exp(log_slopes - 0.5 * (candidates - centre) ** 2 / variance) / np.sqrt(2 * np.pi * variance)
+        density = (1 - stray_share) * bell + stray_share * stray_density
+        weights = (1 - stray_share) * bell / density
+        total = weights.sum(axis=1, keepdims=True)
+        centre = (weights * candidates).sum(axis=1, keepdims=True) / total
+        variance = np.maximum((weights * (candidates - centre) ** 2).sum(axis=1, keepdims=True) / total, least_variance)
+        stray_share = np.clip(1 - total / candidates.shape[1], 1e-3, 0.25)
+    return np.log(density).sum(axis=1)
+
+
+def _has_valley(ordered: np.ndarray) -> bool:
+    """Whether some stretch of the column is far thinner than stretches on both sides of it, as between two modes."""
+    widths = np.diff(np.quantile(ordered, np.linspace(0.05, 0.95, min(19, 2 + len(ordered) // 20))))
+    below, above = np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1]
+    return bool((widths > VALLEY_DEPTH * np.maximum(np.maximum(below, above), np.median(np.diff(np.unique(ordered))))).any())
+
+
+def _choose_bend(scaled: np.ndarray) -> tuple[float, float]:
+    """The bend and knee with the highest likelihood, Jacobian included, or (0, 0) if none earns its cost."""
+    ordered = np.sort(scaled)[:: -(-len(scaled) // MOST_ROWS_FOR_BEND)]
+    knee, top = np.quantile(ordered, [0.01, 0.99])
+    if len(np.unique(ordered)) <= 10 or top == knee or _has_valley(ordered):
+        return 0.0, 0.0
+    # A sharper bend than this would only inflate the density of the values tied at the knee.
+    sharpest = 1 / np.quantile(ordered[ordered > knee] - knee, 0.05)
+    bends = [bend for bend in BENDS if bend <= sharpest]
+    candidates = np.array([ordered, *(_bent(ordered, bend, knee) for bend in bends)])
+    log_slopes = np.array([np.zeros(len(ordered)), *(_log_slope(ordered, bend, knee) for bend in bends)])
+    fits = np.array([_fit_of_student(candidate) for candidate in candidates]) + log_slopes.sum(axis=1)
+    fits[0] += BEND_COST + BEND_COST_PER_ROW * len(ordered)
+    if fits.argmax():
+        bulk_fits = _fit_of_bells(candidates, log_slopes, 1 / (top - knee))
+        fits[1:][bulk_fits[1:] < bulk_fits[0] + BULK_GAIN] = -np.inf
+    return (bends[fits.argmax() - 1], float(knee)) if fits.argmax() else (0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The increasing map from one column's units to the models' scale, where the bulk has spread about 1."""
+
+    centre: float
+    scale: float
+    step: float = 0.0
+    bend: float = 0.0
+    knee: float = 0.0
+    bent_centre: float = 0.0
+    bent_scale: float = 1.0
+
+    @classmethod
+    def fit(cls, values: np.ndarray, transform: bool = False) -> Self:
+        """Learn the map from the cells of a column that are not empty. `step` is on the models' scale."""
+        centre = float(np.median(values))
+        # One departure is an anomaly to be found, and says nothing about the column's spread.
+        if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= (len(values) >= 10):
+            return cls(centre, 0.0, step=1.0)
+        scale = robust_scale(values)
+        scaled = np.clip((values - centre) / scale, -FARTHEST, FARTHEST)
+        bend, knee = _choose_bend(scaled) if transform else (0.0, 0.0)
+        if not bend:
+            return cls(centre, scale, rounding_step(scaled))
+        bent = _bent(scaled, bend, knee)
+        bent_scale = robust_scale(bent)
+        return cls(centre, scale, rounding_step(bent) / bent_scale, bend, knee, float(np.median(bent)), bent_scale)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.scale == 0
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        offset = values - self.centre
+        if self.is_constant:
+            return CONSTANT_BROKEN * np.sign(offset) * (np.abs(offset) > SAME_VALUE * abs(self.centre))
+        scaled = np.clip(offset, -FARTHEST * self.scale, FARTHEST * self.scale) / self.scale
+        return (_bent(scaled, self.bend, self.knee) - self.bent_centre) / self.bent_scale if self.bend else scaled
+
+    def backward(self, scaled: np.ndarray) -> np.ndarray:
+        if self.bend:
+            beyond = self.bend * (scaled * self.bent_scale + self.bent_centre)
+            scaled = self.knee + (np.expm1(np.clip(beyond, 0, 50)) + np.minimum(beyond, 0)) / self.bend
+        return self.centre + self.scale * scaled
+
+    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
+        """What turns a log density on the models' scale into one in the column's units."""
+        scale = self.scale or 1.0
+        return _log_slope((values - self.centre) / scale, self.bend, self.knee) - np.log(scale * self.bent_scale)

@@ -1,0 +1,66 @@
+"""Independent tasks on threads, with results that do not depend on the number of threads."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
+
+# Called with what is being done, the tasks finished and their total.
+type Listener = Callable[[str, int, int], None]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_thread = threading.local()
+
+
+@contextmanager
+def report_progress(listener: Listener) -> Iterator[None]:
+    """Tell `listener` about every labelled group of tasks that runs inside the block."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@cache
+def _native_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, because its sums are ordered differently for each thread count."""
+    if getattr(_thread, "is_worker", False):
+        yield
+        return
+    with _native_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+def _mark_as_worker() -> None:
+    _thread.is_worker = True
+
+
+def run_tasks[T, R](task: Callable[[T], R], items: Sequence[T], n_jobs: int | None, label: str = "") -> list[R]:
+    """Apply `task` to every item, in order. Tasks started from inside a task run on that task's thread."""
+    if len(items) <= 1 or getattr(_thread, "is_worker", False):
+        return [task(item) for item in items]
+    listener = _listener.get() if label else None
+    results: list[R] = []
+    with serial_blas():
+        pool = ThreadPoolExecutor(effective_n_jobs(n_jobs), initializer=_mark_as_worker)
+        try:
+            for future in [pool.submit(task, item) for item in items]:
+                if listener:
+                    listener(label, len(results), len(items))
+                results.append(future.result())
+        finally:
+            pool.shutdown(cancel_futures=True)
+    if listener:
+        listener(label, len(items), len(items))
+    return results
