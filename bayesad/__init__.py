@@ -1,0 +1,39 @@
+"""Calibrated anomaly probabilities from Bayesian models, beside the classical T² test."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayesad.detection.assessment import Assessment
+    from bayesad.detection.detector import Detector
+    from bayesad.errors import ConvergenceWarning, DataWarning, InputError
+    from bayesad.loading import load
+    from bayesad.tables.reading import read_table
+
+__all__ = ["Assessment", "ConvergenceWarning", "DataWarning", "Detector", "InputError", "load", "read_table"]
+
+# Names are imported on first use, so that `bayesad --help` does not wait for SciPy.
+_HOMES = {
+    "Assessment": "detection.assessment",
+    "ConvergenceWarning": "errors",
+    "DataWarning": "errors",
+    "Detector": "detection.detector",
+    "InputError": "errors",
+    "load": "loading",
+    "read_table": "tables.reading",
+}
+_PACKAGES = ("classical", "diagnostics", "graphs", "models", "reports")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"bayesad.{_HOMES[name]}"), name)
+    if name in _PACKAGES:
+        return import_module(f"bayesad.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("bayesad")
+    raise AttributeError(f"module 'bayesad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES]

@@ -1,13 +1,51 @@
 """The exception and warnings that users can catch."""
 
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Real
+from pathlib import Path
+
 
 class InputError(ValueError):
     """The data or a setting cannot be used. The message gives the cause and the remedy."""
 
 
 class DataWarning(UserWarning):
-    """Part of the data was set aside. The message says which part."""
+    """Part of the data was set aside or read in a way that should be checked. The message says which part."""
 
 
 class ConvergenceWarning(UserWarning):
     """A sampler stopped before it met its R-hat and effective sample size targets."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Issue a warning that points at the caller's line rather than at ours."""
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first items, and a count of the rest."""
+    words = [str(item) for item in items]
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(word: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    names = [str(choice) for choice in choices]
+    close = get_close_matches(str(word), names, n=1, cutoff=0.7)
+    return f"Did you mean {close[0]!r}?" if close else f"The choices are {listing(map(repr, names), 24)}."
+
+
+def require_choice(setting: str, value: object, choices: Iterable[object]) -> None:
+    if value not in (choices := list(choices)):
+        raise InputError(f"{setting} cannot be {value!r}. {suggestion(value, choices)}")
+
+
+def require_share(setting: str, value: object, below: float = 1.0) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < below:
+        raise InputError(f"{setting} must be a number between 0 and {below:g}, such as 0.05 for 5%, not {value!r}.")

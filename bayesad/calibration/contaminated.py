@@ -15,6 +15,7 @@ from bayesad.calibration.evidence import NEARLY_ZERO, Evidence, count_on_grid, l
 from bayesad.calibration.null import Null
 from bayesad.inference.pareto import excess_at, log_survival
 from bayesad.inference.smc import sample_posterior, systematic_sample
+from bayesad.storage import stored
 
 # The prior of the tail's shape, as its values at -4, -2, 0, 1, 2 and 4 standard deviations. Gaussian rows give -0.3 to
 # 0.12, so a bulk that looks Gaussian keeps most of the mass there.
@@ -124,6 +125,7 @@ def _fit_evidence(
     return Evidence(grid, log_odds(probability) - logit(rates)[:, None], rates)
 
 
+@stored
 @dataclass(frozen=True)
 class ContaminatedCalibration:
     """`evidence` is the posterior given the table that was fitted."""

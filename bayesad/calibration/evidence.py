@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtri
+from bayesad.storage import stored
 
 # The share of the posterior between `lower` and `upper`.
 CREDIBLE_MASS = 0.9
@@ -22,6 +23,7 @@ def log_odds(probability: np.ndarray) -> np.ndarray:
     return logit(np.clip(probability, NEARLY_ZERO, 1 - NEARLY_ZERO))
 
 
+@stored
 @dataclass(frozen=True)
 class Evidence:
     """Posterior draws of the share of anomalies p and of the likelihood ratio F1/F0 along a grid of scores.

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayesad.inference.pareto import ParetoPrior, log_survival, sample_pareto
+from bayesad.storage import stored
 
 # Ranks are used up to the row with this many above it, and the Pareto tail from there on.
 RANKED_ROWS = 5
@@ -14,6 +15,7 @@ KNOTS = 400
 SMALLEST_P = 1e-300
 
 
+@stored
 @dataclass(frozen=True)
 class Null:
     """The survival function of normal rows' scores, as knots that are joined by lines in log p.

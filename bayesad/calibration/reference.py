@@ -13,6 +13,7 @@ from scipy.special import log_ndtr, ndtri, softmax
 from bayesad.calibration.evidence import Evidence, count_on_grid, rate_from_normal
 from bayesad.calibration.null import Null
 from bayesad.inference.smc import PARTICLES, sample_posterior
+from bayesad.storage import stored
 
 SHIFTS = np.array([1.0, 2.0, 3.0, 4.0, 6.0])
 # The prior deviation of the shifts' log weights. It is wide because a batch's anomalies tend to be of one strength.
@@ -36,6 +37,7 @@ def _evidence(null: Null, particles: np.ndarray, prior_rate: float) -> Evidence:
     return Evidence(scores, np.log(_weights(particles) @ ratios), rate_from_normal(particles[:, 0], prior_rate))
 
 
+@stored
 @dataclass(frozen=True)
 class ReferenceCalibration:
     """`evidence` is the prior: what a row's score says before any batch is seen."""

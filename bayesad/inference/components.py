@@ -9,6 +9,7 @@ from scipy.special import gammaln
 
 from bayesad.inference.distances import LOG_2PI, marginal_distances
 from bayesad.tables.cells import Cells
+from bayesad.storage import stored
 
 
 def whitener_of(covariance: np.ndarray) -> np.ndarray:
@@ -39,6 +40,7 @@ def normalise(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return terms / total, top + np.log(total)
 
 
+@stored
 @dataclass(frozen=True)
 class Components:
     """K components over d numeric columns. Categories are independent within a component.

@@ -18,7 +18,7 @@ def log_normal_cdf(z: float) -> float:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _condition(
+def condition(
     row: np.ndarray,
     sides: np.ndarray,
     mean: np.ndarray,
@@ -85,7 +85,7 @@ def _condition(
 
 
 @njit(cache=True, nogil=True)
-def _find_hidden(row: np.ndarray, sides: np.ndarray, hidden: np.ndarray) -> int:
+def find_hidden(row: np.ndarray, sides: np.ndarray, hidden: np.ndarray) -> int:
     size = 0
     for j in range(len(row)):
         if sides[j] != 0 or math.isnan(row[j]):
@@ -137,9 +137,9 @@ def _marginalise(
     changes, log_dets = np.zeros((len(means), n)), np.zeros((len(means), n))
     hidden, shift, spread = np.empty(d, np.int64), np.empty(d), np.empty((d + 1, d))
     for i in range(n):
-        which = hidden[: _find_hidden(values[i], sides[i], hidden)]
+        which = hidden[: find_hidden(values[i], sides[i], hidden)]
         for k in range(len(means)):
-            change, log_det = _condition(values[i], sides[i], means[k], precisions[k], which, shift, spread)
+            change, log_det = condition(values[i], sides[i], means[k], precisions[k], which, shift, spread)
             changes[k, i], log_dets[k, i] = change, log_det
     return changes, log_dets
 
@@ -176,8 +176,8 @@ def expected_rows(
     filled, uncertainty = values.copy(), np.zeros((d, d))
     hidden, shift, spread = np.empty(d, np.int64), np.empty(d), np.empty((d + 1, d))
     for i in range(n):
-        which = hidden[: _find_hidden(values[i], sides[i], hidden)]
-        _condition(values[i], sides[i], mean, precision, which, shift, spread)
+        which = hidden[: find_hidden(values[i], sides[i], hidden)]
+        condition(values[i], sides[i], mean, precision, which, shift, spread)
         for a in range(len(which)):
             filled[i, which[a]] = mean[which[a]] + shift[a]
             for b in range(len(which)):

@@ -1,0 +1,7 @@
+"""Bayesian models of normal rows, of contaminated tables, and of extremes."""
+
+from bayesad.models.contamination import ContaminationMixture
+from bayesad.models.mixtures import Gaussian, GaussianMixture, StudentMixture
+from bayesad.models.priors import Prior
+
+__all__ = ["ContaminationMixture", "Gaussian", "GaussianMixture", "Prior", "StudentMixture"]

@@ -7,8 +7,9 @@ from scipy.special import chdtri, ndtri
 
 from bayesad.inference.components import Components, normalise
 from bayesad.inference.em import Recipe, fit_mixture, partition
-from bayesad.scorers.clusters import SMALLEST_SHARE, normal_clusters
+from bayesad.inference.clusters import SMALLEST_SHARE, normal_clusters
 from bayesad.tables.cells import Cells
+from bayesad.storage import stored
 
 SURVEY = Recipe(dof=10, shrinkage=2, iterations=14)
 RESISTANT = Recipe(dof=2, shrinkage=4, iterations=8)
@@ -22,6 +23,7 @@ LEAST_GAIN = 0.05
 MOST_ENTRIES = 500_000
 
 
+@stored
 @dataclass(frozen=True)
 class Committee:
     """`misfit` says that the normal rows proved not to be plain Gaussian clusters."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesad.tables.cells import Cells
 from bayesad.workers import run_tasks
+from bayesad.storage import stored
 
 FOLDS = 5
 # Rows past this many add little to a model of normal. They are scored, as new rows are, but not fitted.
@@ -24,6 +25,7 @@ class Scorer(Protocol):
 type Fitter = Callable[[Cells, bool, np.random.Generator], Scorer]
 
 
+@stored
 @dataclass(frozen=True)
 class Folds:
     """Copies of one scorer, each fitted without a different share of the rows. New rows get their mean score."""
@@ -31,7 +33,7 @@ class Folds:
     scorers: tuple[Scorer, ...]
 
     def surprise(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's score, and the jackknife standard error of that score."""
+        """Each row's score, and the standard deviation of that score between the copies."""
 
         def score_chunk(start: int) -> tuple[np.ndarray, np.ndarray]:
             return _mean_and_error([scorer.surprise(cells[start : start + CHUNK_ROWS]) for scorer in self.scorers])

@@ -21,6 +21,8 @@ class Cells:
     steps : (d,) float array
         The rounding step of each numeric column, in the units of `values`.
     n_levels : tuple of c ints
+    context : Cells or None
+        The columns that rows are judged against, and not on.
     """
 
     values: np.ndarray
@@ -28,6 +30,7 @@ class Cells:
     codes: np.ndarray
     steps: np.ndarray
     n_levels: tuple[int, ...] = ()
+    context: "Cells | None" = None
 
     @classmethod
     def of_numbers(cls, values: np.ndarray, sides: np.ndarray | None = None, steps: np.ndarray | None = None) -> Self:
@@ -42,7 +45,8 @@ class Cells:
         return len(self.values)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, values=self.values[rows], sides=self.sides[rows], codes=self.codes[rows])
+        context = None if self.context is None else self.context[rows]
+        return replace(self, values=self.values[rows], sides=self.sides[rows], codes=self.codes[rows], context=context)
 
     @property
     def n_numbers(self) -> int:
@@ -51,6 +55,10 @@ class Cells:
     @property
     def rounding_variance(self) -> np.ndarray:
         return self.steps**2 / 12
+
+    @property
+    def is_exact(self) -> np.ndarray:
+        return ~np.isnan(self.values) & (self.sides == 0)
 
     def numbers_only(self) -> Self:
         return replace(self, codes=self.codes[:, :0], n_levels=())

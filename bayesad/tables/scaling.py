@@ -1,9 +1,12 @@
 """Robust scales, rounding steps and skew transforms. Each gives the same result in any units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+
+from bayesad.storage import stored
 
 # Scaled values are capped here, so that their squares and sums stay finite.
 FARTHEST = 1e9
@@ -42,13 +45,13 @@ def rounding_step(values: np.ndarray) -> float:
     return float(np.quantile(np.diff(distinct), 0.5, weights=support, method="inverted_cdf"))
 
 
-def _bent(scaled: np.ndarray, bend: float, knee: float) -> np.ndarray:
+def _bent(scaled: np.ndarray, bend: float | np.ndarray, knee: float | np.ndarray) -> np.ndarray:
     """A shifted logarithm above `knee`, and a straight line below it."""
     beyond = bend * (scaled - knee)
     return (np.log1p(np.maximum(beyond, 0)) + np.minimum(beyond, 0)) / bend
 
 
-def _log_slope(scaled: np.ndarray, bend: float, knee: float) -> np.ndarray:
+def _log_slope(scaled: np.ndarray, bend: float | np.ndarray, knee: float | np.ndarray) -> np.ndarray:
     return -np.log1p(np.maximum(bend * (scaled - knee), 0))
 
 
@@ -81,7 +84,8 @@ def _has_valley(ordered: np.ndarray) -> bool:
     """Whether some stretch of the column is far thinner than stretches on both sides of it, as between two modes."""
     widths = np.diff(np.quantile(ordered, np.linspace(0.05, 0.95, min(19, 2 + len(ordered) // 20))))
     below, above = np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1]
-    return bool((widths > VALLEY_DEPTH * np.maximum(np.maximum(below, above), np.median(np.diff(np.unique(ordered))))).any())
+    usual_gap = np.median(np.diff(np.unique(ordered)))
+    return bool((widths > VALLEY_DEPTH * np.maximum(np.maximum(below, above), usual_gap)).any())
 
 
 def _choose_bend(scaled: np.ndarray) -> tuple[float, float]:
@@ -103,52 +107,77 @@ def _choose_bend(scaled: np.ndarray) -> tuple[float, float]:
     return (bends[fits.argmax() - 1], float(knee)) if fits.argmax() else (0.0, 0.0)
 
 
+def _fit_column(values: np.ndarray, transform: bool) -> tuple[float, ...]:
+    """The fields of `Scaling` for one column."""
+    values = values[~np.isnan(values)]
+    centre = float(np.median(values))
+    # One departure is an anomaly to be found, and says nothing about the column's spread.
+    if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= (len(values) >= 10):
+        return centre, 0, 1, 0, 0, 0, 1
+    scale = robust_scale(values)
+    scaled = np.clip(values - centre, -FARTHEST * scale, FARTHEST * scale) / scale
+    bend, knee = _choose_bend(scaled) if transform else (0.0, 0.0)
+    if not bend:
+        return centre, scale, rounding_step(scaled), 0, 0, 0, 1
+    bent = _bent(scaled, bend, knee)
+    bent_scale = robust_scale(bent)
+    return centre, scale, rounding_step(bent) / bent_scale, bend, knee, float(np.median(bent)), bent_scale
+
+
+@stored
 @dataclass(frozen=True)
 class Scaling:
-    """The increasing map from one column's units to the models' scale, where the bulk has spread about 1."""
+    """For each of d columns, the increasing map from its units to the models' scale, where the bulk has spread 1.
 
-    centre: float
-    scale: float
-    step: float = 0.0
-    bend: float = 0.0
-    knee: float = 0.0
-    bent_centre: float = 0.0
-    bent_scale: float = 1.0
+    Every field is a (d,) array. `scale` is 0 for a constant column, `bend` is 0 for one that is not transformed, and
+    `step` is the rounding step on the models' scale.
+    """
+
+    centre: np.ndarray
+    scale: np.ndarray
+    step: np.ndarray
+    bend: np.ndarray
+    knee: np.ndarray
+    bent_centre: np.ndarray
+    bent_scale: np.ndarray
 
     @classmethod
     def fit(cls, values: np.ndarray, transform: bool = False) -> Self:
-        """Learn the map from the cells of a column that are not empty. `step` is on the models' scale."""
-        centre = float(np.median(values))
-        # One departure is an anomaly to be found, and says nothing about the column's spread.
-        if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= (len(values) >= 10):
-            return cls(centre, 0.0, step=1.0)
-        scale = robust_scale(values)
-        scaled = np.clip((values - centre) / scale, -FARTHEST, FARTHEST)
-        bend, knee = _choose_bend(scaled) if transform else (0.0, 0.0)
-        if not bend:
-            return cls(centre, scale, rounding_step(scaled))
-        bent = _bent(scaled, bend, knee)
-        bent_scale = robust_scale(bent)
-        return cls(centre, scale, rounding_step(bent) / bent_scale, bend, knee, float(np.median(bent)), bent_scale)
+        """Learn the maps from (n, d) values, NaN where empty."""
+        return cls(*np.reshape([_fit_column(column, transform) for column in values.T], (-1, 7)).T.astype(float))
 
-    @property
-    def is_constant(self) -> bool:
+    @cached_property
+    def is_constant(self) -> np.ndarray:
         return self.scale == 0
 
+    @cached_property
+    def unit(self) -> np.ndarray:
+        return np.where(self.is_constant, 1.0, self.scale)
+
+    @cached_property
+    def _bent_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.bend)
+
     def forward(self, values: np.ndarray) -> np.ndarray:
-        offset = values - self.centre
-        if self.is_constant:
-            return CONSTANT_BROKEN * np.sign(offset) * (np.abs(offset) > SAME_VALUE * abs(self.centre))
-        scaled = np.clip(offset, -FARTHEST * self.scale, FARTHEST * self.scale) / self.scale
-        return (_bent(scaled, self.bend, self.knee) - self.bent_centre) / self.bent_scale if self.bend else scaled
+        scaled = values - self.centre
+        constant = self.is_constant
+        if constant.any():
+            offset = scaled[..., constant]
+            is_broken = np.abs(offset) > SAME_VALUE * np.abs(self.centre[constant])
+            scaled[..., constant] = CONSTANT_BROKEN * np.sign(offset) * is_broken
+        np.clip(scaled, -FARTHEST * self.unit, FARTHEST * self.unit, out=scaled)
+        scaled /= self.unit
+        if len(bent := self._bent_columns):
+            logs = _bent(scaled[..., bent], self.bend[bent], self.knee[bent])
+            scaled[..., bent] = (logs - self.bent_centre[bent]) / self.bent_scale[bent]
+        return scaled
 
     def backward(self, scaled: np.ndarray) -> np.ndarray:
-        if self.bend:
-            beyond = self.bend * (scaled * self.bent_scale + self.bent_centre)
-            scaled = self.knee + (np.expm1(np.clip(beyond, 0, 50)) + np.minimum(beyond, 0)) / self.bend
+        scaled, bent = np.array(scaled, dtype=float), self._bent_columns
+        beyond = self.bend[bent] * (scaled[..., bent] * self.bent_scale[bent] + self.bent_centre[bent])
+        scaled[..., bent] = self.knee[bent] + (np.expm1(np.clip(beyond, 0, 50)) + np.minimum(beyond, 0)) / self.bend[bent]
         return self.centre + self.scale * scaled
 
     def log_jacobian(self, values: np.ndarray) -> np.ndarray:
-        """What turns a log density on the models' scale into one in the column's units."""
-        scale = self.scale or 1.0
-        return _log_slope((values - self.centre) / scale, self.bend, self.knee) - np.log(scale * self.bent_scale)
+        """For each cell, what turns a log density on the models' scale into one in the column's units."""
+        return _log_slope((values - self.centre) / self.unit, self.bend, self.knee) - np.log(self.unit * self.bent_scale)

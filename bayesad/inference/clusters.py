@@ -38,11 +38,15 @@ def cluster_labels(components: Components) -> np.ndarray:
     return labels
 
 
+def is_large(sizes: np.ndarray, n: int) -> np.ndarray:
+    """Which groups of a table of n rows are too large to be its anomalies."""
+    return (sizes >= max(SMALLEST_SHARE * n, FEWEST_ROWS)) | (sizes > sizes.max() / 3)
+
+
 def normal_clusters(components: Components, shares: np.ndarray) -> np.ndarray:
     """The (G, n) memberships of the clusters that count as normal. Rows of small clusters belong to none."""
     labels = cluster_labels(components)
     members = (labels == np.unique(labels)[:, None]) @ shares
     sizes, n = members.sum(axis=1), shares.shape[1]
-    large = (sizes >= max(SMALLEST_SHARE * n, FEWEST_ROWS)) | (sizes > sizes.max() / 3)
-    large &= sizes >= 3 * components.means.shape[1]
+    large = is_large(sizes, n) & (sizes >= 3 * components.means.shape[1])
     return members[large] if sizes[large].sum() >= LEAST_COVER * n else np.ones((1, n))

@@ -1,0 +1,105 @@
+"""Hotelling's T² test, for single rows and for subgroups."""
+
+from collections.abc import Hashable, Sequence
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, chdtri
+
+from bayesad.classical.limits import T2Law
+from bayesad.classical.moments import Moments
+from bayesad.classical.numeric import NumericEstimator
+from bayesad.errors import InputError, require_choice, require_share
+from bayesad.tables.frames import Table, as_frame, require_columns
+
+type Subgroups = Hashable | Sequence[Hashable] | np.ndarray | None
+
+
+class HotellingT2(NumericEstimator):
+    """The classical multivariate control chart.
+
+    Parameters
+    ----------
+    alpha : the false alarm rate of the limits
+    limit : "exact" allows for the estimated mean and covariance (beta in Phase I, F in Phase II). "chi2" takes them as
+        known, and alarms far too often unless the rows greatly outnumber the columns.
+
+    Attributes
+    ----------
+    phase1_limit_ : the limit for the rows or subgroups that were fitted
+    phase2_limit_ : the limit for new ones
+    mean_, covariance_ : over the columns in use, which leave out constant and redundant ones
+    """
+
+    def __init__(self, alpha: float = 0.01, limit: str = "exact") -> None:
+        self.alpha, self.limit = alpha, limit
+
+    def fit(self, X: Table, y: None = None, subgroups: Subgroups = None) -> Self:
+        """`subgroups` is a column's name, or one label per row. Subgroups must be of equal size."""
+        require_share("alpha", self.alpha)
+        require_choice("limit", self.limit, ["exact", "chi2"])
+        table = as_frame(X)
+        named = require_columns([subgroups], table.columns, "subgroups") if isinstance(subgroups, str) else []
+        values = self._learn_columns(table, tuple(named))
+        self._subgroup_column = named[0] if named else None
+        if subgroups is None:
+            values = values[~np.isnan(values).all(axis=1)]
+            self.law_ = T2Law(len(values))
+        else:
+            means, size, residuals = self._by_subgroup(table, values, subgroups)
+            self.law_ = T2Law(len(means), size)
+        if reason := self.law_.why_undefined(np.count_nonzero(np.nanmax(values, axis=0) > np.nanmin(values, axis=0))):
+            raise InputError(f"{reason}. Give more rows, or use Detector, which takes wide tables.")
+        if subgroups is None:
+            self.moments_ = Moments.fit(values)
+        else:
+            self.moments_ = Moments.of(means.mean().to_numpy(), residuals.T @ residuals / (len(values) - len(means)))
+        if not (d := len(self.moments_.used)):
+            raise InputError("T² needs a column that varies, and every column is constant.")
+        self.mean_, self.covariance_ = self.moments_.mean, self.moments_.covariance
+        self.phase1_limit_, self.phase2_limit_ = (
+            self.law_.limit(self.alpha, d, phase) if self.limit == "exact" else float(chdtri(d, self.alpha))
+            for phase in (1, 2)
+        )
+        return self
+
+    def _by_subgroup(self, X: Table, values: np.ndarray, subgroups: Subgroups) -> tuple[pd.DataFrame, int, np.ndarray]:
+        """The subgroups' means, their size, and each row's departure from its subgroup's mean."""
+        if isinstance(subgroups, str):
+            table = as_frame(X)
+            subgroups = table[require_columns([subgroups], table.columns, "subgroups")[0]]
+        if np.shape(subgroups) != (len(values),):  # type: ignore[arg-type]
+            raise InputError(f"subgroups must name a column or give one label for each of the {len(values):,} rows.")
+        groups = pd.DataFrame(self._complete(values)).groupby(np.asarray(subgroups), sort=False, dropna=False)
+        sizes = groups.size()
+        if sizes.nunique() > 1 or sizes.min() < 2:
+            raise InputError(
+                f"Subgroups must be of one size, 2 or more, but {sizes.idxmin()} has {sizes.min()} rows and "
+                f"{sizes.idxmax()} has {sizes.max()}. Complete or drop the odd ones."
+            )
+        return groups.mean(), int(sizes.min()), values - groups.transform("mean").to_numpy()
+
+    def _measure(self, X: Table, subgroups: Subgroups) -> tuple[np.ndarray | pd.Series, np.ndarray]:
+        values = self._values(X)
+        if self.law_.n == 1:
+            return self.moments_.squared_distances(values)
+        means, size, _ = self._by_subgroup(X, values, self._subgroup_column if subgroups is None else subgroups)
+        if size != self.law_.n:
+            raise InputError(f"The chart was fitted on subgroups of {self.law_.n} rows, and these have {size}.")
+        distances, dims = self.moments_.squared_distances(means.to_numpy())
+        return pd.Series(size * distances, means.index, name="t2"), dims
+
+    def statistic(self, X: Table, subgroups: Subgroups = None) -> np.ndarray | pd.Series:
+        """T² of each row, on the cells that it has; or a Series by subgroup, if the chart was fitted on subgroups."""
+        return self._measure(X, subgroups)[0]
+
+    def p_value(self, X: Table, subgroups: Subgroups = None, phase: int = 2) -> np.ndarray | pd.Series:
+        """The p-values of new rows or subgroups, or with `phase=1` of the fitted ones."""
+        require_choice("phase", phase, [1, 2])
+        t2, dims = self._measure(X, subgroups)
+        return chdtrc(dims, t2) if self.limit == "chi2" else self.law_.p_value(t2, dims, phase)
+
+    def contributions(self, X: Table) -> pd.DataFrame:
+        """For each row and column, how far the row's T² falls when that column is left out."""
+        return pd.DataFrame(self.moments_.contributions(self._values(X)), as_frame(X).index, self.columns_)

@@ -1,0 +1,44 @@
+"""The numeric columns of a table, in their own units, as the classical methods take them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from bayesad.errors import InputError, listing, warn
+from bayesad.tables.encoding import read_numbers
+from bayesad.tables.frames import Table, as_frame
+from bayesad.tables.layout import Layout
+
+
+class NumericEstimator(BaseEstimator):
+    """Identifiers and timestamps are left out, later tables are matched by name, and a censored cell is its limit."""
+
+    def _learn_columns(self, table: pd.DataFrame, ignore: tuple = ()) -> np.ndarray:
+        self.layout_ = Layout.fit(table, ignore=ignore, transform=False, sort=False)
+        self.columns_, self.n_features_in_ = list(self.layout_.judged.numbers), table.shape[1]
+        if not self.columns_:
+            raise InputError(f"{type(self).__name__} needs a numeric column, and the table has none.")
+        if categories := self.layout_.judged.categories:
+            warn(f"{type(self).__name__} takes numbers only, and left out {listing(categories)}.")
+        return self._values(table)
+
+    def _values(self, X: Table) -> np.ndarray:
+        check_is_fitted(self, "layout_")
+        return read_numbers(self.layout_.align(as_frame(X))[self.columns_])[0]
+
+    def _complete(self, values: np.ndarray) -> np.ndarray:
+        if (empty := np.isnan(values)).any():
+            row, place = np.argwhere(empty)[0]
+            raise InputError(
+                f"{type(self).__name__} needs complete rows here, and row {row + 1} lacks {self.columns_[place]!r}. "
+                "Drop such rows, or use Detector, which integrates empty cells out."
+            )
+        return values
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

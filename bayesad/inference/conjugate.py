@@ -1,0 +1,96 @@
+"""The normal-inverse-Wishart distribution: its update, draws from it, and its Student-t predictive."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from bayesad.inference.components import log_det_of, log_elliptical, whitener_of
+from bayesad.inference.distances import marginal_distances
+from bayesad.tables.cells import Cells
+
+
+class NormalWishart(NamedTuple):
+    """covariance ~ InverseWishart(dof, scatter), and the mean ~ Normal(centre, covariance / centre_rows).
+
+    With a diagonal covariance, each variance has the same inverse-gamma law as in the full matrix, independently.
+    """
+
+    centre: np.ndarray
+    centre_rows: float
+    scatter: np.ndarray
+    dof: float
+
+
+@njit(cache=True, nogil=True)
+def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, scatter: np.ndarray) -> NormalWishart:
+    """The posterior after `count` rows of total `weight`, with the given weighted mean and scatter about it."""
+    rows = prior.centre_rows + weight
+    d = len(mean)
+    centre, total = np.empty(d), np.empty((d, d))
+    pull = prior.centre_rows * weight / rows
+    for a in range(d):
+        offset = mean[a] - prior.centre[a]
+        centre[a] = prior.centre[a] + weight / rows * offset
+        for b in range(d):
+            total[a, b] = prior.scatter[a, b] + scatter[a, b] + pull * offset * (mean[b] - prior.centre[b])
+    return NormalWishart(centre, rows, total, prior.dof + count)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def cholesky_in_place(matrix: np.ndarray, size: int) -> None:
+    """Factor the leading block into its lower triangle. The floor on pivots absorbs rounding caused by wild values."""
+    for a in range(size):
+        for b in range(a + 1):
+            rest = matrix[a, b]
+            for c in range(b):
+                rest -= matrix[a, c] * matrix[b, c]
+            matrix[a, b] = rest / matrix[b, b] if b < a else math.sqrt(max(rest, 1e-13 * matrix[a, a]))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def draw_component(
+    law: NormalWishart, diagonal: bool, rng: np.random.Generator, mean: np.ndarray, whitener: np.ndarray
+) -> None:
+    """Write one draw into `mean` and the lower triangle of `whitener`, by Bartlett's decomposition."""
+    d = len(mean)
+    root = law.scatter.copy()
+    if not diagonal:
+        cholesky_in_place(root, d)
+    for a in range(d):
+        if diagonal:
+            whitener[a, a] = math.sqrt(2 * rng.standard_gamma((law.dof - d + 1) / 2) / root[a, a])
+            continue
+        for b in range(a, -1, -1):
+            rest = math.sqrt(2 * rng.standard_gamma((law.dof - d + 1 + a) / 2)) if b == a else rng.standard_normal()
+            for c in range(b + 1, a + 1):
+                rest -= whitener[a, c] * root[c, b]
+            whitener[a, b] = rest / root[b, b]
+    for a in range(d):
+        rest = rng.standard_normal() / math.sqrt(law.centre_rows)
+        for b in range(a):
+            rest -= whitener[a, b] * mean[b]
+        mean[a] = rest / whitener[a, a]
+    for a in range(d):
+        mean[a] += law.centre[a]
+
+
+def posterior_of(prior: NormalWishart, cells: Cells) -> NormalWishart:
+    """The exact posterior of one Gaussian, given complete rows."""
+    mean, n = cells.values.mean(axis=0), float(len(cells))
+    centred = cells.values - mean
+    return update(prior, n, n, mean, centred.T @ centred + n * np.diag(cells.rounding_variance))
+
+
+def log_predictive(law: NormalWishart, diagonal: bool, values: np.ndarray) -> np.ndarray:
+    """The Student-t log density of new rows, over the cells that are not NaN."""
+    dof = law.dof - len(law.centre) + 1
+    shape = law.scatter * (law.centre_rows + 1) / (law.centre_rows * dof)
+    if diagonal:
+        variances = np.diag(shape)
+        by_cell = log_elliptical((values - law.centre) ** 2 / variances, np.log(variances), np.array(1), dof)
+        return np.nansum(by_cell, axis=1)
+    whitener = np.ascontiguousarray(whitener_of(shape + 1e-13 * np.diag(np.diag(shape))))[None]
+    distances, hidden, n_exact = marginal_distances(values, np.zeros(values.shape, np.int8), law.centre[None], whitener)
+    return log_elliptical(distances, log_det_of(whitener)[:, None] - hidden, n_exact, dof)[0]

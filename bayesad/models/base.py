@@ -1,0 +1,233 @@
+"""What the Gaussian, the mixtures and the contamination model share: fitting, prediction and description."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bayesad.errors import ConvergenceWarning, InputError, counted, listing, require_choice, warn
+from bayesad.inference import criteria
+from bayesad.inference.chains import independent_draws
+from bayesad.inference.distances import marginal_distances
+from bayesad.inference.draws import Draws
+from bayesad.inference.gibbs import DOF_RATE, DOF_SHAPE, Mixture
+from bayesad.models.fitting import Fit, sample_by_nuts, sample_model
+from bayesad.models.posterior import as_tree, parameters_of
+from bayesad.models.priors import Prior, describe_prior
+from bayesad.randomness import Seed, generator
+from bayesad.tables.cells import Cells
+from bayesad.tables.encoding import Encoding
+from bayesad.tables.frames import Table, as_frame
+from bayesad.tables.layout import Layout
+from bayesad.workers import serial_blas
+
+# Every draw holds a covariance matrix for each component, so sampled models stop here.
+MOST_SAMPLED_COLUMNS = 100
+
+
+class DensityModel(DensityMixin, BaseEstimator):
+    """A Bayesian model of a table's numeric columns. Empty and censored cells are integrated out.
+
+    Attributes
+    ----------
+    posterior_ : ArviZ DataTree, in the table's units, with components in order of their first mean
+    n_components_ : the number of normal components
+    comparison_ : DataFrame of WAIC by number of components
+    convergence_ : R-hat, effective sample size and whether they met their targets
+    n_rows_ : the rows that the posterior rests on, which are a random sample if the table had more than `max_rows`
+    """
+
+    covariance: str
+    prior: Prior | None
+    unskew: bool
+    engine: str
+    max_sweeps: int
+    max_rows: int
+    n_jobs: int | None
+    random_state: Seed
+    _student = False
+
+    def _component_counts(self) -> range:
+        return range(1, 2)
+
+    def _mixture(self, k: int, encoding: Encoding) -> Mixture:
+        require_choice("covariance", self.covariance, ["full", "diag"])
+        prior = self.prior or Prior()
+        law = prior.on_model_scale(encoding, default_sd=k ** (-1 / len(encoding.numbers)))
+        return Mixture(k, self._student, self.covariance == "diag", float(prior.concentration), law, False, law, 1.0, 1.0)
+
+    def fit_cells(self, cells: Cells, encoding: Encoding, rng: np.random.Generator, k: int | None = None) -> Fit:
+        """The array-level fit, which `Detector` also uses. `k` fixes the number of components."""
+        require_choice("engine", self.engine, ["gibbs", "nuts"])
+        if cells.n_numbers > MOST_SAMPLED_COLUMNS:
+            raise InputError(
+                f"{type(self).__name__} takes at most {MOST_SAMPLED_COLUMNS} columns, and there are {cells.n_numbers}. "
+                "Keep fewer, or use the default Detector, which takes wide tables."
+            )
+        counts = self._component_counts() if k is None else range(k, k + 1)
+        if len(cells) < 2 * counts[0]:
+            raise InputError(
+                f"{counted(counts[0], 'component')} cannot be fitted to {len(cells)} sample(s). "
+                f"Give at least {2 * counts[0]} rows with a number in them."
+            )
+        if len(cells) > self.max_rows:
+            cells = cells[np.sort(rng.choice(len(cells), self.max_rows, replace=False))]
+        models = [self._mixture(count, encoding) for count in counts if count == counts[0] or 5 * count <= len(cells)]
+        fit = sample_model(models, cells, self.max_sweeps, rng, self.n_jobs)
+        return sample_by_nuts(fit, cells, encoding, rng, self.n_jobs) if self.engine == "nuts" else fit
+
+    def _learn_layout(self, table: pd.DataFrame) -> Layout:
+        layout = Layout.fit(table, transform=self.unskew, sort=False)
+        if not layout.judged.numbers:
+            raise InputError(f"{type(self).__name__} needs a numeric column. For categories alone, use Detector.")
+        if layout.judged.categories:
+            warn(f"{type(self).__name__} models numbers only, and left out {listing(layout.judged.categories)}.")
+        return layout
+
+    def fit(self, X: Table, y: None = None, log_likelihood: bool = False) -> Self:
+        """Sample the posterior. With `log_likelihood`, `posterior_` holds what `az.loo` and `az.compare` need."""
+        table = as_frame(X)
+        self.layout_, self.n_features_in_ = self._learn_layout(table), table.shape[1]
+        cells = self.layout_.encode(table)[0].numbers_only()
+        present = ~cells.is_blank()
+        with serial_blas():
+            self.fit_ = self.fit_cells(cells[present], self.layout_.judged, generator(self.random_state))
+        self.n_components_, self.convergence_ = self.fit_.draws.n_normal, self.fit_.convergence
+        self.n_rows_, self._rows_given = len(self.fit_.waic.pointwise), int(present.sum())
+        self._jacobian = self._encode(table, quietly=True)[1][present].mean() * self.n_rows_
+        self.__dict__.pop("posterior_", None)
+        if not self.convergence_.met:
+            remedy = "Raise max_sweeps, or try fewer components." if self.engine == "gibbs" else 'Try engine="gibbs".'
+            warn(f"{type(self).__name__} has {self.convergence_}. {remedy}", ConvergenceWarning)
+        if log_likelihood:
+            self.posterior_ = self._tree(table[present])
+        return self
+
+    @property
+    def _draws(self) -> Draws:
+        check_is_fitted(self, "fit_")
+        return self.fit_.draws
+
+    def _encode(self, X: Table, quietly: bool = False) -> tuple[Cells, np.ndarray]:
+        """The cells, and each row's log Jacobian."""
+        check_is_fitted(self, "fit_")
+        cells, values = self.layout_.encode(self.layout_.align(as_frame(X)), quietly)
+        jacobians = np.where(cells.is_exact, self.layout_.judged.scaling.log_jacobian(values), 0)
+        return cells.numbers_only(), jacobians.sum(axis=1)
+
+    def _tree(self, table: pd.DataFrame | None = None) -> Any:
+        draws, columns = self._draws, [str(name) for name in self.layout_.judged.numbers]
+        named = parameters_of(draws, self.layout_.judged)
+        if self.fit_.model.diagonal:
+            del named["covariance"]
+        groups = {"posterior": {name: draws.by_chain(values) for name, values in named.items()}}
+        coords = {"column": columns, "column_2": columns}
+        if table is not None:
+            groups["log_likelihood"] = {"rows": self.log_likelihood(table)}
+            coords["row"] = list(table.index) if table.index.is_unique and table.index.nlevels == 1 else None
+        single = "component" if self._component_counts() == range(1, 2) and not hasattr(self, "n_components") else ""
+        coords = {name: labels for name, labels in coords.items() if labels is not None}
+        return as_tree(groups, coords, single, rows_fitted=self.n_rows_, rows_given=self._rows_given)
+
+    @cached_property
+    def posterior_(self) -> Any:
+        return self._tree()
+
+    @property
+    def comparison_(self) -> pd.DataFrame:
+        check_is_fitted(self, "fit_")
+        return self.fit_.comparison.assign(waic=self.fit_.comparison["waic"] - 2 * self._jacobian)
+
+    def _log_likelihoods(self, X: Table) -> Iterator[np.ndarray]:
+        cells, jacobians = self._encode(X, quietly=True)
+        start = 0
+        for chunk in self._draws.log_likelihoods(cells):
+            yield chunk + jacobians[start : (start := start + chunk.shape[1])]
+
+    def log_likelihood(self, X: Table) -> np.ndarray:
+        """The (chain, draw, row) log-likelihood, in the table's units."""
+        return self._draws.by_chain(np.hstack(list(self._log_likelihoods(X))))
+
+    def waic(self, X: Table) -> criteria.Criterion:
+        """WAIC on the fitted table. Its `unreliable` gives the positions of the rows that put it in doubt."""
+        return criteria.waic(self._log_likelihoods(X))
+
+    def loo(self, X: Table) -> criteria.Criterion:
+        """PSIS-LOO on the fitted table."""
+        return criteria.loo(self._log_likelihoods(X))
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """The log posterior predictive density of each row, in the table's units. Lower is more anomalous."""
+        cells, jacobians = self._encode(X)
+        return self.fit_.log_predictive(cells) + jacobians
+
+    def score(self, X: Table, y: None = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """The (n, K) probability of each normal component, given that the row is normal."""
+        return self._draws.normal_only().memberships(self._encode(X)[0])
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Each row's likeliest normal component."""
+        return self.predict_proba(X).argmax(axis=1)
+
+    def distance(self, X: Table) -> np.ndarray:
+        """The Mahalanobis distance of each row to its nearest normal component, averaged over the posterior."""
+        cells, draws = self._encode(X)[0], self._draws.normal_only().thinned(100)
+        total = np.zeros(len(cells))
+        for means, whiteners in zip(draws.means, draws.whiteners, strict=True):
+            total += np.sqrt(marginal_distances(cells.values, cells.sides, means, whiteners)[0].min(axis=0))
+        return total / len(draws)
+
+    def sample_predictive(self, n_rows: int, n_tables: int = 1, prior: bool = False, random_state: Seed = 0) -> pd.DataFrame:
+        """Simulate tables, each from one draw of the posterior or of the prior. The index is (table, row)."""
+        rng, draws, model = generator(random_state), self._draws, self.fit_.model
+        if prior:
+            draws = independent_draws(model, model.normal, n_tables, rng)
+        which = np.repeat(np.resize(rng.permutation(len(draws)), n_tables), n_rows)
+        values = self.layout_.judged.scaling.backward(draws.simulate(which, rng)[0])
+        index = pd.MultiIndex.from_product([range(n_tables), range(n_rows)], names=["table", "row"])
+        return pd.DataFrame(values, index, list(self.layout_.judged.numbers))
+
+    def to_pymc(self, X: Table) -> Any:
+        """This model and its priors as a `pymc.Model` for the table X. If K is left to WAIC, the model is fitted first."""
+        from bayesad.inference.pymc_mixture import build_model
+
+        table = as_frame(X)
+        if len(self._component_counts()) > 1 and not hasattr(self, "fit_"):
+            self.fit(table)
+        layout = self.layout_ if hasattr(self, "fit_") else self._learn_layout(table)
+        cells = layout.encode(layout.align(table))[0].numbers_only()
+        k = self.n_components_ if hasattr(self, "fit_") else self._component_counts()[0]
+        return build_model(self._mixture(k, layout.judged), cells[~cells.is_blank()], layout.judged)
+
+    def _description(self) -> list[str]:
+        model, encoding = self.fit_.model, self.layout_.judged
+        sampled = f", a random sample of {self._rows_given:,}" if self._rows_given > self.n_rows_ else ""
+        chosen = ", chosen by WAIC" if len(self.fit_.comparison) > 1 else ""
+        lines = [
+            f"{counted(model.n_normal, 'normal component')}{chosen}; fitted to {self.n_rows_:,} rows{sampled}",
+            "exact posterior" if self.fit_.exact else str(self.convergence_),
+            f"prior of a normal component: {describe_prior(model.normal, encoding)}",
+        ]
+        if model.n_normal > 1:
+            lines.append(f"prior of the weights: Dirichlet({model.concentration:g})")
+        if model.student or model.contaminated:
+            lines.append(f"prior of the degrees of freedom: 1 + Gamma({DOF_SHAPE:g}, rate {DOF_RATE:g})")
+        if model.contaminated:
+            lines.append(f"prior of the anomalies, a Student-t: {describe_prior(model.anomaly, encoding)}")
+            lines.append(f"prior of p: Beta({model.rate_a:g}, {model.rate_b:.4g}) below 1/2")
+        return lines
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return "\n  ".join([super().__repr__(N_CHAR_MAX), *(self._description() if hasattr(self, "layout_") else [])])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,50 @@
+"""Draws as an ArviZ DataTree, with named dimensions and in the user's units."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesad.inference.draws import Draws
+from bayesad.tables.encoding import Encoding
+
+_DIMENSIONS = {
+    "weights": ["component"],
+    "mean": ["component", "column"],
+    "sd": ["component", "column"],
+    "covariance": ["component", "column", "column_2"],
+    "anomaly_mean": ["column"],
+    "anomaly_sd": ["column"],
+    "rows": ["row"],
+}
+
+
+def parameters_of(draws: Draws, encoding: Encoding) -> dict[str, np.ndarray]:
+    """Draws by name. For a transformed column, `mean` is the median, and spreads are those near it."""
+    k = draws.n_normal
+    means = encoding.scaling.backward(draws.means)
+    units = np.exp(-encoding.scaling.log_jacobian(means))
+    covariances = draws.covariances * units[..., None] * units[..., None, :]
+    deviations = np.sqrt(np.diagonal(covariances, axis1=2, axis2=3))
+    named = {"mean": means[:, :k], "sd": deviations[:, :k], "covariance": covariances[:, :k]}
+    if k > 1:
+        named = {"weights": draws.normal_only().weights} | named
+    if np.isfinite(draws.dofs[0, 0]):
+        named["dof"] = draws.dofs[:, 0]
+    if draws.weights.shape[1] > k:
+        anomalies = {"anomaly_mean": means[:, k], "anomaly_sd": deviations[:, k], "anomaly_dof": draws.dofs[:, k]}
+        named = {"p": draws.rates} | named | anomalies
+    return named
+
+
+def as_tree(
+    groups: dict[str, dict[str, np.ndarray]], coords: dict[str, Any] | None = None, without: str = "", **attrs: Any
+) -> Any:
+    """A DataTree from (chain, draw, ...) arrays. `without` names a dimension of length 1 to drop."""
+    from arviz_base import from_dict
+
+    present = {name for group in groups.values() for name in group}
+    tree = from_dict(groups, dims={name: dims for name, dims in _DIMENSIONS.items() if name in present}, coords=coords)
+    if without:
+        tree["posterior"] = tree["posterior"].to_dataset().squeeze(without, drop=True)
+    tree["posterior"].attrs.update(attrs)
+    return tree

@@ -1,0 +1,80 @@
+"""Priors of mixture components, stated in the user's units."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.inference.conjugate import NormalWishart
+from bayesad.tables.encoding import Encoding
+from bayesad.tables.frames import require_columns
+
+type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
+
+# Anomalies are expected to spread this many times as widely as the table.
+ANOMALY_BREADTH = 4.0
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is believed about a component before the data. Whatever is left out takes a default scaled to the data.
+
+    Parameters
+    ----------
+    mean : one number, one per column, or a mapping from some of the columns
+        The expected mean. The default is the column's median.
+    sd : likewise
+        The expected standard deviation. The default is the column's robust spread, shrunk so that K components fill
+        the table's volume, and four times that spread for anomalies.
+    mean_rows, sd_rows : how many rows of data each guess is worth. The defaults are 0.01 and 1, or 1 and 5 for
+        anomalies.
+    concentration : the Dirichlet parameter of a mixture's weights. The default, 4, discourages tiny components.
+    """
+
+    mean: ByColumn = None
+    sd: ByColumn = None
+    mean_rows: float | None = None
+    sd_rows: float | None = None
+    concentration: float = 4.0
+
+    def __repr__(self) -> str:
+        given = (f"{part.name}={value!r}" for part in fields(self) if (value := getattr(self, part.name)) is not part.default)
+        return f"Prior({', '.join(given)})"
+
+    def for_anomalies(self) -> "Prior":
+        return replace(self, mean_rows=self.mean_rows or 1.0, sd_rows=self.sd_rows or 5.0)
+
+    def on_model_scale(self, encoding: Encoding, default_sd: float) -> NormalWishart:
+        scaling = encoding.scaling
+        mean_rows, sd_rows = 0.01 if self.mean_rows is None else self.mean_rows, 1 if self.sd_rows is None else self.sd_rows
+        mean = _by_column(self.mean, encoding, "mean")
+        mean = np.where(np.isnan(mean), scaling.centre, mean)
+        sd = _by_column(self.sd, encoding, "sd") * np.exp(scaling.log_jacobian(mean))
+        sd = np.where(np.isnan(sd), default_sd, sd)
+        if min(mean_rows, sd_rows, self.concentration, *sd) <= 0:
+            raise InputError(f"In {self!r}, sd, mean_rows, sd_rows and concentration must all be above 0.")
+        return NormalWishart(scaling.forward(mean), float(mean_rows), np.diag(sd_rows * sd**2), len(sd) + 1.0 + sd_rows)
+
+
+def _by_column(value: ByColumn, encoding: Encoding, name: str) -> np.ndarray:
+    """One number per column, NaN where none is given."""
+    columns = pd.Index(encoding.numbers)
+    if isinstance(value, Mapping | pd.Series):
+        given = require_columns(list(value.keys()), columns, f"The prior's {name}")
+        return pd.Series([value[key] for key in value.keys()], given, float).reindex(columns).to_numpy()  # noqa: SIM118
+    numbers = np.asarray(np.nan if value is None else value, float)
+    if numbers.size not in (1, len(columns)):
+        raise InputError(f"The prior's {name} has {numbers.size} values for {len(columns)} columns. Give one for each.")
+    return np.broadcast_to(numbers.ravel(), len(columns))
+
+
+def describe_prior(law: NormalWishart, encoding: Encoding) -> str:
+    """The prior in the user's units, as indented lines."""
+    sd_rows = law.dof - len(law.centre) - 1
+    mean = encoding.scaling.backward(law.centre)
+    sd = np.sqrt(np.diag(law.scatter) / sd_rows) / np.exp(encoding.scaling.log_jacobian(mean))
+    table = pd.DataFrame({"mean": mean, "sd": sd}, pd.Index(encoding.numbers, tupleize_cols=False))
+    lines = [f"normal-inverse-Wishart; the mean is worth {law.centre_rows:g} rows and the sd {sd_rows:g}"]
+    return "\n    ".join(lines + table.to_string(float_format="{:.4g}".format, max_rows=12).splitlines())

@@ -1,0 +1,16 @@
+"""From a `random_state` setting to a generator."""
+
+import numpy as np
+
+from bayesad.errors import InputError
+
+type Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**31)
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The seed must be a whole number from 0 up, or a NumPy generator, not {seed!r}.") from error

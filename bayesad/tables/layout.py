@@ -1,0 +1,126 @@
+"""The roles of a table's columns, kept so that later tables are read the same way."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError, listing, require_choice
+from bayesad.storage import stored
+from bayesad.tables.cells import Cells
+from bayesad.tables.encoding import Encoding
+from bayesad.tables.frames import find_column, is_unnamed, require_columns
+from bayesad.tables.limits import MOST_CONTEXT_LEVELS, MOST_LEVELS
+from bayesad.tables.roles import ROLES, guess_role
+
+JUDGED = ("number", "category")
+
+
+def _assign_roles(
+    table: pd.DataFrame, context: list[Hashable], ignore: list[Hashable], roles: Mapping[Hashable, str]
+) -> dict[Hashable, tuple[str, str]]:
+    given = dict.fromkeys(ignore, "ignored")
+    for name, role in roles.items():
+        require_choice(f"The role of {name!r}", role, ROLES)
+        given |= dict.fromkeys(require_columns([name], table.columns, "roles"), role)
+    if both := [name for name in context if given.get(name, "number") not in JUDGED]:
+        raise InputError(f"Column {both[0]!r} is given as context and as {given[both[0]]}. Choose one.")
+
+    may_be_serial = not is_unnamed(table.columns) and table.shape[1] - len({*ignore, *context}) > 1
+    assigned = {}
+    for name, column in table.items():
+        if name in given:
+            assigned[name] = given[name], "" if given[name] == "ignored" else "as given"
+        else:
+            assigned[name] = guess_role(name, column, may_be_serial and name not in context)
+    for name in context:
+        if assigned[name][0] not in JUDGED:
+            raise InputError(
+                f"Column {name!r} cannot be context, because its role is {assigned[name][0]}. "
+                "Context is a number or a category, such as an age, the hour of the day or a machine's mode."
+            )
+    return assigned
+
+
+@stored
+@dataclass(frozen=True)
+class Layout:
+    """Every column's name, role and the grounds for it, and the encodings of the judged and the context columns."""
+
+    names: tuple[Hashable, ...]
+    roles: tuple[str, ...]
+    grounds: tuple[str, ...]
+    judged: Encoding
+    context: Encoding | None
+
+    @classmethod
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        context: Iterable[Hashable] = (),
+        ignore: Iterable[Hashable] = (),
+        roles: Mapping[Hashable, str] | None = None,
+        transform: bool = True,
+        sort: bool = True,
+    ) -> Self:
+        """`sort` puts columns in order of name, so that their order in the table cannot change any result."""
+        context, ignore = require_columns(context, table.columns, "context"), require_columns(ignore, table.columns, "ignore")
+        assigned = _assign_roles(table, context, ignore, roles or {})
+        names = sorted(assigned, key=lambda name: str(name).casefold()) if sort and not is_unnamed(assigned) else assigned
+
+        def having(role: str, in_context: bool) -> list[Hashable]:
+            return [name for name in names if assigned[name][0] == role and (name in context) == in_context]
+
+        judged = Encoding.fit(table, having("number", False), having("category", False), transform, MOST_LEVELS)
+        if not judged.names:
+            found = listing(f"{name!r} is {'context' if name in context else role}" for name, (role, _) in assigned.items())
+            raise InputError(f"No column is left to judge: {found}. Give a column the role number or category.")
+        given = Encoding.fit(table, having("number", True), having("category", True), False, MOST_CONTEXT_LEVELS)
+        kinds = tuple("context" if name in context else role for name, (role, _) in assigned.items())
+        return cls(tuple(assigned), kinds, tuple(why for _, why in assigned.values()), judged, given if context else None)
+
+    @property
+    def needed(self) -> tuple[Hashable, ...]:
+        return self.judged.names + (self.context.names if self.context else ())
+
+    def align(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table with the needed columns under their fitted names. Unnamed columns are matched by position."""
+        if is_unnamed(table.columns) or (is_unnamed(self.names) and any(name not in table for name in self.needed)):
+            if table.shape[1] != len(self.names):
+                raise InputError(
+                    f"X has {table.shape[1]} features, but Detector is expecting {len(self.names)} features as input. "
+                    "Give the columns that it was fitted on. Reshape your data with X.reshape(1, -1) if it is one row."
+                )
+            return table.set_axis(pd.Index(self.names, tupleize_cols=False), axis=1)
+        found = {name: find_column(name, table.columns) for name in self.needed}
+        if absent := [name for name, column in found.items() if column is None]:
+            raise InputError(
+                f"The table lacks {listing(map(repr, absent))}, which the model was fitted on. Its columns are "
+                f"{listing(map(repr, table.columns))}. Add what is absent; a column may be left empty."
+            )
+        renamed = {column: name for name, column in found.items() if column != name}
+        return table.rename(columns=renamed) if renamed else table
+
+    def encode(self, aligned: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
+        """The cells of an aligned table, and its judged numbers in their own units."""
+        cells, values = self.judged.encode(aligned, quietly)
+        return replace(cells, context=self.context.encode(aligned, quietly)[0]) if self.context else cells, values
+
+    def describe(self) -> pd.DataFrame:
+        """The role of each column, and a note on how it is used."""
+        notes = dict(zip(self.names, self.grounds, strict=True))
+        roles = dict(zip(self.names, self.roles, strict=True))
+        scaling = self.judged.scaling
+        for name, centre, is_constant, bend in zip(
+            self.judged.numbers, scaling.centre, scaling.is_constant, scaling.bend, strict=True
+        ):
+            if is_constant:
+                roles[name], notes[name] = "constant", f"any value but {centre:g} is an anomaly"
+            elif bend:
+                notes[name] = "skewed, so judged on a log scale"
+        for encoding in filter(None, [self.judged, self.context]):
+            for name, levels in zip(encoding.categories, encoding.levels, strict=True):
+                notes[name] = f"{len(levels.names) + levels.n_single} levels"
+        return pd.DataFrame({"role": pd.Series(roles), "note": pd.Series(notes)}).rename_axis("column")
