@@ -16,7 +16,8 @@ from bayesad.workers import run_tasks
 
 CHAINS, DRAWS = 4, 500
 # Each chain goes on from the best of a few short runs, since Gibbs seldom leaves a poor arrangement of components.
-STARTS, START_SWEEPS, WARM_UP = 4, 25, 150
+# With contamination, each of those begins with a different share of the rows taken as normal.
+STARTS, START_SWEEPS, WARM_UP = (0.97, 0.9, 0.75, 0.6), 25, 150
 
 
 def invariant_traces(draws: Draws) -> dict[str, np.ndarray]:
@@ -30,14 +31,14 @@ def invariant_traces(draws: Draws) -> dict[str, np.ndarray]:
     return {name: draws.by_chain(trace) for name, trace in traces.items()}
 
 
-def _first_state(model: Mixture, cells: Cells, rng: np.random.Generator) -> State:
+def _first_state(model: Mixture, cells: Cells, share_normal: float, rng: np.random.Generator) -> State:
     filled = np.nan_to_num(cells.values)
     labels = np.full(len(cells), model.n_normal)
     size = np.abs(filled).max(axis=1)
-    tame = size <= (max(3.0, np.quantile(size, 0.75)) if model.contaminated else np.inf)
+    tame = size <= np.quantile(size, share_normal if model.contaminated else 1)
     labels[tame] = partition(cells[tame], model.n_normal, rng).argmax(axis=0)
     dofs = np.array([rng.uniform(4, 20) if model.student else np.inf, rng.uniform(4, 20)])
-    return State(labels, np.ones(len(cells)), filled, dofs, np.array([0.05]))
+    return State(labels, np.ones(len(cells)), filled, dofs, np.array([0.05]), model.normal.scatter.copy())
 
 
 class Chains:
@@ -59,8 +60,8 @@ class Chains:
 
     def run(self, chain: int, draws: int = DRAWS) -> tuple[np.ndarray, ...]:
         if chain not in self._states:
-            tries = STARTS if self.model.n_normal > 1 else 1
-            starts = [_first_state(self.model, self.cells, self._generators[chain]) for _ in range(tries)]
+            shares = STARTS if self.model.n_normal > 1 or self.model.contaminated else STARTS[:1]
+            starts = [_first_state(self.model, self.cells, share, self._generators[chain]) for share in shares]
             self._states[chain] = max(starts, key=lambda state: self._run(chain, state, 5, START_SWEEPS // 5)[-1][-3:].sum())
             self._run(chain, self._states[chain], 1, WARM_UP)
         return self._run(chain, self._states[chain], draws, self.thin)
@@ -92,8 +93,10 @@ def independent_draws(model: Mixture, law: NormalWishart, size: int, rng: np.ran
     k, d = model.n_normal, len(law.centre)
     count = k + model.contaminated
     means, whiteners = np.empty((size, count, d)), np.zeros((size, count, d, d))
-    for s, c in np.ndindex(size, count):
-        draw_component(law if c < k else model.anomaly, model.diagonal, rng, means[s, c], whiteners[s, c])
+    for s in range(size):
+        own = law._replace(scatter=law.scatter * rng.standard_exponential(d)) if model.shared_scale else law
+        for c in range(count):
+            draw_component(own if c < k else model.anomaly, model.diagonal, rng, means[s, c], whiteners[s, c])
     weights = rng.dirichlet(np.full(k, model.concentration), size)
     dofs = 1 + rng.gamma(DOF_SHAPE, 1 / DOF_RATE, (size, 2))
     if not model.student:

@@ -16,16 +16,24 @@ from bayesad.inference.distances import LOG_2PI, condition, find_hidden, squared
 
 # Degrees of freedom are 1 + Gamma(DOF_SHAPE, rate DOF_RATE), after Juárez and Steel.
 DOF_SHAPE, DOF_RATE = 2.0, 0.1
+# The shared scale factor stops here, where a copied column would otherwise drive it to 0.
+LEAST_SCALE = 1e-6
 
 
 class Mixture(NamedTuple):
-    """A model with its priors, on the models' scale. p ~ Beta(rate_a, rate_b) below 1/2, if it is contaminated."""
+    """A model with its priors, on the models' scale.
+
+    If `shared_scale`, the normal components' prior scatter is multiplied in each column by an unknown Gamma(1, 1)
+    factor, so that they learn from each other how wide a component is. If `contaminated`, p ~ Beta(rate_a, rate_b)
+    below 1/2.
+    """
 
     n_normal: int
     student: bool
     diagonal: bool
     concentration: float
     normal: NormalWishart
+    shared_scale: bool
     contaminated: bool
     anomaly: NormalWishart
     rate_a: float
@@ -33,13 +41,15 @@ class Mixture(NamedTuple):
 
 
 class State(NamedTuple):
-    """What a chain carries between sweeps. `filled` has a value in every cell; `dofs` are those of F0 and F1."""
+    """What a chain carries between sweeps. `filled` has a value in every cell; `dofs` are those of F0 and F1;
+    `scatter` is the normal components' prior scatter."""
 
     labels: np.ndarray
     pulls: np.ndarray
     filled: np.ndarray
     dofs: np.ndarray
     rate: np.ndarray
+    scatter: np.ndarray
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
@@ -65,6 +75,7 @@ def _draw_components(
             columns[a, at] = filled[i, a]
 
     mean, scatter = np.empty(d), np.zeros((d, d))
+    normal = NormalWishart(model.normal.centre, model.normal.centre_rows, state.scatter, model.normal.dof)
     for k in range(size):
         own = weights[starts[k] : starts[k + 1]]
         weight = 0.0
@@ -83,7 +94,7 @@ def _draw_components(
                     total += own[i] * first[i] * second[i]
                 scatter[a, b] = scatter[b, a] = total
             scatter[a, a] += weight * rounding[a]
-        prior = model.normal if k < model.n_normal else model.anomaly
+        prior = normal if k < model.n_normal else model.anomaly
         draw_component(update(prior, counts[k], weight, mean, scatter), model.diagonal, rng, means[k], whiteners[k])
     return counts
 
@@ -104,6 +115,17 @@ def _draw_weights(model: Mixture, state: State, counts: np.ndarray, rng: np.rand
         total /= 1 - state.rate[0]
     for k in range(model.n_normal):
         out[k] /= total
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _draw_shared_scale(model: Mixture, state: State, precisions: np.ndarray, rng: np.random.Generator) -> None:
+    d = len(state.scatter)
+    shape = 1 + model.n_normal * (model.normal.dof - (d - 1) * model.diagonal) / 2
+    for a in range(d):
+        rate = 1 / model.normal.scatter[a, a]
+        for k in range(model.n_normal):
+            rate += precisions[k, a, a] / 2
+        state.scatter[a, a] = max(rng.standard_gamma(shape) / rate, LEAST_SCALE * model.normal.scatter[a, a])
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -286,6 +308,8 @@ def run_chain(
         counts = _draw_components(model, state, rounding, rng, means[s], whiteners[s])
         _draw_weights(model, state, counts, rng, weights[s])
         precisions = _precisions(whiteners[s])
+        if model.shared_scale:
+            _draw_shared_scale(model, state, precisions, rng)
         for i in range(n if any_hidden else 0):
             for a in range(d):
                 if math.isnan(values[i, a]):

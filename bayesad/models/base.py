@@ -1,6 +1,7 @@
 """What the Gaussian, the mixtures and the contamination model share: fitting, prediction and description."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from bayesad.inference.draws import Draws
 from bayesad.inference.gibbs import DOF_RATE, DOF_SHAPE, Mixture
 from bayesad.models.fitting import Fit, sample_by_nuts, sample_model
 from bayesad.models.posterior import as_tree, parameters_of
-from bayesad.models.priors import Prior, describe_prior
+from bayesad.models.priors import SHARED_SD_ROWS, Prior, describe_prior
 from bayesad.randomness import Seed, generator
 from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
@@ -57,8 +58,12 @@ class DensityModel(DensityMixin, BaseEstimator):
     def _mixture(self, k: int, encoding: Encoding) -> Mixture:
         require_choice("covariance", self.covariance, ["full", "diag"])
         prior = self.prior or Prior()
-        law = prior.on_model_scale(encoding, default_sd=k ** (-1 / len(encoding.numbers)))
-        return Mixture(k, self._student, self.covariance == "diag", float(prior.concentration), law, False, law, 1.0, 1.0)
+        shared_scale = k > 1 and prior.sd is None
+        if shared_scale and prior.sd_rows is None:
+            prior = replace(prior, sd_rows=SHARED_SD_ROWS)
+        law = prior.on_model_scale(encoding, default_sd=encoding.scaling.core / k)
+        diagonal, concentration = self.covariance == "diag", float(prior.concentration)
+        return Mixture(k, self._student, diagonal, concentration, law, shared_scale, False, law, 1.0, 1.0)
 
     def fit_cells(self, cells: Cells, encoding: Encoding, rng: np.random.Generator, k: int | None = None) -> Fit:
         """The array-level fit, which `Detector` also uses. `k` fixes the number of components."""
@@ -217,6 +222,8 @@ class DensityModel(DensityMixin, BaseEstimator):
         ]
         if model.n_normal > 1:
             lines.append(f"prior of the weights: Dirichlet({model.concentration:g})")
+        if model.shared_scale:
+            lines.append("in each column, all components' prior variances are multiplied by one Gamma(1, 1) factor")
         if model.student or model.contaminated:
             lines.append(f"prior of the degrees of freedom: 1 + Gamma({DOF_SHAPE:g}, rate {DOF_RATE:g})")
         if model.contaminated:

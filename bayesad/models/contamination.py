@@ -72,7 +72,7 @@ class ContaminationMixture(DensityModel):
         return float(self.prior_rate * rows), float((1 - self.prior_rate) * rows)
 
     def _mixture(self, k: int, encoding: Encoding) -> Mixture:
-        anomaly = (self.anomaly or Prior()).for_anomalies().on_model_scale(encoding, ANOMALY_BREADTH)
+        anomaly = (self.anomaly or Prior()).for_anomalies().on_model_scale(encoding, ANOMALY_BREADTH * encoding.scaling.core)
         a, b = self._rate_prior()
         return self._normal._mixture(k, encoding)._replace(contaminated=True, anomaly=anomaly, rate_a=a, rate_b=b)
 

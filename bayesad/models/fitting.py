@@ -16,8 +16,8 @@ from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
 from bayesad.workers import run_tasks
 
-# The search stops once this many larger values of K have failed to beat the choice.
-PATIENCE = 2
+# This many values of K are always compared. Past them, K grows only while the largest so far is the choice.
+FIRST_BATCH = 3
 DRAWS_FOR_WAIC = 1000
 
 
@@ -64,6 +64,11 @@ def _choose(candidates: Sequence[_Candidate]) -> int:
     return eligible[criteria.first_within_one_error([candidates[place].waic for place in eligible])]
 
 
+def _wins_clearly(larger: _Candidate, smaller: _Candidate) -> bool:
+    """Whether the lead is too great to be Monte Carlo error."""
+    return smaller.waic.deviance - larger.waic.deviance > 2 * larger.waic.error_of_difference(smaller.waic)
+
+
 def _comparison(candidates: Sequence[_Candidate], chosen: int) -> pd.DataFrame:
     best = min((candidate.waic for candidate in candidates), key=lambda waic: waic.deviance)
     rows = [
@@ -104,17 +109,18 @@ def sample_model(
         advance(group, n_jobs)
         return run_tasks(lambda own: _Candidate(own.model, own.draws, own.convergence, _waic(own.draws, cells)), group, n_jobs)
 
-    candidates = run(chains[: PATIENCE + 1])
+    candidates = run(chains[:FIRST_BATCH])
     while True:
         chosen = _choose(candidates)
-        if more := chains[len(candidates) : chosen + PATIENCE + 1]:
+        own, more = candidates[chosen], chains[len(candidates) : chosen + 2]
+        is_settled = own.convergence.met or chains[chosen].sweeps + DRAWS * chains[chosen].thin > max_sweeps
+        if more and (is_settled or _wins_clearly(own, candidates[chosen - 1])):
             candidates += run(more)
-        elif candidates[chosen].convergence.met or chains[chosen].sweeps + DRAWS * chains[chosen].thin > max_sweeps:
-            own = candidates[chosen]
+        elif not is_settled:
+            candidates[chosen] = run([chains[chosen]])[0]
+        else:
             draws = own.draws.relabelled(chains[chosen].best_draw)
             return Fit(own.model, draws, own.convergence, own.waic, _comparison(candidates, chosen))
-        else:
-            candidates[chosen] = run([chains[chosen]])[0]
 
 
 def sample_by_nuts(fit: Fit, cells: Cells, encoding: Encoding, rng: np.random.Generator, n_jobs: int | None) -> Fit:

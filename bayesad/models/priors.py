@@ -15,6 +15,8 @@ type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 
 # Anomalies are expected to spread this many times as widely as the table.
 ANOMALY_BREADTH = 4.0
+# What the width that a mixture's components have in common is worth to each of them, in rows.
+SHARED_SD_ROWS = 8.0
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,10 @@ class Prior:
     mean : one number, one per column, or a mapping from some of the columns
         The expected mean. The default is the column's median.
     sd : likewise
-        The expected standard deviation. The default is the column's robust spread, shrunk so that K components fill
-        the table's volume, and four times that spread for anomalies.
+        The expected standard deviation. The default is the column's robust spread, or four times that for anomalies.
+        The components of a mixture instead learn a common width, whose prior mean is that spread over K.
     mean_rows, sd_rows : how many rows of data each guess is worth. The defaults are 0.01 and 1, or 1 and 5 for
-        anomalies.
+        anomalies. A learnt common width is worth 8.
     concentration : the Dirichlet parameter of a mixture's weights. The default, 4, discourages tiny components.
     """
 
@@ -46,7 +48,7 @@ class Prior:
     def for_anomalies(self) -> "Prior":
         return replace(self, mean_rows=self.mean_rows or 1.0, sd_rows=self.sd_rows or 5.0)
 
-    def on_model_scale(self, encoding: Encoding, default_sd: float) -> NormalWishart:
+    def on_model_scale(self, encoding: Encoding, default_sd: np.ndarray) -> NormalWishart:
         scaling = encoding.scaling
         mean_rows, sd_rows = 0.01 if self.mean_rows is None else self.mean_rows, 1 if self.sd_rows is None else self.sd_rows
         mean = _by_column(self.mean, encoding, "mean")

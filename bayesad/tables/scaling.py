@@ -107,21 +107,27 @@ def _choose_bend(scaled: np.ndarray) -> tuple[float, float]:
     return (bends[fits.argmax() - 1], float(knee)) if fits.argmax() else (0.0, 0.0)
 
 
+def _core_spread(scaled: np.ndarray) -> float:
+    """The median absolute deviation as a standard deviation, which withstands up to half of the rows being anomalies."""
+    return float(min(1.4826 * np.median(np.abs(scaled)), 1)) or 1.0
+
+
 def _fit_column(values: np.ndarray, transform: bool) -> tuple[float, ...]:
     """The fields of `Scaling` for one column."""
     values = values[~np.isnan(values)]
     centre = float(np.median(values))
     # One departure is an anomaly to be found, and says nothing about the column's spread.
     if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= (len(values) >= 10):
-        return centre, 0, 1, 0, 0, 0, 1
+        return centre, 0, 1, 1, 0, 0, 0, 1
     scale = robust_scale(values)
     scaled = np.clip(values - centre, -FARTHEST * scale, FARTHEST * scale) / scale
     bend, knee = _choose_bend(scaled) if transform else (0.0, 0.0)
     if not bend:
-        return centre, scale, rounding_step(scaled), 0, 0, 0, 1
+        return centre, scale, rounding_step(scaled), _core_spread(scaled), 0, 0, 0, 1
     bent = _bent(scaled, bend, knee)
-    bent_scale = robust_scale(bent)
-    return centre, scale, rounding_step(bent) / bent_scale, bend, knee, float(np.median(bent)), bent_scale
+    bent_centre, bent_scale = float(np.median(bent)), robust_scale(bent)
+    bent = (bent - bent_centre) / bent_scale
+    return centre, scale, rounding_step(bent), _core_spread(bent), bend, knee, bent_centre, bent_scale
 
 
 @stored
@@ -130,12 +136,13 @@ class Scaling:
     """For each of d columns, the increasing map from its units to the models' scale, where the bulk has spread 1.
 
     Every field is a (d,) array. `scale` is 0 for a constant column, `bend` is 0 for one that is not transformed, and
-    `step` is the rounding step on the models' scale.
+    on the models' scale `step` is the rounding step and `core` the spread of the central half.
     """
 
     centre: np.ndarray
     scale: np.ndarray
     step: np.ndarray
+    core: np.ndarray
     bend: np.ndarray
     knee: np.ndarray
     bent_centre: np.ndarray
@@ -144,7 +151,7 @@ class Scaling:
     @classmethod
     def fit(cls, values: np.ndarray, transform: bool = False) -> Self:
         """Learn the maps from (n, d) values, NaN where empty."""
-        return cls(*np.reshape([_fit_column(column, transform) for column in values.T], (-1, 7)).T.astype(float))
+        return cls(*np.reshape([_fit_column(column, transform) for column in values.T], (-1, 8)).T.astype(float))
 
     @cached_property
     def is_constant(self) -> np.ndarray:
