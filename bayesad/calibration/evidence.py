@@ -61,6 +61,13 @@ class Evidence:
             bounds.append(expit(centre + side * np.hypot(from_curve, from_score)))
         return np.minimum(bounds[0], probability), np.maximum(bounds[1], probability)
 
+    def even_score(self) -> float:
+        """The score at which the probability reaches 0.5, or one beyond the grid if it never does."""
+        above = int(np.argmax(self._mean >= 0.5))
+        if self._mean[above] < 0.5:
+            return 1e300
+        return float(np.interp(0.5, self._mean[max(above - 1, 0) : above + 1], self.scores[max(above - 1, 0) : above + 1]))
+
     def at_rate(self, rate: float) -> Self:
         return replace(self, rates=np.full(len(self.rates), rate))
 

@@ -67,6 +67,11 @@ class Components:
         return self.whiteners.transpose(0, 2, 1) @ self.whiteners
 
     @cached_property
+    def spreads(self) -> np.ndarray:
+        """The (K, d) standard deviation of each column by itself."""
+        return np.sqrt((np.linalg.inv(self.whiteners) ** 2).sum(axis=2))
+
+    @cached_property
     def _log_levels(self) -> list[np.ndarray]:
         # The added last column is the one that the code of an empty cell, -1, picks.
         return [np.pad(np.log(table), ((0, 0), (0, 1))) for table in self.levels]

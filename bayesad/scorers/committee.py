@@ -1,6 +1,6 @@
 """The default scorer: the mean surprise under a coarse and a fine Student-t mixture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtri, ndtri
@@ -16,6 +16,7 @@ RESISTANT = Recipe(dof=2, shrinkage=4, iterations=8)
 COARSE = Recipe(dof=4, shrinkage=4, iterations=4)
 FINE = Recipe(dof=10, shrinkage=1, iterations=4)
 PROBE = Recipe(dof=10, shrinkage=0.5, iterations=5)
+PORTRAIT = Recipe(dof=20, shrinkage=0.3, iterations=4)
 CLEAN = Recipe(dof=20, shrinkage=0.2, iterations=3)
 # The gain in nats per row from which finer structure counts.
 LEAST_GAIN = 0.05
@@ -79,8 +80,7 @@ def _has_finer_structure(cells: Cells, clusters: np.ndarray, rng: np.random.Gene
 
 def _is_peaked(cells: Cells, model: Components, owners: np.ndarray) -> bool:
     """Whether the columns have clearly wider shoulders than a Gaussian, by their 90% and 50% absolute deviations."""
-    deviations = np.sqrt(np.diagonal(np.linalg.inv(model.precisions), axis1=1, axis2=2))
-    sizes = np.abs(cells.values - model.means[owners]) / deviations[owners]
+    sizes = np.abs(cells.values - model.means[owners]) / model.spreads[owners]
     sizes = sizes[np.isfinite(sizes) & (cells.sides == 0) & (cells.steps < 0.5)]
     if not len(sizes):
         return False
@@ -100,3 +100,20 @@ def fit_committee(cells: Cells, clean: bool, rng: np.random.Generator) -> Commit
     if _has_finer_structure(core, clusters, rng):
         return Committee((coarse, fit_mixture(core, _start(core, 12, 40, rng), FINE)[0]), misfit=True)
     return Committee((coarse,), misfit=_is_peaked(core, coarse, shares.argmax(axis=0)))
+
+
+def fit_portrait(cells: Cells, clean: bool, rng: np.random.Generator) -> Committee:
+    """One plain mixture of the normal rows, with no more components than they need, for saying what was expected."""
+    rows, start = _core(cells.numbers_only(), rng)
+    if is_intricate := _has_finer_structure(cells[rows], start, rng):
+        rows = np.arange(len(cells)) if clean else rows
+        start = _start(cells[rows], 8, 60, rng)
+    model, shares = fit_mixture(cells[rows], start, PORTRAIT)
+    misfit = is_intricate or _is_peaked(cells[rows], model, shares.argmax(axis=0))
+    if d := cells.n_numbers:
+        # Trimming narrowed the components; their median distance over all rows puts that right.
+        log_joint, distances, n_exact = model.log_joint(cells, PORTRAIT.dof)
+        own = np.take_along_axis(distances, log_joint.argmax(axis=0)[None], axis=0)[0]
+        widening = np.median(own / chdtri(np.maximum(n_exact, 1), 0.5)) if len(cells) > 5 * d else 1
+        model = replace(model, whiteners=model.whiteners / np.sqrt(max(widening, 1)))
+    return Committee((model,), misfit)

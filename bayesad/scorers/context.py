@@ -160,3 +160,7 @@ def in_context(fitter: Fitter) -> Fitter:
         return InContext(basis, columns, inner, scores, centre, unit)
 
     return fit
+
+
+def innermost(scorer: Scorer) -> Scorer:
+    return scorer.inner if isinstance(scorer, InContext) else scorer

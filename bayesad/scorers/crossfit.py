@@ -49,11 +49,17 @@ def _mean_and_error(by_fold: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cross_fit(
-    fitter: Fitter, cells: Cells, clean: bool, rng: np.random.Generator, n_jobs: int | None
+    fitter: Fitter,
+    cells: Cells,
+    clean: bool,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    sequential: bool = False,
+    most_rows: int = MOST_FITTED_ROWS,
 ) -> tuple[Folds, np.ndarray]:
     """Fit the folds, and score every row by copies that never saw it."""
     order = rng.permutation(len(cells))
-    fitted, spare = order[:MOST_FITTED_ROWS], order[MOST_FITTED_ROWS:]
+    fitted, spare = order[:most_rows], order[most_rows:]
     n_folds = min(FOLDS, len(fitted))
     fold_of, generators = np.arange(len(fitted)) % n_folds, rng.spawn(n_folds)
     held_out = np.empty(len(cells))
@@ -63,7 +69,9 @@ def cross_fit(
         held_out[fitted[fold_of == fold]] = scorer.surprise(cells[fitted[fold_of == fold]])
         return scorer
 
-    folds = Folds(tuple(run_tasks(fit_fold, range(n_folds), n_jobs, "Fitting the model of normal")))
+    numbers = range(n_folds)
+    scorers = map(fit_fold, numbers) if sequential else run_tasks(fit_fold, numbers, n_jobs, "Fitting the model of normal")
+    folds = Folds(tuple(scorers))
     if len(spare):
         held_out[spare] = folds.surprise(cells[spare], n_jobs)[0]
     return folds, held_out

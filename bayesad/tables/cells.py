@@ -48,6 +48,10 @@ class Cells:
         context = None if self.context is None else self.context[rows]
         return replace(self, values=self.values[rows], sides=self.sides[rows], codes=self.codes[rows], context=context)
 
+    def where(self, mask: np.ndarray) -> Self:
+        """The rows of a boolean mask, without a copy if that is all of them."""
+        return self if mask.all() else self[mask]
+
     @property
     def n_numbers(self) -> int:
         return self.values.shape[1]
@@ -62,6 +66,10 @@ class Cells:
 
     def numbers_only(self) -> Self:
         return replace(self, codes=self.codes[:, :0], n_levels=())
+
+    def has_unseen_level(self) -> np.ndarray:
+        own = (self.codes == np.array(self.n_levels, int) - 1).any(axis=1)
+        return own if self.context is None else own | self.context.has_unseen_level()
 
     def is_blank(self) -> np.ndarray:
         """Which rows have no cell at all."""

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesad.errors import InputError, counted, listing, warn
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
+from bayesad.tables.frames import row_names
 from bayesad.tables.numbers import Numerals, as_text, is_empty
 from bayesad.tables.scaling import Scaling
 
@@ -17,15 +18,11 @@ from bayesad.tables.scaling import Scaling
 LARGEST = 1e150
 
 
-def _row_name(column: pd.Series, position: int) -> str:
-    is_counted = column.index.equals(pd.RangeIndex(len(column)))
-    return f"row {position + 1}" if is_counted else f"the row labelled {column.index[position]}"
-
-
 def _read_text(column: pd.Series, quietly: bool) -> tuple[np.ndarray, np.ndarray]:
     cells = Numerals(as_text(column))
     if len(strays := np.flatnonzero(cells.is_word)) and not quietly:
-        named = listing((f"{cells.text[row][:40]!r} in {_row_name(column, row)}" for row in strays[:1000]), 5)
+        places = zip(cells.text[strays], row_names(column.index, strays), strict=True)
+        named = listing((f"{word[:40]!r} in {row}" for word, row in places), 5)
         warn(
             f"Column {column.name!r} holds numbers, except for {counted(len(strays), 'cell')} read as empty: {named}. "
             "Correct them, or give the column the role category."
@@ -49,7 +46,7 @@ def read_numbers(table: pd.DataFrame, quietly: bool = False) -> tuple[np.ndarray
     if (values > LARGEST).any() or (values < -LARGEST).any():
         row, place = np.argwhere(np.abs(values) > LARGEST)[0]
         raise InputError(
-            f"Column {table.columns[place]!r} holds {values[row, place]:g} in {_row_name(table.iloc[:, place], row)}, "
+            f"Column {table.columns[place]!r} holds {values[row, place]:g} in {row_names(table.index, [row])[0]}, "
             "which is infinity or too large to compute with. Leave the cell empty, or write a limit such as >1000."
         )
     return values, sides

@@ -55,6 +55,12 @@ def is_unnamed(names: Iterable[Hashable]) -> bool:
     return all(name == place for place, name in enumerate(names))
 
 
+def row_names(index: pd.Index, positions: Iterable[int]) -> list[str]:
+    """Rows as a message names them: counted from 1 as in a file, unless the index has labels of its own."""
+    is_counted = index.equals(pd.RangeIndex(len(index)))
+    return [f"row {position + 1}" if is_counted else f"the row labelled {index[position]}" for position in positions]
+
+
 def _loosely(name: Hashable) -> str:
     return "".join(str(name).casefold().replace("_", " ").split())
 

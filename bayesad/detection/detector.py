@@ -1,0 +1,179 @@
+"""`Detector`: a table goes in, and calibrated anomaly probabilities come out."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bayesad.detection.assessment import Assessment
+from bayesad.detection.flow import FEWEST_ROWS, Flow, Scored, fit_flow
+from bayesad.errors import InputError, require_choice, require_share
+from bayesad.files import PathLike
+from bayesad.randomness import Seed, generator
+from bayesad.scorers.methods import resolve
+from bayesad.storage import write_model
+from bayesad.tables.frames import Table, as_frame
+from bayesad.tables.layout import Layout
+from bayesad.workers import serial_blas
+
+
+def _as_rows(X: Table) -> pd.DataFrame:
+    if isinstance(X, np.ndarray) and X.ndim == 1 and not X.dtype.names:
+        raise InputError(
+            "A 1-D array may be one column or one row. Reshape your data: X.reshape(-1, 1) or X.reshape(1, -1)."
+        )
+    return as_frame(X)
+
+
+class Detector(OutlierMixin, BaseEstimator):
+    """Says how probable it is that each row is an anomaly, how sure that is, and why.
+
+    Parameters
+    ----------
+    model : a method's name, a model from `bayesad.models`, or a scikit-learn or PyOD detector
+    clean : whether the fitted rows are a known-good reference. Otherwise they may hold anomalies.
+    context : columns that rows are judged against, and never flagged for, such as age or a machine's mode
+    ignore : columns to leave out. Row numbers, identifiers and timestamps are left out without being named.
+    prior_rate : the share of anomalies that is expected before the data are seen
+    random_state : the seed. Results are the same on any number of threads.
+    roles : a mapping from columns to "number", "category", "identifier", "timestamp" or "ignored", where the guess in
+        `columns_` is wrong
+    n_jobs : threads; -1 is one per core
+
+    Attributes
+    ----------
+    columns_ : DataFrame of each column's role
+    offset_ : the value of `score_samples` below which a row is more probably an anomaly than not
+    suspects_ : index labels of the rows of a clean reference that were left out as anomalies
+    """
+
+    def __init__(
+        self,
+        model: Any = "auto",
+        clean: bool = False,
+        context: Iterable[Hashable] = (),
+        ignore: Iterable[Hashable] = (),
+        prior_rate: float = 0.05,
+        random_state: Seed = 0,
+        *,
+        roles: Mapping[Hashable, str] | None = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.model, self.clean, self.context, self.ignore = model, clean, context, ignore
+        self.prior_rate, self.random_state, self.roles, self.n_jobs = prior_rate, random_state, roles, n_jobs
+
+    def fit(self, X: Table, y: Any = None) -> Self:
+        """Learn what is normal from an array or a pandas or polars DataFrame. `y` is ignored, as in scikit-learn."""
+        require_share("prior_rate", self.prior_rate, below=0.5)
+        require_choice("clean", self.clean, [False, True])
+        method, table = resolve(self.model), _as_rows(X)
+        if not table.shape[1]:
+            raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
+        if len(table) < FEWEST_ROWS:
+            raise InputError(f"At least {FEWEST_ROWS} rows are needed, and the table has {len(table)} sample(s).")
+        # The copy is shallow for a DataFrame, and keeps later changes to the caller's table out of the results.
+        table = table.copy(deep=not isinstance(X, pd.DataFrame))
+        with serial_blas():
+            layout = Layout.fit(table, self.context, self.ignore, self.roles)
+            flow, rows = fit_flow(table, layout, method, self.clean, self.prior_rate, generator(self.random_state), self.n_jobs)
+        self._adopt(flow)
+        self._own_rows: Scored | None = rows
+        self.suspects_ = table.index[~rows.were_fitted & ~np.isnan(rows.scores)]
+        return self
+
+    def _adopt(self, flow: Flow) -> None:
+        self.flow_, self.n_features_in_ = flow, len(flow.layout.names)
+        self.offset_ = -flow.calibration.evidence.even_score()
+        self.__dict__.pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in flow.layout.names):
+            self.feature_names_in_ = np.array(flow.layout.names, object)
+
+    @property
+    def _flow(self) -> Flow:
+        if not hasattr(self, "flow_"):
+            check_is_fitted(self)
+        return self.flow_
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        return self._flow.layout.describe()
+
+    def assess(self, X: Table = None, rate: float | None = None) -> Assessment:
+        """Judge a batch, or with no argument the fitted rows, each by models that were fitted without it.
+
+        The batch updates p, the share of anomalies, and so each row's probability. `rate` holds p fixed instead.
+        """
+        flow = self._flow
+        if rate is not None:
+            require_share("rate", rate)
+        with serial_blas():
+            rows = getattr(self, "_own_rows", None) if X is None else self._score(X)
+            if rows is None:
+                raise InputError("A saved or copied Detector holds no rows. Pass the table to judge: assess(table).")
+            if rate is not None:
+                evidence = flow.calibration.evidence.at_rate(rate)
+            elif X is None and not flow.is_reference:
+                evidence = flow.calibration.evidence
+            else:
+                evidence = flow.given_batch(rows.scores)
+        return Assessment(flow, rows, evidence, self._settings())
+
+    def _score(self, X: Table) -> Scored:
+        return self._flow.score(_as_rows(X), self.n_jobs)
+
+    def score_samples(self, X: Table) -> np.ndarray:
+        """Minus the score, so that lower is more anomalous, as in scikit-learn."""
+        return -self._score(X).scores
+
+    def decision_function(self, X: Table) -> np.ndarray:
+        """Negative where a row is more probably an anomaly than not."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Table) -> np.ndarray:
+        """-1 for an anomaly, and +1 for a normal row."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: Table, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Fit, and decide on each row by models that were fitted without it."""
+        rows = self.fit(X, **fit_params)._own_rows
+        assert rows is not None
+        return np.where(-rows.scores < self.offset_, -1, 1)
+
+    def anomaly_probability(self, X: Table) -> np.ndarray:
+        """Each row's probability, taken alone: p is that of the fitted table, or `prior_rate` for a clean reference."""
+        return self._flow.calibration.evidence.probability(self._score(X).scores)
+
+    def _settings(self) -> dict[str, Any]:
+        """The parameters as plain values."""
+        flow = self._flow
+        named = {role: [name for name, own in zip(flow.layout.names, flow.layout.roles, strict=True) if own == role] for role in ("context", "ignored")}
+        seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
+        plain = {"model": flow.method, "context": tuple(named["context"]), "ignore": tuple(named["ignored"]), "random_state": seed}
+        return self.get_params(deep=False) | plain | {"roles": self.roles and dict(self.roles)}
+
+    def save(self, path: PathLike, keep_rows: bool = False) -> None:
+        """Write one file that `bayesad.load` reads. `keep_rows` consents to a method that needs its training rows."""
+        if self._flow.keeps_rows and not keep_rows:
+            raise InputError(
+                f"The method {self._flow.method} keeps training rows, so anyone with the file could read them. "
+                "Consent with keep_rows=True (--keep-rows), or use a method that keeps none, such as the default."
+            )
+        write_model(path, "Detector", {"settings": self._settings() | {"n_jobs": -1}, "flow": self._flow})
+
+    @classmethod
+    def from_saved(cls, settings: dict[str, Any], flow: Flow) -> Self:
+        detector = cls(**settings)
+        detector._adopt(flow)
+        return detector
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a saved model, a pickle leaves out the fitted table, which is held only for `assess()`."""
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_own_rows", "suspects_")}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags

@@ -1,0 +1,148 @@
+"""Everything that a Detector learns, and the fit that learns it: columns, model of normal, p-values, probabilities."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from bayesad.calibration.contaminated import ContaminatedCalibration
+from bayesad.calibration.evidence import Evidence
+from bayesad.calibration.reference import ReferenceCalibration
+from bayesad.classical.baseline import Baseline
+from bayesad.detection.explainer import Explainer
+from bayesad.errors import InputError, counted, listing, warn
+from bayesad.scorers.committee import Committee
+from bayesad.scorers.context import in_context, innermost
+from bayesad.scorers.crossfit import Folds, cross_fit
+from bayesad.scorers.methods import METHODS, Method
+from bayesad.storage import stored
+from bayesad.tables.cells import Cells
+from bayesad.tables.encoding import Encoding
+from bayesad.tables.frames import row_names
+from bayesad.tables.layout import Layout
+
+FEWEST_ROWS = 5
+# A Gaussian's log density falls by at least this much for each factor e in tail area.
+LEAST_TAIL_IN_NATS = 0.8
+# A row of a reference that is this probably an anomaly is not trusted to be good.
+SUSPECT = 0.9
+MOST_SCREENED_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows with their scores, which are NaN for a row that has no cell.
+
+    Attributes
+    ----------
+    table : the rows, aligned to the layout
+    values : (n, d) the numbers in their own units
+    errors : (n,) how much each score would vary with other training rows
+    were_fitted : (n,) which rows the model of normal and T² rest on
+    """
+
+    table: pd.DataFrame
+    cells: Cells
+    values: np.ndarray
+    scores: np.ndarray
+    errors: np.ndarray
+    were_fitted: np.ndarray
+
+
+@stored
+@dataclass(frozen=True)
+class Flow:
+    """A fitted detector. It holds no training row unless `keeps_rows`. `seed` makes every later batch reproducible."""
+
+    method: str
+    keeps_rows: bool
+    layout: Layout
+    folds: Folds
+    calibration: ContaminatedCalibration | ReferenceCalibration
+    baseline: Baseline
+    explainer: Explainer
+    misfit: bool
+    n_rows: int
+    n_suspects: int
+    seed: int
+
+    @property
+    def is_reference(self) -> bool:
+        return isinstance(self.calibration, ReferenceCalibration)
+
+    def score(self, table: pd.DataFrame, n_jobs: int | None) -> Scored:
+        table = self.layout.align(table)
+        cells, values = self.layout.encode(table)
+        scores, errors = self.folds.surprise(cells, n_jobs)
+        scores[cells.is_blank()] = np.nan
+        return Scored(table, cells, values, scores, errors, np.zeros(len(cells), bool))
+
+    def given_batch(self, scores: np.ndarray) -> Evidence:
+        return self.calibration.given_batch(scores[~np.isnan(scores)], np.random.default_rng(self.seed))
+
+
+def _fit_scorer(
+    method: Method, encoding: Encoding, cells: Cells, clean: bool, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[Folds, np.ndarray]:
+    return cross_fit(in_context(method.fitter_for(encoding)), cells, clean, rng, n_jobs, method.sequential)
+
+
+def _most_folds_misfit(folds: Folds) -> bool:
+    return bool(np.mean([cast(Committee, innermost(scorer)).misfit for scorer in folds.scorers]) > 0.5)
+
+
+def _suspects(
+    encoding: Encoding, cells: Cells, prior_rate: float, rng: np.random.Generator, n_jobs: int | None
+) -> np.ndarray:
+    """The rows of a reference that are almost surely anomalies, found as in a table that is not known to be clean."""
+    fitter = in_context(METHODS["auto"].fitter_for(encoding))
+    folds, held_out = cross_fit(fitter, cells, False, rng, n_jobs, most_rows=MOST_SCREENED_ROWS)
+    calibration = ContaminatedCalibration.fit(held_out, prior_rate, _most_folds_misfit(folds), LEAST_TAIL_IN_NATS, rng)
+    return calibration.evidence.probability(held_out) > SUSPECT
+
+
+def fit_flow(
+    table: pd.DataFrame,
+    layout: Layout,
+    method: Method,
+    clean: bool,
+    prior_rate: float,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> tuple[Flow, Scored]:
+    """Fit to a table, and score each of its rows by folds that did not see it."""
+    cells, values = layout.encode(table)
+    usable = ~cells.is_blank()
+    if usable.sum() < FEWEST_ROWS:
+        raise InputError(f"At least {FEWEST_ROWS} rows with a value are needed, and there are {usable.sum()} sample(s).")
+    screening_rng, scorer_rng, explainer_rng, calibration_rng = rng.spawn(4)
+
+    fitted = usable.copy()
+    if clean:
+        fitted[usable] = ~_suspects(layout.judged, cells.where(usable), prior_rate, screening_rng, n_jobs)
+    if len(suspects := np.flatnonzero(usable & ~fitted)):
+        warn(
+            f"The reference is not clean: {counted(len(suspects), 'row')} almost surely anomalous, and left out of the "
+            f"model of normal ({listing(row_names(table.index, suspects))}). If they are a rare but normal state, "
+            "give the column that marks it as context."
+        )
+    training, training_values = cells.where(fitted), values if fitted.all() else values[fitted]
+    folds, held_out = _fit_scorer(method, layout.judged, training, clean, scorer_rng, n_jobs)
+    explainer = Explainer.fit(training, training_values, clean, explainer_rng)
+    misfit = _most_folds_misfit(folds) if method.name == "auto" and not clean else explainer.misfit
+
+    calibration: ContaminatedCalibration | ReferenceCalibration
+    if clean:
+        calibration = ReferenceCalibration.fit(held_out, prior_rate, calibration_rng)
+    else:
+        least_scale = LEAST_TAIL_IN_NATS if method.in_nats else 0.0
+        calibration = ContaminatedCalibration.fit(held_out, prior_rate, misfit, least_scale, calibration_rng)
+
+    scores, errors = folds.surprise(cells, n_jobs)
+    scores[fitted], scores[~usable] = held_out, np.nan
+    baseline, seed = Baseline.fit(training_values), int(rng.integers(2**53))
+    flow = Flow(
+        method.name, method.keeps_rows, layout, folds, calibration, baseline, explainer, misfit, len(training), len(suspects), seed
+    )
+    return flow, Scored(table, cells, values, scores, errors, fitted)
