@@ -20,7 +20,7 @@ from bayesad.storage import stored
 # The prior of the tail's shape, as its values at -4, -2, 0, 1, 2 and 4 standard deviations. Gaussian rows give -0.3 to
 # 0.12, so a bulk that looks Gaussian keeps most of the mass there.
 SHAPE_KNOTS = (-4, -2, 0, 1, 2, 4)
-SHAPE_IF_FIT, SHAPE_IF_MISFIT = (-0.8, -0.3, 0.0, 0.1, 0.35, 1.0), (-1.0, -0.5, 0.1, 0.4, 0.7, 1.3)
+SHAPE_IF_FIT, SHAPE_IF_MISFIT = (-0.8, -0.3, -0.02, 0.06, 0.14, 0.8), (-1.0, -0.5, 0.1, 0.4, 0.7, 1.3)
 # The outlying group is centred beyond the score that this share of the upper half passes.
 OUTLYING = 0.02
 # No real tail is exactly Pareto, so the likelihood counts for this many rows at most.
@@ -31,7 +31,9 @@ HEAVY_SHAPE = 0.17
 DOUBT_IF_HEAVY = 0.5
 # Under a misfit: the log odds that a typical outlying row is an anomaly, and their spread from table to table.
 TRUST, TRUST_SD = 0.5, 1.0
-NEAR,FAR,SIZE=.6,.12,.2
+# Those log odds change by this much for each factor e in a row's excess, below and above TRUST_KNEE in its log, and
+# fall by the last figure for each factor e in the share of rows that lie as far.
+TRUST_NEAR, TRUST_FAR, TRUST_KNEE, TRUST_CROWDING = 0.6, 0.12, 3, 0.2
 # Anomalies that lie among the normal rows, for each one that stands out.
 HIDDEN_PER_OUTLYING = 0.25
 # How much of `prior_rate` hides in a misfitted table whose tail is light.
@@ -84,7 +86,8 @@ def _fit_upper_half(logs: np.ndarray, prior_rate: float, misfit: bool, least_sca
 
 def _trust_log_odds(logs: np.ndarray, share_above: np.ndarray) -> np.ndarray:
     """An outlying row is more surely an anomaly the farther out it lies, and the fewer rows lie as far."""
-    return TRUST + np.where(logs < 3, NEAR, FAR) * (logs - 3) - SIZE * np.log(share_above / 0.02)
+    slopes = np.where(logs < TRUST_KNEE, TRUST_NEAR, TRUST_FAR)
+    return TRUST + slopes * (logs - TRUST_KNEE) - TRUST_CROWDING * np.log(share_above / 0.02)
 
 
 def _hidden_ratio(share_above: np.ndarray) -> np.ndarray:

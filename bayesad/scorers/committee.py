@@ -89,6 +89,14 @@ def _is_peaked(cells: Cells, model: Components, owners: np.ndarray) -> bool:
     return bool(shoulder > middle * ndtri(0.95) / ndtri(0.75) * np.exp(0.025 + 2.4 / np.sqrt(len(sizes))))
 
 
+def _widened(model: Components, cells: Cells) -> Components:
+    """Undo the narrowing that trimming and heavy tails cause, so that the median distance is a Gaussian's."""
+    log_joint, distances, n_exact = model.log_joint(cells, COARSE.dof)
+    own = np.take_along_axis(distances, log_joint.argmax(axis=0)[None], axis=0)[0]
+    medians = chdtri(np.maximum(np.arange(cells.n_numbers + 1), 1), 0.5)
+    return replace(model, whiteners=model.whiteners / np.sqrt(max(np.median(own / medians[n_exact]), 1)))
+
+
 def fit_committee(cells: Cells, clean: bool, rng: np.random.Generator) -> Committee:
     """Fit to all rows of a clean reference, or to the core of a table that may hold anomalies."""
     if clean:
@@ -97,6 +105,7 @@ def fit_committee(cells: Cells, clean: bool, rng: np.random.Generator) -> Commit
     rows, clusters = _core(cells.numbers_only(), rng)
     core = cells[rows]
     coarse, shares = fit_mixture(core, clusters, COARSE)
+    coarse = _widened(coarse, cells)
     if _has_finer_structure(core, clusters, rng):
         return Committee((coarse, fit_mixture(core, _start(core, 12, 40, rng), FINE)[0]), misfit=True)
     return Committee((coarse,), misfit=_is_peaked(core, coarse, shares.argmax(axis=0)))
@@ -110,10 +119,4 @@ def fit_portrait(cells: Cells, clean: bool, rng: np.random.Generator) -> Committ
         start = _start(cells[rows], 8, 60, rng)
     model, shares = fit_mixture(cells[rows], start, PORTRAIT)
     misfit = is_intricate or _is_peaked(cells[rows], model, shares.argmax(axis=0))
-    if d := cells.n_numbers:
-        # Trimming narrowed the components; their median distance over all rows puts that right.
-        log_joint, distances, n_exact = model.log_joint(cells, PORTRAIT.dof)
-        own = np.take_along_axis(distances, log_joint.argmax(axis=0)[None], axis=0)[0]
-        widening = np.median(own / chdtri(np.maximum(n_exact, 1), 0.5)) if len(cells) > 5 * d else 1
-        model = replace(model, whiteners=model.whiteners / np.sqrt(max(widening, 1)))
-    return Committee((model,), misfit)
+    return Committee((_widened(model, cells),), misfit)

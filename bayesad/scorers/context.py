@@ -87,13 +87,13 @@ class Adjustment:
     variation: np.ndarray
 
     @classmethod
-    def fit(cls, design: np.ndarray, terms: np.ndarray, cells: Cells) -> Self:
+    def fit(cls, design: np.ndarray, terms: np.ndarray, cells: Cells, cautious: bool) -> Self:
         d, b = cells.n_numbers, len(terms)
         centres, covariances, log_spreads = np.zeros((d, b)), np.zeros((d, b, b)), np.zeros((d, b))
         for j, (values, sides, step) in enumerate(zip(cells.values.T, cells.sides.T, cells.steps, strict=True)):
             rows = ~np.isnan(values)
             if rows.sum() > 2 and np.ptp(values[rows]) > 0:
-                fitted = fit_centre_and_spread(design[rows], terms, values[rows], sides[rows], step / np.sqrt(12))
+                fitted = fit_centre_and_spread(design[rows], terms, values[rows], sides[rows], step / np.sqrt(12), cautious)
                 centres[j], covariances[j], log_spreads[j] = fitted
         return cls(centres, covariances, log_spreads, design.T @ design / len(design))
 
@@ -151,12 +151,12 @@ def in_context(fitter: Fitter) -> Fitter:
             return fitter(cells, clean, rng)
         basis = Basis.fit(cells.context)
         design, unknown = basis.design(cells.context)
-        columns = Adjustment.fit(design, basis.term_of_column, cells)
+        columns = Adjustment.fit(design, basis.term_of_column, cells, cautious=False)
         adjusted = columns.apply(design, unknown, cells)
         inner = fitter(adjusted, clean, rng)
         raw = inner.surprise(adjusted)
         centre, unit = float(np.quantile(raw, 0.1)), robust_scale(raw) or 1.0
-        scores = Adjustment.fit(design, basis.term_of_column, _as_cells(raw, centre, unit))
+        scores = Adjustment.fit(design, basis.term_of_column, _as_cells(raw, centre, unit), cautious=True)
         return InContext(basis, columns, inner, scores, centre, unit)
 
     return fit
