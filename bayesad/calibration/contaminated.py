@@ -18,9 +18,9 @@ from bayesad.inference.smc import sample_posterior, systematic_sample
 from bayesad.storage import stored
 
 # The prior of the tail's shape, as its values at -4, -2, 0, 1, 2 and 4 standard deviations. Gaussian rows give -0.3 to
-# 0.12, so a bulk that looks Gaussian keeps most of the mass there.
+# 0, so a bulk that looks Gaussian keeps most of the mass there.
 SHAPE_KNOTS = (-4, -2, 0, 1, 2, 4)
-SHAPE_IF_FIT, SHAPE_IF_MISFIT = (-0.8, -0.3, -0.02, 0.06, 0.14, 0.8), (-1.0, -0.5, 0.1, 0.4, 0.7, 1.3)
+SHAPE_IF_FIT, SHAPE_IF_MISFIT = (-0.8, -0.3, -0.02, 0.06, 0.14, 0.45), (-1.0, -0.5, 0.1, 0.4, 0.7, 1.3)
 # The outlying group is centred beyond the score that this share of the upper half passes.
 OUTLYING = 0.02
 # No real tail is exactly Pareto, so the likelihood counts for this many rows at most.
@@ -28,7 +28,7 @@ MOST_ROWS = 2000
 # Gaussian rows give a shape below this.
 HEAVY_SHAPE = 0.17
 # A heavy tail beside a bulk that looks Gaussian counts as this much of a misfit.
-DOUBT_IF_HEAVY = 0.5
+DOUBT_IF_HEAVY = 0.25
 # Under a misfit: the log odds that a typical outlying row is an anomaly, and their spread from table to table.
 TRUST, TRUST_SD = 0.5, 1.0
 # Those log odds change by this much for each factor e in a row's excess, below and above TRUST_KNEE in its log, and
@@ -42,6 +42,22 @@ BIN_WIDTH, FIRST_BIN = 0.2, -6
 
 
 @dataclass(frozen=True)
+class TailPrior:
+    """What is known about the normal rows' scores.
+
+    Attributes
+    ----------
+    misfit : whether the normal rows are known not to be plain Gaussian clusters
+    least_scale : the narrowest tail that is credible, in the scores' units
+    gaussian_shape : the tail's shape if the rows are Gaussian, where that is above 0
+    """
+
+    misfit: bool
+    least_scale: float
+    gaussian_shape: float
+
+
+@dataclass(frozen=True)
 class _UpperHalf:
     """The two groups of the scores above the median, as (draws, 1) arrays. Excesses are in units of their median."""
 
@@ -52,10 +68,10 @@ class _UpperHalf:
     width: np.ndarray
 
     @classmethod
-    def from_normal(cls, particles: np.ndarray, prior_rate: float, misfit: bool, least_scale: float) -> Self:
+    def from_normal(cls, particles: np.ndarray, prior_rate: float, prior: TailPrior) -> Self:
         z = particles.T[:, :, None]
-        scale = np.maximum(np.exp(0.3 + 0.7 * z[0]), least_scale)
-        shape = np.interp(z[1], SHAPE_KNOTS, SHAPE_IF_MISFIT if misfit else SHAPE_IF_FIT)
+        scale = np.maximum(np.exp(0.3 + 0.7 * z[0]), prior.least_scale)
+        shape = np.interp(z[1], SHAPE_KNOTS, SHAPE_IF_MISFIT if prior.misfit else SHAPE_IF_FIT) + prior.gaussian_shape
         # The square of a Beta(1, b) variable, with b set to give the mean; it leaves ample mass near zero.
         share = rate_from_normal(z[2], 2 / (np.sqrt(1 + 4 / prior_rate) - 1)) ** 2
         centre = np.log(excess_at(np.log(OUTLYING), scale, np.maximum(shape, 0))) - 1.2 * log_ndtr(-z[3])
@@ -71,17 +87,17 @@ class _UpperHalf:
         return (self.share - 1) * np.diff(tail), 1e-300 - self.share * np.diff(group)
 
 
-def _fit_upper_half(logs: np.ndarray, prior_rate: float, misfit: bool, least_scale: float, rng: np.random.Generator) -> _UpperHalf:
+def _fit_upper_half(logs: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator) -> _UpperHalf:
     bins, counts = np.unique(np.maximum(np.floor(logs / BIN_WIDTH + 0.5), FIRST_BIN), return_counts=True)
     steps = np.union1d(bins, bins + 1)
     edges, occupied = np.where(steps == FIRST_BIN, -30, (steps - 0.5) * BIN_WIDTH), np.searchsorted(steps, bins)
     power = min(1, MOST_ROWS / max(2 * len(logs), 1))
 
     def log_likelihood(particles: np.ndarray) -> np.ndarray:
-        tail, group = _UpperHalf.from_normal(particles, prior_rate, misfit, least_scale).masses(edges)
+        tail, group = _UpperHalf.from_normal(particles, prior_rate, prior).masses(edges)
         return power * np.log((tail + group)[:, occupied]) @ counts
 
-    return _UpperHalf.from_normal(sample_posterior(log_likelihood, 5, rng), prior_rate, misfit, least_scale)
+    return _UpperHalf.from_normal(sample_posterior(log_likelihood, 5, rng), prior_rate, prior)
 
 
 def _trust_log_odds(logs: np.ndarray, share_above: np.ndarray) -> np.ndarray:
@@ -96,12 +112,12 @@ def _hidden_ratio(share_above: np.ndarray) -> np.ndarray:
 
 
 def _fit_evidence(
-    scores: np.ndarray, prior_rate: float, misfit: bool, least_scale: float, rng: np.random.Generator
+    scores: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator
 ) -> Evidence:
     median = np.median(scores)
     excesses = scores[scores > median] - median
-    unit = max(np.median(excesses) if len(excesses) else 0, 0.75 * least_scale, 1e-12 * abs(median), 1e-100)
-    upper = _fit_upper_half(np.log(excesses / unit), prior_rate, misfit, least_scale / unit, rng)
+    unit = max(np.median(excesses) if len(excesses) else 0, 0.75 * prior.least_scale, 1e-12 * abs(median), 1e-100)
+    upper = _fit_upper_half(np.log(excesses / unit), prior_rate, replace(prior, least_scale=prior.least_scale / unit), rng)
 
     logs = np.r_[np.arange(-1.5, 6, 0.1), np.arange(6, 20, 0.5)]
     tail, group = (mass[:, ::2] for mass in upper.masses(np.c_[logs - 0.01, logs + 0.01].ravel()))
@@ -111,13 +127,13 @@ def _fit_evidence(
     outlying, logs = np.pad(outlying, ((0, 0), (len(below), 0))), np.pad(logs, (len(below), 0), "edge")
     shares = count_on_grid(grid, scores) / len(scores)
 
-    heavy = expit((upper.shape - HEAVY_SHAPE) / 0.03)
+    heavy = expit((upper.shape - prior.gaussian_shape - HEAVY_SHAPE) / 0.03)
     z = rng.standard_normal((3, len(heavy), 1))
     doubt = expit(-_trust_log_odds(logs, np.cumsum(shares[::-1])[::-1] + 0.5 / len(scores)) - TRUST_SD * z[0])
-    trust = 1 - (1 if misfit else DOUBT_IF_HEAVY * heavy) * doubt
+    trust = 1 - (1 if prior.misfit else DOUBT_IF_HEAVY * heavy) * doubt
     trusted_share = (trust * outlying + NEARLY_ZERO) @ shares / ((outlying + NEARLY_ZERO) @ shares)
     standing_out = upper.share / 2 * trusted_share[:, None]
-    hidden = (np.maximum(heavy, HIDDEN_IF_LIGHT) if misfit else DOUBT_IF_HEAVY * heavy) * rate_from_normal(z[1], prior_rate)
+    hidden = (np.maximum(heavy, HIDDEN_IF_LIGHT) if prior.misfit else DOUBT_IF_HEAVY * heavy) * rate_from_normal(z[1], prior_rate)
     hidden = np.clip(hidden - HIDDEN_PER_OUTLYING * log_ndtr(z[2]) * standing_out, NEARLY_ZERO, 0.4)
 
     in_tail = (1 - outlying) * shares
@@ -138,14 +154,10 @@ class ContaminatedCalibration:
 
     @classmethod
     def fit(
-        cls, held_out: np.ndarray, prior_rate: float, misfit: bool, least_scale: float, rng: np.random.Generator
+        cls, held_out: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator
     ) -> Self:
-        """Fit to the table's own held-out scores.
-
-        `misfit` says that the normal rows are known not to be plain Gaussian clusters. `least_scale` is the narrowest
-        tail that is credible, in the scores' units.
-        """
-        evidence = _fit_evidence(held_out, prior_rate, misfit, least_scale, rng)
+        """Fit to the table's own held-out scores."""
+        evidence = _fit_evidence(held_out, prior_rate, prior, rng)
         ordered = np.sort(held_out)
         normal = 1 - evidence.probability(ordered)
         return cls(Null.fit(ordered[systematic_sample(normal, max(round(normal.sum()), 2))], rng), evidence)

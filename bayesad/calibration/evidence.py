@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtri
+
 from bayesad.storage import stored
 
 # The share of the posterior between `lower` and `upper`.

@@ -1,21 +1,18 @@
 """Everything that a Detector learns, and the fit that learns it: columns, model of normal, p-values, probabilities."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.contaminated import ContaminatedCalibration
+from bayesad.calibration.contaminated import ContaminatedCalibration, TailPrior
 from bayesad.calibration.evidence import Evidence
 from bayesad.calibration.reference import ReferenceCalibration
 from bayesad.classical.baseline import Baseline
 from bayesad.detection.explainer import Explainer
 from bayesad.errors import InputError, counted, listing, warn
-from bayesad.scorers.committee import Committee
-from bayesad.scorers.context import in_context, innermost
-from bayesad.scorers.crossfit import Folds, cross_fit
 from bayesad.scorers.methods import METHODS, Method
+from bayesad.scorers.normal import Normal
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
@@ -25,6 +22,8 @@ from bayesad.tables.layout import Layout
 FEWEST_ROWS = 5
 # A Gaussian's log density falls by at least this much for each factor e in tail area.
 LEAST_TAIL_IN_NATS = 0.8
+# With one column, its tail also starts out heavier than an exponential, by this Pareto shape.
+ONE_COLUMN_SHAPE = 0.12
 # A row of a reference that is this probably an anomaly is not trusted to be good.
 SUSPECT = 0.9
 MOST_SCREENED_ROWS = 4000
@@ -58,7 +57,7 @@ class Flow:
     method: str
     keeps_rows: bool
     layout: Layout
-    folds: Folds
+    normal: Normal
     calibration: ContaminatedCalibration | ReferenceCalibration
     baseline: Baseline
     explainer: Explainer
@@ -74,31 +73,25 @@ class Flow:
     def score(self, table: pd.DataFrame, n_jobs: int | None) -> Scored:
         table = self.layout.align(table)
         cells, values = self.layout.encode(table)
-        scores, errors = self.folds.surprise(cells, n_jobs)
-        scores[cells.is_blank()] = np.nan
+        scores, errors = self.normal.surprise(cells, n_jobs)
         return Scored(table, cells, values, scores, errors, np.zeros(len(cells), bool))
 
     def given_batch(self, scores: np.ndarray) -> Evidence:
         return self.calibration.given_batch(scores[~np.isnan(scores)], np.random.default_rng(self.seed))
 
 
-def _fit_scorer(
-    method: Method, encoding: Encoding, cells: Cells, clean: bool, rng: np.random.Generator, n_jobs: int | None
-) -> tuple[Folds, np.ndarray]:
-    return cross_fit(in_context(method.fitter_for(encoding)), cells, clean, rng, n_jobs, method.sequential)
-
-
-def _most_folds_misfit(folds: Folds) -> bool:
-    return bool(np.mean([cast(Committee, innermost(scorer)).misfit for scorer in folds.scorers]) > 0.5)
+def _tail_prior(method: Method, misfit: bool, cells: Cells) -> TailPrior:
+    if not method.in_nats:
+        return TailPrior(misfit, least_scale=0.0, gaussian_shape=0.0)
+    return TailPrior(misfit, LEAST_TAIL_IN_NATS, ONE_COLUMN_SHAPE if cells.n_numbers == 1 else 0.0)
 
 
 def _suspects(
     encoding: Encoding, cells: Cells, prior_rate: float, rng: np.random.Generator, n_jobs: int | None
 ) -> np.ndarray:
     """The rows of a reference that are almost surely anomalies, found as in a table that is not known to be clean."""
-    fitter = in_context(METHODS["auto"].fitter_for(encoding))
-    folds, held_out = cross_fit(fitter, cells, False, rng, n_jobs, most_rows=MOST_SCREENED_ROWS)
-    calibration = ContaminatedCalibration.fit(held_out, prior_rate, _most_folds_misfit(folds), LEAST_TAIL_IN_NATS, rng)
+    normal, held_out = Normal.fit(METHODS["auto"], encoding, cells, False, rng, n_jobs, MOST_SCREENED_ROWS)
+    calibration = ContaminatedCalibration.fit(held_out, prior_rate, _tail_prior(METHODS["auto"], normal.misfit, cells), rng)
     return calibration.evidence.probability(held_out) > SUSPECT
 
 
@@ -128,21 +121,20 @@ def fit_flow(
             "give the column that marks it as context."
         )
     training, training_values = cells.where(fitted), values if fitted.all() else values[fitted]
-    folds, held_out = _fit_scorer(method, layout.judged, training, clean, scorer_rng, n_jobs)
+    normal, held_out = Normal.fit(method, layout.judged, training, clean, scorer_rng, n_jobs)
     explainer = Explainer.fit(training, training_values, clean, explainer_rng)
-    misfit = _most_folds_misfit(folds) if method.name == "auto" and not clean else explainer.misfit
+    misfit = normal.misfit if method.name == "auto" and not clean else explainer.misfit
 
     calibration: ContaminatedCalibration | ReferenceCalibration
     if clean:
         calibration = ReferenceCalibration.fit(held_out, prior_rate, calibration_rng)
     else:
-        least_scale = LEAST_TAIL_IN_NATS if method.in_nats else 0.0
-        calibration = ContaminatedCalibration.fit(held_out, prior_rate, misfit, least_scale, calibration_rng)
+        calibration = ContaminatedCalibration.fit(held_out, prior_rate, _tail_prior(method, misfit, cells), calibration_rng)
 
-    scores, errors = folds.surprise(cells, n_jobs)
-    scores[fitted], scores[~usable] = held_out, np.nan
+    scores, errors = normal.surprise(cells, n_jobs)
+    scores[fitted] = held_out
     baseline, seed = Baseline.fit(training_values), int(rng.integers(2**53))
     flow = Flow(
-        method.name, method.keeps_rows, layout, folds, calibration, baseline, explainer, misfit, len(training), len(suspects), seed
+        method.name, method.keeps_rows, layout, normal, calibration, baseline, explainer, misfit, len(training), len(suspects), seed
     )
     return flow, Scored(table, cells, values, scores, errors, fitted)

@@ -8,8 +8,8 @@ from scipy.linalg.lapack import dtrtri
 from scipy.special import gammaln
 
 from bayesad.inference.distances import LOG_2PI, marginal_distances
-from bayesad.tables.cells import Cells
 from bayesad.storage import stored
+from bayesad.tables.cells import Cells
 
 
 def whitener_of(covariance: np.ndarray) -> np.ndarray:

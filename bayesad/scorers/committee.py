@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri, ndtri
 
+from bayesad.inference.clusters import SMALLEST_SHARE, normal_clusters
 from bayesad.inference.components import Components, normalise
 from bayesad.inference.em import Recipe, fit_mixture, partition
-from bayesad.inference.clusters import SMALLEST_SHARE, normal_clusters
-from bayesad.tables.cells import Cells
 from bayesad.storage import stored
+from bayesad.tables.cells import Cells
 
 SURVEY = Recipe(dof=10, shrinkage=2, iterations=14)
 RESISTANT = Recipe(dof=2, shrinkage=4, iterations=8)

@@ -1,72 +1,18 @@
 """Judging a row against its context: any scorer, run on what the context leaves unexplained."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import Self
 
 import numpy as np
 
 from bayesad.inference.regression import LEAST_DEVIATION, fit_centre_and_spread
-from bayesad.scorers.crossfit import Fitter, Scorer
+from bayesad.scorers.crossfit import CHUNK_ROWS, Fitter, Scorer
 from bayesad.storage import stored
+from bayesad.tables.basis import Basis
 from bayesad.tables.cells import Cells
-from bayesad.tables.scaling import robust_scale
+from bayesad.tables.spread import robust_scale
 
-KNOTS = 9
-# A trend is followed this many deviations from the context's centre, and is flat beyond.
-FARTHEST = 8.0
-# Two contexts interact only if that takes at most this many coefficients, and the whole model at most MOST_COLUMNS.
-LARGEST_INTERACTION, MOST_COLUMNS = 60, 400
-
-type Term = tuple[np.ndarray, np.ndarray]
-"""A term's (n, b) columns, and the (n,) rows whose context is known for it."""
-
-
-def _terms(context: Cells, knots: tuple[np.ndarray, ...]) -> list[Term]:
-    """A line and a curve for each number, an offset for each level, and the products of two contexts."""
-    by_column: list[list[Term]] = []
-    for values, places in zip(context.values.T, knots, strict=True):
-        known, values = ~np.isnan(values), np.clip(np.nan_to_num(values), -FARTHEST, FARTHEST)
-        by_column.append([(values[:, None], known)])
-        if len(places) > 2:
-            # Ramps from knot to knot make the curve a random walk, which is smooth where rows are few.
-            by_column[-1].append((np.clip((values[:, None] - places[:-1]) / np.diff(places), 0, 1), known))
-    for codes, size in zip(context.codes.T, context.n_levels, strict=True):
-        if size > 1:
-            by_column.append([((codes[:, None] == np.arange(size - 1)).astype(float), (codes >= 0) & (codes < size - 1))])
-    terms = [term for column in by_column for term in column]
-    for first, second in combinations(by_column, 2):
-        for (left, left_known), (right, right_known) in [(term, second[0]) for term in first]:
-            size = left.shape[1] * right.shape[1]
-            if size <= min(LARGEST_INTERACTION, MOST_COLUMNS - sum(term[0].shape[1] for term in terms)):
-                terms.append(((left[:, :, None] * right[:, None]).reshape(len(left), size), left_known & right_known))
-    return terms
-
-
-@stored
-@dataclass(frozen=True)
-class Basis:
-    """The design matrix of a context. A term whose context is empty or new takes its average."""
-
-    knots: tuple[np.ndarray, ...]
-    averages: tuple[np.ndarray, ...]
-
-    @classmethod
-    def fit(cls, context: Cells) -> Self:
-        columns = (np.clip(np.nan_to_num(values), -FARTHEST, FARTHEST) for values in context.values.T)
-        knots = tuple(np.unique(np.quantile(values, np.linspace(0.01, 0.99, KNOTS)).round(6)) for values in columns)
-        return cls(knots, tuple(known @ columns / max(known.sum(), 1) for columns, known in _terms(context, knots)))
-
-    @property
-    def term_of_column(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.averages) + 1), [1, *map(len, self.averages)])
-
-    def design(self, context: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The (n, b) design, and which of its entries are unknown."""
-        terms = _terms(context, self.knots)
-        centred = [(columns - average) * known[:, None] for (columns, known), average in zip(terms, self.averages, strict=True)]
-        unknown = np.column_stack([np.zeros(len(context), bool), *(~known for _, known in terms)])
-        return np.hstack([np.ones((len(context), 1)), *centred]), unknown[:, self.term_of_column]
+MOST_LEVELLED_ROWS = 20_000
 
 
 @stored
@@ -115,34 +61,18 @@ class Adjustment:
         return replace(cells, values=(cells.values - centres) / deviations, steps=steps, context=None)
 
 
-def _as_cells(scores: np.ndarray, centre: float, unit: float) -> Cells:
-    """Scores on a scale where they are less skewed, as one column."""
-    return Cells.of_numbers(np.arcsinh((scores[:, None] - centre) / unit))
-
-
 @stored
 @dataclass(frozen=True)
 class InContext:
-    """A scorer of the adjusted columns, whose score is adjusted in turn.
-
-    The second step evens out what the first cannot: correlations and categories that differ between contexts.
-    """
+    """A scorer of the columns after their context is taken out."""
 
     basis: Basis
     columns: Adjustment
     inner: Scorer
-    scores: Adjustment
-    score_centre: float
-    score_unit: float
 
     def surprise(self, cells: Cells) -> np.ndarray:
         assert cells.context is not None
-        design, unknown = self.basis.design(cells.context)
-        raw = self.inner.surprise(self.columns.apply(design, unknown, cells))
-        centres, deviations = self.scores.predict(design, unknown)
-        standard = (_as_cells(raw, self.score_centre, self.score_unit).values - centres) / deviations
-        average = self.scores.centres[0, 0] + np.exp(self.scores.log_spreads[0, 0]) * standard[:, 0]
-        return self.score_centre + self.score_unit * np.sinh(np.clip(average, -100, 100))
+        return self.inner.surprise(self.columns.apply(*self.basis.design(cells.context), cells))
 
 
 def in_context(fitter: Fitter) -> Fitter:
@@ -152,15 +82,42 @@ def in_context(fitter: Fitter) -> Fitter:
         basis = Basis.fit(cells.context)
         design, unknown = basis.design(cells.context)
         columns = Adjustment.fit(design, basis.term_of_column, cells, cautious=False)
-        adjusted = columns.apply(design, unknown, cells)
-        inner = fitter(adjusted, clean, rng)
-        raw = inner.surprise(adjusted)
-        centre, unit = float(np.quantile(raw, 0.1)), robust_scale(raw) or 1.0
-        scores = Adjustment.fit(design, basis.term_of_column, _as_cells(raw, centre, unit), cautious=True)
-        return InContext(basis, columns, inner, scores, centre, unit)
+        return InContext(basis, columns, fitter(columns.apply(design, unknown, cells), clean, rng))
 
     return fit
 
 
 def innermost(scorer: Scorer) -> Scorer:
     return scorer.inner if isinstance(scorer, InContext) else scorer
+
+
+@stored
+@dataclass(frozen=True)
+class Levelling:
+    """Gives held-out scores the same centre and spread in every context.
+
+    It evens out what adjusting the columns cannot: correlations and categories that differ between contexts, and the
+    larger errors of a small group.
+    """
+
+    basis: Basis
+    adjustment: Adjustment
+    centre: float
+    unit: float
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, context: Cells) -> Self:
+        rows = slice(None, None, -(-len(scores) // MOST_LEVELLED_ROWS))
+        scores, context = scores[rows], context[rows]
+        basis, centre, unit = Basis.fit(context), float(np.median(scores)), robust_scale(scores) or 1.0
+        column = Cells.of_numbers(np.minimum((scores[:, None] - centre) / unit, 1e6))
+        return cls(basis, Adjustment.fit(basis.design(context)[0], basis.term_of_column, column, cautious=True), centre, unit)
+
+    def apply(self, scores: np.ndarray, context: Cells) -> np.ndarray:
+        levelled, usual = np.empty(len(scores)), self.adjustment
+        for start in range(0, len(scores), CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            centres, deviations = usual.predict(*self.basis.design(context[rows]))
+            standard = ((scores[rows] - self.centre) / self.unit - centres[:, 0]) / deviations[:, 0]
+            levelled[rows] = self.centre + self.unit * (usual.centres[0, 0] + np.exp(usual.log_spreads[0, 0]) * standard)
+        return levelled

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+from bayesad.storage import stored
 from bayesad.tables.cells import Cells
 from bayesad.workers import run_tasks
-from bayesad.storage import stored
 
 FOLDS = 5
 # Rows past this many add little to a model of normal. They are scored, as new rows are, but not fitted.

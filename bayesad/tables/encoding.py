@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesad.errors import InputError, counted, listing, warn
 from bayesad.storage import stored
+from bayesad.tables.basis import Basis
 from bayesad.tables.cells import Cells
 from bayesad.tables.frames import row_names
 from bayesad.tables.numbers import Numerals, as_text, is_empty
@@ -16,6 +17,7 @@ from bayesad.tables.scaling import Scaling
 
 # Values this large overflow when they are subtracted or squared.
 LARGEST = 1e150
+MOST_SCALED_ROWS = 50_000
 
 
 def _read_text(column: pd.Series, quietly: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -98,12 +100,17 @@ class Encoding:
     levels: tuple[Levels, ...]
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, numbers: list, categories: list, transform: bool, most_levels: int) -> Self:
-        values, _ = read_numbers(table[numbers], quietly=True)
+    def fit(
+        cls, table: pd.DataFrame, numbers: list, categories: list, transform: bool, most_levels: int, context: Cells | None = None
+    ) -> Self:
+        values, sides = read_numbers(table[numbers], quietly=True)
         if (empty := np.isnan(values).all(axis=0)).any():
             raise InputError(f"Column {numbers[empty.argmax()]!r} holds no number. Give it another role, or ignore it.")
         levels = tuple(Levels.fit(table[name], most_levels) for name in categories)
-        return cls(tuple(numbers), Scaling.fit(values, transform), tuple(categories), levels)
+        # A sample settles the scales, with a row added for any column that it finds empty.
+        rows = np.union1d(np.random.default_rng(0).permutation(len(table))[:MOST_SCALED_ROWS], np.isnan(values).argmin(axis=0))
+        design = Basis.fit(context).design(context[rows])[0] if context else None
+        return cls(tuple(numbers), Scaling.fit(values[rows], sides[rows], transform, design), tuple(categories), levels)
 
     @property
     def names(self) -> tuple[Hashable, ...]:

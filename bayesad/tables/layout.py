@@ -73,11 +73,12 @@ class Layout:
         def having(role: str, in_context: bool) -> list[Hashable]:
             return [name for name in names if assigned[name][0] == role and (name in context) == in_context]
 
-        judged = Encoding.fit(table, having("number", False), having("category", False), transform, MOST_LEVELS)
+        given = Encoding.fit(table, having("number", True), having("category", True), False, MOST_CONTEXT_LEVELS)
+        settings = given.encode(table, quietly=True)[0] if context else None
+        judged = Encoding.fit(table, having("number", False), having("category", False), transform, MOST_LEVELS, settings)
         if not judged.names:
             found = listing(f"{name!r} is {'context' if name in context else role}" for name, (role, _) in assigned.items())
             raise InputError(f"No column is left to judge: {found}. Give a column the role number or category.")
-        given = Encoding.fit(table, having("number", True), having("category", True), False, MOST_CONTEXT_LEVELS)
         kinds = tuple("context" if name in context else role for name, (role, _) in assigned.items())
         return cls(tuple(assigned), kinds, tuple(why for _, why in assigned.values()), judged, given if context else None)
 

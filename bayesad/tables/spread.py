@@ -1,0 +1,30 @@
+"""Measures of spread that outliers and ties do not distort."""
+
+import numpy as np
+
+
+def robust_scale(values: np.ndarray) -> float:
+    """A standard deviation that far values cannot inflate: they are pulled in to a fence around the central 80%."""
+    low, high = np.quantile(values, [0.1, 0.9])
+    if high == low:
+        departures = np.abs(values[values != low] - low)
+        width = np.median(departures) if len(departures) else 0.0
+    else:
+        width = high - low
+    if width == 0:
+        return 0.0
+    return float(width * np.clip((values - low) / width, -2, 3).std())
+
+
+def rounding_step(values: np.ndarray) -> float:
+    """The usual gap between neighbouring values where those repeat, or 0 for a column that is not rounded."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 2 or len(distinct) > 0.8 * len(values):
+        return 0.0
+    support = np.minimum(counts[:-1], counts[1:])
+    return float(np.quantile(np.diff(distinct), 0.5, weights=support, method="inverted_cdf"))
+
+
+def core_spread(scaled: np.ndarray) -> float:
+    """The median absolute deviation as a standard deviation, which withstands up to half of the rows being anomalies."""
+    return float(min(1.4826 * np.median(np.abs(scaled)), 1)) or 1.0
