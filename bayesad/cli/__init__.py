@@ -1,0 +1,32 @@
+"""The `bayesad` command. Each subcommand imports the library inside its body, so that help is quick."""
+
+from typing import Annotated
+
+import typer
+
+from bayesad.cli.detect import detect
+from bayesad.cli.fit import fit
+from bayesad.cli.running import command
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for subcommand in detect, fit:
+    app.command(no_args_is_help=True)(command(subcommand))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        import bayesad
+
+        print(f"bayesad {bayesad.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """How probable it is that each row is an anomaly, how sure that figure is, and why."""
+
+
+def main() -> None:
+    app(prog_name="bayesad")

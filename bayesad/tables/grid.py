@@ -75,7 +75,7 @@ def _footer_rows(body: pd.DataFrame, columns: np.ndarray) -> list[int]:
         text, above = tail.iat[position, column], body.iloc[: -len(tail), column].iloc[-HEAD_LINES:]
         is_total = _TOTAL.fullmatch(text) and not (above == text).any()
         is_alone = kinds.filled[position].sum() == 1 < body.shape[1] and kinds.words[position, column]
-        is_remark = is_alone and (columns[column] or text.count(" ") > above.str.count(" ").max())
+        is_remark = is_alone and (columns[column] or text[0] in "#`*" or text.count(" ") > above.str.count(" ").max())
         if not is_total and (not is_remark or looks_like_dates(tail.iloc[[position], column])):
             break
         found.append(tail.index[position])
@@ -140,7 +140,10 @@ def _without_extras(body: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     same_start = body[body.iloc[:, 0] == header[0]]
     repeats = list(same_start.index[(same_start == header).all(axis=1)]) if columns.any() else []
     extras = _footer_rows(body, columns)
-    has_units = 2 * kinds.words[0, columns].sum() >= columns.sum() > 0 and not kinds.figures[0].any()
+    # A row whose measurements all failed still has its identifier or category; a row of units has none.
+    has_units = kinds.words[0, columns].any() and not kinds.figures[0].any()
+    has_units &= kinds.words[0, columns].sum() > kinds.words[0, ~columns].sum() or body.iloc[0].str.match(r"[(\[]").any()
+    has_units |= set(body.iloc[0]) == {"", "-"}
     if has_units and not kinds.are_labels(columns)[1:20].any():
         extras.append(body.index[0])
     if extras:

@@ -36,6 +36,13 @@ def is_empty(text: pd.Series, among_numbers: bool = False) -> np.ndarray:
     return text.str.lower().isin(EMPTY_AMONG_NUMBERS if among_numbers else EMPTY).to_numpy()
 
 
+def _shared_unit(text: pd.Series) -> str:
+    """The unit that most cells end with, as in "5.2 mg", or "". Cells in any other unit stay words, and are named."""
+    sample = text[text != ""].iloc[:200]
+    units = sample.str.extract(r"^[<>≤≥=+−-]*[\d.,]*(?:\d |[.,]\d+|\d(?=°))\s*([a-zA-Zµμ°][^\s,;]{0,11})$")[0].value_counts()
+    return str(units.index[0]) if len(units) and units.iloc[0] > len(sample) / 2 else ""
+
+
 def _floats(text: pd.Series) -> np.ndarray:
     return np.array(pa.array(text.mask(text == "")).cast(pa.float64()), dtype=float)
 
@@ -56,7 +63,12 @@ class Numerals:
 
     @cached_property
     def _digits(self) -> pd.Series:
-        bare = self.text.str.replace("−", "-").str.replace(_LIMIT, "", regex=True)
+        bare = self.text
+        if (wide := bare.str.contains("[０-９]")).any():
+            bare = bare.mask(wide, bare[wide].str.normalize("NFKC"))
+        bare = bare.str.replace("−", "-").str.replace(_LIMIT, "", regex=True).str.removesuffix(_shared_unit(bare))
+        # Accountants write a negative number in brackets, or with the sign last.
+        bare = bare.str.strip().str.replace(r"^\(([^-+].*)\)$|^([^-+].*\d)-$", r"-\1\2", regex=True)
         bare = bare.str.replace(_ORNAMENT, r"\1", regex=True)
         return bare.mask(bare.str.fullmatch(_SPACED_THOUSANDS), bare.str.replace(r"[^\d.,+-]", "", regex=True))
 

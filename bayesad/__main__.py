@@ -1,0 +1,3 @@
+from bayesad.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""`bayesad fit`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from bayesad.cli import options as opt
+from bayesad.cli.running import Files
+
+
+def fit(
+    files: Files,
+    file: opt.File,
+    out: Annotated[str, Option(metavar="FILE", help="Where to save the model, such as line3.bayesad.")],
+    clean: Annotated[bool, Option("--clean", help="The rows are known to be good.")] = False,
+    model: Annotated[str, Option(metavar="NAME", help="The method.")] = "auto",
+    context: opt.Context = None,
+    ignore: opt.Ignore = None,
+    role: opt.Role = None,
+    keep_rows: Annotated[bool, Option("--keep-rows", help="Consent to saving a method that holds training rows.")] = False,
+    prior_rate: opt.PriorRate = 0.05,
+    seed: opt.Seed = 0,
+) -> None:
+    """Learn what is normal from a table, and save the model for `bayesad detect --model`."""
+    from bayesad import Detector
+    from bayesad.cli.terminal import Terminal
+
+    files.protect([file], [out])
+    detector = Detector(model, clean, context or (), ignore or (), prior_rate, seed, roles=opt.parse_roles(role))
+    found = detector.fit(files.read(file)).assess()
+    detector.save(out, keep_rows)
+
+    terminal = Terminal()
+    terminal.say(f"Fitted to {found.flow.n_rows:,} {'good ' * clean}rows.", *([] if clean else [found.headline()]))
+    terminal.columns(found.columns)
+    terminal.say(*found.notes, f"Wrote {out}")

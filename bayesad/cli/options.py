@@ -1,0 +1,58 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bayesad.errors import InputError
+
+File = Annotated[str, Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file, or - for standard input.")]
+Context = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="Columns to judge each row against, such as Age,Sex. They are never a reason to flag."),
+]
+Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns to leave out, with commas between.")]
+Role = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=ROLE", help="Set a column's role: number, category, identifier, timestamp or ignored."),
+]
+PriorRate = Annotated[float, Option(metavar="SHARE", help="The share of anomalies expected before seeing the data.")]
+Seed = Annotated[int, Option(metavar="N", help="The seed of the random numbers.")]
+Out = Annotated[
+    str | None, Option(metavar="FILE", help="Write the results: .csv, .tsv, .xlsx or .parquet, or - for standard output.")
+]
+Report = Annotated[str | None, Option(metavar="FILE", help="Write a report as one HTML file.")]
+Labels = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN|FILE",
+        help="Known outcomes, 1 for an anomaly and 0 for a normal row: a column, or a file of identifiers and labels.",
+    ),
+]
+Alpha = Annotated[float | None, Option(metavar="SHARE", help="Flag so that this share of normal rows is flagged.")]
+Fdr = Annotated[float | None, Option(metavar="SHARE", help="Flag so that at most this share of the flags is false.")]
+Costs = Annotated[
+    str | None, Option(metavar="MISSED,FALSE_ALARM", help="Flag at the least expected cost, given the two, as in 20,1.")
+]
+
+# The keywords of `read_table`, which every command takes.
+READING = {
+    "separator": Annotated[str | None, Option(metavar="CHAR", help="The cell separator, if a message asks for it.")],
+    "decimal": Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, . or ,")],
+    "day_first": Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/02/2025.")],
+    "header_row": Annotated[int | None, Option(metavar="LINE", help="The line that names the columns; 0 if none does.")],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")],
+}
+
+
+def parse_roles(pairs: list[str] | None) -> dict[Any, str]:
+    if wrong := [pair for pair in pairs or () if "=" not in pair]:
+        raise InputError(f"--role takes COLUMN=ROLE, as in --role Ward=category, not {wrong[0]!r}.")
+    return {name: role.strip().lower() for name, _, role in (pair.rpartition("=") for pair in pairs or ())}
+
+
+def parse_costs(costs: str | None) -> list[float] | None:
+    try:
+        return None if costs is None else [float(cost) for cost in costs.replace(":", ",").split(",")]
+    except ValueError:
+        raise InputError(f"--costs takes two numbers, for a miss and a false alarm, as in 20,1, not {costs!r}.") from None

@@ -1,0 +1,113 @@
+"""What surrounds every command: reading options, progress, warnings, errors, and care for the user's files."""
+
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from bayesad.cli.options import READING
+from bayesad.errors import InputError
+from bayesad.files import require_writable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Files:
+    """Reads and writes tables for one command."""
+
+    options: dict[str, Any]
+
+    def read(self, path: str) -> "pd.DataFrame":
+        from bayesad.tables.reading import read_table
+
+        try:
+            return read_table(path, **self.options)
+        except InputError as error:
+            name = "standard input" if path == "-" else path
+            raise error if str(error).startswith(str(Path(path))) else InputError(f"{name}: {error}") from None
+
+    def write(self, table: "pd.DataFrame", path: str | None) -> None:
+        from bayesad.tables.writing import write_csv, write_table
+
+        if path == "-":
+            write_csv(table, sys.stdout.buffer)
+        elif path is not None:
+            write_table(table, path)
+
+    def protect(self, inputs: list[str | None], outputs: list[str | None]) -> None:
+        """Refuse, before any work, to write over an input or to write where no file can go."""
+        if inputs.count("-") > 1:
+            raise InputError("Standard input can be read only once. Give a file for the other input.")
+        written = [Path(path) for path in outputs if path not in (None, "-")]  # type: ignore[arg-type]
+        if len({path.resolve() for path in written}) < len(written):
+            raise InputError("Two outputs have the same name. Give each its own.")
+        sources = [Path("/dev/stdin" if path == "-" else path).expanduser() for path in inputs if path]
+        for path in written:
+            require_writable(path)
+            if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
+                raise InputError(f"{path} is an input, and would be overwritten. Give the output another name.")
+
+
+@contextmanager
+def _showing_progress() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    from bayesad.workers import report_progress
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    hidden = not sys.stderr.isatty()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("Reading", total=None)
+        with report_progress(lambda label, done, total: bar.update(task, description=label, completed=done, total=total + 1)):
+            yield
+
+
+def _tell(kind: str, message: object) -> None:
+    from bayesad.cli.terminal import printable
+
+    print(f"{kind}: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def command(body: Callable[..., None]) -> Callable[..., None]:
+    """Turn a function whose first parameter is `files` into a command that also takes the reading options."""
+
+    @wraps(body)
+    def run(**arguments: Any) -> None:
+        files = Files({name: arguments.pop(name) for name in READING})
+        told: set[str] = set()
+
+        def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+            if str(message) not in told:
+                told.add(str(message))
+                _tell("Warning", message)
+
+        try:
+            with warnings.catch_warnings(), _showing_progress():
+                warnings.showwarning = show_warning
+                body(files, **arguments)
+                sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader, such as `head`, has what it wanted. Python must not flush to it again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (InputError, OSError, MemoryError) as error:
+            _tell("Error", "There is not enough memory. Use fewer rows or columns." if isinstance(error, MemoryError) else error)
+            raise typer.Exit(2) from None
+
+    own = list(inspect.signature(body).parameters.values())[1:]
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in READING.items()
+    ]
+    run.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+    return run

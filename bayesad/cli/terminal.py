@@ -1,0 +1,53 @@
+"""Results as text for a terminal. Users' text is never taken for markup or control codes."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bayesad.errors import listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WIDTH_WHEN_PIPED = 130
+
+
+def printable(text: object) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
+
+
+class Terminal:
+    """Prints to standard output, or to standard error when the results themselves go to standard output."""
+
+    def __init__(self, out: str | None = None) -> None:
+        stream = sys.stderr if out == "-" else sys.stdout
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+        self._console = Console(file=stream, highlight=False, width=None if stream.isatty() else WIDTH_WHEN_PIPED)
+
+    def say(self, *lines: object, style: str = "") -> None:
+        for line in lines or [""]:
+            self._console.print(Text(printable(line), style), soft_wrap=True)
+
+    def table(self, cells: "pd.DataFrame", words: Iterable[str] = ()) -> None:
+        """Print formatted cells. The columns named in `words` are aligned left, and wrap."""
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for name in cells:
+            is_words = name in words
+            table.add_column(Text(printable(name)), justify="left" if is_words else "right", no_wrap=not is_words, overflow="fold")
+        for row in cells.itertuples(index=False):
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        self.say()
+        self._console.print(table)
+        self.say()
+
+    def columns(self, roles: "pd.DataFrame") -> None:
+        self.say("Columns", style="bold")
+        for (role, note), group in roles.groupby(["role", "note"], sort=False):
+            self.say(f"  {role}{f' ({note})' if note else ''}: {listing(group.index, 20)}")
