@@ -7,7 +7,7 @@ fields are the format: to change one, raise FORMAT and add a migration. docs/sav
 import json
 import zipfile
 import zlib
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         return [_describe(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"pairs": _describe(list(value.items()), arrays)}
-    if _CLASSES.get(type(value).__name__) is not type(value):
+    if not is_dataclass(value) or _CLASSES.get(type(value).__name__) is not type(value):
         raise InputError(
             f"This model holds a {type(value).__name__}, which could only be saved as a pickle, and a pickle runs code "
             "when it is opened. Choose a model that can be saved, or fit this one again where it is needed."
@@ -59,7 +59,9 @@ def _rebuild(description: Any, arrays: Any) -> Any:
         return arrays[description["array"]]
     if "pairs" in description:
         return dict(_rebuild(description["pairs"], arrays))
-    return _CLASSES[description["class"]](**{name: _rebuild(part, arrays) for name, part in description["fields"].items()})
+    return _CLASSES[description["class"]](
+        **{name: _rebuild(part, arrays) for name, part in description["fields"].items()}
+    )
 
 
 def write_model(path: PathLike, kind: str, content: dict[str, Any]) -> None:
@@ -76,7 +78,7 @@ def read_model(path: PathLike) -> tuple[str, dict[str, Any]]:
         raise InputError(f"{path} does not exist. Give the path of a saved model.")
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if sum(part.file_size for part in archive.zip.infolist()) > MOST_BYTES:
+            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MOST_BYTES:
                 raise InputError(f"{path} unpacks to more than the limit of {MOST_BYTES / 1024**3:g} GiB.")
             description = json.loads(archive["description"].item())
             if description["format"] > FORMAT:

@@ -27,6 +27,12 @@ def report_progress(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+def announce(label: str) -> None:
+    """Say that a step of unknown length has begun."""
+    if listener := _listener.get():
+        listener(label, 0, 0)
+
+
 @cache
 def _native_pools() -> ThreadpoolController:
     return ThreadpoolController()

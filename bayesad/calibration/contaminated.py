@@ -111,13 +111,13 @@ def _hidden_ratio(share_above: np.ndarray) -> np.ndarray:
     return 5 / (1 + (share_above / 0.1) ** 1.3)
 
 
-def _fit_evidence(
-    scores: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator
-) -> Evidence:
+def _fit_evidence(scores: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator) -> Evidence:
     median = np.median(scores)
     excesses = scores[scores > median] - median
     unit = max(np.median(excesses) if len(excesses) else 0, 0.75 * prior.least_scale, 1e-12 * abs(median), 1e-100)
-    upper = _fit_upper_half(np.log(excesses / unit), prior_rate, replace(prior, least_scale=prior.least_scale / unit), rng)
+    upper = _fit_upper_half(
+        np.log(excesses / unit), prior_rate, replace(prior, least_scale=prior.least_scale / unit), rng
+    )
 
     logs = np.r_[np.arange(-1.5, 6, 0.1), np.arange(6, 20, 0.5)]
     tail, group = (mass[:, ::2] for mass in upper.masses(np.c_[logs - 0.01, logs + 0.01].ravel()))
@@ -133,7 +133,9 @@ def _fit_evidence(
     trust = 1 - (1 if prior.misfit else DOUBT_IF_HEAVY * heavy) * doubt
     trusted_share = (trust * outlying + NEARLY_ZERO) @ shares / ((outlying + NEARLY_ZERO) @ shares)
     standing_out = upper.share / 2 * trusted_share[:, None]
-    hidden = (np.maximum(heavy, HIDDEN_IF_LIGHT) if prior.misfit else DOUBT_IF_HEAVY * heavy) * rate_from_normal(z[1], prior_rate)
+    hidden = (np.maximum(heavy, HIDDEN_IF_LIGHT) if prior.misfit else DOUBT_IF_HEAVY * heavy) * rate_from_normal(
+        z[1], prior_rate
+    )
     hidden = np.clip(hidden - HIDDEN_PER_OUTLYING * log_ndtr(z[2]) * standing_out, NEARLY_ZERO, 0.4)
 
     in_tail = (1 - outlying) * shares
@@ -153,9 +155,7 @@ class ContaminatedCalibration:
     evidence: Evidence
 
     @classmethod
-    def fit(
-        cls, held_out: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator
-    ) -> Self:
+    def fit(cls, held_out: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator) -> Self:
         """Fit to the table's own held-out scores."""
         evidence = _fit_evidence(held_out, prior_rate, prior, rng)
         ordered = np.sort(held_out)

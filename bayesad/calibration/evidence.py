@@ -67,7 +67,9 @@ class Evidence:
         above = int(np.argmax(self._mean >= 0.5))
         if self._mean[above] < 0.5:
             return 1e300
-        return float(np.interp(0.5, self._mean[max(above - 1, 0) : above + 1], self.scores[max(above - 1, 0) : above + 1]))
+        return float(
+            np.interp(0.5, self._mean[max(above - 1, 0) : above + 1], self.scores[max(above - 1, 0) : above + 1])
+        )
 
     def at_rate(self, rate: float) -> Self:
         return replace(self, rates=np.full(len(self.rates), rate))

@@ -38,7 +38,7 @@ class T2Law:
         factor, dof = self._f_form(d, phase)
         return float(factor * dof / d * (1 / special.betaincinv(dof / 2, d / 2, alpha) - 1))
 
-    def why_undefined(self, d: int) -> str:
+    def why_undefined(self, d: int | np.integer) -> str:
         """Why there are too few rows for d columns, or "" if there are enough."""
         if self.n == 1 and self.m < d + 2:
             return f"T² needs at least {d + 2:,} rows for {d:,} columns, and there are {self.m:,}"

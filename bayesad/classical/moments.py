@@ -65,7 +65,9 @@ class Moments:
     def squared_distances(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's squared Mahalanobis distance on the cells that it has, and the number of those."""
         rows = np.ascontiguousarray(values if len(self.used) == values.shape[1] else values[:, self.used])
-        distances, _, dims = marginal_distances(rows, np.zeros(rows.shape, np.int8), self.mean[None], self.whitener[None])
+        distances, _, dims = marginal_distances(
+            rows, np.zeros(rows.shape, np.int8), self.mean[None], self.whitener[None]
+        )
         return np.where(dims > 0, distances[0], np.nan), dims
 
     def contributions(self, values: np.ndarray) -> np.ndarray:

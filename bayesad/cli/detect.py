@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 def detect(
     files: Files,
     file: opt.File,
-    reference: Annotated[str | None, Option(metavar="FILE", help="Known-good rows to learn what is normal from.")] = None,
+    reference: Annotated[
+        str | None, Option(metavar="FILE", help="Known-good rows to learn what is normal from.")
+    ] = None,
     model: Annotated[str, Option(metavar="NAME|FILE", help="A method, or a model saved by `bayesad fit`.")] = "auto",
     context: opt.Context = None,
     ignore: opt.Ignore = None,
@@ -55,7 +57,9 @@ def detect(
         # A column of outcomes may be in the new rows alone.
         ignored = require_columns(ignore, training.columns.union(table.columns, sort=False), "--ignore")
         ignored = [name for name in ignored if find_column(name, training.columns) is not None]
-        detector = Detector(model, reference is not None, context or (), ignored, prior_rate, seed, roles=opt.parse_roles(role))
+        detector = Detector(
+            model, reference is not None, context or (), ignored, prior_rate, seed, roles=opt.parse_roles(role)
+        )
         found = detector.fit(training).assess(None if reference is None else table)
 
     decided = found.decided(rule)

@@ -17,7 +17,9 @@ def fit(
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
-    keep_rows: Annotated[bool, Option("--keep-rows", help="Consent to saving a method that holds training rows.")] = False,
+    keep_rows: Annotated[
+        bool, Option("--keep-rows", help="Consent to saving a method that holds training rows.")
+    ] = False,
     prior_rate: opt.PriorRate = 0.05,
     seed: opt.Seed = 0,
 ) -> None:

@@ -9,7 +9,9 @@ from bayesad.errors import InputError
 File = Annotated[str, Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file, or - for standard input.")]
 Context = Annotated[
     list[str] | None,
-    Option(metavar="COLUMNS", help="Columns to judge each row against, such as Age,Sex. They are never a reason to flag."),
+    Option(
+        metavar="COLUMNS", help="Columns to judge each row against, such as Age,Sex. They are never a reason to flag."
+    ),
 ]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns to leave out, with commas between.")]
 Role = Annotated[
@@ -19,7 +21,8 @@ Role = Annotated[
 PriorRate = Annotated[float, Option(metavar="SHARE", help="The share of anomalies expected before seeing the data.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed of the random numbers.")]
 Out = Annotated[
-    str | None, Option(metavar="FILE", help="Write the results: .csv, .tsv, .xlsx or .parquet, or - for standard output.")
+    str | None,
+    Option(metavar="FILE", help="Write the results: .csv, .tsv, .xlsx or .parquet, or - for standard output."),
 ]
 Report = Annotated[str | None, Option(metavar="FILE", help="Write a report as one HTML file.")]
 Labels = Annotated[
@@ -40,7 +43,9 @@ READING = {
     "separator": Annotated[str | None, Option(metavar="CHAR", help="The cell separator, if a message asks for it.")],
     "decimal": Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, . or ,")],
     "day_first": Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/02/2025.")],
-    "header_row": Annotated[int | None, Option(metavar="LINE", help="The line that names the columns; 0 if none does.")],
+    "header_row": Annotated[
+        int | None, Option(metavar="LINE", help="The line that names the columns; 0 if none does.")
+    ],
     "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")],
 }
 
@@ -55,4 +60,6 @@ def parse_costs(costs: str | None) -> list[float] | None:
     try:
         return None if costs is None else [float(cost) for cost in costs.replace(":", ",").split(",")]
     except ValueError:
-        raise InputError(f"--costs takes two numbers, for a miss and a false alarm, as in 20,1, not {costs!r}.") from None
+        raise InputError(
+            f"--costs takes two numbers, for a miss and a false alarm, as in 20,1, not {costs!r}."
+        ) from None

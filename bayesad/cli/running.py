@@ -67,9 +67,13 @@ def _showing_progress() -> Iterator[None]:
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     hidden = not sys.stderr.isatty()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=sys.stdout.isatty()) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
         task = bar.add_task("Reading", total=None)
-        with report_progress(lambda label, done, total: bar.update(task, description=label, completed=done, total=total + 1)):
+        with report_progress(
+            lambda label, done, total: bar.update(task, description=label, completed=done, total=total + 1)
+        ):
             yield
 
 
@@ -101,12 +105,16 @@ def command(body: Callable[..., None]) -> Callable[..., None]:
             # The reader, such as `head`, has what it wanted. Python must not flush to it again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (InputError, OSError, MemoryError) as error:
-            _tell("Error", "There is not enough memory. Use fewer rows or columns." if isinstance(error, MemoryError) else error)
+            _tell(
+                "Error",
+                "There is not enough memory. Use fewer rows or columns." if isinstance(error, MemoryError) else error,
+            )
             raise typer.Exit(2) from None
 
     own = list(inspect.signature(body).parameters.values())[1:]
     shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in READING.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in READING.items()
     ]
     run.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}

@@ -40,7 +40,9 @@ class Terminal:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for name in cells:
             is_words = name in words
-            table.add_column(Text(printable(name)), justify="left" if is_words else "right", no_wrap=not is_words, overflow="fold")
+            table.add_column(
+                Text(printable(name)), justify="left" if is_words else "right", no_wrap=not is_words, overflow="fold"
+            )
         for row in cells.itertuples(index=False):
             table.add_row(*(Text(printable(cell)) for cell in row))
         self.say()

@@ -39,7 +39,9 @@ class Rule:
             if name != "costs":
                 require_share(name, value)
             elif np.shape(value) != (2,) or not all(0 < cost < np.inf for cost in value):
-                raise InputError(f"costs must be two positive numbers, of a missed anomaly and of a false alarm, not {value!r}.")
+                raise InputError(
+                    f"costs must be two positive numbers, of a missed anomaly and of a false alarm, not {value!r}."
+                )
 
     @property
     def threshold(self) -> float:

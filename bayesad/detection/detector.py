@@ -70,6 +70,8 @@ class Detector(OutlierMixin, BaseEstimator):
         require_share("prior_rate", self.prior_rate, below=0.5)
         require_choice("clean", self.clean, [False, True])
         method, table = resolve(self.model), _as_rows(X)
+        if not method.takes_context and list(self.context):
+            raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
         if len(table) < FEWEST_ROWS:
@@ -78,7 +80,9 @@ class Detector(OutlierMixin, BaseEstimator):
         table = table.copy(deep=not isinstance(X, pd.DataFrame))
         with serial_blas():
             layout = Layout.fit(table, self.context, self.ignore, self.roles)
-            flow, rows = fit_flow(table, layout, method, self.clean, self.prior_rate, generator(self.random_state), self.n_jobs)
+            flow, rows = fit_flow(
+                table, layout, method, self.clean, self.prior_rate, generator(self.random_state), self.n_jobs
+            )
         self._adopt(flow)
         self._own_rows: Scored | None = rows
         self.suspects_ = table.index[~rows.were_fitted & ~np.isnan(rows.scores)]
@@ -149,9 +153,17 @@ class Detector(OutlierMixin, BaseEstimator):
     def _settings(self) -> dict[str, Any]:
         """The parameters as plain values."""
         flow = self._flow
-        named = {role: [name for name, own in zip(flow.layout.names, flow.layout.roles, strict=True) if own == role] for role in ("context", "ignored")}
+        named = {
+            role: [name for name, own in zip(flow.layout.names, flow.layout.roles, strict=True) if own == role]
+            for role in ("context", "ignored")
+        }
         seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
-        plain = {"model": flow.method, "context": tuple(named["context"]), "ignore": tuple(named["ignored"]), "random_state": seed}
+        plain = {
+            "model": flow.method,
+            "context": tuple(named["context"]),
+            "ignore": tuple(named["ignored"]),
+            "random_state": seed,
+        }
         return self.get_params(deep=False) | plain | {"roles": self.roles and dict(self.roles)}
 
     def save(self, path: PathLike, keep_rows: bool = False) -> None:

@@ -1,7 +1,7 @@
 """What was expected in each cell of a row, given its context and its other cells."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, cast
 
 import numpy as np
@@ -57,9 +57,7 @@ def _conditionals(precision: np.ndarray, offsets: np.ndarray, hidden: list[int])
     return means, variances
 
 
-def _expect(
-    offsets: np.ndarray, sides: np.ndarray, precision: np.ndarray, spreads: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[int], list[float], list[int]]:
+def _expect(offsets: np.ndarray, sides: np.ndarray, precision: np.ndarray, spreads: np.ndarray) -> Expectation:
     """Set aside the most surprising cell until the rest are ordinary, so that one wild value spoils no expectation."""
     hidden = np.flatnonzero(np.isnan(offsets) | (sides != 0)).tolist()
     means, variances = _conditionals(precision, offsets, hidden)
@@ -87,7 +85,7 @@ def _expect(
         else -1
         for j in named
     ]
-    return means, variances, named, strengths, partners
+    return Expectation(means, np.sqrt(variances), named, strengths, partners, [])
 
 
 @stored
@@ -127,7 +125,10 @@ class Explainer:
             fits = np.log(model.weights) - np.nansum(2.5 * misfits + np.log(model.spreads), axis=2)
             for i, k in enumerate(fits.argmax(axis=1)):
                 offsets = rows.values[i] - model.means[k]
-                means, variances, *naming = _expect(offsets, rows.sides[i], model.precisions[k], model.spreads[k])
-                centres = shifts[i] + stretches[i] * (model.means[k] + means)
-                chances = [table[k] for table in model.levels]
-                yield Expectation(centres, stretches[i] * np.sqrt(variances), *naming, chances)  # type: ignore[arg-type, call-arg]
+                own = _expect(offsets, rows.sides[i], model.precisions[k], model.spreads[k])
+                yield replace(
+                    own,
+                    centres=shifts[i] + stretches[i] * (model.means[k] + own.centres),
+                    deviations=stretches[i] * own.deviations,
+                    level_chances=[table[k] for table in model.levels],
+                )

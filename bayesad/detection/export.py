@@ -33,7 +33,15 @@ def results_table(found: "Assessment", decided: pd.DataFrame) -> pd.DataFrame:
 
 def format_probability(probability: float) -> str:
     """Never a bare 0 or 1, which no finite evidence supports."""
-    return "" if np.isnan(probability) else "<0.01" if probability < 0.005 else ">0.99" if probability > 0.995 else f"{probability:.2f}"
+    return (
+        ""
+        if np.isnan(probability)
+        else "<0.01"
+        if probability < 0.005
+        else ">0.99"
+        if probability > 0.995
+        else f"{probability:.2f}"
+    )
 
 
 def format_p_value(p_value: float) -> str:
@@ -53,7 +61,9 @@ def identifying_columns(found: "Assessment", positions: np.ndarray) -> dict[str,
     return columns
 
 
-def top_rows(found: "Assessment", decided: pd.DataFrame, most: int, positions: np.ndarray | None = None) -> pd.DataFrame:
+def top_rows(
+    found: "Assessment", decided: pd.DataFrame, most: int, positions: np.ndarray | None = None
+) -> pd.DataFrame:
     """The highest-scoring rows, or those at `positions`, as formatted text."""
     positions = found.ranking(most) if positions is None else positions[:most]
     rows = found.with_reasons(positions, decided).iloc[positions]

@@ -91,7 +91,9 @@ def _suspects(
 ) -> np.ndarray:
     """The rows of a reference that are almost surely anomalies, found as in a table that is not known to be clean."""
     normal, held_out = Normal.fit(METHODS["auto"], encoding, cells, False, rng, n_jobs, MOST_SCREENED_ROWS)
-    calibration = ContaminatedCalibration.fit(held_out, prior_rate, _tail_prior(METHODS["auto"], normal.misfit, cells), rng)
+    calibration = ContaminatedCalibration.fit(
+        held_out, prior_rate, _tail_prior(METHODS["auto"], normal.misfit, cells), rng
+    )
     return calibration.evidence.probability(held_out) > SUSPECT
 
 
@@ -108,7 +110,9 @@ def fit_flow(
     cells, values = layout.encode(table)
     usable = ~cells.is_blank()
     if usable.sum() < FEWEST_ROWS:
-        raise InputError(f"At least {FEWEST_ROWS} rows with a value are needed, and there are {usable.sum()} sample(s).")
+        raise InputError(
+            f"At least {FEWEST_ROWS} rows with a value are needed, and there are {usable.sum()} sample(s)."
+        )
     screening_rng, scorer_rng, explainer_rng, calibration_rng = rng.spawn(4)
 
     fitted = usable.copy()
@@ -129,12 +133,24 @@ def fit_flow(
     if clean:
         calibration = ReferenceCalibration.fit(held_out, prior_rate, calibration_rng)
     else:
-        calibration = ContaminatedCalibration.fit(held_out, prior_rate, _tail_prior(method, misfit, cells), calibration_rng)
+        calibration = ContaminatedCalibration.fit(
+            held_out, prior_rate, _tail_prior(method, misfit, cells), calibration_rng
+        )
 
     scores, errors = normal.surprise(cells, n_jobs)
     scores[fitted] = held_out
     baseline, seed = Baseline.fit(training_values), int(rng.integers(2**53))
     flow = Flow(
-        method.name, method.keeps_rows, layout, normal, calibration, baseline, explainer, misfit, len(training), len(suspects), seed
+        method.name,
+        method.keeps_rows,
+        layout,
+        normal,
+        calibration,
+        baseline,
+        explainer,
+        misfit,
+        len(training),
+        len(suspects),
+        seed,
     )
     return flow, Scored(table, cells, values, scores, errors, fitted)

@@ -50,7 +50,9 @@ class Reasons:
 
     def _range(self, expected: Expectation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ends = expected.centres + np.array([[-RANGE_Z], [0], [RANGE_Z]]) * expected.deviations
-        low, centre, high = np.maximum(self.layout.judged.scaling.backward(ends), np.where(self.explainer.never_negative, 0, -np.inf))
+        low, centre, high = np.maximum(
+            self.layout.judged.scaling.backward(ends), np.where(self.explainer.never_negative, 0, -np.inf)
+        )
         return low, centre, high
 
     def _unseen(self, encoding: Encoding, codes: np.ndarray, row: int) -> list[str]:
@@ -69,7 +71,10 @@ class Reasons:
             return f"{self._label(judged.numbers[j])} {_seen(self.values[row, j], self.cells.sides[row, j])}"
 
         parts = [
-            (strength, f"{cell(j)}, expected {format_range(low[j], high[j])}" + (f" given {cell(partner)}" * (partner >= 0)))
+            (
+                strength,
+                f"{cell(j)}, expected {format_range(low[j], high[j])}" + (f" given {cell(partner)}" * (partner >= 0)),
+            )
             for j, strength, partner in zip(expected.named, expected.strengths, expected.partners, strict=True)
         ]
         for name, levels, code, chances in zip(
@@ -106,7 +111,10 @@ class Reasons:
         departures[one.sides[0] * departures < 0] = 0
         numbers = pd.DataFrame(
             {
-                "seen": [_seen(value, side) if side else value for value, side in zip(self.values[row], one.sides[0], strict=True)],
+                "seen": [
+                    _seen(value, side) if side else value
+                    for value, side in zip(self.values[row], one.sides[0], strict=True)
+                ],
                 "expected": centre,
                 "low": low,
                 "high": high,
@@ -115,7 +123,9 @@ class Reasons:
             pd.Index(judged.numbers, tupleize_cols=False),
         )
         if judged.categories:
-            numbers = pd.concat([numbers, self._levels(row, expected)]) if judged.numbers else self._levels(row, expected)
+            numbers = (
+                pd.concat([numbers, self._levels(row, expected)]) if judged.numbers else self._levels(row, expected)
+            )
         order = np.argsort(-np.abs(numbers["deviations"].to_numpy(float)), kind="stable")
         return numbers.iloc[order].rename_axis("column")
 

@@ -62,7 +62,9 @@ class Chains:
         if chain not in self._states:
             shares = STARTS if self.model.n_normal > 1 or self.model.contaminated else STARTS[:1]
             starts = [_first_state(self.model, self.cells, share, self._generators[chain]) for share in shares]
-            self._states[chain] = max(starts, key=lambda state: self._run(chain, state, 5, START_SWEEPS // 5)[-1][-3:].sum())
+            self._states[chain] = max(
+                starts, key=lambda state: self._run(chain, state, 5, START_SWEEPS // 5)[-1][-3:].sum()
+            )
             self._run(chain, self._states[chain], 1, WARM_UP)
         return self._run(chain, self._states[chain], draws, self.thin)
 

@@ -35,7 +35,10 @@ class Convergence:
         return self.r_hat <= MOST_R_HAT and self.ess >= LEAST_ESS and not self.divergences
 
     def __str__(self) -> str:
-        figures = f"R-hat {self.r_hat:.3f} (at most {MOST_R_HAT}), effective sample size {self.ess:.0f} (at least {LEAST_ESS})"
+        figures = (
+            f"R-hat {self.r_hat:.3f} (at most {MOST_R_HAT}), effective sample size {self.ess:.0f} (at least "
+            f"{LEAST_ESS})"
+        )
         if self.divergences:
             figures += f", {self.divergences} divergent transitions"
         return f"converged: {figures}" if self.met else f"NOT converged: {figures}; the slowest is {self.slowest}"

@@ -40,7 +40,9 @@ class Draws:
         return len(self.weights)
 
     def _select(self, index: tuple | np.ndarray) -> Self:
-        arrays = {name: np.ascontiguousarray(getattr(self, name)[index]) for name in ("weights", "means", "whiteners", "dofs")}
+        arrays = {
+            name: np.ascontiguousarray(getattr(self, name)[index]) for name in ("weights", "means", "whiteners", "dofs")
+        }
         return replace(self, **arrays)  # type: ignore[arg-type]
 
     def thinned(self, most: int) -> Self:

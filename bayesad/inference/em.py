@@ -16,6 +16,7 @@ VARIANCE_FLOOR = 0.002
 LEVEL_PRIOR_ROWS = 5.0
 # The share of a row that is set aside for levels never seen.
 UNSEEN_ROWS = 0.05
+FIRMNESS_SQUARINGS = 3
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ def partition(cells: Cells, n_groups: int, rng: np.random.Generator) -> np.ndarr
         centres[k] = points[rng.choice(n, p=nearest / nearest.sum())]
         squared = norms - 2 * points @ centres[k] + centres[k] @ centres[k]
         nearest = np.minimum(nearest, np.sqrt(np.maximum(squared, 1e-9)))
+        if nearest.max() < 0.02 * np.sqrt(points.shape[1]):  # Every distinct row has a seed.
+            centres = centres[: k + 1]
+            break
     for _ in range(4):
         closest = (2 * points @ centres.T - (centres**2).sum(axis=1)).argmax(axis=1)
         members = (closest == np.unique(closest)[:, None]).astype(float)
@@ -97,6 +101,18 @@ def _first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return mean, np.diag(count / ((present * (values - mean) ** 2).sum(axis=0) + 1))
 
 
+def _firmness(covariance: np.ndarray) -> np.ndarray:
+    """The share of each covariance that escapes shrinkage: nearly all of it for copied columns, and little else.
+
+    It is an even power of the correlations, entry by entry, which keeps the matrix positive definite.
+    """
+    variances = np.maximum(covariance.diagonal(), 1e-300)
+    firmness = (covariance / variances[:, None]) * (covariance / variances)
+    for _ in range(FIRMNESS_SQUARINGS):
+        firmness *= firmness
+    return firmness
+
+
 def _level_tables(cells: Cells, shares: np.ndarray, frequencies: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     tables = []
     for codes, overall in zip(cells.codes.T, frequencies, strict=True):
@@ -125,7 +141,7 @@ def fit_mixture(cells: Cells, shares: np.ndarray, recipe: Recipe) -> tuple[Compo
             means[slot], covariance = _moments(cells, shares[k], pulls[k], previous[k])
             variances = covariance[diagonal]
             total = sizes[k] + recipe.shrinkage * d
-            covariance *= sizes[k] / total
+            covariance *= (sizes[k] + (total - sizes[k]) * _firmness(covariance)) / total
             # The relative term keeps a component of wild values positive definite in floating point.
             covariance[diagonal] = variances * (1 + 1e-9) + 1 / total + VARIANCE_FLOOR + cells.rounding_variance
             whiteners[slot] = whitener_of(covariance)

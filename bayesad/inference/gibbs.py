@@ -54,7 +54,12 @@ class State(NamedTuple):
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def _draw_components(
-    model: Mixture, state: State, rounding: np.ndarray, rng: np.random.Generator, means: np.ndarray, whiteners: np.ndarray
+    model: Mixture,
+    state: State,
+    rounding: np.ndarray,
+    rng: np.random.Generator,
+    means: np.ndarray,
+    whiteners: np.ndarray,
 ) -> np.ndarray:
     """Draw every mean and covariance, and return the number of rows in each component."""
     filled, labels, pulls = state.filled, state.labels, state.pulls
@@ -257,7 +262,12 @@ def _normal_above(least: float, rng: np.random.Generator) -> float:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _draw_hidden(
-    values: np.ndarray, sides: np.ndarray, state: State, means: np.ndarray, precisions: np.ndarray, rng: np.random.Generator
+    values: np.ndarray,
+    sides: np.ndarray,
+    state: State,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    rng: np.random.Generator,
 ) -> None:
     """Draw each row's empty cells together, then its censored cells one by one."""
     n, d = values.shape
@@ -293,7 +303,7 @@ def run_chain(
     thin: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Advance `state` by draws × thin sweeps. Returns draws of the weights, means, whiteners, dofs and log-likelihood."""
+    """Advance `state` by draws × thin sweeps. Returns the weights, means, whiteners, dofs and log-likelihoods."""
     (n, d), size = values.shape, model.n_normal + model.contaminated
     weights, means, whiteners = np.empty((draws, size)), np.empty((draws, size, d)), np.zeros((draws, size, d, d))
     dofs, fits = np.empty((draws, 2)), np.empty(draws)

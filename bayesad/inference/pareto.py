@@ -17,7 +17,7 @@ class ParetoPrior:
     log_scale_sd: float = 3.0
 
 
-def log_survival(excess: np.ndarray, scale: np.ndarray, shape: np.ndarray) -> np.ndarray:
+def log_survival(excess: np.ndarray | float, scale: np.ndarray, shape: np.ndarray) -> np.ndarray:
     """log P(Y > excess); minus infinity past the end of a bounded tail."""
     shape = np.where(np.abs(shape) < 1e-12, 1e-12, shape)
     with np.errstate(divide="ignore"):

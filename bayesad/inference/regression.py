@@ -14,7 +14,12 @@ STEPS = 12
 
 
 def _ridge(
-    design: np.ndarray, terms: np.ndarray, target: np.ndarray, precisions: np.ndarray, variances: np.ndarray, prune: bool
+    design: np.ndarray,
+    terms: np.ndarray,
+    target: np.ndarray,
+    precisions: np.ndarray,
+    variances: np.ndarray,
+    prune: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The posterior mean and covariance of the coefficients.
 

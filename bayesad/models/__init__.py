@@ -1,7 +1,17 @@
 """Bayesian models of normal rows, of contaminated tables, and of extremes."""
 
 from bayesad.models.contamination import ContaminationMixture
+from bayesad.models.maxima import GeneralizedExtremeValue
 from bayesad.models.mixtures import Gaussian, GaussianMixture, StudentMixture
+from bayesad.models.pareto import GeneralizedPareto
 from bayesad.models.priors import Prior
 
-__all__ = ["ContaminationMixture", "Gaussian", "GaussianMixture", "Prior", "StudentMixture"]
+__all__ = [
+    "ContaminationMixture",
+    "Gaussian",
+    "GaussianMixture",
+    "GeneralizedExtremeValue",
+    "GeneralizedPareto",
+    "Prior",
+    "StudentMixture",
+]

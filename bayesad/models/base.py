@@ -83,7 +83,7 @@ class DensityModel(DensityMixin, BaseEstimator):
             cells = cells[np.sort(rng.choice(len(cells), self.max_rows, replace=False))]
         models = [self._mixture(count, encoding) for count in counts if count == counts[0] or 5 * count <= len(cells)]
         fit = sample_model(models, cells, self.max_sweeps, rng, self.n_jobs)
-        return sample_by_nuts(fit, cells, encoding, rng, self.n_jobs) if self.engine == "nuts" else fit
+        return sample_by_nuts(fit, cells, encoding, rng) if self.engine == "nuts" else fit
 
     def _learn_layout(self, table: pd.DataFrame) -> Layout:
         layout = Layout.fit(table, transform=self.unskew, sort=False)
@@ -113,13 +113,17 @@ class DensityModel(DensityMixin, BaseEstimator):
         return self
 
     @property
-    def _draws(self) -> Draws:
+    def _fit(self) -> Fit:
         check_is_fitted(self, "fit_")
-        return self.fit_.draws
+        return self.fit_
+
+    @property
+    def _draws(self) -> Draws:
+        return self._fit.draws
 
     def _encode(self, X: Table, quietly: bool = False) -> tuple[Cells, np.ndarray]:
         """The cells, and each row's log Jacobian."""
-        check_is_fitted(self, "fit_")
+        check_is_fitted(self, "layout_")
         cells, values = self.layout_.encode(self.layout_.align(as_frame(X)), quietly)
         jacobians = np.where(cells.is_exact, self.layout_.judged.scaling.log_jacobian(values), 0)
         return cells.numbers_only(), jacobians.sum(axis=1)
@@ -130,7 +134,7 @@ class DensityModel(DensityMixin, BaseEstimator):
         if self.fit_.model.diagonal:
             del named["covariance"]
         groups = {"posterior": {name: draws.by_chain(values) for name, values in named.items()}}
-        coords = {"column": columns, "column_2": columns}
+        coords: dict[str, Any] = {"column": columns, "column_2": columns}
         if table is not None:
             groups["log_likelihood"] = {"rows": self.log_likelihood(table)}
             coords["row"] = list(table.index) if table.index.is_unique and table.index.nlevels == 1 else None
@@ -144,8 +148,7 @@ class DensityModel(DensityMixin, BaseEstimator):
 
     @property
     def comparison_(self) -> pd.DataFrame:
-        check_is_fitted(self, "fit_")
-        return self.fit_.comparison.assign(waic=self.fit_.comparison["waic"] - 2 * self._jacobian)
+        return self._fit.comparison.assign(waic=self._fit.comparison["waic"] - 2 * self._jacobian)
 
     def _log_likelihoods(self, X: Table) -> Iterator[np.ndarray]:
         cells, jacobians = self._encode(X, quietly=True)
@@ -189,7 +192,9 @@ class DensityModel(DensityMixin, BaseEstimator):
             total += np.sqrt(marginal_distances(cells.values, cells.sides, means, whiteners)[0].min(axis=0))
         return total / len(draws)
 
-    def sample_predictive(self, n_rows: int, n_tables: int = 1, prior: bool = False, random_state: Seed = 0) -> pd.DataFrame:
+    def sample_predictive(
+        self, n_rows: int, n_tables: int = 1, prior: bool = False, random_state: Seed = 0
+    ) -> pd.DataFrame:
         """Simulate tables, each from one draw of the posterior or of the prior. The index is (table, row)."""
         rng, draws, model = generator(random_state), self._draws, self.fit_.model
         if prior:
@@ -200,7 +205,7 @@ class DensityModel(DensityMixin, BaseEstimator):
         return pd.DataFrame(values, index, list(self.layout_.judged.numbers))
 
     def to_pymc(self, X: Table) -> Any:
-        """This model and its priors as a `pymc.Model` for the table X. If K is left to WAIC, the model is fitted first."""
+        """This model and its priors as a `pymc.Model` for the table X. If WAIC is to choose K, it is fitted first."""
         from bayesad.inference.pymc_mixture import build_model
 
         table = as_frame(X)
@@ -232,7 +237,9 @@ class DensityModel(DensityMixin, BaseEstimator):
         return lines
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return "\n  ".join([super().__repr__(N_CHAR_MAX), *(self._description() if hasattr(self, "layout_") else [])])
+        return "\n  ".join(
+            [super().__repr__(N_CHAR_MAX), *(self._description() if hasattr(self, "convergence_") else [])]
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,6 @@
 """The contamination model (1 − p) F0 + p F1."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class ContaminationMixture(DensityModel):
     normal : F0, as an unfitted `Gaussian`, `GaussianMixture` or `StudentMixture`
         The default is a Gaussian mixture with K by WAIC, among those whose components are too large to be anomalies.
     anomaly : a `Prior` for F1, which is a broad Student-t
+        Either may instead be a function that defines the distribution in PyMC; see `CustomContamination`.
     prior_rate : the prior mean of p
     prior_rate_rows : how many rows that guess is worth. The default, 1 / prior_rate, is one anomaly's worth.
 
@@ -33,10 +34,15 @@ class ContaminationMixture(DensityModel):
     probability_ : each fitted row's posterior probability of being an anomaly
     """
 
+    def __new__(cls, normal: Any = None, anomaly: Any = None, **settings: Any) -> Self:
+        from bayesad.models.custom import CustomContamination
+
+        return super().__new__(CustomContamination if callable(normal) or callable(anomaly) else cls)  # type: ignore[arg-type]
+
     def __init__(
         self,
-        normal: DensityModel | None = None,
-        anomaly: Prior | None = None,
+        normal: Any = None,
+        anomaly: Any = None,
         *,
         prior_rate: float = 0.05,
         prior_rate_rows: float | None = None,
@@ -72,7 +78,9 @@ class ContaminationMixture(DensityModel):
         return float(self.prior_rate * rows), float((1 - self.prior_rate) * rows)
 
     def _mixture(self, k: int, encoding: Encoding) -> Mixture:
-        anomaly = (self.anomaly or Prior()).for_anomalies().on_model_scale(encoding, ANOMALY_BREADTH * encoding.scaling.core)
+        anomaly = (
+            (self.anomaly or Prior()).for_anomalies().on_model_scale(encoding, ANOMALY_BREADTH * encoding.scaling.core)
+        )
         a, b = self._rate_prior()
         return self._normal._mixture(k, encoding)._replace(contaminated=True, anomaly=anomaly, rate_a=a, rate_b=b)
 
@@ -90,6 +98,9 @@ class ContaminationMixture(DensityModel):
         """The posterior probability that each row comes from F1; NaN for a row with no cell."""
         return self._probability(X, quietly=False)
 
-    def _description(self) -> list[str]:
+    def _rate_line(self) -> str:
         low, high = np.quantile(self.contamination_, [0.05, 0.95])
-        return [f"p = {self.contamination_.mean():.3g} (90% interval {low:.3g} to {high:.3g})", *super()._description()]
+        return f"p = {self.contamination_.mean():.3g} (90% interval {low:.3g} to {high:.3g})"
+
+    def _description(self) -> list[str]:
+        return [self._rate_line(), *super()._description()]

@@ -36,7 +36,9 @@ class Fit:
         if self.exact and not cells.sides.any():
             return conjugate.log_predictive(self.exact, self.model.diagonal, cells.values)
         unrounded = replace(cells, steps=np.zeros(cells.n_numbers))
-        return np.concatenate([criteria.log_mean(chunk) for chunk in self.draws.thinned(500).log_likelihoods(unrounded)])
+        return np.concatenate(
+            [criteria.log_mean(chunk) for chunk in self.draws.thinned(500).log_likelihoods(unrounded)]
+        )
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,9 @@ def sample_model(
 
     def run(group: Sequence[Chains]) -> list[_Candidate]:
         advance(group, n_jobs)
-        return run_tasks(lambda own: _Candidate(own.model, own.draws, own.convergence, _waic(own.draws, cells)), group, n_jobs)
+        return run_tasks(
+            lambda own: _Candidate(own.model, own.draws, own.convergence, _waic(own.draws, cells)), group, n_jobs
+        )
 
     candidates = run(chains[:FIRST_BATCH])
     while True:
@@ -123,9 +127,9 @@ def sample_model(
             return Fit(own.model, draws, own.convergence, own.waic, _comparison(candidates, chosen))
 
 
-def sample_by_nuts(fit: Fit, cells: Cells, encoding: Encoding, rng: np.random.Generator, n_jobs: int | None) -> Fit:
+def sample_by_nuts(fit: Fit, cells: Cells, encoding: Encoding, rng: np.random.Generator) -> Fit:
     """The same posterior by PyMC's NUTS. Chains start at draws of `fit`, because NUTS cannot leave a poor mode."""
     from bayesad.inference.pymc_mixture import sample_mixture
 
-    draws, convergence = sample_mixture(fit.model, cells, encoding, fit.draws, rng, n_jobs)
+    draws, convergence = sample_mixture(fit.model, cells, encoding, fit.draws, rng)
     return replace(fit, draws=draws.relabelled(0), convergence=convergence, waic=_waic(draws, cells), exact=None)

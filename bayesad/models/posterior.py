@@ -14,7 +14,6 @@ _DIMENSIONS = {
     "covariance": ["component", "column", "column_2"],
     "anomaly_mean": ["column"],
     "anomaly_sd": ["column"],
-    "rows": ["row"],
 }
 
 
@@ -37,13 +36,19 @@ def parameters_of(draws: Draws, encoding: Encoding) -> dict[str, np.ndarray]:
 
 
 def as_tree(
-    groups: dict[str, dict[str, np.ndarray]], coords: dict[str, Any] | None = None, without: str = "", **attrs: Any
+    groups: dict[str, dict[str, np.ndarray]],
+    coords: dict[str, Any] | None = None,
+    without: str = "",
+    dims: dict[str, list[str]] = _DIMENSIONS,
+    **attrs: Any,
 ) -> Any:
     """A DataTree from (chain, draw, ...) arrays. `without` names a dimension of length 1 to drop."""
     from arviz_base import from_dict
 
     present = {name for group in groups.values() for name in group}
-    tree = from_dict(groups, dims={name: dims for name, dims in _DIMENSIONS.items() if name in present}, coords=coords)
+    tree = from_dict(
+        groups, dims={name: own for name, own in ({"rows": ["row"]} | dims).items() if name in present}, coords=coords
+    )
     if without:
         tree["posterior"] = tree["posterior"].to_dataset().squeeze(without, drop=True)
     tree["posterior"].attrs.update(attrs)

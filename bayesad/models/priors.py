@@ -42,7 +42,9 @@ class Prior:
     concentration: float = 4.0
 
     def __repr__(self) -> str:
-        given = (f"{part.name}={value!r}" for part in fields(self) if (value := getattr(self, part.name)) is not part.default)
+        given = (
+            f"{part.name}={value!r}" for part in fields(self) if (value := getattr(self, part.name)) is not part.default
+        )
         return f"Prior({', '.join(given)})"
 
     def for_anomalies(self) -> "Prior":
@@ -50,7 +52,10 @@ class Prior:
 
     def on_model_scale(self, encoding: Encoding, default_sd: np.ndarray) -> NormalWishart:
         scaling = encoding.scaling
-        mean_rows, sd_rows = 0.01 if self.mean_rows is None else self.mean_rows, 1 if self.sd_rows is None else self.sd_rows
+        mean_rows, sd_rows = (
+            0.01 if self.mean_rows is None else self.mean_rows,
+            1 if self.sd_rows is None else self.sd_rows,
+        )
         mean = _by_column(self.mean, encoding, "mean")
         mean = np.where(np.isnan(mean), scaling.centre, mean)
         sd = _by_column(self.sd, encoding, "sd") * np.exp(scaling.log_jacobian(mean))

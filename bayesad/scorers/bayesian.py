@@ -1,12 +1,14 @@
 """A Bayesian model as a scorer: the surprise of a row under the posterior predictive of its normal part."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from bayesad.errors import ConvergenceWarning, InputError, warn
 from bayesad.inference.em import level_frequencies
 from bayesad.models.base import DensityModel
+from bayesad.models.custom import CustomContamination, columns_of
 from bayesad.scorers.crossfit import Fitter, Scorer
 from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
@@ -32,3 +34,27 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
         return replace(pooled, levels=levels)
 
     return fit
+
+
+def _in_own_units(cells: Cells, encoding: Encoding) -> dict[str, np.ndarray]:
+    values = encoding.scaling.backward(cells.values)
+    # Counts must come back exactly whole.
+    return columns_of(
+        cells, np.where(np.isclose(values, values.round(), rtol=1e-11, atol=1e-9), values.round(), values), encoding
+    )
+
+
+@dataclass(frozen=True)
+class CustomScorer:
+    """The log ratio of F1's posterior predictive to F0's, so that a known failure mode counts as evidence."""
+
+    posterior: Any
+    encoding: Encoding
+
+    def surprise(self, cells: Cells) -> np.ndarray:
+        normal, anomalous = self.posterior.log_predictives(_in_own_units(cells, self.encoding))
+        return np.clip(anomalous - normal, -1e12, 1e12)
+
+
+def custom_fitter(model: CustomContamination, encoding: Encoding) -> Fitter:
+    return lambda cells, clean, rng: CustomScorer(model.sample(_in_own_units(cells, encoding), rng), encoding)

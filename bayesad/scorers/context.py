@@ -39,7 +39,9 @@ class Adjustment:
         for j, (values, sides, step) in enumerate(zip(cells.values.T, cells.sides.T, cells.steps, strict=True)):
             rows = ~np.isnan(values)
             if rows.sum() > 2 and np.ptp(values[rows]) > 0:
-                fitted = fit_centre_and_spread(design[rows], terms, values[rows], sides[rows], step / np.sqrt(12), cautious)
+                fitted = fit_centre_and_spread(
+                    design[rows], terms, values[rows], sides[rows], step / np.sqrt(12), cautious
+                )
                 centres[j], covariances[j], log_spreads[j] = fitted
         return cls(centres, covariances, log_spreads, design.T @ design / len(design))
 
@@ -111,7 +113,9 @@ class Levelling:
         scores, context = scores[rows], context[rows]
         basis, centre, unit = Basis.fit(context), float(np.median(scores)), robust_scale(scores) or 1.0
         column = Cells.of_numbers(np.minimum((scores[:, None] - centre) / unit, 1e6))
-        return cls(basis, Adjustment.fit(basis.design(context)[0], basis.term_of_column, column, cautious=True), centre, unit)
+        return cls(
+            basis, Adjustment.fit(basis.design(context)[0], basis.term_of_column, column, cautious=True), centre, unit
+        )
 
     def apply(self, scores: np.ndarray, context: Cells) -> np.ndarray:
         levelled, usual = np.empty(len(scores)), self.adjustment
@@ -119,5 +123,7 @@ class Levelling:
             rows = slice(start, start + CHUNK_ROWS)
             centres, deviations = usual.predict(*self.basis.design(context[rows]))
             standard = ((scores[rows] - self.centre) / self.unit - centres[:, 0]) / deviations[:, 0]
-            levelled[rows] = self.centre + self.unit * (usual.centres[0, 0] + np.exp(usual.log_spreads[0, 0]) * standard)
+            levelled[rows] = self.centre + self.unit * (
+                usual.centres[0, 0] + np.exp(usual.log_spreads[0, 0]) * standard
+            )
         return levelled

@@ -70,7 +70,9 @@ def cross_fit(
         return scorer
 
     numbers = range(n_folds)
-    scorers = map(fit_fold, numbers) if sequential else run_tasks(fit_fold, numbers, n_jobs, "Fitting the model of normal")
+    scorers = (
+        map(fit_fold, numbers) if sequential else run_tasks(fit_fold, numbers, n_jobs, "Fitting the model of normal")
+    )
     folds = Folds(tuple(scorers))
     if len(spare):
         held_out[spare] = folds.surprise(cells[spare], n_jobs)[0]

@@ -7,7 +7,8 @@ from typing import Any
 from bayesad.errors import InputError, require_choice
 from bayesad.models import ContaminationMixture, Gaussian, GaussianMixture, StudentMixture
 from bayesad.models.base import DensityModel
-from bayesad.scorers.bayesian import bayesian_fitter
+from bayesad.models.custom import CustomContamination
+from bayesad.scorers.bayesian import bayesian_fitter, custom_fitter
 from bayesad.scorers.committee import fit_committee
 from bayesad.scorers.crossfit import Fitter
 from bayesad.tables.encoding import Encoding
@@ -30,6 +31,7 @@ class Method:
     in_nats: bool = False
     keeps_rows: bool = False
     sequential: bool = False
+    takes_context: bool = True
 
 
 def _of_model(name: str, model: DensityModel) -> Method:
@@ -52,6 +54,14 @@ def resolve(model: Any) -> Method:
     if isinstance(model, str):
         require_choice("model", model, METHODS)
         return METHODS[model]
+    if isinstance(model, CustomContamination):
+        return Method(
+            "custom",
+            lambda encoding: custom_fitter(model, encoding),
+            in_nats=True,
+            sequential=True,
+            takes_context=False,
+        )
     if isinstance(model, DensityModel):
         return _of_model(type(model).__name__, model)
     raise InputError(f"model must be a name, a model of bayesad, or a scikit-learn or PyOD detector, not {model!r}.")

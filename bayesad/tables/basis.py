@@ -30,7 +30,9 @@ def _terms(context: Cells, knots: tuple[np.ndarray, ...]) -> list[Term]:
             by_column[-1].append((np.clip((values[:, None] - places[:-1]) / np.diff(places), 0, 1), known))
     for codes, size in zip(context.codes.T, context.n_levels, strict=True):
         if size > 1:
-            by_column.append([((codes[:, None] == np.arange(size - 1)).astype(float), (codes >= 0) & (codes < size - 1))])
+            by_column.append(
+                [((codes[:, None] == np.arange(size - 1)).astype(float), (codes >= 0) & (codes < size - 1))]
+            )
     terms = [term for column in by_column for term in column]
     for first, second in combinations(by_column, 2):
         for (left, left_known), (right, right_known) in [(term, second[0]) for term in first]:
@@ -61,6 +63,8 @@ class Basis:
     def design(self, context: Cells) -> tuple[np.ndarray, np.ndarray]:
         """The (n, b) design, and which of its entries are unknown."""
         terms = _terms(context, self.knots)
-        centred = [(columns - average) * known[:, None] for (columns, known), average in zip(terms, self.averages, strict=True)]
+        centred = [
+            (columns - average) * known[:, None] for (columns, known), average in zip(terms, self.averages, strict=True)
+        ]
         unknown = np.column_stack([np.zeros(len(context), bool), *(~known for _, known in terms)])
         return np.hstack([np.ones((len(context), 1)), *centred]), unknown[:, self.term_of_column]

@@ -101,14 +101,22 @@ class Encoding:
 
     @classmethod
     def fit(
-        cls, table: pd.DataFrame, numbers: list, categories: list, transform: bool, most_levels: int, context: Cells | None = None
+        cls,
+        table: pd.DataFrame,
+        numbers: list,
+        categories: list,
+        transform: bool,
+        most_levels: int,
+        context: Cells | None = None,
     ) -> Self:
         values, sides = read_numbers(table[numbers], quietly=True)
         if (empty := np.isnan(values).all(axis=0)).any():
             raise InputError(f"Column {numbers[empty.argmax()]!r} holds no number. Give it another role, or ignore it.")
         levels = tuple(Levels.fit(table[name], most_levels) for name in categories)
         # A sample settles the scales, with a row added for any column that it finds empty.
-        rows = np.union1d(np.random.default_rng(0).permutation(len(table))[:MOST_SCALED_ROWS], np.isnan(values).argmin(axis=0))
+        rows = np.union1d(
+            np.random.default_rng(0).permutation(len(table))[:MOST_SCALED_ROWS], np.isnan(values).argmin(axis=0)
+        )
         design = Basis.fit(context).design(context[rows])[0] if context else None
         return cls(tuple(numbers), Scaling.fit(values[rows], sides[rows], transform, design), tuple(categories), levels)
 
@@ -123,4 +131,6 @@ class Encoding:
         for place, (name, levels) in enumerate(zip(self.categories, self.levels, strict=True)):
             codes[:, place] = levels.codes(table[name])
         n_levels = tuple(len(levels.names) + 1 for levels in self.levels)
-        return Cells(np.ascontiguousarray(self.scaling.forward(values)), sides, codes, self.scaling.step, n_levels), values
+        return Cells(
+            np.ascontiguousarray(self.scaling.forward(values)), sides, codes, self.scaling.step, n_levels
+        ), values

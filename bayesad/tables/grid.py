@@ -39,7 +39,9 @@ def _names_by_number(rows: pd.DataFrame) -> bool:
     """Whether the first row counts upwards, as years or wavelengths do, and the rows below it do not."""
     numbers = rows.iloc[:20].apply(pd.to_numeric, errors="coerce").dropna(axis=1).to_numpy()
     rising = (np.diff(numbers, axis=1) > 0).all(axis=1)
-    counts_from_start = numbers.shape[1] and list(rows.iloc[0, -numbers.shape[1] :]) == list(map(str, range(numbers.shape[1])))
+    counts_from_start = numbers.shape[1] and list(rows.iloc[0, -numbers.shape[1] :]) == list(
+        map(str, range(numbers.shape[1]))
+    )
     return bool(counts_from_start or (numbers.shape[1] > 2 and rising[0] and rising[1:].mean() < 0.2))
 
 
@@ -56,7 +58,9 @@ def _find_header(head: pd.DataFrame) -> tuple[int, bool]:
     candidates = np.flatnonzero((kinds.are_labels(columns) | ~columns.any())[:end] & full[:end])
     if not len(candidates):
         start = int(np.argmax(is_data & widest))
-        mixed = kinds.words[start, columns].any() or kinds.words[start].sum() > kinds.words[start + 1 :].sum(axis=1).max(initial=0)
+        mixed = kinds.words[start, columns].any() or kinds.words[start].sum() > kinds.words[start + 1 :].sum(
+            axis=1
+        ).max(initial=0)
         return start, bool(mixed or _names_by_number(head.iloc[start:]))
     if head.shape[1] == 1 and columns.any():
         return int(candidates[-1]), True
@@ -104,6 +108,9 @@ def table_in(grid: pd.DataFrame, header_row: int | None, separator: str, widths:
 
     if header_row is None:
         start, is_named = _find_header(grid.iloc[:HEAD_LINES])
+        if not is_named and start and separator == "," and grid.shape[1] == 2 and not grid.iat[start - 1, 1]:
+            # One name over two columns of numbers is most likely one column with decimal commas.
+            raise too_many_cells(grid.index[start] + 1, separator)
         if not is_named:
             warn("The first row holds numbers, so it was read as data. If it names the columns, give --header-row.")
     elif header_row and header_row - 1 not in grid.index:
@@ -142,7 +149,9 @@ def _without_extras(body: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     extras = _footer_rows(body, columns)
     # A row whose measurements all failed still has its identifier or category; a row of units has none.
     has_units = kinds.words[0, columns].any() and not kinds.figures[0].any()
-    has_units &= kinds.words[0, columns].sum() > kinds.words[0, ~columns].sum() or body.iloc[0].str.match(r"[(\[]").any()
+    has_units &= (
+        kinds.words[0, columns].sum() > kinds.words[0, ~columns].sum() or body.iloc[0].str.match(r"[(\[]").any()
+    )
     has_units |= set(body.iloc[0]) == {"", "-"}
     if has_units and not kinds.are_labels(columns)[1:20].any():
         extras.append(body.index[0])

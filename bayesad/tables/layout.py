@@ -66,21 +66,32 @@ class Layout:
         sort: bool = True,
     ) -> Self:
         """`sort` puts columns in order of name, so that their order in the table cannot change any result."""
-        context, ignore = require_columns(context, table.columns, "context"), require_columns(ignore, table.columns, "ignore")
+        context, ignore = (
+            require_columns(context, table.columns, "context"),
+            require_columns(ignore, table.columns, "ignore"),
+        )
         assigned = _assign_roles(table, context, ignore, roles or {})
-        names = sorted(assigned, key=lambda name: str(name).casefold()) if sort and not is_unnamed(assigned) else assigned
+        names = (
+            sorted(assigned, key=lambda name: str(name).casefold()) if sort and not is_unnamed(assigned) else assigned
+        )
 
         def having(role: str, in_context: bool) -> list[Hashable]:
             return [name for name in names if assigned[name][0] == role and (name in context) == in_context]
 
         given = Encoding.fit(table, having("number", True), having("category", True), False, MOST_CONTEXT_LEVELS)
         settings = given.encode(table, quietly=True)[0] if context else None
-        judged = Encoding.fit(table, having("number", False), having("category", False), transform, MOST_LEVELS, settings)
+        judged = Encoding.fit(
+            table, having("number", False), having("category", False), transform, MOST_LEVELS, settings
+        )
         if not judged.names:
-            found = listing(f"{name!r} is {'context' if name in context else role}" for name, (role, _) in assigned.items())
+            found = listing(
+                f"{name!r} is {'context' if name in context else role}" for name, (role, _) in assigned.items()
+            )
             raise InputError(f"No column is left to judge: {found}. Give a column the role number or category.")
         kinds = tuple("context" if name in context else role for name, (role, _) in assigned.items())
-        return cls(tuple(assigned), kinds, tuple(why for _, why in assigned.values()), judged, given if context else None)
+        return cls(
+            tuple(assigned), kinds, tuple(why for _, why in assigned.values()), judged, given if context else None
+        )
 
     @property
     def needed(self) -> tuple[Hashable, ...]:

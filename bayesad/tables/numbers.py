@@ -39,7 +39,9 @@ def is_empty(text: pd.Series, among_numbers: bool = False) -> np.ndarray:
 def _shared_unit(text: pd.Series) -> str:
     """The unit that most cells end with, as in "5.2 mg", or "". Cells in any other unit stay words, and are named."""
     sample = text[text != ""].iloc[:200]
-    units = sample.str.extract(r"^[<>≤≥=+−-]*[\d.,]*(?:\d |[.,]\d+|\d(?=°))\s*([a-zA-Zµμ°][^\s,;]{0,11})$")[0].value_counts()
+    units = sample.str.extract(r"^[<>≤≥=+−-]*[\d.,]*(?:\d |[.,]\d+|\d(?=°))\s*([a-zA-Zµμ°][^\s,;]{0,11})$")[
+        0
+    ].value_counts()
     return str(units.index[0]) if len(units) and units.iloc[0] > len(sample) / 2 else ""
 
 
@@ -93,7 +95,9 @@ class Numerals:
         numbers, words = self.is_number.sum(), self.is_word.sum()
         if numbers >= words:
             return bool(numbers)
-        return bool(numbers > words / 10 and self.text[self.is_number].nunique() > 10 + self.text[self.is_word].nunique())
+        return bool(
+            numbers > words / 10 and self.text[self.is_number].nunique() > 10 + self.text[self.is_word].nunique()
+        )
 
     @property
     def has_leading_zeros(self) -> bool:

@@ -59,7 +59,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, values: np.ndarray, sides: np.ndarray, transform: bool, design: np.ndarray | None = None) -> Self:
-        """Learn the maps from (n, d) values, NaN where empty, the sides of censored ones, and their context's design."""
+        """Learn the maps from (n, d) values, NaN where empty, the sides of censored ones, and the context's design."""
         columns = [_fit_column(*column, transform, design) for column in zip(values.T, sides.T, strict=True)]
         return cls(*np.reshape(columns, (-1, 8)).T.astype(float))
 
@@ -92,9 +92,13 @@ class Scaling:
     def backward(self, scaled: np.ndarray) -> np.ndarray:
         scaled, bent = np.array(scaled, dtype=float), self._bent_columns
         beyond = self.bend[bent] * (scaled[..., bent] * self.bent_scale[bent] + self.bent_centre[bent])
-        scaled[..., bent] = self.knee[bent] + (np.expm1(np.clip(beyond, 0, 50)) + np.minimum(beyond, 0)) / self.bend[bent]
+        scaled[..., bent] = (
+            self.knee[bent] + (np.expm1(np.clip(beyond, 0, 50)) + np.minimum(beyond, 0)) / self.bend[bent]
+        )
         return self.centre + self.scale * scaled
 
     def log_jacobian(self, values: np.ndarray) -> np.ndarray:
         """For each cell, what turns a log density on the models' scale into one in the column's units."""
-        return skew.log_slope((values - self.centre) / self.unit, self.bend, self.knee) - np.log(self.unit * self.bent_scale)
+        return skew.log_slope((values - self.centre) / self.unit, self.bend, self.knee) - np.log(
+            self.unit * self.bent_scale
+        )

@@ -73,7 +73,9 @@ def _residuals(candidates: np.ndarray, design: np.ndarray) -> np.ndarray:
     for residual, candidate in zip(residuals, candidates, strict=True):
         for _ in range(3):
             weighted = design.T / np.maximum(np.abs(residual) / (2 * robust_scale(residual) + 1e-12), 1) ** 2
-            residual[:] = candidate - design @ np.linalg.solve(weighted @ design + 0.1 * np.eye(len(weighted)), weighted @ candidate)
+            residual[:] = candidate - design @ np.linalg.solve(
+                weighted @ design + 0.1 * np.eye(len(weighted)), weighted @ candidate
+            )
     return residuals
 
 
@@ -102,7 +104,8 @@ def choose_bend(scaled: np.ndarray, sides: np.ndarray, design: np.ndarray | None
     if design is not None:
         candidates = _residuals(candidates, design[rows])
     fits = log_slopes.sum(axis=1) + [
-        _fit_of_censored(candidate, below, above) if is_censored else _fit_of_student(candidate) for candidate in candidates
+        _fit_of_censored(candidate, below, above) if is_censored else _fit_of_student(candidate)
+        for candidate in candidates
     ]
     fits[0] += BEND_COST + BEND_COST_PER_ROW * len(ordered)
     if fits.argmax() and not is_censored:

@@ -97,7 +97,9 @@ def text_grid(content: bytes, separator: str | None) -> tuple[pd.DataFrame, str,
     except pd.errors.ParserError as error:
         place = re.search(r"(?:line|row) (\d+)", str(error))
         if "EOF inside string" in str(error) and place:
-            raise InputError(f"A quotation mark in line {int(place[1]) + 1} is never closed. Close or remove it.") from error
+            raise InputError(
+                f"A quotation mark in line {int(place[1]) + 1} is never closed. Close or remove it."
+            ) from error
         raise too_many_cells(int(place[1]) if place else 0, separator) from error
 
 
@@ -122,7 +124,9 @@ def sheet_grid(content: bytes, sheet: str | None) -> pd.DataFrame:
     from openpyxl import load_workbook
 
     try:
-        limits.require_size_within_limit(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
+        limits.require_size_within_limit(
+            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        )
         book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         for page in book.worksheets:
             page.reset_dimensions()
@@ -137,7 +141,7 @@ def sheet_grid(content: bytes, sheet: str | None) -> pd.DataFrame:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError) as error:
         raise InputError("The file is not an xlsx workbook, or is damaged. Save it again as xlsx or CSV.") from error
-    return pd.DataFrame(rows, dtype="str").fillna("")
+    return pd.DataFrame([row + [""] * (width - len(row)) for row in rows], dtype="str")
 
 
 def _choose_sheet(book: Any, sheet: str | None) -> str:
@@ -147,7 +151,8 @@ def _choose_sheet(book: Any, sheet: str | None) -> str:
         return sheet
     numbers = {
         page.title: sum(
-            any(re.search(r"^\W*\d", str(value)) for value in row) for row in page.iter_rows(max_row=50, values_only=True)
+            any(re.search(r"^\W*\d", str(value)) for value in row)
+            for row in page.iter_rows(max_row=50, values_only=True)
         )
         for page in book.worksheets
         if page.sheet_state == "visible"

@@ -26,5 +26,5 @@ def rounding_step(values: np.ndarray) -> float:
 
 
 def core_spread(scaled: np.ndarray) -> float:
-    """The median absolute deviation as a standard deviation, which withstands up to half of the rows being anomalies."""
+    """The median absolute deviation as a standard deviation. It withstands up to half of the rows being odd."""
     return float(min(1.4826 * np.median(np.abs(scaled)), 1)) or 1.0
