@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from bayesad.cli.detect import detect
+from bayesad.cli.extremes import extremes
 from bayesad.cli.fit import fit
 from bayesad.cli.running import command
+from bayesad.cli.select import select
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for subcommand in detect, fit:
+for subcommand in detect, fit, select, extremes:
     app.command(no_args_is_help=True)(command(subcommand))
 
 

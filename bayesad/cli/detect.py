@@ -44,7 +44,7 @@ def detect(
     from bayesad.scorers.methods import METHODS
     from bayesad.tables.frames import find_column, require_columns
 
-    rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_costs(costs))
+    rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
     is_saved = model not in METHODS and (Path(model).exists() or Path(model).suffix != "")
     files.protect([file, reference, model if is_saved else None], [out])
     if is_saved and (reference or context or role):
@@ -77,4 +77,5 @@ def _print_summary(found: "Assessment", decided: "pd.DataFrame", rule: "Rule", t
     if top:
         terminal.table(top_rows(found, decided, top), words=["reason"])
     terminal.columns(found.columns)
-    terminal.say(*found.notes, *[f"Wrote {path}" for path in [out] if path not in (None, "-")])
+    terminal.say(*found.notes)
+    terminal.wrote(out)

@@ -18,6 +18,7 @@ Role = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=ROLE", help="Set a column's role: number, category, identifier, timestamp or ignored."),
 ]
+Time = Annotated[str | None, Option(metavar="NAME", help="The column of times, if it is not the first such column.")]
 PriorRate = Annotated[float, Option(metavar="SHARE", help="The share of anomalies expected before seeing the data.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed of the random numbers.")]
 Out = Annotated[
@@ -56,10 +57,8 @@ def parse_roles(pairs: list[str] | None) -> dict[Any, str]:
     return {name: role.strip().lower() for name, _, role in (pair.rpartition("=") for pair in pairs or ())}
 
 
-def parse_costs(costs: str | None) -> list[float] | None:
+def parse_numbers(option: str, text: str | None) -> list[float] | None:
     try:
-        return None if costs is None else [float(cost) for cost in costs.replace(":", ",").split(",")]
+        return None if text is None else [float(number) for number in text.split(",")]
     except ValueError:
-        raise InputError(
-            f"--costs takes two numbers, for a miss and a false alarm, as in 20,1, not {costs!r}."
-        ) from None
+        raise InputError(f"{option} takes numbers with commas between, as in 20,1, not {text!r}.") from None

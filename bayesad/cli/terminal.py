@@ -32,7 +32,7 @@ class Terminal:
         self._console = Console(file=stream, highlight=False, width=None if stream.isatty() else WIDTH_WHEN_PIPED)
 
     def say(self, *lines: object, style: str = "") -> None:
-        for line in lines or [""]:
+        for line in lines:
             self._console.print(Text(printable(line), style), soft_wrap=True)
 
     def table(self, cells: "pd.DataFrame", words: Iterable[str] = ()) -> None:
@@ -45,9 +45,12 @@ class Terminal:
             )
         for row in cells.itertuples(index=False):
             table.add_row(*(Text(printable(cell)) for cell in row))
-        self.say()
+        self.say("")
         self._console.print(table)
-        self.say()
+        self.say("")
+
+    def wrote(self, *paths: str | None) -> None:
+        self.say(*(f"Wrote {path}" for path in paths if path not in (None, "-")))
 
     def columns(self, roles: "pd.DataFrame") -> None:
         self.say("Columns", style="bold")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -15,6 +15,7 @@ from bayesad.tables.cells import Cells
 
 # Rows are taken in chunks, so that no array of draws × components × rows has more entries than this.
 MOST_ENTRIES = 1_000_000
+_ARRAYS = ("weights", "means", "whiteners", "dofs")
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,15 @@ class Draws:
         return len(self.weights)
 
     def _select(self, index: tuple | np.ndarray) -> Self:
-        arrays = {
-            name: np.ascontiguousarray(getattr(self, name)[index]) for name in ("weights", "means", "whiteners", "dofs")
-        }
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        arrays: dict[str, Any] = {name: np.ascontiguousarray(getattr(self, name)[index]) for name in _ARRAYS}
+        return replace(self, **arrays)
 
     def thinned(self, most: int) -> Self:
         return self._select(np.unique(np.linspace(0, len(self) - 1, most).astype(int)))
+
+    def averaged(self) -> Self:
+        """One draw at the mean of these, which must have been relabelled."""
+        return replace(self, **{name: getattr(self, name).mean(axis=0, keepdims=True) for name in _ARRAYS})
 
     def by_chain(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(self.n_chains, -1, *values.shape[1:])

@@ -40,7 +40,6 @@ def sample_gev(
         location, scale, shape = parameters(particles)
         parts = np.array_split(maxima, -(-len(maxima) // 200))
         total = sum(log_density(part[:, None], location, scale, shape).sum(axis=0) for part in parts)
-        # A floor keeps the particles that lie outside the support comparable with the rest.
-        return np.where(shape > -1, np.maximum(total, -1e100), -1e100)
+        return np.where(shape > -1, total, -np.inf)
 
     return parameters(sample_posterior(log_likelihood, 3, rng, size))

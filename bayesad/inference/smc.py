@@ -22,7 +22,9 @@ def _next_rise(log_likelihoods: np.ndarray, most: float) -> float:
     def spare_size(log_rise: float) -> float:
         return 1 / (_weights(possible, np.exp(log_rise)) ** 2).sum() - KEPT_SHARE * len(possible)
 
-    return most if spare_size(np.log(most)) >= 0 else float(np.exp(brentq(spare_size, -700, np.log(most))))
+    if spare_size(np.log(most)) >= 0:
+        return most
+    return float(np.exp(-40 if spare_size(-40) <= 0 else brentq(spare_size, -40, np.log(most))))
 
 
 def systematic_sample(weights: np.ndarray, size: int, offset: float = 0.5) -> np.ndarray:
@@ -40,10 +42,11 @@ def sample_posterior(
     """
     particles = rng.standard_normal((size, n_dims))
     fits = log_likelihood(particles)
-    cold = 1.0
-    while cold > 0:
-        rise = _next_rise(fits, cold)
-        cold -= rise
+    heat = 0.0
+    while heat < 1:
+        # The heat grows by a tenth at least, which bounds the number of steps.
+        rise = max(_next_rise(fits, 1 - heat), min(heat / 10, 1 - heat))
+        heat = heat + rise if rise < 1 - heat else 1.0
         chosen = systematic_sample(_weights(fits, rise), size, rng.random())
         particles, fits = particles[chosen], fits[chosen]
         for _ in range(MOVES):
@@ -56,6 +59,6 @@ def sample_posterior(
             proposals = centre + after @ root.T
             new_fits = log_likelihood(proposals)
             squares = (particles**2 - proposals**2 + after**2 - before**2).sum(axis=1)
-            accept = np.log(rng.random(size)) < (1 - cold) * (new_fits - fits) + squares / 2
+            accept = np.log(rng.random(size)) < heat * (new_fits - fits) + squares / 2
             particles[accept], fits[accept] = proposals[accept], new_fits[accept]
     return particles[rng.permutation(size)]

@@ -1,6 +1,7 @@
 """Bayesian models of normal rows, of contaminated tables, and of extremes."""
 
 from bayesad.models.contamination import ContaminationMixture
+from bayesad.models.extremes import analyse_extremes
 from bayesad.models.maxima import GeneralizedExtremeValue
 from bayesad.models.mixtures import Gaussian, GaussianMixture, StudentMixture
 from bayesad.models.pareto import GeneralizedPareto
@@ -14,4 +15,5 @@ __all__ = [
     "GeneralizedPareto",
     "Prior",
     "StudentMixture",
+    "analyse_extremes",
 ]

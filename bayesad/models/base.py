@@ -168,6 +168,21 @@ class DensityModel(DensityMixin, BaseEstimator):
         """PSIS-LOO on the fitted table."""
         return criteria.loo(self._log_likelihoods(X))
 
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters."""
+        model = self._fit.model
+        d = len(model.normal.centre)
+        each = d + (d if model.diagonal else d * (d + 1) // 2)
+        return model.n_normal * (each + 1) - 1 + model.student + model.contaminated * (each + 2)
+
+    def bic(self, X: Table) -> float:
+        """BIC on the fitted table, at the posterior mean or the best draw, whichever fits better."""
+        cells, jacobians = self._encode(X, quietly=True)
+        points = self._draws.averaged(), self._draws.thinned(200)
+        fit = max(np.max(sum(chunk.sum(axis=1) for chunk in point.log_likelihoods(cells))) for point in points)
+        return float(self.n_parameters_ * np.log(len(cells)) - 2 * (fit + jacobians.sum()))
+
     def score_samples(self, X: Table) -> np.ndarray:
         """The log posterior predictive density of each row, in the table's units. Lower is more anomalous."""
         cells, jacobians = self._encode(X)

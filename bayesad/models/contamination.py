@@ -37,7 +37,8 @@ class ContaminationMixture(DensityModel):
     def __new__(cls, normal: Any = None, anomaly: Any = None, **settings: Any) -> Self:
         from bayesad.models.custom import CustomContamination
 
-        return super().__new__(CustomContamination if callable(normal) or callable(anomaly) else cls)  # type: ignore[arg-type]
+        kind: Any = CustomContamination if callable(normal) or callable(anomaly) else cls
+        return super().__new__(kind)
 
     def __init__(
         self,

@@ -151,9 +151,11 @@ class GeneralizedExtremeValue(TailModel):
             scale, shape = self._unit * rng.lognormal(0, gev.LOG_SCALE_SD, size), self._prior_shapes(size, rng)
         return self._sign * gev.level_at(rng.random(size), location, scale, shape)
 
-    def _description(self) -> list[str]:
+    def describe_data(self) -> str:
+        return f"{len(self.extremes_):,} block {'maxima' if self.tail == 'upper' else 'minima'}"
+
+    def _describe_priors(self) -> list[str]:
         return [
-            f"{len(self.extremes_):,} block {'maxima' if self.tail == 'upper' else 'minima'}",
             f"prior of the location: Normal({self._sign * self._centre:.4g}, {gev.LOCATION_SD * self._unit:.4g})",
             f"prior of the scale: log-normal with median {self._unit:.4g} and log sd {gev.LOG_SCALE_SD:g}",
         ]

@@ -211,12 +211,13 @@ class GeneralizedPareto(TailModel):
         scan = thresholds.scan_thresholds(values[~np.isnan(values)], self._prior, generator(self.random_state))
         return scan.assign(threshold=self._sign * scan["threshold"])
 
-    def _description(self) -> list[str]:
-        clusters = f" in {len(self.extremes_):,} clusters" if self.run_length_ else ""
-        return [
-            f"threshold {self.threshold_:.6g}, passed by {self.n_exceedances_:,} of {self.n_values_:,} "
-            f"values{clusters}; "
-            f"extremal index {self.extremal_index_:.2f}",
-            f"prior of the scale: log-normal with median {np.median(self._excesses):.4g} and log sd "
-            f"{self._prior.log_scale_sd:g}",
-        ]
+    def describe_data(self) -> str:
+        clusters = f", which form {len(self.extremes_):,} clusters" if self.run_length_ else ""
+        return (
+            f"the {self.n_exceedances_:,} of {self.n_values_:,} values beyond {self.threshold_:.6g}{clusters} "
+            f"(extremal index {self.extremal_index_:.2f})"
+        )
+
+    def _describe_priors(self) -> list[str]:
+        median, log_sd = np.median(self._excesses), self._prior.log_scale_sd
+        return [f"prior of the scale: log-normal with median {median:.4g} and log sd {log_sd:g}"]

@@ -143,14 +143,18 @@ class TailModel(BaseEstimator, ABC):
         return draws.quantile([0.5, 0.05, 0.95]).T.set_axis(["median", "lower", "upper"], axis=1)
 
     @abstractmethod
-    def _description(self) -> list[str]: ...
+    def describe_data(self) -> str: ...
+
+    @abstractmethod
+    def _describe_priors(self) -> list[str]: ...
+
+    def describe_method(self) -> list[str]:
+        shape = f"prior of the shape: Normal({self.shape_mean:g}, {self.shape_sd:g}) above -1"
+        return [*self._describe_priors(), shape, str(self.convergence_)]
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         lines = [super().__repr__(N_CHAR_MAX)]
         if hasattr(self, "convergence_"):
-            lines += [
-                *self._description(),
-                f"prior of the shape: Normal({self.shape_mean:g}, {self.shape_sd:g}) above -1",
-            ]
-            lines += [str(self.convergence_), *self.summary().to_string(float_format="{:.4g}".format).splitlines()]
+            lines += [self.describe_data(), *self.describe_method()]
+            lines += self.summary().to_string(float_format="{:.4g}".format).splitlines()
         return "\n  ".join(lines)

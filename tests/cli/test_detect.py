@@ -72,7 +72,7 @@ def test_control_codes_and_markup_in_names_stay_text(file, table):
         (["--out", "link.csv"], "would be overwritten"),
         (["--out", "absent/found.csv"], "does not exist"),
         (["--out", "found.csv", "--ignore", "nope"], "the table lacks"),
-        (["--out", "found.csv", "--costs", "high"], "two numbers"),
+        (["--out", "found.csv", "--costs", "high"], "numbers with commas"),
         (["--out", "found.csv", "--fdr", "10"], "between 0 and 1"),
         (["--out", "found.csv", "--role", "a=numbr"], "Did you mean 'number'"),
         (["--out", "found.csv", "--model", "labs.csv"], "not a bayesad model"),

@@ -1,0 +1,121 @@
+"""Figures and the page of an extreme-value analysis."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.files import PathLike
+from bayesad.models.extremes import Extremes
+from bayesad.models.pareto import GeneralizedPareto
+from bayesad.reports.page import Block, Gallery, Grid, picture, provenance, write_page
+from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, figures, legend, prepared, some_of
+
+
+def plot_extremes(result: Extremes, ax: Axes = None) -> Axes:
+    """The series, with the peaks or maxima that were fitted."""
+    series, peaks = result.series, result.model.extremes_.index
+    ax = prepared(ax, series.index.name or "row", series.name)
+    others = series.iloc[some_of(np.setdiff1d(np.arange(len(series)), peaks))]
+    dots(ax, others.index, others, QUIET, size=4)
+    dots(ax, series.index[peaks], series.iloc[peaks], ODD, "fitted extremes", 14)
+    if isinstance(result.model, GeneralizedPareto):
+        ax.axhline(result.model.threshold_, color=NORMAL, lw=1, label="threshold")
+    legend(ax)
+    return ax
+
+
+def plot_return_levels(result: Extremes, ax: Axes = None) -> Axes:
+    """Return level against period, with its 90% band and the observed extremes."""
+    model, ax = result.model, prepared(ax, f"return period in {result.unit}", result.series.name)
+    spacing, n = model.spacing_ / result.per_unit, len(model.extremes_)
+    levels = result.return_levels(list(np.geomspace(1.2 * spacing, 10 * n * spacing, 60)))
+    ax.fill_between(levels.index, levels["lower"], levels["upper"], color=BAND, lw=0, label="90% interval")
+    ax.plot(levels.index, levels["level"], color=NORMAL, label="median")
+    if not result.covariate:
+        observed = model.extremes_.sort_values(ascending=model.tail == "lower")
+        dots(ax, spacing * (n + 1) / np.arange(1, n + 1), observed, ODD, "observed", 14)
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(lambda value, _: figures(value))
+    legend(ax)
+    return ax
+
+
+def plot_quantiles(result: Extremes, ax: Axes = None) -> Axes:
+    """A QQ plot on the exponential scale, which stretches the tail and allows for a covariate."""
+    from scipy.special import betaincinv
+
+    ax = prepared(ax, "expected, on the exponential scale", "observed")
+    survivals = np.sort(result.model.fitted_survivals())
+    ranks = np.arange(1, len(survivals) + 1)
+    low, middle, high = (-np.log(betaincinv(ranks, ranks[::-1], share)) for share in (0.95, 0.5, 0.05))
+    ax.fill_between(middle, low, high, color=BAND, lw=0, label="90% band")
+    ax.plot(middle, middle, color=NORMAL, lw=1)
+    dots(ax, middle, -np.log(np.maximum(survivals, 1e-12)), ODD, "extremes", 14)
+    legend(ax)
+    return ax
+
+
+def _plot_ladder(result: Extremes, ax: Axes, label: str, columns: Sequence[str]) -> Axes:
+    if not isinstance(result.model, GeneralizedPareto):
+        raise InputError("This plot is for peaks over a threshold, and the analysis used block maxima.")
+    scan, ax = result.model.thresholds(result.series.to_numpy()), prepared(ax, "threshold", label)
+    margin = 1.645 * scan["mean_excess_se"]
+    scan = scan.assign(excess_lower=scan["mean_excess"] - margin, excess_upper=scan["mean_excess"] + margin).astype(
+        float
+    )
+    ax.fill_between(scan["threshold"], scan[columns[1]], scan[columns[2]], color=BAND, lw=0, label="90% interval")
+    ax.plot(scan["threshold"], scan[columns[0]], ".-", color=NORMAL)
+    ax.axvline(result.model.threshold_, color=ODD, lw=1, label="threshold in use")
+    legend(ax)
+    return ax
+
+
+def plot_mean_excess(result: Extremes, ax: Axes = None) -> Axes:
+    """The mean excess against the threshold. It is a straight line where the tail is Pareto."""
+    return _plot_ladder(result, ax, "mean excess", ["mean_excess", "excess_lower", "excess_upper"])
+
+
+def plot_stability(result: Extremes, ax: Axes = None) -> Axes:
+    """The shape against the threshold. It is level where the tail is Pareto."""
+    return _plot_ladder(result, ax, "shape", ["shape", "shape_lower", "shape_upper"])
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of medians and 90% intervals as text."""
+    index, median = table.index.name or "parameter", table.columns[0]
+    return pd.DataFrame(
+        {
+            index: [label if isinstance(label, str) else figures(label) for label in table.index],
+            median: table[median].map(figures).to_numpy(),
+            "90% interval": (table["lower"].map(figures) + " to " + table["upper"].map(figures)).to_numpy(),
+        }
+    )
+
+
+def write_report(result: Extremes, path: PathLike, periods: Sequence[float] | None) -> None:
+    model, (headline, *findings) = result.model, result.findings()
+    checks = [picture("If the model fits, the extremes lie inside the band.", plot_quantiles, result)]
+    if isinstance(model, GeneralizedPareto):
+        checks.append(picture("Above a good threshold the mean excess is a straight line.", plot_mean_excess, result))
+        checks.append(picture("Above a good threshold the shape is level.", plot_stability, result))
+    curve = picture(
+        "Levels for periods longer than the record assume that the tail keeps its form.", plot_return_levels, result
+    )
+    sections: dict[str, list[Block]] = {
+        "Return levels": [
+            "A level with a period of 100 is passed once in 100 on average, at any time. A cluster of passes counts "
+            "once.",
+            Grid(formatted(result.return_levels(periods))),
+            Gallery([curve]),
+        ],
+        "Data": [Gallery([picture("The values in order.", plot_extremes, result, wide=True)])],
+        "Does the model fit?": [Gallery(checks)],
+        "Parameters": [
+            Grid(formatted(model.summary()), ["parameter"]),
+            *(f"{line[0].upper()}{line[1:]}." for line in model.describe_method()),
+        ],
+        "To reproduce": [provenance(result.series.to_frame(), {"model": type(model).__name__, **model.get_params()})],
+    }
+    write_page(path, "bayesad: extremes", headline, findings, sections)

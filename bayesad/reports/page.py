@@ -1,0 +1,107 @@
+"""One offline HTML page from paragraphs, tables, figures and checks. The template escapes all text."""
+
+import base64
+import hashlib
+import io
+import platform
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from bayesad.files import PathLike, replacing
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of formatted cells. The columns named in `words` are aligned left."""
+
+    cells: pd.DataFrame
+    words: Sequence[str] = ()
+    kind = "grid"
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    source: str
+    wide: bool
+
+
+@dataclass(frozen=True)
+class Gallery:
+    pictures: Sequence[Picture]
+    kind = "gallery"
+
+
+@dataclass(frozen=True)
+class Checks:
+    checks: Iterable[Any]
+    kind = "checks"
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: Sequence[tuple[str, str]]
+    kind = "facts"
+
+
+type Block = str | Grid | Gallery | Checks | Facts
+
+
+def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, **options: Any) -> Picture:
+    """Draw `plot(*arguments, ax=...)` as an image inside the page."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    # The browser draws the text with its own fonts, so a glyph that matplotlib lacks is no loss.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayesad", "font.size": 9}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure((10, 2.6) if wide else (5, 3.3), layout="constrained")
+        plot(*arguments, ax=figure.add_subplot(), **options)
+        figure.savefig(image, format="svg", dpi=130, metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
+    return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode(), wide)
+
+
+def provenance(table: pd.DataFrame, settings: Mapping[str, Any]) -> Grid:
+    """What is needed to reproduce a result."""
+    digest = hashlib.sha256(repr(list(table.columns)).encode())
+    for _, column in table.items():
+        hashed = pd.util.hash_pandas_object(column.astype("str") if column.dtype == object else column, index=False)
+        digest.update(hashed.to_numpy().tobytes())
+    libraries = ", ".join(
+        f"{name} {version(name)}" for name in ("bayesad", "numpy", "scipy", "pandas", "numba", "scikit-learn")
+    )
+    facts = {
+        "Data": f"{len(table):,} rows, {table.shape[1]:,} columns",
+        "SHA-256 of the cells": digest.hexdigest(),
+        "Settings": ", ".join(f"{name}={value!r}" for name, value in settings.items()),
+        "Versions": f"{libraries}, Python {platform.python_version()}",
+    }
+    return Grid(pd.DataFrame(facts.items(), columns=["Item", "Value"]), ["Item", "Value"])
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(files("bayesad.reports").joinpath("page.html").read_text("utf-8"))
+
+
+def fragment(blocks: Sequence[Block]) -> str:
+    """HTML for a notebook."""
+    return _template().render(blocks=blocks).strip()
+
+
+def write_page(
+    path: PathLike, title: str, headline: str, opening: Sequence[Block], sections: Mapping[str, Sequence[Block]]
+) -> None:
+    page = _template().render(title=title, headline=headline, blocks=opening, sections=sections)
+    with replacing(path) as file:
+        file.write(page.strip().encode(errors="replace"))

@@ -1,0 +1,45 @@
+"""What all figures share."""
+
+from typing import Any
+
+import numpy as np
+
+# Blue and orange stay apart for colour-blind readers and in greyscale.
+NORMAL, ODD, QUIET, BAND = "#2b6cb0", "#d9480f", "#7b8594", "#2b6cb033"
+MOST_POINTS = 4000
+
+type Axes = Any
+
+
+def literal(text: object) -> str:
+    """Text that matplotlib will not take for mathematics, cut to a length that fits."""
+    plain = "".join(character if character.isprintable() else " " for character in str(text))
+    return (plain if len(plain) <= 60 else plain[:59] + "…").replace("$", r"\$")
+
+
+def prepared(ax: Axes | None, x_label: object, y_label: object) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(layout="constrained").add_subplot()
+    ax.set(xlabel=literal(x_label), ylabel=literal(y_label))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def legend(ax: Axes) -> None:
+    ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.2)
+
+
+def some_of(rows: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:
+    """At most so many of the positions, evenly spread."""
+    return rows[:: max(-(-len(rows) // most), 1)]
+
+
+def dots(ax: Axes, x: Any, y: Any, colour: str, label: str | None = None, size: float = 9) -> None:
+    ax.scatter(x, y, size, colour, alpha=0.6, linewidths=0, label=label, rasterized=len(x) > 300)
+
+
+def figures(value: float) -> str:
+    """Four significant figures, without an exponent for everyday sizes."""
+    return "∞" if np.isposinf(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -1,0 +1,27 @@
+"""The column that says when each row was recorded."""
+
+from collections.abc import Hashable
+
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.tables.dates import parse_dates
+from bayesad.tables.layout import Layout
+from bayesad.tables.numbers import as_text
+
+
+def time_column(layout: Layout) -> Hashable | None:
+    """The first timestamp column, if there is one."""
+    return next((name for name, role in zip(layout.names, layout.roles, strict=True) if role == "timestamp"), None)
+
+
+def read_times(column: pd.Series) -> pd.Series:
+    """Timestamps, durations or plain numbers, by position."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind in "mMiuf":
+        return column.reset_index(drop=True)
+    times = parse_dates(as_text(column), column.name)
+    if times.isna().all():
+        raise InputError(f"Column {column.name!r} holds no times.")
+    return times
