@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Real
 from pathlib import Path
+from typing import SupportsInt
 
 
 class InputError(ValueError):
@@ -30,8 +31,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: SupportsInt, noun: str) -> str:
+    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
 
 
 def suggestion(word: object, choices: Iterable[object]) -> str:

@@ -157,10 +157,16 @@ class ContaminatedCalibration:
     @classmethod
     def fit(cls, held_out: np.ndarray, prior_rate: float, prior: TailPrior, rng: np.random.Generator) -> Self:
         """Fit to the table's own held-out scores."""
-        evidence = _fit_evidence(held_out, prior_rate, prior, rng)
-        ordered = np.sort(held_out)
-        normal = 1 - evidence.probability(ordered)
-        return cls(Null.fit(ordered[systematic_sample(normal, max(round(normal.sum()), 2))], rng), evidence)
+        return cls.given(_fit_evidence(held_out, prior_rate, prior, rng), held_out, rng)
+
+    @classmethod
+    def given(
+        cls, evidence: Evidence, held_out: np.ndarray, rng: np.random.Generator, labels: np.ndarray | float = np.nan
+    ) -> Self:
+        """The null counts each row by its probability of being normal."""
+        order = np.argsort(held_out)
+        normal = 1 - np.where(np.isnan(labels), evidence.probability(held_out), labels)[order]
+        return cls(Null.fit(held_out[order][systematic_sample(normal, max(round(normal.sum()), 2))], rng), evidence)
 
     def given_batch(self, scores: np.ndarray, rng: np.random.Generator) -> Evidence:
         """Update p from a new batch. Each draw keeps its likelihood ratio, and expects its own p to recur."""

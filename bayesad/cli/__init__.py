@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from bayesad.cli.detect import detect
+from bayesad.cli.evaluate import evaluate
 from bayesad.cli.extremes import extremes
 from bayesad.cli.fit import fit
 from bayesad.cli.running import command
 from bayesad.cli.select import select
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for subcommand in detect, fit, select, extremes:
+for subcommand in detect, fit, select, extremes, evaluate:
     app.command(no_args_is_help=True)(command(subcommand))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from bayesad.cli import options as opt
+from bayesad.cli.detecting import Detecting, read_labels
 from bayesad.cli.running import Files
 
 
@@ -17,22 +18,27 @@ def fit(
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
+    labels: opt.Labels = None,
+    normal: opt.Normal = None,
     keep_rows: Annotated[
         bool, Option("--keep-rows", help="Consent to saving a method that holds training rows.")
     ] = False,
     prior_rate: opt.PriorRate = 0.05,
     seed: opt.Seed = 0,
 ) -> None:
-    """Learn what is normal from a table, and save the model for `bayesad detect --model`."""
-    from bayesad import Detector
+    """Save a model for `bayesad detect --model`."""
     from bayesad.cli.terminal import Terminal
 
-    files.protect([file], [out])
-    detector = Detector(model, clean, context or (), ignore or (), prior_rate, seed, roles=opt.parse_roles(role))
-    found = detector.fit(files.read(file)).assess()
+    files.protect([file, labels], [out])
+    table = files.read(file)
+    known, label_column = read_labels(files, table, labels, normal)
+    detector = Detecting(model, context, ignore, role, prior_rate, seed).detector(table, clean, label_column)
+    found = detector.fit(table, labels=known).assess()
     detector.save(out, keep_rows)
 
     terminal = Terminal()
-    terminal.say(f"Fitted to {found.flow.n_rows:,} {'good ' * clean}rows.", *([] if clean else [found.headline()]))
+    terminal.say(
+        f"Fitted to {found.flow.record.n_rows:,} {'good ' * clean}rows.", *([] if clean else [found.headline()])
+    )
     terminal.columns(found.columns)
     terminal.say(*found.notes, f"Wrote {out}")

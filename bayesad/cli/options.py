@@ -7,6 +7,12 @@ from typer import Argument, Option
 from bayesad.errors import InputError
 
 File = Annotated[str, Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file, or - for standard input.")]
+Reference = Annotated[str | None, Option(metavar="FILE", help="Known-good rows to learn what is normal from.")]
+Model = Annotated[str, Option(metavar="NAME|FILE", help="A method, or a model saved by `bayesad fit`.")]
+Normal = Annotated[
+    list[str] | None,
+    Option(metavar="VALUE", help="A label that means normal, if not 0. Every other label is an anomaly."),
+]
 Context = Annotated[
     list[str] | None,
     Option(

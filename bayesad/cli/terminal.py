@@ -15,6 +15,8 @@ from bayesad.errors import listing
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bayesad.diagnostics import Diagnostics
+
 WIDTH_WHEN_PIPED = 130
 
 
@@ -51,6 +53,11 @@ class Terminal:
 
     def wrote(self, *paths: str | None) -> None:
         self.say(*(f"Wrote {path}" for path in paths if path not in (None, "-")))
+
+    def checks(self, diagnostics: "Diagnostics") -> None:
+        passed = sum(check.verdict == "pass" for check in diagnostics)
+        self.say(f"Checks: {passed} passed, {len(diagnostics.failed)} failed", style="bold")
+        self.say(*(f"  {check}" for check in diagnostics.failed))
 
     def columns(self, roles: "pd.DataFrame") -> None:
         self.say("Columns", style="bold")

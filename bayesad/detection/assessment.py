@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,13 @@ from bayesad.calibration.evidence import TAILS, Evidence
 from bayesad.detection.decisions import Rule
 from bayesad.detection.flow import Flow, Scored
 from bayesad.detection.reasons import NO_CELLS, Reasons
-from bayesad.errors import InputError
+from bayesad.detection.review import rows_to_review, split_uncertainty
+from bayesad.errors import InputError, warn
+from bayesad.files import PathLike
 from bayesad.workers import serial_blas
+
+if TYPE_CHECKING:
+    from bayesad.diagnostics import Diagnostics, Evaluation
 
 # Rows past either of these get a reason in `table`.
 NOTABLE_PROBABILITY, NOTABLE_P_VALUE = 0.2, 0.01
@@ -59,11 +64,18 @@ class Assessment:
         rows = self.rows
         probability, p_value = self.evidence.probability(rows.scores), self.flow.calibration.null.p_value(rows.scores)
         lower, upper = self.evidence.interval(rows.scores, rows.errors)
+        probability, lower, upper = (
+            np.where(np.isnan(rows.labels), own, rows.labels) for own in (probability, lower, upper)
+        )
         notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | rows.cells.has_unseen_level()
         reason = np.full(len(probability), "", object)
         with serial_blas():
             reason[notable] = self._reasons.sentences(np.flatnonzero(notable))
         reason[np.isnan(rows.scores)] = NO_CELLS
+        reason[rows.labels == 0] = "cleared by its label"
+        reason[rows.labels == 1] = [
+            f"confirmed by its label{'; ' * bool(own)}{own}" for own in reason[rows.labels == 1]
+        ]
         answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
         answers |= self.flow.baseline.test(rows.values, rows.were_fitted)
         table = pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value), "reason": reason}, rows.table.index)
@@ -77,8 +89,10 @@ class Assessment:
             notes.append(f"Rows with no judged cell get no probability: {n_blank:,}.")
         if n_unseen := (self.rows.cells.has_unseen_level() & ~self.rows.were_fitted).sum():
             notes.append(f"Rows with a level that was unseen in fitting: {n_unseen:,}. Their reasons name it.")
-        if self.flow.n_suspects:
-            notes.append(f"Rows of the reference that were left out as anomalies: {self.flow.n_suspects:,}.")
+        if self.flow.record.n_suspects:
+            notes.append(f"Rows of the reference that were left out as anomalies: {self.flow.record.n_suspects:,}.")
+        if n_labelled := np.count_nonzero(~np.isnan(self.rows.labels)):
+            notes.append(f"Labelled rows, whose probability is their label: {n_labelled:,}.")
         return notes
 
     def flag(
@@ -102,7 +116,87 @@ class Assessment:
 
     def flag_by(self, rule: Rule) -> pd.Series:
         flags = rule.flags(self.table["probability"].to_numpy(), self.table["p_value"].to_numpy())
-        return pd.Series(flags, self.table.index, name="flag")
+        flagged = pd.Series(flags & (self.rows.labels != 0) | (self.rows.labels == 1), self.table.index, name="flag")
+        if not flagged.any():
+            flagged.attrs["why_empty"] = self._why_empty(rule)
+        return flagged
+
+    def _why_empty(self, rule: Rule) -> str:
+        table = self.table[self.rows.labels != 0].dropna(subset="probability")
+        if table.empty:
+            return "There is no row that could be flagged."
+        if rule.alpha is not None:
+            return f"The smallest p-value is {table['p_value'].min():.2g}, which is above {rule.alpha:g}."
+        best = table["probability"].max()
+        why = f"The most suspect row has a probability of {best:.2f}"
+        why += (
+            f", so even it alone would be false more than {100 * rule.fdr:g}% of the time."
+            if rule.fdr
+            else f", short of {rule.threshold:.3g}."
+        )
+        if best >= NOTABLE_PROBABILITY:
+            why += " Labels for a few rows (to_review, --review) or a larger clean reference would settle more."
+        return why
+
+    def to_review(self, n: int = 20) -> pd.Index:
+        """The index labels of the n unlabelled rows whose labels would teach the most, most anomalous first."""
+        return self.table.index[self.positions_to_review(n)]
+
+    def positions_to_review(self, n: int) -> np.ndarray:
+        if not isinstance(n, int | np.integer) or n < 0:
+            raise InputError(f"The number of rows to review must be a whole number from 0 up, not {n!r}.")
+        is_open = np.isnan(self.rows.labels) & ~np.isnan(self.rows.scores)
+        if n and not is_open.any():
+            warn("There is nothing to review: every row has a label already, or has no cell to judge.")
+        return (
+            rows_to_review(self.rows.scores, self.table["probability"].to_numpy(), is_open, n)
+            if n
+            else np.empty(0, int)
+        )
+
+    @cached_property
+    def uncertainty(self) -> pd.DataFrame:
+        """By row, in bits: `reducible`, which more data would remove, and `inherent`, which it would not.
+
+        `in_doubt` marks the rows whose credible interval spans 0.5, so that more data could change their flag.
+        """
+        parts = split_uncertainty(self.evidence, self.rows.scores, self.rows.errors)
+        reducible, inherent = (np.where(np.isnan(self.rows.labels), part, 0) for part in parts)
+        in_doubt = (self.table["lower"] < 0.5) & (self.table["upper"] >= 0.5)
+        return pd.DataFrame(
+            {"reducible": reducible, "inherent": inherent, "in_doubt": in_doubt.to_numpy()}, self.table.index
+        )
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """Clusters of flagged rows that are as alike as normal rows are: their size, rows and typical reason."""
+        from bayesad.diagnostics.assessment import groups_of
+
+        return groups_of(self)
+
+    @cached_property
+    def diagnostics(self) -> "Diagnostics":
+        """Every check that needs no labels."""
+        from bayesad.diagnostics.assessment import diagnose
+
+        return diagnose(self)
+
+    def evaluate(self, labels: Any, **rule: Any) -> "Evaluation":
+        """Compare the answers, and the T² test beside them, with known outcomes. Keywords are those of `flag`."""
+        from bayesad.diagnostics.evaluation import evaluate_table
+
+        return evaluate_table(self.table.assign(flag=self.flag(**rule)), labels, Rule(**rule))
+
+    def report(self, path: PathLike, **rule: Any) -> None:
+        """Write one offline HTML file. The keywords of `flag` choose the rule."""
+        from bayesad.reports.assessment import write_report
+
+        write_report(self, path, Rule(**rule))
+
+    def _repr_html_(self) -> str:
+        from bayesad.reports.assessment import notebook_view
+
+        return notebook_view(self)
 
     def decided(self, rule: Rule) -> pd.DataFrame:
         """`table` with the flags of another rule, and a reason for each flagged row."""

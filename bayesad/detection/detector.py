@@ -1,6 +1,7 @@
 """`Detector`: a table goes in, and calibrated anomaly probabilities come out."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,14 +9,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bayesad.calibration.lessons import given_labels
 from bayesad.detection.assessment import Assessment
-from bayesad.detection.flow import FEWEST_ROWS, Flow, Scored, fit_flow
+from bayesad.detection.fitting import FEWEST_ROWS, Fitting
+from bayesad.detection.flow import Flow, Scored
 from bayesad.errors import InputError, require_choice, require_share
 from bayesad.files import PathLike
 from bayesad.randomness import Seed, generator
 from bayesad.scorers.methods import resolve
 from bayesad.storage import write_model
 from bayesad.tables.frames import Table, as_frame
+from bayesad.tables.labels import labels_by_position
 from bayesad.tables.layout import Layout
 from bayesad.workers import serial_blas
 
@@ -65,27 +69,30 @@ class Detector(OutlierMixin, BaseEstimator):
         self.model, self.clean, self.context, self.ignore = model, clean, context, ignore
         self.prior_rate, self.random_state, self.roles, self.n_jobs = prior_rate, random_state, roles, n_jobs
 
-    def fit(self, X: Table, y: Any = None) -> Self:
-        """Learn what is normal from an array or a pandas or polars DataFrame. `y` is ignored, as in scikit-learn."""
+    def fit(self, X: Table, y: Any = None, labels: Any = None) -> Self:
+        """Learn what is normal from an array or a pandas or polars DataFrame. `y` is ignored, as in scikit-learn.
+
+        `labels` is a Series by row, with 1 for a confirmed anomaly and 0 for a cleared row. Others are absent or NaN.
+        """
         require_share("prior_rate", self.prior_rate, below=0.5)
         require_choice("clean", self.clean, [False, True])
         method, table = resolve(self.model), _as_rows(X)
-        if not method.takes_context and list(self.context):
+        if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
         if len(table) < FEWEST_ROWS:
             raise InputError(f"At least {FEWEST_ROWS} rows are needed, and the table has {len(table)} sample(s).")
+        known = np.full(len(table), np.nan) if labels is None else labels_by_position(labels, table.index)
         # The copy is shallow for a DataFrame, and keeps later changes to the caller's table out of the results.
         table = table.copy(deep=not isinstance(X, pd.DataFrame))
         with serial_blas():
             layout = Layout.fit(table, self.context, self.ignore, self.roles)
-            flow, rows = fit_flow(
-                table, layout, method, self.clean, self.prior_rate, generator(self.random_state), self.n_jobs
-            )
+            fitting = Fitting(layout, method, bool(self.clean), self.prior_rate, self.n_jobs)
+            flow, rows = fitting.run(table, known, generator(self.random_state))
         self._adopt(flow)
         self._own_rows: Scored | None = rows
-        self.suspects_ = table.index[~rows.were_fitted & ~np.isnan(rows.scores)]
+        self.suspects_ = table.index[~rows.were_fitted & ~np.isnan(rows.scores) & (known != 1)]
         return self
 
     def _adopt(self, flow: Flow) -> None:
@@ -105,10 +112,11 @@ class Detector(OutlierMixin, BaseEstimator):
     def columns_(self) -> pd.DataFrame:
         return self._flow.layout.describe()
 
-    def assess(self, X: Table = None, rate: float | None = None) -> Assessment:
+    def assess(self, X: Table = None, rate: float | None = None, labels: Any = None) -> Assessment:
         """Judge a batch, or with no argument the fitted rows, each by models that were fitted without it.
 
         The batch updates p, the share of anomalies, and so each row's probability. `rate` holds p fixed instead.
+        `labels` for rows of the batch sharpen its probabilities, and leave the detector and its scores as they are.
         """
         flow = self._flow
         if rate is not None:
@@ -123,6 +131,15 @@ class Detector(OutlierMixin, BaseEstimator):
                 evidence = flow.calibration.evidence
             else:
                 evidence = flow.given_batch(rows.scores)
+            if labels is not None:
+                if X is None:
+                    raise InputError("Labels of the fitted rows belong in fit(X, labels=...).")
+                rows = replace(rows, labels=labels_by_position(labels, rows.table.index))
+                evidence = (
+                    evidence
+                    if rate
+                    else given_labels(evidence, rows.scores, rows.labels, np.random.default_rng(flow.seed))
+                )
         return Assessment(flow, rows, evidence, self._settings())
 
     def _score(self, X: Table) -> Scored:

@@ -113,8 +113,11 @@ class Explainer:
         """The cells with their context taken out, and the (n, d) centres and deviations that did it."""
         if not isinstance(self.portrait, InContext) or cells.context is None:
             return cells, np.broadcast_to(0.0, cells.values.shape), np.broadcast_to(1.0, cells.values.shape)
-        design = self.portrait.basis.design(cells.context)
-        return self.portrait.columns.apply(*design, cells), *self.portrait.columns.predict(*design)
+        basis, columns = self.portrait.basis, self.portrait.columns
+        starts = range(0, max(len(cells), 1), 16 * CHUNK_ROWS)
+        parts = [columns.predict(*basis.design(cells.context[start : start + 16 * CHUNK_ROWS])) for start in starts]
+        centres, deviations = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return columns.standardise(cells, centres, deviations), centres, deviations
 
     def expectations(self, cells: Cells) -> Iterator[Expectation]:
         model = self.mixture

@@ -1,32 +1,22 @@
-"""Everything that a Detector learns, and the fit that learns it: columns, model of normal, p-values, probabilities."""
+"""Everything that a Detector learns: columns, the model of normal, and the way from scores to probabilities."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.contaminated import ContaminatedCalibration, TailPrior
+from bayesad.calibration.contaminated import ContaminatedCalibration
 from bayesad.calibration.evidence import Evidence
+from bayesad.calibration.lessons import Lessons
 from bayesad.calibration.reference import ReferenceCalibration
 from bayesad.classical.baseline import Baseline
 from bayesad.detection.explainer import Explainer
-from bayesad.errors import InputError, counted, listing, warn
-from bayesad.scorers.methods import METHODS, Method
 from bayesad.scorers.normal import Normal
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
-from bayesad.tables.encoding import Encoding
-from bayesad.tables.frames import row_names
 from bayesad.tables.layout import Layout
 
-FEWEST_ROWS = 5
-# A Gaussian's log density falls by at least this much for each factor e in tail area.
-LEAST_TAIL_IN_NATS = 0.8
-# With one column, its tail also starts out heavier than an exponential, by this Pareto shape.
-ONE_COLUMN_SHAPE = 0.12
-# A row of a reference that is this probably an anomaly is not trusted to be good.
-SUSPECT = 0.9
-MOST_SCREENED_ROWS = 4000
+type Calibration = ContaminatedCalibration | ReferenceCalibration
 
 
 @dataclass(frozen=True)
@@ -39,6 +29,8 @@ class Scored:
     values : (n, d) the numbers in their own units
     errors : (n,) how much each score would vary with other training rows
     were_fitted : (n,) which rows the model of normal and T² rest on
+    labels : (n,) 1, 0 or NaN
+    is_batch : whether these are new rows, and not the fitted table
     """
 
     table: pd.DataFrame
@@ -47,6 +39,31 @@ class Scored:
     scores: np.ndarray
     errors: np.ndarray
     were_fitted: np.ndarray
+    labels: np.ndarray
+    is_batch: bool
+
+
+@stored
+@dataclass(frozen=True)
+class Record:
+    """What diagnostics need to know about the fitted table.
+
+    Attributes
+    ----------
+    n_rows, n_suspects : the rows that were fitted, and those of a reference that were left out
+    typical : (3, d) the count, mean and variance of each column's scaled and trimmed cells, over the normal rows
+    anomaly_scores : up to 50 quantiles of the flagged rows' scores
+    misfit : whether the normal rows proved not to be plain Gaussian clusters
+    in_nats : whether the scores are log densities
+    """
+
+    n_rows: int
+    n_suspects: int
+    typical: np.ndarray
+    anomaly_scores: np.ndarray
+    prior_rate: float
+    misfit: bool
+    in_nats: bool
 
 
 @stored
@@ -58,99 +75,25 @@ class Flow:
     keeps_rows: bool
     layout: Layout
     normal: Normal
-    calibration: ContaminatedCalibration | ReferenceCalibration
+    lessons: Lessons | None
+    calibration: Calibration
     baseline: Baseline
     explainer: Explainer
-    misfit: bool
-    n_rows: int
-    n_suspects: int
+    record: Record
     seed: int
 
     @property
     def is_reference(self) -> bool:
         return isinstance(self.calibration, ReferenceCalibration)
 
-    def score(self, table: pd.DataFrame, n_jobs: int | None) -> Scored:
-        table = self.layout.align(table)
-        cells, values = self.layout.encode(table)
+    def surprise(self, cells: Cells, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         scores, errors = self.normal.surprise(cells, n_jobs)
-        return Scored(table, cells, values, scores, errors, np.zeros(len(cells), bool))
+        return self.lessons.apply(scores, self.explainer.adjusted(cells)[0]) if self.lessons else (scores, errors)
 
-    def given_batch(self, scores: np.ndarray) -> Evidence:
-        return self.calibration.given_batch(scores[~np.isnan(scores)], np.random.default_rng(self.seed))
+    def score(self, table: pd.DataFrame, n_jobs: int | None) -> Scored:
+        table, n = self.layout.align(table), len(table)
+        cells, values = self.layout.encode(table)
+        return Scored(table, cells, values, *self.surprise(cells, n_jobs), np.zeros(n, bool), np.full(n, np.nan), True)
 
-
-def _tail_prior(method: Method, misfit: bool, cells: Cells) -> TailPrior:
-    if not method.in_nats:
-        return TailPrior(misfit, least_scale=0.0, gaussian_shape=0.0)
-    return TailPrior(misfit, LEAST_TAIL_IN_NATS, ONE_COLUMN_SHAPE if cells.n_numbers == 1 else 0.0)
-
-
-def _suspects(
-    encoding: Encoding, cells: Cells, prior_rate: float, rng: np.random.Generator, n_jobs: int | None
-) -> np.ndarray:
-    """The rows of a reference that are almost surely anomalies, found as in a table that is not known to be clean."""
-    normal, held_out = Normal.fit(METHODS["auto"], encoding, cells, False, rng, n_jobs, MOST_SCREENED_ROWS)
-    calibration = ContaminatedCalibration.fit(
-        held_out, prior_rate, _tail_prior(METHODS["auto"], normal.misfit, cells), rng
-    )
-    return calibration.evidence.probability(held_out) > SUSPECT
-
-
-def fit_flow(
-    table: pd.DataFrame,
-    layout: Layout,
-    method: Method,
-    clean: bool,
-    prior_rate: float,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> tuple[Flow, Scored]:
-    """Fit to a table, and score each of its rows by folds that did not see it."""
-    cells, values = layout.encode(table)
-    usable = ~cells.is_blank()
-    if usable.sum() < FEWEST_ROWS:
-        raise InputError(
-            f"At least {FEWEST_ROWS} rows with a value are needed, and there are {usable.sum()} sample(s)."
-        )
-    screening_rng, scorer_rng, explainer_rng, calibration_rng = rng.spawn(4)
-
-    fitted = usable.copy()
-    if clean:
-        fitted[usable] = ~_suspects(layout.judged, cells.where(usable), prior_rate, screening_rng, n_jobs)
-    if len(suspects := np.flatnonzero(usable & ~fitted)):
-        warn(
-            f"The reference is not clean: {counted(len(suspects), 'row')} almost surely anomalous, and left out of the "
-            f"model of normal ({listing(row_names(table.index, suspects))}). If they are a rare but normal state, "
-            "give the column that marks it as context."
-        )
-    training, training_values = cells.where(fitted), values if fitted.all() else values[fitted]
-    normal, held_out = Normal.fit(method, layout.judged, training, clean, scorer_rng, n_jobs)
-    explainer = Explainer.fit(training, training_values, clean, explainer_rng)
-    misfit = normal.misfit if method.name == "auto" and not clean else explainer.misfit
-
-    calibration: ContaminatedCalibration | ReferenceCalibration
-    if clean:
-        calibration = ReferenceCalibration.fit(held_out, prior_rate, calibration_rng)
-    else:
-        calibration = ContaminatedCalibration.fit(
-            held_out, prior_rate, _tail_prior(method, misfit, cells), calibration_rng
-        )
-
-    scores, errors = normal.surprise(cells, n_jobs)
-    scores[fitted] = held_out
-    baseline, seed = Baseline.fit(training_values), int(rng.integers(2**53))
-    flow = Flow(
-        method.name,
-        method.keeps_rows,
-        layout,
-        normal,
-        calibration,
-        baseline,
-        explainer,
-        misfit,
-        len(training),
-        len(suspects),
-        seed,
-    )
-    return flow, Scored(table, cells, values, scores, errors, fitted)
+    def given_batch(self, scores: np.ndarray, run: int = 0) -> Evidence:
+        return self.calibration.given_batch(scores[~np.isnan(scores)], np.random.default_rng([self.seed, run]))

@@ -181,10 +181,7 @@ class Selection:
         """The table as text: the best `most` models, and the chosen one. † marks one that is not eligible."""
         table = self.table
         table = table[(np.arange(len(table)) < (most or len(table))) | table["chosen"]]
-        cells = {
-            "Model": table.index
-            + np.where(table["chosen"], " (chosen)", np.where(table["eligible"], "", " †"))
-        }
+        cells = {"Model": table.index + np.where(table["chosen"], " (chosen)", np.where(table["eligible"], "", " †"))}
         cells["Par."] = table["parameters"].astype(str)
         for name, label in ("waic", "WAIC"), ("loo", "LOO"):
             cells[label], cells[f"p {label}"] = (table[column].map("{:.1f}".format) for column in (name, f"p_{name}"))

@@ -33,6 +33,7 @@ class Prior:
     mean_rows, sd_rows : how many rows of data each guess is worth. The defaults are 0.01 and 1, or 1 and 5 for
         anomalies. A learnt common width is worth 8.
     concentration : the Dirichlet parameter of a mixture's weights. The default, 4, discourages tiny components.
+    widen : a factor on `sd`, whether that is given or the default
     """
 
     mean: ByColumn = None
@@ -40,6 +41,7 @@ class Prior:
     mean_rows: float | None = None
     sd_rows: float | None = None
     concentration: float = 4.0
+    widen: float = 1.0
 
     def __repr__(self) -> str:
         given = (
@@ -59,7 +61,7 @@ class Prior:
         mean = _by_column(self.mean, encoding, "mean")
         mean = np.where(np.isnan(mean), scaling.centre, mean)
         sd = _by_column(self.sd, encoding, "sd") * np.exp(scaling.log_jacobian(mean))
-        sd = np.where(np.isnan(sd), default_sd, sd)
+        sd = self.widen * np.where(np.isnan(sd), default_sd, sd)
         if min(mean_rows, sd_rows, self.concentration, *sd) <= 0:
             raise InputError(f"In {self!r}, sd, mean_rows, sd_rows and concentration must all be above 0.")
         return NormalWishart(scaling.forward(mean), float(mean_rows), np.diag(sd_rows * sd**2), len(sd) + 1.0 + sd_rows)

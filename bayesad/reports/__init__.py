@@ -1,0 +1,35 @@
+"""Figures. Each is a function that takes a result and an optional matplotlib `ax`, and returns the axes."""
+
+from bayesad.reports.evaluation import plot_cost, plot_net_benefit, plot_precision_recall, plot_reliability, plot_roc
+from bayesad.reports.extremes import plot_extremes, plot_mean_excess, plot_quantiles, plot_return_levels, plot_stability
+from bayesad.reports.figures import (
+    plot_against_t2,
+    plot_contamination,
+    plot_decision,
+    plot_explanation,
+    plot_p_values,
+    plot_probabilities,
+)
+from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density
+
+__all__ = [
+    "plot_against_t2",
+    "plot_contamination",
+    "plot_cost",
+    "plot_criterion",
+    "plot_decision",
+    "plot_density",
+    "plot_explanation",
+    "plot_extremes",
+    "plot_joint_density",
+    "plot_mean_excess",
+    "plot_net_benefit",
+    "plot_p_values",
+    "plot_precision_recall",
+    "plot_probabilities",
+    "plot_quantiles",
+    "plot_reliability",
+    "plot_return_levels",
+    "plot_roc",
+    "plot_stability",
+]

@@ -9,7 +9,7 @@ from bayesad.diagnostics.selection import Selection
 from bayesad.errors import listing
 from bayesad.files import PathLike
 from bayesad.reports.page import Block, Gallery, Grid, picture, provenance, write_page
-from bayesad.reports.style import NORMAL, ODD, QUIET, Axes, dots, figures, legend, literal, prepared
+from bayesad.reports.style import NORMAL, ODD, QUIET, Axes, dots, figures, legend, prepared
 from bayesad.tables.encoding import read_numbers
 
 MOST_DENSITIES = 6

@@ -6,14 +6,29 @@ from typing import Any
 import numpy as np
 
 from bayesad.errors import ConvergenceWarning, InputError, warn
+from bayesad.inference.components import Components
+from bayesad.inference.convergence import Convergence
 from bayesad.inference.em import level_frequencies
 from bayesad.models.base import DensityModel
 from bayesad.models.custom import CustomContamination, columns_of
 from bayesad.scorers.crossfit import Fitter, Scorer
+from bayesad.storage import stored
 from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
 
 DRAWS_KEPT = 20
+
+
+@stored
+@dataclass(frozen=True)
+class Sampled:
+    """Some posterior draws pooled into one mixture, and how well their chains converged."""
+
+    mixture: Components
+    convergence: Convergence
+
+    def surprise(self, cells: Cells) -> np.ndarray:
+        return self.mixture.surprise(cells)
 
 
 def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
@@ -31,7 +46,7 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
                 warn(f"{type(model).__name__} has {result.convergence}. Raise max_sweeps.", ConvergenceWarning)
         pooled = result.draws.normal_only().thinned(DRAWS_KEPT).pooled()
         levels = tuple(np.tile(table, (len(pooled.weights), 1)) for table in level_frequencies(cells))
-        return replace(pooled, levels=levels)
+        return Sampled(replace(pooled, levels=levels), result.convergence)
 
     return fit
 

@@ -58,7 +58,9 @@ class Adjustment:
         return np.einsum("nb,db->nd", design, self.centres), np.sqrt(variances)
 
     def apply(self, design: np.ndarray, unknown: np.ndarray, cells: Cells) -> Cells:
-        centres, deviations = self.predict(design, unknown)
+        return self.standardise(cells, *self.predict(design, unknown))
+
+    def standardise(self, cells: Cells, centres: np.ndarray, deviations: np.ndarray) -> Cells:
         steps = cells.steps / np.maximum(np.exp(self.log_spreads[:, 0]), LEAST_DEVIATION)
         return replace(cells, values=(cells.values - centres) / deviations, steps=steps, context=None)
 

@@ -28,3 +28,9 @@ def rounding_step(values: np.ndarray) -> float:
 def core_spread(scaled: np.ndarray) -> float:
     """The median absolute deviation as a standard deviation. It withstands up to half of the rows being odd."""
     return float(min(1.4826 * np.median(np.abs(scaled)), 1)) or 1.0
+
+
+def trimmed_moments(scaled: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The (3, d) count, mean and variance of each scaled column over the `rows`, with far cells pulled in."""
+    columns = (np.clip(column[rows & ~np.isnan(column)], -3, 3) for column in scaled.T)
+    return np.reshape([(len(own), own.mean(), own.var()) if len(own) else (0, 0, 0) for own in columns], (-1, 3)).T

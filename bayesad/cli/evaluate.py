@@ -1,0 +1,81 @@
+"""`bayesad evaluate`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bayesad.cli import options as opt
+from bayesad.cli.detecting import Detecting, is_saved, read_labels
+from bayesad.cli.running import Files
+from bayesad.errors import InputError, listing
+
+
+def evaluate(
+    files: Files,
+    file: Annotated[
+        str, Argument(metavar="FILE", help="Results with a column named probability, or a table to judge first.")
+    ],
+    labels: Annotated[str, Option(metavar="COLUMN|FILE", help="The true outcomes. The detector never sees them.")],
+    normal: opt.Normal = None,
+    reference: opt.Reference = None,
+    model: opt.Model = "auto",
+    context: opt.Context = None,
+    ignore: opt.Ignore = None,
+    role: opt.Role = None,
+    fdr: opt.Fdr = None,
+    alpha: opt.Alpha = None,
+    costs: opt.Costs = None,
+    out: opt.Out = None,
+    report: opt.Report = None,
+    prior_rate: opt.PriorRate = 0.05,
+    seed: opt.Seed = 0,
+) -> None:
+    """Check probabilities against known outcomes, beside T²."""
+    import pandas as pd
+
+    from bayesad.cli.terminal import Terminal
+    from bayesad.detection.decisions import Rule
+    from bayesad.diagnostics.evaluation import evaluate_table
+    from bayesad.tables.encoding import read_numbers
+    from bayesad.tables.frames import find_column
+    from bayesad.tables.labels import labels_by_position
+    from bayesad.tables.labels import read_labels as read_flags
+
+    rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
+    files.protect([file, reference, labels, model if is_saved(model) else None], [out, report])
+    table = files.read(file)
+    known, label_column = read_labels(files, table, labels, normal)
+    if find_column("probability", table.columns) is None:
+        found = Detecting(model, context, ignore, role, prior_rate, seed).assess(
+            files, table, reference, None, label_column
+        )
+        results = found.table.assign(flag=found.flag_by(rule))
+    else:
+        names = {
+            name: find_column(name, table.columns) for name in ("probability", "score", "p_value", "t2", "t2_p_exact")
+        }
+        names = {name: own for name, own in names.items() if own is not None}
+        results = pd.DataFrame(read_numbers(table[list(names.values())])[0], columns=list(names))
+        if alpha and "p_value" not in results:
+            raise InputError("--alpha needs a column named p_value. Give another rule.")
+        results["flag"] = rule.flags(
+            results["probability"].to_numpy(), results.get("p_value", results["probability"]).to_numpy()
+        )
+        if rule == Rule() and "flag" in table and "flag" not in label_column:
+            results["flag"] = read_flags(table["flag"])
+    evaluation = evaluate_table(results.set_axis(results.index + 1), labels_by_position(known, table.index), rule)
+    files.write(evaluation.metrics.reset_index(), out)
+    if report:
+        evaluation.report(report)
+
+    terminal = Terminal(out)
+    terminal.say(evaluation.headline(), style="bold")
+    terminal.table(evaluation.confusion.reset_index(), words=["method"])
+    terminal.say("Measures, with 90% intervals")
+    terminal.table(evaluation.formatted(), words=["measure"])
+    terminal.say(evaluation.calibration)
+    if len(disputed := evaluation.disagreements):
+        terminal.say(
+            f"The probability and the T² test disagree on {len(disputed):,} rows: {listing(disputed.index, 15)}"
+        )
+    terminal.wrote(out, report)

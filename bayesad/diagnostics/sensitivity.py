@@ -1,0 +1,60 @@
+"""How much p and the flags move with the prior."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from bayesad.calibration.evidence import TAILS
+from bayesad.detection.detector import Detector
+from bayesad.errors import InputError
+from bayesad.models import ContaminationMixture, Prior
+from bayesad.tables.frames import Table
+
+FACTOR = 4
+
+
+def _variants(model: Any) -> dict[str, dict[str, Any]]:
+    rates = model.prior_rate / FACTOR, min(model.prior_rate * FACTOR, 0.45)
+    variants: dict[str, dict[str, Any]] = {"as given": {}} | {
+        f"prior_rate {rate:g}": {"prior_rate": rate} for rate in rates
+    }
+    if isinstance(model, ContaminationMixture) and not callable(model.anomaly):
+        prior = (model.anomaly or Prior()).for_anomalies()
+        for name, factor in ("narrower", 0.5), ("broader", 2):
+            variants[f"anomalies {name}"] = {"anomaly": replace(prior, widen=prior.widen * factor)}
+    return variants
+
+
+def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: Table = None) -> pd.DataFrame:
+    """Refit under other priors: p's prior mean a quarter and four times as large, and F1 half and twice as broad.
+
+    Returns, for each prior, p with its 90% interval, the rows flagged, how many flags changed, and the largest change
+    in a row's probability. A `Detector` is fitted to X, and judges `batch` if one is given.
+    """
+    if not isinstance(model, Detector | ContaminationMixture):
+        raise InputError(f"prior_sensitivity takes a Detector or a ContaminationMixture, not {type(model).__name__}.")
+    rows, first = {}, None
+    for name, change in _variants(model).items():
+        fitted = type(model)(**clone(model).get_params(deep=False) | change).fit(X)
+        if isinstance(fitted, Detector):
+            found = fitted.assess(batch)
+            draws, probabilities = found.contamination, found.table["probability"].to_numpy()
+        else:
+            draws, probabilities = (
+                fitted.contamination_,
+                fitted.probability_ if batch is None else fitted.anomaly_probability(batch),
+            )
+        first = probabilities if first is None else first
+        changed = np.count_nonzero((probabilities >= 0.5) != (first >= 0.5))
+        rows[name] = (
+            draws.mean(),
+            *np.quantile(draws, TAILS),
+            np.sum(probabilities >= 0.5),
+            changed,
+            np.nanmax(np.abs(probabilities - first)),
+        )
+    columns = ["p", "lower", "upper", "flagged", "flags_changed", "largest_change"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("prior")

@@ -1,0 +1,149 @@
+"""The report of an assessment, which opens with the verdict in plain words."""
+
+import numpy as np
+import pandas as pd
+
+from bayesad.calibration.evidence import TAILS
+from bayesad.detection.assessment import Assessment, percent
+from bayesad.detection.decisions import Rule
+from bayesad.detection.export import expected_errors, top_rows
+from bayesad.errors import counted, listing
+from bayesad.files import PathLike
+from bayesad.reports import figures
+from bayesad.reports.page import Block, Checks, Facts, Gallery, Grid, fragment, picture, provenance, write_page
+
+MOST_ROWS, OPENING_ROWS, T2_ALPHA = 200, 5, 0.01
+
+
+def _rows(found: Assessment, decided: pd.DataFrame, positions: np.ndarray, most: int) -> Grid:
+    cells = top_rows(found, decided, most, positions)
+    return Grid(cells, ["reason", *cells.columns[1 : cells.columns.get_loc("flag")]])
+
+
+def _opening(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.ndarray) -> list[Block]:
+    probability, rates, n = decided["probability"], found.contamination, len(decided)
+    low, high = np.quantile(rates, TAILS)
+    facts = [
+        ("Rows flagged", f"{len(flagged):,}"),
+        ("Expected to be false alarms", f"{(1 - probability.iloc[flagged]).sum():,.0f}"),
+        ("Expected to be missed", f"{probability[~decided['flag']].sum():,.0f}"),
+        ("Share of anomalies", percent(rates.mean())),
+    ]
+    doubtful = np.count_nonzero((decided["lower"] < rule.threshold) & (decided["upper"] >= rule.threshold))
+    blocks: list[Block] = [
+        Facts(facts),
+        f"About {n * rates.mean():,.0f} of the rows are anomalies, and we are 90% sure that the number lies between "
+        f"{n * low:,.0f} and {n * high:,.0f}. Rows are flagged at {rule}. {expected_errors(decided)}"
+        + (
+            f" More data could change the decision on {counted(doubtful, 'row')}."
+            if doubtful and not (rule.alpha or rule.fdr)
+            else ""
+        ),
+    ]
+    if len(flagged):
+        first = top_rows(found, decided, OPENING_ROWS, flagged).drop(columns=["flag", "90% interval", "T²", "T² p"])
+        blocks += ["Look at these first:", Grid(first, ["reason"])]
+    else:
+        blocks.append(found.flag_by(rule).attrs["why_empty"])
+    failed = [check.name for check in found.diagnostics.failed]
+    blocks.append(
+        f"Checks that failed: {listing(failed)}. See the diagnostics below." if failed else "No check failed."
+    )
+    return blocks + found.notes
+
+
+def _flagged_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> list[Block]:
+    if not len(flagged):
+        return ["No row is flagged. These come closest.", _rows(found, decided, found.ranking(10), 10)]
+    blocks: list[Block] = [
+        "Each reason gives the value that was seen, and the range of 95% of normal rows with the same other values. "
+        + (f"These are the first {MOST_ROWS} of {len(flagged):,}." * (len(flagged) > MOST_ROWS)),
+        _rows(found, decided, flagged, MOST_ROWS),
+    ]
+    if len(groups := found.groups[:10]):
+        shift = 1 if decided.index.equals(pd.RangeIndex(len(decided))) else None
+        members = [listing(np.add(rows, shift) if shift else rows, 12) for rows in groups["rows"]]
+        cells = pd.DataFrame(
+            {"group": groups.index, "size": groups["size"], "rows": members, "typical reason": groups["typical_reason"]}
+        )
+        blocks += [
+            "Some of the rows with a probability of 0.5 or more are alike, and may share a cause.",
+            Grid(cells, ["rows", "typical reason"]),
+        ]
+    return blocks
+
+
+def _t2_section(found: Assessment, decided: pd.DataFrame, order: np.ndarray) -> list[Block]:
+    if found.flow.baseline.moments is None:
+        return [f"T² is undefined: {found.flow.baseline.note}."]
+    ours, theirs = decided["flag"].to_numpy(), (decided["t2_p_exact"] <= T2_ALPHA).to_numpy()
+    blocks: list[Block] = [
+        f"At a 1% false alarm rate the classical T² test flags {counted(theirs.sum(), 'row')}. The two agree on "
+        f"{np.sum(ours & theirs):,}; {np.sum(theirs & ~ours):,} are flagged by T² alone and "
+        f"{np.sum(ours & ~theirs):,} by "
+        "the probability alone. T² assumes one Gaussian cloud of numbers, and anomalies among the fitted rows can "
+        "mask each other.",
+        Gallery([picture("Each dot is a row.", figures.plot_against_t2, found, decided["flag"])]),
+    ]
+    if len(disputed := order[(ours != theirs)[order]]):
+        blocks += ["The highest-scoring rows on which they disagree:", _rows(found, decided, disputed, 10)]
+    return blocks
+
+
+def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
+    decided, order = found.decided(rule), found.ranking(len(found.table))
+    flags = decided["flag"]
+    flagged = order[flags.to_numpy()[order]]
+    overview = [
+        picture(
+            "How common anomalies are. A wide curve means that the data leave this open.",
+            figures.plot_contamination,
+            found,
+        ),
+        picture("Rows from the most anomalous down.", figures.plot_probabilities, found, flags),
+    ]
+    layout = found.flow.layout
+    if len(layout.judged.numbers) >= 2 and found.flow.method != "custom" and len(order):
+        caption = (
+            "Shading is for these two columns alone, so a row may be flagged for others."
+            if len(layout.needed) > 2
+            else "Where rows would be flagged."
+        )
+        overview.append(picture(caption, figures.plot_decision, found, None, flags))
+    if found.rows.is_batch:
+        overview.append(picture("The p-values of normal rows are level.", figures.plot_p_values, found))
+    roles = (
+        found.columns.groupby(["role", "note"], sort=False)
+        .apply(lambda own: listing(own.index, 60))
+        .rename("columns")
+        .reset_index()
+    )
+    sections: dict[str, list[Block]] = {
+        "How many, and how sure": [Gallery(overview)],
+        "Flagged rows": _flagged_section(found, decided, flagged),
+        "Beside the T² test": _t2_section(found, decided, order),
+        "Diagnostics": [Checks(found.diagnostics)],
+        "To reproduce": [
+            Grid(roles, list(roles.columns)),
+            provenance(found.rows.table, found.settings | {"rule": str(rule)}),
+        ],
+    }
+    verb = "is" if len(flagged) == 1 else "are"
+    headline = (
+        f"{len(flagged):,} of {counted(len(decided), 'row')} {verb} flagged"
+        if len(flagged)
+        else f"None of the {counted(len(decided), 'row')} is flagged"
+    )
+    write_page(path, "bayesad: anomaly report", headline, _opening(found, decided, rule, flagged), sections)
+
+
+def notebook_view(found: Assessment) -> str:
+    table = found.table
+    summary = (
+        f"{table['flag'].sum():,} of {counted(len(table), 'row')} flagged. {found.headline()}. {expected_errors(table)}"
+    )
+    rows = _rows(found, table, found.ranking(10), 10)
+    # In a notebook, rows are looked up by index label.
+    return fragment(
+        [summary, *found.notes, Grid(rows.cells.assign(row=table.index[found.ranking(10)].to_numpy()), rows.words)]
+    )

@@ -1,0 +1,135 @@
+"""Figures of an assessment. Each takes `ax`, and returns it."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesad.calibration.evidence import TAILS
+from bayesad.detection.assessment import Assessment
+from bayesad.errors import InputError
+from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, figures, legend, literal, prepared, some_of
+from bayesad.tables.frames import require_columns
+
+
+def _by_flag(ax: Axes, x: np.ndarray, y: np.ndarray, flags: np.ndarray) -> None:
+    for rows, colour, label in (~flags, QUIET, "not flagged"), (flags, ODD, "flagged"):
+        shown = some_of(np.flatnonzero(rows))
+        dots(ax, x[shown], y[shown], colour, label, 14 if colour == ODD else 8)
+
+
+def _flags(found: Assessment, flags: pd.Series | None) -> np.ndarray:
+    return np.asarray(found.table["flag"] if flags is None else flags, bool)
+
+
+def plot_contamination(found: Assessment, ax: Axes = None) -> Axes:
+    """The posterior of p, the share of anomalies, with its 90% interval."""
+    ax, draws = prepared(ax, "share of anomalies, p (%)", "posterior density"), 100 * found.contamination
+    ax.hist(draws, 40, (0, max(1.1 * np.quantile(draws, 0.995), 1e-3)), density=True, color=NORMAL, alpha=0.75)
+    ax.axvspan(*np.quantile(draws, TAILS), color=BAND, lw=0, label="90% interval")
+    ax.axvline(draws.mean(), color=ODD, lw=1.2, label="mean")
+    ax.set_yticks([])
+    legend(ax)
+    return ax
+
+
+def plot_probabilities(found: Assessment, flags: pd.Series | None = None, ax: Axes = None) -> Axes:
+    """Probabilities with their 90% intervals, from the most anomalous row down."""
+    ax, order = prepared(ax, "rank", "probability of an anomaly"), found.ranking(len(found.table))
+    ranks = np.unique(np.geomspace(1, max(len(order), 1), 400).astype(int))[: len(order)]
+    rows = found.table.iloc[order[ranks - 1]]
+    ax.fill_between(ranks, rows["lower"], rows["upper"], color=BAND, lw=0, label="90% interval")
+    _by_flag(ax, ranks, rows["probability"].to_numpy(), _flags(found, flags)[order[ranks - 1]])
+    ax.set(xscale="log", ylim=(-0.02, 1.02))
+    ax.xaxis.set_major_formatter(lambda value, _: figures(value))
+    legend(ax)
+    return ax
+
+
+def plot_against_t2(found: Assessment, flags: pd.Series | None = None, alpha: float = 0.01, ax: Axes = None) -> Axes:
+    """Each row's probability against its T², with the exact limit at `alpha`."""
+    baseline, table = found.flow.baseline, found.table
+    if baseline.moments is None:
+        raise InputError(f"There is no T² to plot: {baseline.note}.")
+    ax = prepared(ax, "T²", "probability of an anomaly")
+    _by_flag(ax, table["t2"].to_numpy(), table["probability"].to_numpy(), _flags(found, flags))
+    limit = baseline.law.limit(alpha, len(baseline.moments.used), 2 if found.rows.is_batch else 1)
+    ax.axvline(limit, color=NORMAL, lw=1, label=f"T² limit at {100 * alpha:g}%")
+    ax.set(
+        xscale="log",
+        xlim=(max(np.nan_to_num(table["t2"].quantile(0.02), nan=limit), limit / 100) / 1.5, None),
+        ylim=(-0.02, 1.02),
+    )
+    ax.xaxis.set_major_formatter(lambda value, _: figures(value))
+    ax.xaxis.set_minor_formatter(lambda *_: "")
+    legend(ax)
+    return ax
+
+
+def plot_p_values(found: Assessment, ax: Axes = None) -> Axes:
+    """The histogram of p-values: level for normal rows, with anomalies piled at the left."""
+    ax, values = prepared(ax, "p-value", "rows"), found.table["p_value"].dropna()
+    ax.hist(values, 20, (0, 1), color=NORMAL, alpha=0.75)
+    ax.axhline(len(values) * (1 - found.contamination.mean()) / 20, color=ODD, lw=1.2, label="expected of normal rows")
+    legend(ax)
+    return ax
+
+
+def telling_columns(found: Assessment) -> list[Hashable]:
+    """The two numeric columns in which the most anomalous rows depart furthest."""
+    departures = np.minimum(np.abs(np.nan_to_num(found.rows.cells.values[found.ranking(30)])), 8).sum(axis=0)
+    return [found.flow.layout.judged.numbers[j] for j in np.sort(np.argsort(-departures, kind="stable")[:2])]
+
+
+def plot_decision(
+    found: Assessment, columns: Sequence[Hashable] | None = None, flags: pd.Series | None = None, ax: Axes = None
+) -> Axes:
+    """Two columns, over the probability that a row with those two cells alone would get."""
+    layout = found.flow.layout
+    columns = require_columns(
+        telling_columns(found) if columns is None else columns, pd.Index(layout.judged.numbers), "columns"
+    )
+    if len(columns) != 2:
+        raise InputError(f"A decision contour needs two numeric columns, and has {len(columns)}.")
+    ax = prepared(ax, *columns)
+    points = found.rows.values[:, [layout.judged.numbers.index(name) for name in columns]]
+    spans = []
+    for values in points.T:
+        low, lower, upper, high = (
+            np.nanquantile(values, [0, 0.05, 0.95, 1]) if not np.isnan(values).all() else (0, 0, 1, 1)
+        )
+        width = upper - lower or high - low or 1
+        spans.append(
+            np.linspace(max(low, lower - 4 * width) - 0.25 * width, min(high, upper + 4 * width) + 0.25 * width, 90)
+        )
+    x, y = np.meshgrid(*spans)
+    grid = pd.DataFrame(np.nan, range(x.size), pd.Index(layout.names, tupleize_cols=False))
+    grid[columns[0]], grid[columns[1]] = x.ravel(), y.ravel()
+    probability = found.evidence.probability(found.flow.score(grid, 1).scores).reshape(x.shape)
+    shading = ax.contourf(x, y, probability, np.linspace(0, 1, 11), cmap="Oranges", vmax=2.2)
+    if probability.min() < 0.5 < probability.max():
+        ax.contour(x, y, probability, [0.5], colors=NORMAL, linewidths=1.2)
+        ax.plot([], [], color=NORMAL, label="probability 0.5")
+    _by_flag(ax, points[:, 0], points[:, 1], _flags(found, flags))
+    ax.set(xlim=spans[0][[0, -1]], ylim=spans[1][[0, -1]])
+    ax.figure.colorbar(shading, ax=ax, label="probability", ticks=[0, 0.5, 1])
+    legend(ax)
+    return ax
+
+
+def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes = None) -> Axes:
+    """How far each of a row's cells lies from what was expected, in standard deviations."""
+    ax, cells = (
+        prepared(ax, "deviations from the expected value", ""),
+        found.explain(row).dropna(subset="deviations")[:most][::-1],
+    )
+    sizes = cells["deviations"].to_numpy(float)
+    ax.barh(
+        range(len(cells)),
+        sizes,
+        color=np.where(np.abs(sizes) > 1.96, ODD, QUIET),
+        tick_label=[literal(name) for name in cells.index],
+    )
+    ax.axvspan(-1.96, 1.96, color=BAND, lw=0, label="95% of normal rows")
+    legend(ax)
+    return ax
