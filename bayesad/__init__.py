@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from bayesad.detection.detector import Detector
     from bayesad.errors import ConvergenceWarning, DataWarning, InputError
     from bayesad.loading import load
+    from bayesad.monitoring.monitor import Monitor
     from bayesad.tables.reading import read_table
 
-__all__ = ["Assessment", "ConvergenceWarning", "DataWarning", "Detector", "InputError", "load", "read_table"]
+__all__ = ["Assessment", "ConvergenceWarning", "DataWarning", "Detector", "InputError", "Monitor", "load", "read_table"]
 
 # Names are imported on first use, so that `bayesad --help` does not wait for SciPy.
 _HOMES = {
@@ -19,10 +20,11 @@ _HOMES = {
     "DataWarning": "errors",
     "Detector": "detection.detector",
     "InputError": "errors",
+    "Monitor": "monitoring.monitor",
     "load": "loading",
     "read_table": "tables.reading",
 }
-_PACKAGES = ("classical", "diagnostics", "graphs", "models", "reports")
+_PACKAGES = ("classical", "diagnostics", "graphs", "models", "monitoring", "reports")
 
 
 def __getattr__(name: str) -> Any:

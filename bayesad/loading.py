@@ -1,15 +1,18 @@
 """`load`: a saved model of any kind."""
 
+from typing import Any
+
 from bayesad.detection.detector import Detector
 from bayesad.errors import InputError
 from bayesad.files import PathLike
+from bayesad.monitoring.monitor import Monitor
 from bayesad.storage import read_model
 
 
-def load(path: PathLike) -> Detector:
-    """Open a file written by `save` or `bayesad fit`. No code in the file is run."""
+def load(path: PathLike) -> Any:
+    """Open a saved `Detector` or `Monitor`. No code in the file is run."""
     kind, content = read_model(path)
     try:
-        return {"Detector": Detector}[kind].from_saved(**content)
+        return {"Detector": Detector, "Monitor": Monitor}[kind].from_saved(**content)
     except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
         raise InputError(f"{path} is damaged or is not a bayesad model. Get a new copy, or fit it again.") from error

@@ -23,7 +23,7 @@ _CLASSES: dict[str, type] = {}
 
 
 def stored[T: type](cls: T) -> T:
-    """Let a dataclass be saved and loaded."""
+    """Let a dataclass or named tuple be saved and loaded."""
     if _CLASSES.setdefault(cls.__name__, cls).__module__ != cls.__module__:
         raise TypeError(f"Two stored classes are named {cls.__name__}.")
     return cls
@@ -37,16 +37,17 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, tuple | list):
+    if type(value) in (tuple, list):
         return [_describe(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"pairs": _describe(list(value.items()), arrays)}
-    if not is_dataclass(value) or _CLASSES.get(type(value).__name__) is not type(value):
+    if _CLASSES.get(type(value).__name__) is not type(value):
         raise InputError(
             f"This model holds a {type(value).__name__}, which could only be saved as a pickle, and a pickle runs code "
             "when it is opened. Choose a model that can be saved, or fit this one again where it is needed."
         )
-    parts = {field.name: _describe(getattr(value, field.name), arrays) for field in fields(value)}
+    names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+    parts = {name: _describe(getattr(value, name), arrays) for name in names}
     return {"class": type(value).__name__, "fields": parts}
 
 

@@ -48,7 +48,10 @@ class ReferenceCalibration:
 
     @classmethod
     def fit(cls, held_out: np.ndarray, prior_rate: float, rng: np.random.Generator) -> Self:
-        null = Null.fit(held_out, rng)
+        return cls.of(Null.fit(held_out, rng), prior_rate, rng)
+
+    @classmethod
+    def of(cls, null: Null, prior_rate: float, rng: np.random.Generator) -> Self:
         return cls(null, _evidence(null, rng.standard_normal((PARTICLES, 1 + len(SHIFTS))), prior_rate), prior_rate)
 
     def given_batch(self, scores: np.ndarray, rng: np.random.Generator) -> Evidence:

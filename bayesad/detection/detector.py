@@ -169,19 +169,8 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def _settings(self) -> dict[str, Any]:
         """The parameters as plain values."""
-        flow = self._flow
-        named = {
-            role: [name for name, own in zip(flow.layout.names, flow.layout.roles, strict=True) if own == role]
-            for role in ("context", "ignored")
-        }
-        seed = self.random_state if isinstance(self.random_state, int | np.integer) else None
-        plain = {
-            "model": flow.method,
-            "context": tuple(named["context"]),
-            "ignore": tuple(named["ignored"]),
-            "random_state": seed,
-        }
-        return self.get_params(deep=False) | plain | {"roles": self.roles and dict(self.roles)}
+        plain = self._flow.layout.settings(self.roles, self.random_state)
+        return self.get_params(deep=False) | plain | {"model": self._flow.method}
 
     def save(self, path: PathLike, keep_rows: bool = False) -> None:
         """Write one file that `bayesad.load` reads. `keep_rows` consents to a method that needs its training rows."""

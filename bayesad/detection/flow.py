@@ -91,7 +91,7 @@ class Flow:
         return self.lessons.apply(scores, self.explainer.adjusted(cells)[0]) if self.lessons else (scores, errors)
 
     def score(self, table: pd.DataFrame, n_jobs: int | None) -> Scored:
-        table, n = self.layout.align(table), len(table)
+        table, n = self.layout.align(table, "Detector"), len(table)
         cells, values = self.layout.encode(table)
         return Scored(table, cells, values, *self.surprise(cells, n_jobs), np.zeros(n, bool), np.full(n, np.nan), True)
 

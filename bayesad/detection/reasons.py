@@ -19,7 +19,7 @@ MOST_PARTS = 3
 NO_CELLS = "no probability: every judged cell is empty"
 
 
-def _seen(value: float, side: int) -> str:
+def format_seen(value: float, side: int = 0) -> str:
     return ("", ">", "<")[side] + (f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}")
 
 
@@ -45,9 +45,6 @@ class Reasons:
     cells: Cells
     values: np.ndarray
 
-    def _label(self, name: object) -> str:
-        return f"column {name}" if isinstance(name, int) and is_unnamed(self.layout.names) else str(name)
-
     def _range(self, expected: Expectation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ends = expected.centres + np.array([[-RANGE_Z], [0], [RANGE_Z]]) * expected.deviations
         low, centre, high = np.maximum(
@@ -57,7 +54,7 @@ class Reasons:
 
     def _unseen(self, encoding: Encoding, codes: np.ndarray, row: int) -> list[str]:
         return [
-            f"{self._label(name)} {str(self.table[name].iat[row]).strip()[:40]}, an unseen level"
+            f"{self.layout.label(name)} {str(self.table[name].iat[row]).strip()[:40]}, an unseen level"
             + (" or one seen only once" if levels.n_single else "")
             for name, levels, code in zip(encoding.categories, encoding.levels, codes, strict=True)
             if code == len(levels.names)
@@ -68,7 +65,7 @@ class Reasons:
         judged, (low, _, high) = self.layout.judged, self._range(expected)
 
         def cell(j: int) -> str:
-            return f"{self._label(judged.numbers[j])} {_seen(self.values[row, j], self.cells.sides[row, j])}"
+            return f"{self.layout.label(judged.numbers[j])} {format_seen(self.values[row, j], self.cells.sides[row, j])}"
 
         parts = [
             (
@@ -81,7 +78,7 @@ class Reasons:
             judged.categories, judged.levels, self.cells.codes[row], expected.level_chances, strict=True
         ):
             if 0 <= code < len(levels.names) and chances[code] < RARE_LEVEL * chances.max():
-                text = f"{self._label(name)} {levels.names[code]}, expected in {100 * chances[code]:.2g}% of such rows"
+                text = f"{self.layout.label(name)} {levels.names[code]}, expected in {100 * chances[code]:.2g}% of such rows"
                 parts.append((-2 * math.log(chances[code]), text))
         return sorted(parts, reverse=True)
 
@@ -112,7 +109,7 @@ class Reasons:
         numbers = pd.DataFrame(
             {
                 "seen": [
-                    _seen(value, side) if side else value
+                    format_seen(value, side) if side else value
                     for value, side in zip(self.values[row], one.sides[0], strict=True)
                 ],
                 "expected": centre,

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -97,12 +98,24 @@ class Layout:
     def needed(self) -> tuple[Hashable, ...]:
         return self.judged.names + (self.context.names if self.context else ())
 
-    def align(self, table: pd.DataFrame) -> pd.DataFrame:
+    def label(self, name: Hashable) -> str:
+        """A column as a sentence names it."""
+        return f"column {name}" if isinstance(name, int) else str(name)
+
+    def settings(self, roles: Mapping[Hashable, str] | None, seed: object) -> dict[str, object]:
+        """The estimator's parameters that may have been given in other forms, as plain values that can be saved."""
+        named = {
+            setting: tuple(name for name, own in zip(self.names, self.roles, strict=True) if own == role)
+            for setting, role in [("context", "context"), ("ignore", "ignored")]
+        }
+        return named | {"roles": dict(roles) if roles else None, "random_state": seed if isinstance(seed, Integral) else None}
+
+    def align(self, table: pd.DataFrame, owner: str = "the model") -> pd.DataFrame:
         """The table with the needed columns under their fitted names. Unnamed columns are matched by position."""
         if is_unnamed(table.columns) or (is_unnamed(self.names) and any(name not in table for name in self.needed)):
             if table.shape[1] != len(self.names):
                 raise InputError(
-                    f"X has {table.shape[1]} features, but Detector is expecting {len(self.names)} features as input. "
+                    f"X has {table.shape[1]} features, but {owner} is expecting {len(self.names)} features as input. "
                     "Give the columns that it was fitted on. Reshape your data with X.reshape(1, -1) if it is one row."
                 )
             return table.set_axis(pd.Index(self.names, tupleize_cols=False), axis=1)

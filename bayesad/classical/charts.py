@@ -1,0 +1,39 @@
+"""The classical charts that stand beside a Monitor."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from bayesad.classical.baseline import Baseline
+from bayesad.classical.mewma import mewma
+from bayesad.classical.pca import Subspace
+from bayesad.storage import stored
+
+
+@stored
+@dataclass(frozen=True)
+class Charts:
+    baseline: Baseline
+    subspace: Subspace
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> Self:
+        return cls(Baseline.fit(values), Subspace.fit(values))
+
+    def statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """For rows in time order. T² and MEWMA are NaN where the reference was too short for them."""
+        moments, (within, left) = self.baseline.moments, self.subspace.contributions(values)
+        undefined = np.full(len(values), np.nan)
+        return {
+            "t2": undefined if moments is None else moments.squared_distances(values)[0],
+            "pca_t2": within.sum(axis=1),
+            "pca_q": left.sum(axis=1),
+            "mewma": undefined if moments is None else mewma(moments, values),
+        }
+
+    def limits(self, alpha: float) -> dict[str, float]:
+        d, (within, left) = 0 if self.baseline.moments is None else len(self.baseline.moments.used), self.subspace.limits(alpha)
+        t2, smoothed = (self.baseline.law.limit(alpha, d, phase=2), float(chdtri(d, alpha))) if d else (np.nan, np.nan)
+        return {"t2": t2, "pca_t2": within, "pca_q": left, "mewma": smoothed}

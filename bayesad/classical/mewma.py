@@ -1,0 +1,48 @@
+"""The multivariate exponentially weighted moving average chart of Lowry, Woodall, Champ and Rigdon."""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from bayesad.classical.baseline import Baseline
+from bayesad.classical.moments import Moments
+from bayesad.classical.numeric import NumericEstimator
+from bayesad.errors import InputError, require_share
+from bayesad.tables.frames import Table, as_frame
+
+SMOOTHING = 0.1
+
+
+def mewma(moments: Moments, values: np.ndarray, smoothing: float = SMOOTHING) -> np.ndarray:
+    """The statistic of rows in time order, with the exact variance of the first ones. Empty cells are at their mean."""
+    from scipy.signal import lfilter
+
+    whitened = np.nan_to_num(values[:, moments.used] - moments.mean) @ moments.whitener.T
+    variances = smoothing / (2 - smoothing) * (1 - (1 - smoothing) ** (2 * np.arange(1, len(values) + 1)))
+    return (lfilter([smoothing], [1, smoothing - 1], whitened, axis=0) ** 2).sum(axis=1) / variances
+
+
+class MEWMA(NumericEstimator):
+    """A chart for small lasting shifts of the mean, in independent rows.
+
+    Parameters
+    ----------
+    smoothing : the weight of the newest row
+    alpha : the share of good rows above `limit_`, which takes the mean and covariance as known
+    """
+
+    def __init__(self, smoothing: float = SMOOTHING, alpha: float = 0.01) -> None:
+        self.smoothing, self.alpha = smoothing, alpha
+
+    def fit(self, X: Table, y: None = None) -> Self:
+        require_share("smoothing", self.smoothing)
+        require_share("alpha", self.alpha)
+        baseline = Baseline.fit(self._learn_columns(as_frame(X)))
+        if baseline.moments is None:
+            raise InputError(f"{baseline.note}. Give more rows, or use Monitor.")
+        self.moments_, self.limit_ = baseline.moments, float(chdtri(len(baseline.moments.used), self.alpha))
+        return self
+
+    def statistic(self, X: Table) -> np.ndarray:
+        return mewma(self.moments_, self._values(X), self.smoothing)

@@ -1,0 +1,130 @@
+"""Evidence that accumulates over time. Each check is put on one scale, and the score is the largest."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from bayesad.storage import stored
+
+SUDDEN, ERRATIC, SHIFTED, NOISIER, QUIETER, OUT_OF_RANGE, FROZEN = range(7)
+# The checks share the false alarms. Those whose usual range is least well known from a short reference count for less.
+WEIGHTS = np.array([1.0, 1.0, 0.7, 0.8, 0.6, 0.5])
+# The weight of the newest row in the running means.
+QUICK, SLOW = 0.1, 0.05
+# A change of less than this share of a sensor's usual change counts as none.
+STILL = 0.1
+BOOTSTRAP_ROWS, BLOCK_ROWS = 10_000, 40
+
+
+@stored
+class Checks(NamedTuple):
+    """What is usual in the reference.
+
+    Attributes
+    ----------
+    squares : (2, d) mean squared error of each sensor, as it is and decorrelated
+    surprise : the mean log of one plus the mean squared decorrelated error
+    still, longest_still : (d,) the change that counts as none, and the most rows in a row allowed without a larger one
+    centres, units : for each check, what puts it on the common scale
+    """
+
+    squares: np.ndarray
+    surprise: float
+    still: np.ndarray
+    longest_still: np.ndarray
+    centres: np.ndarray
+    units: np.ndarray
+
+
+@stored
+class Running(NamedTuple):
+    """Running means of the squares, of the errors and of the surprise; and each sensor's last value and still rows."""
+
+    squares: np.ndarray
+    shifts: np.ndarray
+    surprise: np.ndarray
+    last: np.ndarray
+    still_rows: np.ndarray
+
+
+def at_rest(checks: Checks) -> Running:
+    d = len(checks.still)
+    return Running(checks.squares.copy(), np.zeros(d), np.array([checks.surprise]), np.full(d, np.nan), np.zeros(d))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def accumulate(
+    checks: Checks, running: Running, rows: np.ndarray, forecasts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Advance `running` through scaled rows and their `forecast_rows`.
+
+    Returns the (n, 7) checks on the common scale; the (n,) check to name; and each sensor's (n, d) signed blame for it.
+    """
+    n, d = rows.shape
+    scores, named, blames, parts = np.empty((n, 7)), np.empty(n, np.int64), np.empty((n, d)), np.empty((7, d))
+    for t in range(n):
+        for j in range(d):
+            plain, error, level = forecasts[2, t, j], forecasts[3, t, j], forecasts[4, t, j]
+            # An empty cell counts as an average one, and leaves the sensor's running means as they are.
+            parts[SUDDEN, j] = checks.squares[1, j] if math.isnan(error) else error * error
+            parts[OUT_OF_RANGE, j] = 1.0 if math.isnan(level) else level * level
+            if not math.isnan(error):
+                running.shifts[j] += QUICK * (min(max(error, -4.0), 4.0) - running.shifts[j])
+                running.squares[0, j] += SLOW * (min(plain * plain, 25.0) - running.squares[0, j])
+                running.squares[1, j] += SLOW * (min(error * error, 25.0) - running.squares[1, j])
+            if not math.isnan(rows[t, j]):
+                is_still = abs(rows[t, j] - running.last[j]) <= checks.still[j]
+                running.still_rows[j], running.last[j] = (running.still_rows[j] + 1) * is_still, rows[t, j]
+            parts[SHIFTED, j] = running.shifts[j] ** 2
+            parts[NOISIER, j] = parts[ERRATIC, j] = (running.squares[1, j] + 0.01) / (checks.squares[1, j] + 0.01)
+            parts[QUIETER, j] = (checks.squares[0, j] + 0.01) / (running.squares[0, j] + 0.01)
+            parts[FROZEN, j] = running.still_rows[j] * (running.still_rows[j] > checks.longest_still[j])
+        for check in range(7):
+            total = top = 0.0
+            for j in range(d):
+                total, top = total + parts[check, j] / d, max(top, parts[check, j])
+            if check == FROZEN:
+                scores[t, check] = 4 + math.log(top) if top else -math.inf
+                continue
+            value = math.log(top) if check == QUIETER else math.sqrt(top if check == NOISIER else total)
+            if check == SUDDEN:
+                running.surprise[0] += QUICK * (math.log1p(total) - running.surprise[0])
+            elif check == ERRATIC:
+                value = running.surprise[0]
+            scores[t, check] = (value - checks.centres[check]) / checks.units[check]
+        best = 0
+        for check in range(7):
+            if scores[t, check] > scores[t, best] or (check == FROZEN and scores[t, check] > 0):
+                best = check
+        named[t] = best
+        for j in range(d):
+            sign = running.shifts[j] if best == SHIFTED else 1.0
+            blames[t, j] = math.copysign(parts[best, j], sign)
+    return scores, named, blames
+
+
+def _stillness(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    still, longest = np.zeros(rows.shape[1]), np.full(rows.shape[1], np.inf)
+    for j, column in enumerate(rows.T):
+        changes = np.abs(np.diff(column[~np.isnan(column)]))
+        # A sensor that seldom moves, such as a switch, cannot be called frozen.
+        if np.count_nonzero(changes) >= 20:
+            still[j] = STILL * np.median(changes)
+            longest[j] = 3 * np.diff(np.r_[-1, np.flatnonzero(changes > still[j]), len(changes)]).max() + 2
+    return still, longest
+
+
+def fit_checks(rows: np.ndarray, held_out: np.ndarray, rng: np.random.Generator) -> Checks:
+    """The scale of each check comes from blocks of the held-out errors, drawn at random to make a long record."""
+    n, d = rows.shape
+    present = np.maximum((~np.isnan(held_out[3])).sum(axis=0), 1)
+    squares = np.nansum(np.minimum(held_out[2:4] ** 2, 25), axis=1) / present
+    surprise = np.log1p(np.where(np.isnan(held_out[3]), squares[1], held_out[3] ** 2).mean(axis=1)).mean()
+    raw = Checks(squares, float(surprise), *_stillness(rows), np.zeros(6), np.ones(6))
+    picks = (rng.integers(n, size=(BOOTSTRAP_ROWS // BLOCK_ROWS, 1)) + np.arange(BLOCK_ROWS)).ravel() % n
+    values = accumulate(raw, at_rest(raw), np.full((len(picks), d), np.nan), np.ascontiguousarray(held_out[:, picks]))[0]
+    middle, high, top = np.quantile(values[:, :6], [0.5, 0.95, 0.999], axis=0)
+    # The floors are for a reference that is almost always at rest.
+    return raw._replace(centres=middle, units=np.maximum(high - middle, np.maximum((top - middle) / 8, 0.02)) / WEIGHTS)

@@ -1,0 +1,62 @@
+"""Timestamps as ticks: the number of usual steps since the reference began."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.storage import stored
+from bayesad.tables.frames import find_column
+from bayesad.tables.times import read_times
+
+
+def times_of(table: pd.DataFrame, column: Hashable | None) -> pd.Series | None:
+    """The times in a column, or else in the index, if there are any."""
+    if column is not None and (own := find_column(column, table.columns)) is not None:
+        return read_times(table[own])
+    return read_times(table.index.to_series()) if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex) else None
+
+
+def as_seconds(times: pd.Series) -> np.ndarray:
+    if times.dtype.kind == "M":
+        times = times - pd.Timestamp(0, tz=times.dt.tz and "UTC")
+    return times.dt.total_seconds().to_numpy() if times.dtype.kind == "m" else times.to_numpy(float, na_value=np.nan)
+
+
+def time_order(times: pd.Series | None, n: int) -> np.ndarray:
+    """Positions in order of time. Ties keep their order, and a row without a time stays after the one before it."""
+    # Times of day start again at midnight, so they cannot be sorted.
+    if times is None or times.dtype.kind == "m":
+        return np.arange(n)
+    return np.argsort(pd.Series(as_seconds(times)).ffill().fillna(-np.inf).to_numpy(), kind="stable")
+
+
+@stored
+@dataclass(frozen=True)
+class Clock:
+    """`step` is the usual time between rows, or 0 without times. It is in seconds if `is_calendar`."""
+
+    column: Hashable | None
+    origin: float
+    step: float
+    is_calendar: bool
+
+    @classmethod
+    def fit(cls, column: Hashable | None, times: pd.Series | None) -> Self:
+        """`times` must be in order."""
+        seconds = np.empty(0) if times is None else as_seconds(times.dropna())
+        gaps = np.diff(seconds)
+        # Times that mostly repeat, such as dates on readings taken by the minute, say nothing about the steps.
+        if times is None or not len(gaps) or np.mean(gaps > 0) < 0.6:
+            return cls(column, 0.0, 0.0, False)
+        return cls(column, float(seconds[0]), float(np.median(gaps[gaps > 0])), times.dtype.kind == "M")
+
+    def ticks(self, times: pd.Series | None, n: int) -> np.ndarray:
+        """NaN where the time is not known."""
+        return np.full(n, np.nan) if times is None or not self.step else (as_seconds(times) - self.origin) / self.step
+
+    @property
+    def calendar_periods(self) -> list[float]:
+        return [seconds / self.step for seconds in (3600, 86_400, 604_800)] if self.is_calendar else []

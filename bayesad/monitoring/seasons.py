@@ -1,0 +1,106 @@
+"""Finding a cycle in the reference, and its shape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+FEWEST_CYCLES, PHASES, FOLDS = 2.5, 1024, 5
+HARMONICS = (1, 3, 8, 20, 50, 100)
+# A cycle must predict this share of a sensor's variance in blocks that it was not fitted on.
+LEAST_EXPLAINED = 0.1
+
+
+@dataclass(frozen=True)
+class Season:
+    """A period in ticks, 0 if there is none; the harmonics of its shape; and which sensors follow it."""
+
+    period: float
+    harmonics: int
+    sensors: np.ndarray
+    on_calendar: bool = False
+
+    def _waves(self, ticks: np.ndarray) -> np.ndarray:
+        angles = 2 * np.pi * np.outer(ticks / self.period, np.arange(1, self.harmonics + 1))
+        return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(ticks), -1)
+
+    def template(self, ticks: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The (phases, d) shape of one cycle, fitted to complete values."""
+        if not self.period:
+            return np.zeros((1, values.shape[1]))
+        waves = self._waves(ticks)
+        weights = np.linalg.solve(waves.T @ waves + 0.01 * np.eye(waves.shape[1]), waves.T @ (values - values.mean(axis=0)))
+        return self._waves(np.arange(PHASES) * self.period / PHASES) @ weights * self.sensors
+
+    def at(self, template: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+        places = ticks / (self.period or 1) % 1 * len(template)
+        below, share = places.astype(int) % len(template), (places % 1)[:, None]
+        return (1 - share) * template[below] + share * template[(below + 1) % len(template)]
+
+
+def _peak_period(series: np.ndarray) -> float:
+    """The period of the strongest line that stands clear of the spectrum around it, or 0.
+
+    The lag-1 trend is removed first, since a slow sensor's spectrum is steep enough to pass for a peak.
+    """
+    n, d = series.shape
+    series = series - series.mean(axis=0)
+    carried = (series[1:] * series[:-1]).sum(axis=0) / np.maximum((series**2).sum(axis=0), 1e-12)
+    whitened = np.abs(np.fft.rfft(series[1:] - np.minimum(carried, 0.95) * series[:-1], 2 * n, axis=0)) ** 2
+    power = np.abs(np.fft.rfft(series, 2 * n, axis=0)) ** 2
+    is_line = whitened > 2.5 * np.log(1000 * n * d) * median_filter(whitened, (min(101, n), 1), mode="mirror")
+    is_line[: int(np.ceil(2 * FEWEST_CYCLES))] = False
+    strength = (power * is_line).sum(axis=1)
+    return 2 * n / strength.argmax() if strength.any() else 0.0
+
+
+def _refined(period: float, ticks: np.ndarray, values: np.ndarray) -> float:
+    """The nearby period whose first harmonics fit best."""
+    span, width = np.ptp(ticks), 0.6
+    for _ in range(3):
+        candidates = 1 / (1 / period + np.linspace(-width, width, 11) / span)
+        errors = []
+        for candidate in candidates:
+            waves = np.c_[np.ones(len(ticks)), Season(candidate, int(np.clip(period / 2 - 1, 1, 4)), np.empty(0))._waves(ticks)]
+            errors.append(-(np.linalg.solve(waves.T @ waves + 1e-6 * np.eye(waves.shape[1]), waves.T @ values) * (waves.T @ values)).sum())
+        period, width = candidates[np.argmin(errors)], width / 5
+    return round(period) if abs(1 / round(period) - 1 / period) * span < 0.03 else period
+
+
+def _unexplained(period: float, ticks: np.ndarray, values: np.ndarray) -> dict[int, np.ndarray]:
+    """By number of harmonics, each sensor's held-out squared error as a share of its variance."""
+    counts = sorted({int(max(min(count, (period - 1) // 2, len(ticks) // 12), 1)) for count in HARMONICS})
+    waves, blocks = Season(period, counts[-1], np.empty(0))._waves(ticks), np.arange(len(ticks)) * FOLDS // len(ticks)
+    errors = dict.fromkeys(counts, np.zeros(values.shape[1]))
+    for block in range(FOLDS):
+        train, test = waves[blocks != block], values[blocks == block]
+        gram, moment = train.T @ train + 0.01 * np.eye(train.shape[1]), train.T @ values[blocks != block]
+        for count in counts:
+            used = slice(2 * count)
+            misses = test - waves[blocks == block, used] @ np.linalg.solve(gram[used, used], moment[used])
+            errors[count] = errors[count] + (misses**2).sum(axis=0)
+    return {count: (error + 1e-9) / ((values**2).sum(axis=0) + 1e-9) for count, error in errors.items()}
+
+
+def find_season(ticks: np.ndarray, values: np.ndarray, calendar_periods: list[float]) -> Season:
+    """The cycle that best predicts held-out blocks of complete, scaled values."""
+    none = Season(0.0, 0, np.zeros(values.shape[1], bool))
+    ticks, values = ticks[-20_000:], values[-20_000:] - values[-20_000:].mean(axis=0)
+    span = np.ptp(ticks)
+    if span > 20 * len(ticks) or len(ticks) < 30:
+        return none
+    even = np.arange(ticks.min(), ticks.max() + 0.5)
+    if not (peak := _peak_period(np.column_stack([np.interp(even, ticks, column) for column in values.T]))):
+        return none
+    peak = _refined(peak, ticks, values)
+    best, best_error = none, 1.0
+    # The strongest line may be a harmonic of a longer cycle, as a day is of a week.
+    for multiple in 1, 2, 3, 4, 7:
+        on_calendar = [own for own in calendar_periods if abs(1 / own - 1 / (multiple * peak)) * span < 0.25]
+        period = on_calendar[0] if on_calendar else multiple * peak
+        for count, errors in (_unexplained(period, ticks, values) if span >= FEWEST_CYCLES * period else {}).items():
+            follows = errors < 1 - LEAST_EXPLAINED
+            error = float(np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1)))
+            if error < (0.99 if period == best.period else 0.9) * best_error:
+                best, best_error = Season(float(period), count, follows, bool(on_calendar)), error
+    return best

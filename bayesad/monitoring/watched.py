@@ -1,0 +1,104 @@
+"""The result of watching a stream: alarms by row, and merged into events."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import counted
+from bayesad.files import PathLike
+from bayesad.monitoring.discords import find_discords
+from bayesad.monitoring.watch import MOST_NAMED, Watch
+from bayesad.tables.frames import require_columns
+
+ANSWERS = ["alarm", "probability", "p_value", "score", "reason"]
+# Alarms with no more quiet rows than this between them are one event.
+LONGEST_LULL = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Watched:
+    """What `Monitor.run` returns. `order` holds the rows' positions in order of time."""
+
+    watch: Watch
+    rows: pd.DataFrame
+    values: np.ndarray
+    times: pd.Series | None
+    order: np.ndarray
+    answers: dict[str, np.ndarray]
+    settings: dict[str, Any]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Indexed like the stream: alarm; probability, of being out of control now; p_value; score; reason."""
+        return pd.DataFrame({name: self.answers[name] for name in ANSWERS}, self.rows.index)
+
+    @cached_property
+    def moments(self) -> pd.Index:
+        """Each row's time, or else its index label."""
+        return self.rows.index if self.times is None else pd.Index(self.times)
+
+    @cached_property
+    def spans(self) -> list[np.ndarray]:
+        """For each event, the places in time order of its alarms."""
+        places = np.flatnonzero(self.answers["alarm"][self.order])
+        return np.split(places, np.flatnonzero(np.diff(places) > LONGEST_LULL + 1) + 1) if len(places) else []
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        """Runs of alarms: start, end, alarms, peak_probability, the sensors most often named, and the reason at the peak."""
+        lines, names = [], self.watch.layout.judged.numbers
+        for span in self.spans:
+            rows = self.order[span]
+            votes = Counter(j for culprits in self.answers["sensors"][rows] for j in [culprits[0], *culprits]).most_common(MOST_NAMED)
+            sensors = [names[j] for j, count in votes if count >= votes[0][1] / 4]
+            peak, reason = self.answers["probability"][rows].max(), self.answers["reason"][rows[self.answers["score"][rows].argmax()]]
+            lines.append((self.moments[rows[0]], self.moments[rows[-1]], len(rows), peak, sensors, reason))
+        columns = ["start", "end", "alarms", "peak_probability", "sensors", "reason"]
+        return pd.DataFrame(lines, pd.RangeIndex(1, len(lines) + 1, name="event"), columns)
+
+    @cached_property
+    def charts(self) -> pd.DataFrame:
+        """The classical statistics, indexed like the stream: t2, pca_t2, pca_q and mewma."""
+        statistics = self.watch.charts.statistics(self.values[self.order])
+        return pd.DataFrame(statistics).iloc[np.argsort(self.order)].set_axis(self.rows.index)
+
+    @property
+    def limits(self) -> pd.Series:
+        """The textbook limit of each of `charts`, at alpha. They assume independent rows."""
+        return pd.Series(self.watch.charts.limits(self.settings["alpha"]))
+
+    def discords(self, column: Hashable | None = None, count: int = 3, window: int | str = "auto") -> pd.DataFrame:
+        """The oddest stretches of one sensor, or of each. Unlike the alarms, these look at the whole stream."""
+        names = pd.Index(self.watch.layout.judged.numbers, tupleize_cols=False)
+        found = {
+            name: find_discords(pd.Series(self.values[self.order, names.get_loc(name)], self.moments[self.order]), window, count)
+            for name in (names if column is None else require_columns([column], names, "column"))
+        }
+        return pd.concat(found, names=["sensor", "rank"]).reset_index()
+
+    def headline(self) -> str:
+        alarms, n = self.answers["alarm"].sum(), len(self.order)
+        return (
+            f"{counted(len(self.spans), 'event')}: {alarms:,} of {counted(n, 'row')} alarmed, where a process in "
+            f"control would give about {self.settings['alpha'] * n:,.0f}."
+        )
+
+    def report(self, path: PathLike, discords: pd.DataFrame | None = None) -> None:
+        """Write one offline HTML file, with the events shaded on the control charts."""
+        from bayesad.reports.monitor import write_report
+
+        write_report(self, path, discords)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.headline(), *([self.events.to_string(max_rows=20)] if self.spans else [])])
+
+    def _repr_html_(self) -> str:
+        from bayesad.reports.monitor import events_grid
+        from bayesad.reports.page import fragment
+
+        return fragment([self.headline(), events_grid(self, 20)])

@@ -1,0 +1,89 @@
+"""Monitor on public and simulated streams, with one set of defaults.
+
+uv run python -m tests.benchmarks.monitoring [tep] [skab] [simulated] [nab] [tsb] [speed]
+
+`tsb` needs the benchmark's own metric code: pip install --no-deps TSB-AD
+"""
+
+import re
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+
+from bayesad import Monitor, read_table
+from tests.support import SHARED, autoregressive
+
+SKAB_ALPHA = 2e-4
+
+
+def tep_file(name):
+    return pd.read_csv(next((SHARED / "factory/tep").glob(f"{name}.csv*")))
+
+
+def tep():
+    monitor = Monitor().fit(tep_file("d00"))
+    alarms = [monitor.run(tep_file(f"d{fault:02}_te")).table["alarm"] for fault in range(22)]
+    return {"false alarms": alarms[0].mean(), "missed": np.mean([1 - own[160:].mean() for own in alarms[1:]])}
+
+
+def skab(alpha=SKAB_ALPHA):
+    alarms, truth = [], []
+    for path in sorted((SHARED / "factory/skab").glob("[vo]*/*.csv")):
+        table = pd.read_csv(path, sep=";", parse_dates=["datetime"])
+        monitor = Monitor(alpha, ignore=["anomaly", "changepoint"]).fit(table[:400])
+        alarms, truth = np.r_[alarms, monitor.run(table[400:]).table["alarm"]], np.r_[truth, table["anomaly"][400:]]
+    return {"F1": 2 * (alarms * truth).sum() / (alarms + truth).sum(), "false alarms": alarms[truth == 0].mean()}
+
+
+def simulated(seeds=20):
+    rates = {}
+    for d in 1, 5:
+        for correlation in 0, 0.9, 0.98:
+            streams = (autoregressive(np.random.default_rng(seed), 6000, d, correlation) for seed in range(seeds))
+            alarms = [Monitor().fit(rows[:1000]).run(rows[1000:]).table["alarm"].mean() for rows in streams]
+            rates[f"{d} sensors at {correlation}"] = np.mean(alarms)
+    return rates
+
+
+def nab(alpha=1e-4):
+    """Fitted on the first 15% of each series, which is NAB's probationary period."""
+    windows, counts = read_table(SHARED / "series/nab/windows.csv"), np.zeros(3, int)
+    for name, own in windows.groupby("series"):
+        series = read_table(next((SHARED / "series/nab").glob(f"{name}.csv*")))
+        split = int(0.15 * len(series))
+        events = Monitor(alpha).fit(series[:split]).run(series[split:]).events
+        overlaps = (events[["start"]].to_numpy() <= own["end"].to_numpy()) & (events[["end"]].to_numpy() >= own["start"].to_numpy())
+        counts += len(own), overlaps.any(axis=0).sum(), (~overlaps.any(axis=1)).sum()
+    return dict(zip(["windows", "found", "false events"], counts, strict=True))
+
+
+def tsb():
+    """As in the benchmark, the whole series is scored, and the metric's window comes from its own period finder."""
+    from TSB_AD.evaluation.basic_metrics import generate_curve
+    from TSB_AD.utils.slidingWindows import find_length_rank
+
+    volumes = {}
+    for path in sorted((SHARED / "series/tsb_ad_u").glob("*.csv*")):
+        table = pd.read_csv(path)
+        values, training = table.iloc[:, 0].to_numpy(float), int(re.search(r"_tr_(\d+)", path.name)[1])
+        scores = Monitor().fit(values[:training]).run(values).table["score"].to_numpy()
+        volumes[path.name] = generate_curve(table["Label"].to_numpy(), scores, find_length_rank(values[:, None], rank=1))[-1]
+    return {"mean VUS-PR": np.mean(list(volumes.values())), "series": len(volumes)}
+
+
+def speed():
+    rows = pd.DataFrame(autoregressive(np.random.default_rng(0), 4000, 50, 0.9)).add_prefix("sensor ")
+    monitor, records = Monitor().fit(rows[:1000]), rows[1000:].to_dict("records")
+    monitor.update(records[0])
+    start = time.perf_counter()
+    for record in records:
+        monitor.update(record)
+    return {"ms per update of 50 sensors": 1000 * (time.perf_counter() - start) / len(records)}
+
+
+if __name__ == "__main__":
+    for study in tep, skab, simulated, nab, tsb, speed:
+        if study.__name__ in sys.argv or len(sys.argv) == 1:
+            print(study.__name__, {name: round(float(value), 4) for name, value in study().items()}, flush=True)
