@@ -7,10 +7,10 @@ fields are the format: to change one, raise FORMAT and add a migration. docs/sav
 import json
 import zipfile
 import zlib
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
             f"This model holds a {type(value).__name__}, which could only be saved as a pickle, and a pickle runs code "
             "when it is opened. Choose a model that can be saved, or fit this one again where it is needed."
         )
-    names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+    names = getattr(value, "_fields", None) or [field.name for field in fields(cast(Any, value))]
     parts = {name: _describe(getattr(value, name), arrays) for name in names}
     return {"class": type(value).__name__, "fields": parts}
 

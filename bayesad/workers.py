@@ -40,15 +40,17 @@ def _native_pools() -> ThreadpoolController:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, because its sums are ordered differently for each thread count."""
+    """Hold BLAS and OpenMP to one thread, because their sums are ordered differently for each thread count."""
     if getattr(_thread, "is_worker", False):
         yield
         return
-    with _native_pools().limit(limits=1, user_api="blas"):
+    with _native_pools().limit(limits=1):
         yield
 
 
 def _mark_as_worker() -> None:
+    # OpenMP's limit belongs to the thread that sets it.
+    _native_pools().select(user_api="openmp").limit(limits=1)
     _thread.is_worker = True
 
 

@@ -52,7 +52,13 @@ class Null:
 
     @classmethod
     def _of(
-        cls, ordered: np.ndarray, first_rank: int, tail_rows: int, worth: float, prior: ParetoPrior, rng: np.random.Generator
+        cls,
+        ordered: np.ndarray,
+        first_rank: int,
+        tail_rows: int,
+        worth: float,
+        prior: ParetoPrior,
+        rng: np.random.Generator,
     ) -> Self:
         n = len(ordered)
         ranks = np.r_[np.geomspace(first_rank, n, KNOTS // 2), np.linspace(first_rank, n, KNOTS // 2)]
@@ -66,7 +72,9 @@ class Null:
         return np.exp(np.interp(scores, self.scores, self.log_p_values, left=0.0))
 
 
-def _tail(ordered: np.ndarray, start: float, threshold: float, worth: float, prior: ParetoPrior, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _tail(
+    ordered: np.ndarray, start: float, threshold: float, worth: float, prior: ParetoPrior, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Knots above `start`, and the log posterior predictive chance of passing each, given that `start` is passed."""
     excesses = ordered[ordered > threshold] - threshold
     if len(excesses) < 3:

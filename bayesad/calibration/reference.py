@@ -21,7 +21,7 @@ WEIGHT_SPREAD = 2.0
 Z_GRID = np.linspace(-3, 8, 111)
 
 
-def _grid(null: Null) -> tuple[np.ndarray, np.ndarray]:
+def ratios_of_shifts(null: Null) -> tuple[np.ndarray, np.ndarray]:
     """Scores at even steps of z, and the likelihood ratio of each shift there."""
     scores = np.unique(np.interp(-log_ndtr(-Z_GRID), -null.log_p_values, null.scores))
     z = np.clip(-ndtri(null.p_value(scores)), Z_GRID[0], Z_GRID[-1])
@@ -33,7 +33,7 @@ def _weights(particles: np.ndarray) -> np.ndarray:
 
 
 def _evidence(null: Null, particles: np.ndarray, prior_rate: float) -> Evidence:
-    scores, ratios = _grid(null)
+    scores, ratios = ratios_of_shifts(null)
     return Evidence(scores, np.log(_weights(particles) @ ratios), rate_from_normal(particles[:, 0], prior_rate))
 
 
@@ -48,14 +48,11 @@ class ReferenceCalibration:
 
     @classmethod
     def fit(cls, held_out: np.ndarray, prior_rate: float, rng: np.random.Generator) -> Self:
-        return cls.of(Null.fit(held_out, rng), prior_rate, rng)
-
-    @classmethod
-    def of(cls, null: Null, prior_rate: float, rng: np.random.Generator) -> Self:
+        null = Null.fit(held_out, rng)
         return cls(null, _evidence(null, rng.standard_normal((PARTICLES, 1 + len(SHIFTS))), prior_rate), prior_rate)
 
     def given_batch(self, scores: np.ndarray, rng: np.random.Generator) -> Evidence:
-        grid, ratios = _grid(self.null)
+        grid, ratios = ratios_of_shifts(self.null)
         counts = count_on_grid(grid, scores)
         ratios, counts = ratios[:, counts > 0], counts[counts > 0]
         # Two samples are being compared, so a batch cannot count for more rows than the reference has.

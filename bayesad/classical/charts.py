@@ -34,6 +34,9 @@ class Charts:
         }
 
     def limits(self, alpha: float) -> dict[str, float]:
-        d, (within, left) = 0 if self.baseline.moments is None else len(self.baseline.moments.used), self.subspace.limits(alpha)
+        d, (within, left) = (
+            0 if self.baseline.moments is None else len(self.baseline.moments.used),
+            self.subspace.limits(alpha),
+        )
         t2, smoothed = (self.baseline.law.limit(alpha, d, phase=2), float(chdtri(d, alpha))) if d else (np.nan, np.nan)
         return {"t2": t2, "pca_t2": within, "pca_q": left, "mewma": smoothed}

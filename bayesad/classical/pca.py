@@ -41,7 +41,9 @@ class Subspace:
         """Each cell's (n, d) part of T² and of Q. They add up to those; an empty cell is taken at its mean."""
         standard, k = np.nan_to_num((values - self.mean) / self.unit), self.directions.shape[1]
         scores = standard @ self.directions
-        return ((scores / np.sqrt(self.variances[:k])) @ self.directions.T) ** 2, (standard - scores @ self.directions.T) ** 2
+        return ((scores / np.sqrt(self.variances[:k])) @ self.directions.T) ** 2, (
+            standard - scores @ self.directions.T
+        ) ** 2
 
     def limits(self, alpha: float) -> tuple[float, float]:
         """The F limit of T², and Jackson and Mudholkar's of Q, or Box's where theirs breaks down."""
@@ -73,7 +75,10 @@ class PCAChart(NumericEstimator):
         values, asked = self._learn_columns(as_frame(X)), self.n_components
         most = min(values.shape[1], len(values) - 2)
         if most < 1 or not (asked is None or (isinstance(asked, Integral) and 1 <= asked <= most)):
-            raise InputError(f"{len(values):,} rows of {values.shape[1]:,} columns allow up to {max(most, 0)} components, not {asked or 1!r}.")
+            raise InputError(
+                f"{len(values):,} rows of {values.shape[1]:,} columns allow up to {max(most, 0)} components, not "
+                f"{asked or 1!r}."
+            )
         self.subspace_ = Subspace.fit(values, asked)
         self.n_components_ = self.subspace_.directions.shape[1]
         self.t2_limit_, self.q_limit_ = self.subspace_.limits(self.alpha)
@@ -87,4 +92,6 @@ class PCAChart(NumericEstimator):
     def contributions(self, X: Table, statistic: str = "q") -> pd.DataFrame:
         """Each column's part of "t2" or "q"."""
         require_choice("statistic", statistic, ["t2", "q"])
-        return pd.DataFrame(self.subspace_.contributions(self._values(X))[statistic == "q"], as_frame(X).index, self.columns_)
+        return pd.DataFrame(
+            self.subspace_.contributions(self._values(X))[statistic == "q"], as_frame(X).index, self.columns_
+        )

@@ -8,11 +8,12 @@ from bayesad.cli.detect import detect
 from bayesad.cli.evaluate import evaluate
 from bayesad.cli.extremes import extremes
 from bayesad.cli.fit import fit
+from bayesad.cli.monitor import monitor
 from bayesad.cli.running import command
 from bayesad.cli.select import select
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for subcommand in detect, fit, select, extremes, evaluate:
+for subcommand in detect, fit, select, extremes, evaluate, monitor:
     app.command(no_args_is_help=True)(command(subcommand))
 
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from bayesad.cli import options as opt
 from bayesad.cli.detecting import Detecting, is_saved, read_labels
 from bayesad.cli.running import Files
-from bayesad.errors import counted
+from bayesad.errors import InputError, counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 def detect(
     files: Files,
-    file: opt.File,
+    file: Annotated[
+        str | None,
+        Argument(
+            metavar="FILE", help="A CSV, TSV, xlsx or Parquet file, or - for standard input. With --edges, the nodes."
+        ),
+    ] = None,
     reference: opt.Reference = None,
     model: opt.Model = "auto",
     context: opt.Context = None,
@@ -27,6 +32,12 @@ def detect(
     role: opt.Role = None,
     labels: opt.Labels = None,
     normal: opt.Normal = None,
+    edges: Annotated[
+        str | None, Option(metavar="FILE", help="Judge the nodes of this graph: source, target, and more.")
+    ] = None,
+    amount: Annotated[
+        str | None, Option(metavar="NAME", help="The edges' column of amounts, if several could be.")
+    ] = None,
     fdr: opt.Fdr = None,
     alpha: opt.Alpha = None,
     costs: opt.Costs = None,
@@ -43,13 +54,15 @@ def detect(
     """
     import numpy as np
 
-    from bayesad.cli.terminal import Terminal
     from bayesad.detection.decisions import Rule
     from bayesad.detection.export import results_table, top_rows
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
-    files.protect([file, reference, labels, model if is_saved(model) else None], [out, report])
-    table = files.read(file)
+    files.protect([file, edges, reference, labels, model if is_saved(model) else None], [out, report])
+    if file is None and edges is None:
+        raise InputError("Give a FILE to judge, or a graph with --edges.")
+    table = files.read(str(file)) if edges is None else _nodes(files, edges, file, amount, [*(ignore or ()), labels])
+    role = role if edges is None else [f"{table.columns[0]}=identifier", *(role or ())]
     known, label_column = read_labels(files, table, labels, normal)
     found = Detecting(model, context, ignore, role, prior_rate, seed).assess(
         files, table, reference, known, label_column
@@ -63,7 +76,7 @@ def detect(
     if report:
         found.report(report, **vars(rule))
 
-    terminal = Terminal(out)
+    terminal = files.terminal(out)
     _print_verdict(terminal, found, decided, rule)
     if top:
         terminal.table(top_rows(found, decided, top), words=["reason"])
@@ -80,6 +93,21 @@ def detect(
     terminal.say(*found.notes)
     terminal.checks(found.diagnostics)
     terminal.wrote(out, report)
+
+
+def _nodes(files: Files, edges: str, file: str | None, amount: str | None, unused: list[str | None]) -> "pd.DataFrame":
+    """The table of nodes. Attributes that are not to be judged join it last, so that no feature is made from them."""
+    from bayesad.graphs import node_table
+    from bayesad.tables.frames import find_column
+
+    if file is None:
+        return node_table(files.read(edges), amount=amount).reset_index()
+    nodes = files.read(file)
+    nodes = nodes.set_index(nodes.columns[0])
+    names = [part for name in unused if name for part in [name, *name.split(",")]]
+    aside = list(dict.fromkeys(own for name in names if (own := find_column(name, nodes.columns)) is not None))
+    table = node_table(files.read(edges), nodes.drop(columns=aside), amount=amount).reset_index()
+    return table.join(nodes[aside].reset_index(drop=True))
 
 
 def _print_verdict(terminal: "Terminal", found: "Assessment", decided: "pd.DataFrame", rule: "Rule") -> None:

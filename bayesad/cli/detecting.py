@@ -18,7 +18,7 @@ def is_saved(model: str) -> bool:
     """Whether --model gives a file, and not a method's name."""
     from bayesad.scorers.methods import METHODS
 
-    return model not in METHODS and (Path(model).is_file() or Path(model).suffix != "")
+    return model.lower() not in METHODS and (Path(model).is_file() or Path(model).suffix != "")
 
 
 def read_labels(

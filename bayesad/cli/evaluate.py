@@ -33,7 +33,6 @@ def evaluate(
     """Check probabilities against known outcomes, beside T²."""
     import pandas as pd
 
-    from bayesad.cli.terminal import Terminal
     from bayesad.detection.decisions import Rule
     from bayesad.diagnostics.evaluation import evaluate_table
     from bayesad.tables.encoding import read_numbers
@@ -68,7 +67,7 @@ def evaluate(
     if report:
         evaluation.report(report)
 
-    terminal = Terminal(out)
+    terminal = files.terminal(out)
     terminal.say(evaluation.headline(), style="bold")
     terminal.table(evaluation.confusion.reset_index(), words=["method"])
     terminal.say("Measures, with 90% intervals")

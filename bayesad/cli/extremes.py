@@ -37,7 +37,6 @@ def extremes(
     seed: opt.Seed = 0,
 ) -> None:
     """Estimate how extreme a column can get, and how often."""
-    from bayesad.cli.terminal import Terminal
     from bayesad.models.extremes import analyse_extremes
     from bayesad.reports.extremes import formatted
 
@@ -65,7 +64,7 @@ def extremes(
     if report:
         result.report(report, asked_periods)
 
-    terminal = Terminal(out)
+    terminal = files.terminal(out)
     terminal.say(*result.findings())
     for table in tables:
         terminal.table(formatted(table), words=["parameter"])

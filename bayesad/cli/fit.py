@@ -27,7 +27,6 @@ def fit(
     seed: opt.Seed = 0,
 ) -> None:
     """Save a model for `bayesad detect --model`."""
-    from bayesad.cli.terminal import Terminal
 
     files.protect([file, labels], [out])
     table = files.read(file)
@@ -36,7 +35,7 @@ def fit(
     found = detector.fit(table, labels=known).assess()
     detector.save(out, keep_rows)
 
-    terminal = Terminal()
+    terminal = files.terminal()
     terminal.say(
         f"Fitted to {found.flow.record.n_rows:,} {'good ' * clean}rows.", *([] if clean else [found.headline()])
     )

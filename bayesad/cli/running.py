@@ -20,12 +20,15 @@ from bayesad.files import require_writable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bayesad.cli.terminal import Terminal
+
 
 @dataclass(frozen=True)
 class Files:
     """Reads and writes tables for one command."""
 
     options: dict[str, Any]
+    end_progress: Callable[[], None]
 
     def read(self, path: str) -> "pd.DataFrame":
         from bayesad.tables.reading import read_table
@@ -36,10 +39,18 @@ class Files:
             name = "standard input" if path == "-" else path
             raise error if str(error).startswith(str(Path(path))) else InputError(f"{name}: {error}") from None
 
+    def terminal(self, out: str | None = None) -> "Terminal":
+        """Where to print the summary. The progress bar makes way for it."""
+        from bayesad.cli.terminal import Terminal
+
+        self.end_progress()
+        return Terminal(out)
+
     def write(self, table: "pd.DataFrame", path: str | None) -> None:
         from bayesad.tables.writing import write_csv, write_table
 
         if path == "-":
+            self.end_progress()
             write_csv(table, sys.stdout.buffer)
         elif path is not None:
             write_table(table, path)
@@ -59,7 +70,8 @@ class Files:
 
 
 @contextmanager
-def _showing_progress() -> Iterator[None]:
+def _showing_progress() -> Iterator[Callable[[], None]]:
+    """Show a bar on a terminal. Yields the function that takes it away."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -67,14 +79,12 @@ def _showing_progress() -> Iterator[None]:
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     hidden = not sys.stderr.isatty()
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=False) as bar:
         task = bar.add_task("Reading", total=None)
         with report_progress(
             lambda label, done, total: bar.update(task, description=label, completed=done, total=total + 1)
         ):
-            yield
+            yield bar.stop
 
 
 def _tell(kind: str, message: object) -> None:
@@ -88,7 +98,7 @@ def command(body: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(body)
     def run(**arguments: Any) -> None:
-        files = Files({name: arguments.pop(name) for name in READING})
+        reading = {name: arguments.pop(name) for name in READING}
         told: set[str] = set()
 
         def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -97,9 +107,9 @@ def command(body: Callable[..., None]) -> Callable[..., None]:
                 _tell("Warning", message)
 
         try:
-            with warnings.catch_warnings(), _showing_progress():
+            with warnings.catch_warnings(), _showing_progress() as end_progress:
                 warnings.showwarning = show_warning
-                body(files, **arguments)
+                body(Files(reading, end_progress), **arguments)
                 sys.stdout.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has what it wanted. Python must not flush to it again at exit.

@@ -1,12 +1,14 @@
 """`bayesad select`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from bayesad.cli import options as opt
+from bayesad.cli.detecting import Detecting, read_labels
 from bayesad.cli.running import Files
+from bayesad.errors import InputError
 from bayesad.files import replacing
 
 
@@ -17,6 +19,16 @@ def select(
         int | None, Option(metavar="K", min=1, help="Try every K up to this. By default K grows while it helps.")
     ] = None,
     unskew: Annotated[bool, Option("--unskew", help="Also try skewed columns on a log scale.")] = False,
+    methods: Annotated[
+        str | None,
+        Option(metavar="NAMES", help="Compare detection methods instead, such as auto,knn,iforest; or usual, or all."),
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="COLUMN|FILE", help="With --methods: outcomes to evaluate them on.")
+    ] = None,
+    normal: opt.Normal = None,
+    reference: opt.Reference = None,
+    context: opt.Context = None,
     ignore: opt.Ignore = None,
     out: Annotated[
         str | None, Option(metavar="FILE", help="Write the table: .md, .tex, .csv, .xlsx or .parquet.")
@@ -25,10 +37,23 @@ def select(
     seed: opt.Seed = 0,
 ) -> None:
     """Compare models of a table, and choose one."""
-    from bayesad.cli.terminal import Terminal
     from bayesad.diagnostics.selection import select_model
 
-    files.protect([file], [out, report])
+    files.protect([file, reference, labels], [out, report])
+    if methods is not None:
+        table = files.read(file)
+        known, label_column = read_labels(files, table, labels, normal)
+        good = files.read(reference) if reference else None
+        detector = Detecting("auto", context, ignore, None, 0.05, seed).detector(
+            table if good is None else good, False, label_column, table.columns
+        )
+        settings = {name: getattr(detector, name) for name in ("context", "ignore", "random_state")}
+        _compare(files, methods, out, report, X=table, labels=known, reference=good, **settings)
+        return
+    if labels or reference or context:
+        raise InputError(
+            "--labels, --reference and --context are for comparing detection methods. Add --methods usual."
+        )
     components = None if max_components is None else range(1, max_components + 1)
     selection = select_model(files.read(file), components, ignore=ignore or (), unskew=unskew, random_state=seed)
     as_text = {".md": selection.to_markdown, ".tex": selection.to_latex}.get(Path(out or "").suffix.lower())
@@ -43,8 +68,31 @@ def select(
     if report:
         selection.report(report)
 
-    terminal = Terminal(out)
+    terminal = files.terminal(out)
     terminal.say(selection.sentence, style="bold")
     terminal.table(selection.formatted(12), words=["Model"])
     terminal.say(*selection.notes)
+    terminal.wrote(out, report)
+
+
+def _compare(files: Files, methods: str, out: str | None, report: str | None, **arguments: Any) -> None:
+    from bayesad.diagnostics.comparison import USUAL_METHODS, compare_methods
+    from bayesad.scorers.methods import METHODS, NEED_PYTORCH
+
+    sets = {"usual": list(USUAL_METHODS), "all": [name for name in METHODS if name not in NEED_PYTORCH]}
+    if Path(out or "").suffix.lower() in (".md", ".tex"):
+        raise InputError(
+            "A comparison of methods is written as .csv, .xlsx or .parquet. Give --out one of those endings."
+        )
+    comparison = compare_methods(methods=sets.get(methods, methods.split(",")), **arguments)
+    files.write(comparison.table.reset_index(), out)
+    if report:
+        comparison.report(report)
+
+    terminal, (table, agreement) = files.terminal(out), comparison.formatted()
+    terminal.say(comparison.headline(), style="bold")
+    terminal.table(table, words=["method"])
+    terminal.say("Agreement: the share of one method's top 5% of rows that are among the other's")
+    terminal.table(agreement, words=["method"])
+    terminal.say(*(f"{name} was left out: {why}" for name, why in comparison.refused.items()))
     terminal.wrote(out, report)

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesad.calibration.evidence import TAILS, Evidence
 from bayesad.detection.decisions import Rule
 from bayesad.detection.flow import Flow, Scored
+from bayesad.detection.images import Reconstruction, image_reasons, reconstruct
 from bayesad.detection.reasons import NO_CELLS, Reasons
 from bayesad.detection.review import rows_to_review, split_uncertainty
 from bayesad.errors import InputError, warn
@@ -59,6 +60,13 @@ class Assessment:
     def _reasons(self) -> Reasons:
         return Reasons(self.flow.layout, self.flow.explainer, self.rows.table, self.rows.cells, self.rows.values)
 
+    def _sentences(self, positions: np.ndarray) -> list[str]:
+        return (
+            image_reasons(self.flow, self.rows, positions)
+            if self.flow.layout.image_shape
+            else self._reasons.sentences(positions)
+        )
+
     @cached_property
     def table(self) -> pd.DataFrame:
         rows = self.rows
@@ -70,7 +78,7 @@ class Assessment:
         notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | rows.cells.has_unseen_level()
         reason = np.full(len(probability), "", object)
         with serial_blas():
-            reason[notable] = self._reasons.sentences(np.flatnonzero(notable))
+            reason[notable] = self._sentences(np.flatnonzero(notable))
         reason[np.isnan(rows.scores)] = NO_CELLS
         reason[rows.labels == 0] = "cleared by its label"
         reason[rows.labels == 1] = [
@@ -91,6 +99,8 @@ class Assessment:
             notes.append(f"Rows with a level that was unseen in fitting: {n_unseen:,}. Their reasons name it.")
         if self.flow.record.n_suspects:
             notes.append(f"Rows of the reference that were left out as anomalies: {self.flow.record.n_suspects:,}.")
+        if self.flow.keeps_rows:
+            notes.append(f"The method {self.flow.method} keeps training rows in its model.")
         if n_labelled := np.count_nonzero(~np.isnan(self.rows.labels)):
             notes.append(f"Labelled rows, whose probability is their label: {n_labelled:,}.")
         return notes
@@ -206,7 +216,7 @@ class Assessment:
     def with_reasons(self, positions: np.ndarray, table: pd.DataFrame) -> pd.DataFrame:
         reason = table["reason"].to_numpy(object, copy=True)
         absent = positions[reason[positions] == ""]
-        reason[absent] = self._reasons.sentences(absent)
+        reason[absent] = self._sentences(absent)
         return table.assign(reason=reason)
 
     def ranking(self, most: int) -> np.ndarray:
@@ -221,13 +231,17 @@ class Assessment:
             raise InputError(f"{problem} has the index label {row!r}. Give a label that is once in found.table.index.")
         return int(positions[0])
 
-    def explain(self, row: Hashable) -> pd.DataFrame:
+    def explain(self, row: Hashable) -> Any:
         """For the row with this index label, each column's seen and expected value, the most telling first.
 
         `low` to `high` holds 95% of normal rows that have the same context and the same other values. `deviations` is
         the departure from `expected`, and `t2_contribution` is how far T² falls without the column.
+
+        For an image, the result has the arrays `input`, `reconstruction` and `difference`.
         """
         position = self.position_of(row)
+        if self.flow.layout.image_shape:
+            return Reconstruction(*(stack[0] for stack in reconstruct(self.flow, self.rows, np.array([position]))))
         explanation, moments = self._reasons.by_column(position), self.flow.baseline.moments
         drops = np.nan if moments is None else moments.contributions(self.rows.values[[position]])[0]
         numbers = pd.Index(self.flow.layout.judged.numbers, tupleize_cols=False)

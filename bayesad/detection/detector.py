@@ -37,7 +37,8 @@ class Detector(OutlierMixin, BaseEstimator):
 
     Parameters
     ----------
-    model : a method's name, a model from `bayesad.models`, or a scikit-learn or PyOD detector
+    model : a method's name, a model from `bayesad.models`, a scikit-learn or PyOD detector; or a list of
+        any of these, for an ensemble
     clean : whether the fitted rows are a known-good reference. Otherwise they may hold anomalies.
     context : columns that rows are judged against, and never flagged for, such as age or a machine's mode
     ignore : columns to leave out. Row numbers, identifiers and timestamps are left out without being named.
@@ -79,6 +80,8 @@ class Detector(OutlierMixin, BaseEstimator):
         method, table = resolve(self.model), _as_rows(X)
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
+        if getattr(X, "ndim", 2) > 2 and (self.context or self.ignore or self.roles):
+            raise InputError("Images have no columns to name in context, ignore or roles. Leave those out.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
         if len(table) < FEWEST_ROWS:
@@ -87,7 +90,12 @@ class Detector(OutlierMixin, BaseEstimator):
         # The copy is shallow for a DataFrame, and keeps later changes to the caller's table out of the results.
         table = table.copy(deep=not isinstance(X, pd.DataFrame))
         with serial_blas():
-            layout = Layout.fit(table, self.context, self.ignore, self.roles)
+            is_images = getattr(X, "ndim", 2) > 2
+            layout = (
+                Layout.of_images(table, X.shape[1:])
+                if is_images
+                else Layout.fit(table, self.context, self.ignore, self.roles)
+            )
             fitting = Fitting(layout, method, bool(self.clean), self.prior_rate, self.n_jobs)
             flow, rows = fitting.run(table, known, generator(self.random_state))
         self._adopt(flow)
@@ -107,6 +115,11 @@ class Detector(OutlierMixin, BaseEstimator):
         if not hasattr(self, "flow_"):
             check_is_fitted(self)
         return self.flow_
+
+    @property
+    def keeps_rows_(self) -> bool:
+        """Whether the fitted method holds training rows, so that saving it needs consent."""
+        return self._flow.keeps_rows
 
     @property
     def columns_(self) -> pd.DataFrame:

@@ -48,7 +48,7 @@ class Fitting:
 
     def _suspects(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
         """The rows of a reference that are almost surely anomalies, found as if it were not known to be clean."""
-        normal, scores = Normal.fit(
+        normal, scores, _ = Normal.fit(
             METHODS["auto"], self.layout.judged, cells, False, rng, self.n_jobs, MOST_SCREENED_ROWS
         )
         calibration = ContaminatedCalibration.fit(scores, self.prior_rate, tail_prior(True, normal.misfit, cells), rng)
@@ -63,7 +63,7 @@ class Fitting:
             raise InputError(
                 f"At least {FEWEST_ROWS} rows with a value that may be normal are needed, and there are {fitted.sum()}."
             )
-        if not self.clean:
+        if not self.clean or self.layout.image_shape:
             return fitted, 0
         suspects = np.flatnonzero(fitted)[self._suspects(cells.where(fitted), rng) & (labels[fitted] != 0)]
         if len(suspects):
@@ -76,7 +76,7 @@ class Fitting:
         return fitted, len(suspects)
 
     def _point_to_monitor(self, values: np.ndarray) -> None:
-        if len(wandering := wandering_columns(values)):
+        if not self.layout.image_shape and len(wandering := wandering_columns(values)):
             warn(
                 "Neighbouring rows are strongly correlated in "
                 f"{listing(self.layout.judged.numbers[j] for j in wandering)}. "
@@ -108,11 +108,14 @@ class Fitting:
         screening_rng, scorer_rng, explainer_rng, calibration_rng = rng.spawn(4)
         fitted, n_suspects = self._choose_rows(cells, labels, table.index, screening_rng)
         training, training_values = cells.where(fitted), values if fitted.all() else values[fitted]
-        normal, held_out = Normal.fit(self.method, self.layout.judged, training, self.clean, scorer_rng, self.n_jobs)
+        normal, held_out, spread = Normal.fit(
+            self.method, self.layout.judged, training, self.clean, scorer_rng, self.n_jobs
+        )
         explainer = Explainer.fit(training, training_values, self.clean, explainer_rng)
         misfit = normal.misfit if self.method.name == "auto" and not self.clean else explainer.misfit
-        scores, errors = normal.surprise(cells, self.n_jobs)
-        scores[fitted] = held_out
+        scores, errors = np.empty((2, len(cells)))
+        scores[fitted], errors[fitted] = held_out, spread
+        scores[~fitted], errors[~fitted] = normal.surprise(cells[~fitted], self.n_jobs)
         rows = Scored(table, cells, values, scores, errors, fitted, labels, is_batch=False)
 
         calibration: Calibration

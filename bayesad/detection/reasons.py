@@ -9,7 +9,6 @@ import pandas as pd
 from bayesad.detection.explainer import Expectation, Explainer
 from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
-from bayesad.tables.frames import is_unnamed
 from bayesad.tables.layout import Layout
 
 # Expected ranges hold 95% of normal rows.
@@ -65,7 +64,9 @@ class Reasons:
         judged, (low, _, high) = self.layout.judged, self._range(expected)
 
         def cell(j: int) -> str:
-            return f"{self.layout.label(judged.numbers[j])} {format_seen(self.values[row, j], self.cells.sides[row, j])}"
+            return (
+                f"{self.layout.label(judged.numbers[j])} {format_seen(self.values[row, j], self.cells.sides[row, j])}"
+            )
 
         parts = [
             (
@@ -78,7 +79,10 @@ class Reasons:
             judged.categories, judged.levels, self.cells.codes[row], expected.level_chances, strict=True
         ):
             if 0 <= code < len(levels.names) and chances[code] < RARE_LEVEL * chances.max():
-                text = f"{self.layout.label(name)} {levels.names[code]}, expected in {100 * chances[code]:.2g}% of such rows"
+                text = (
+                    f"{self.layout.label(name)} {levels.names[code]}, expected in {100 * chances[code]:.2g}% of such "
+                    "rows"
+                )
                 parts.append((-2 * math.log(chances[code]), text))
         return sorted(parts, reverse=True)
 

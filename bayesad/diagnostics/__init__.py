@@ -3,6 +3,7 @@
 from bayesad.diagnostics.assessment import diagnose
 from bayesad.diagnostics.assumptions import determined_by_data, few, find_groups, outlying, sparse
 from bayesad.diagnostics.change import anomaly_drift, drift, excess
+from bayesad.diagnostics.comparison import Comparison, compare_methods
 from bayesad.diagnostics.diagnostic import Diagnostic, Diagnostics
 from bayesad.diagnostics.evaluation import Evaluation, evaluate
 from bayesad.diagnostics.fit import (
@@ -17,6 +18,7 @@ from bayesad.diagnostics.selection import Selection, select_model
 from bayesad.diagnostics.sensitivity import prior_sensitivity
 
 __all__ = [
+    "Comparison",
     "Diagnostic",
     "Diagnostics",
     "Evaluation",
@@ -24,6 +26,7 @@ __all__ = [
     "anomaly_drift",
     "autocorrelation",
     "clean_reference",
+    "compare_methods",
     "convergence",
     "determined_by_data",
     "diagnose",

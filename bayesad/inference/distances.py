@@ -7,6 +7,8 @@ from numba import njit
 
 # Rows are taken in blocks, transposed, so that the innermost loops run over rows and vectorise.
 BLOCK = 64
+# Past this many columns, BLAS is faster.
+WIDE = 48
 LOG_2PI = math.log(2 * math.pi)
 
 
@@ -144,6 +146,12 @@ def _marginalise(
     return changes, log_dets
 
 
+def _by_matrix_products(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
+    empty = np.isnan(values)
+    parts = (whitener @ np.where(empty, 0, values - mean).T for mean, whitener in zip(means, whiteners, strict=True))
+    return np.array([np.einsum("ij,ij->j", part, part) for part in parts])
+
+
 def marginal_distances(
     values: np.ndarray, sides: np.ndarray, means: np.ndarray, whiteners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -158,7 +166,8 @@ def marginal_distances(
     hidden = np.isnan(values) | (sides != 0)
     n_exact = values.shape[1] - hidden.sum(axis=1)
     partial = np.flatnonzero(n_exact < values.shape[1])
-    distances = squared_distances(np.where(hidden, np.nan, values) if len(partial) else values, means, whiteners)
+    measure = _by_matrix_products if values.shape[1] > WIDE else squared_distances
+    distances = measure(np.where(hidden, np.nan, values) if len(partial) else values, means, whiteners)
     log_dets = np.zeros(distances.shape)
     if len(partial):
         precisions = whiteners.transpose(0, 2, 1) @ whiteners

@@ -150,7 +150,10 @@ def fit_mixture(cells: Cells, shares: np.ndarray, recipe: Recipe) -> tuple[Compo
 
         log_joint, distances, n_exact = components.log_joint(cells, recipe.dof)
         shares = normalise(log_joint)[0]
-        pulls = (recipe.dof + n_exact) / (recipe.dof + distances)
+        before, pulls = pulls, (recipe.dof + n_exact) / (recipe.dof + distances)
+        # One component has only the rows' weights to settle.
+        if len(before) == 1 and not has_hidden and np.std(np.log(pulls / before)) < 0.02:
+            break
         if has_hidden:
             previous = list(zip(means, components.precisions, strict=True))
     return components, shares

@@ -34,7 +34,9 @@ def _posterior_means(gram: np.ndarray, moment: np.ndarray, cross: float, noise: 
     for j in range(d):
         # Woodbury's identity eases the prior on the sensor's own lags.
         own, easing = np.arange(LAGS) * d + j, (cross - OWN_PRECISION * noise[j]) * lags
-        weights[:, j] += inverse[:, own] @ np.linalg.solve(np.diag(1 / easing) - inverse[np.ix_(own, own)], weights[own, j])
+        weights[:, j] += inverse[:, own] @ np.linalg.solve(
+            np.diag(1 / easing) - inverse[np.ix_(own, own)], weights[own, j]
+        )
     return weights
 
 
@@ -63,7 +65,9 @@ class _Trend:
     choices: np.ndarray
 
 
-def _fit_trend(values: np.ndarray, ticks: np.ndarray, season: Season, rows: np.ndarray, follows_on: np.ndarray) -> _Trend:
+def _fit_trend(
+    values: np.ndarray, ticks: np.ndarray, season: Season, rows: np.ndarray, follows_on: np.ndarray
+) -> _Trend:
     template = season.template(ticks[rows], filled(values)[rows])
     levels = values - season.at(template, ticks)
     centre = filled(levels)[rows].mean(axis=0)
@@ -73,9 +77,13 @@ def _fit_trend(values: np.ndarray, ticks: np.ndarray, season: Season, rows: np.n
     # The prior is in units of the noise, for which the change from row to row is a first guess.
     noise = np.clip(((guess - past[:, : values.shape[1]]) ** 2).mean(axis=0) / 2, 1e-3, 1)
     for _ in range(4 if np.isnan(target).any() else 0):
-        guess = np.where(np.isnan(target), past @ _posterior_means(gram, past.T @ guess, CROSS_PRECISIONS[1], noise), target)
+        guess = np.where(
+            np.isnan(target), past @ _posterior_means(gram, past.T @ guess, CROSS_PRECISIONS[1], noise), target
+        )
     moment = past.T @ guess
-    return _Trend(template, centre, levels, np.array([_posterior_means(gram, moment, cross, noise) for cross in CROSS_PRECISIONS]))
+    return _Trend(
+        template, centre, levels, np.array([_posterior_means(gram, moment, cross, noise) for cross in CROSS_PRECISIONS])
+    )
 
 
 def fit_forecaster(
@@ -93,9 +101,14 @@ def fit_forecaster(
         levels[rows] = trend.levels[rows]
         misses[:, rows] = levels[rows] - _lagged(filled(trend.levels))[rows] @ trend.choices
     # An error after a gap or an empty cell is larger than usual, which the forecast allows for by itself.
-    misses[:, ~follows_on[:, None] | np.roll(np.isnan(values), 1, axis=0) & (np.isnan(values).mean(axis=0) < 0.4)] = np.nan
+    misses[:, ~follows_on[:, None] | np.roll(np.isnan(values), 1, axis=0) & (np.isnan(values).mean(axis=0) < 0.4)] = (
+        np.nan
+    )
     best = np.nansum(misses**2, axis=1).argmin(axis=0)
-    errors, floor = misses[best, :, np.arange(d)].T, LEAST_VARIANCE + steps**2 / 12 * (np.ptp(filled(values), axis=0) == 0)
+    errors, floor = (
+        misses[best, :, np.arange(d)].T,
+        LEAST_VARIANCE + steps**2 / 12 * (np.ptp(filled(values), axis=0) == 0),
+    )
 
     def forecaster(trend: _Trend, rows: np.ndarray) -> Forecaster:
         weights = np.ascontiguousarray(trend.choices[best, :, np.arange(d)].T).reshape(LAGS, d, d)
@@ -112,5 +125,7 @@ def fit_forecaster(
     for block, trend in enumerate(trends[:FOLDS]):
         model, rows = forecaster(trend, blocks != block), np.flatnonzero(blocks == block)
         run = slice(max(rows[0] - max(50, int(season.period)), 0), rows[-1] + 1)
-        held_out[:, rows] = forecast_rows(model, no_history(model, ticks[run][0]), values[run], ticks[run])[:, -len(rows) :]
+        held_out[:, rows] = forecast_rows(model, no_history(model, ticks[run][0]), values[run], ticks[run])[
+            :, -len(rows) :
+        ]
     return forecaster(trends[FOLDS], blocks >= 0), held_out

@@ -98,6 +98,10 @@ def accumulate(
         for check in range(7):
             if scores[t, check] > scores[t, best] or (check == FROZEN and scores[t, check] > 0):
                 best = check
+        # Errors that are large because they lie to one side are a shift, whichever check they tripped first.
+        worst = parts[NOISIER].argmax()
+        if best in (ERRATIC, NOISIER) and parts[SHIFTED, worst] > 0.4 * running.squares[1, worst]:
+            best = SHIFTED
         named[t] = best
         for j in range(d):
             sign = running.shifts[j] if best == SHIFTED else 1.0
@@ -124,7 +128,9 @@ def fit_checks(rows: np.ndarray, held_out: np.ndarray, rng: np.random.Generator)
     surprise = np.log1p(np.where(np.isnan(held_out[3]), squares[1], held_out[3] ** 2).mean(axis=1)).mean()
     raw = Checks(squares, float(surprise), *_stillness(rows), np.zeros(6), np.ones(6))
     picks = (rng.integers(n, size=(BOOTSTRAP_ROWS // BLOCK_ROWS, 1)) + np.arange(BLOCK_ROWS)).ravel() % n
-    values = accumulate(raw, at_rest(raw), np.full((len(picks), d), np.nan), np.ascontiguousarray(held_out[:, picks]))[0]
+    values = accumulate(raw, at_rest(raw), np.full((len(picks), d), np.nan), np.ascontiguousarray(held_out[:, picks]))[
+        0
+    ]
     middle, high, top = np.quantile(values[:, :6], [0.5, 0.95, 0.999], axis=0)
     # The floors are for a reference that is almost always at rest.
     return raw._replace(centres=middle, units=np.maximum(high - middle, np.maximum((top - middle) / 8, 0.02)) / WEIGHTS)

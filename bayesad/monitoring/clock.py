@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesad.storage import stored
 from bayesad.tables.frames import find_column
-from bayesad.tables.times import read_times
+from bayesad.tables.times import as_seconds, read_times
 
 
 def times_of(table: pd.DataFrame, column: Hashable | None) -> pd.Series | None:
@@ -17,12 +17,6 @@ def times_of(table: pd.DataFrame, column: Hashable | None) -> pd.Series | None:
     if column is not None and (own := find_column(column, table.columns)) is not None:
         return read_times(table[own])
     return read_times(table.index.to_series()) if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex) else None
-
-
-def as_seconds(times: pd.Series) -> np.ndarray:
-    if times.dtype.kind == "M":
-        times = times - pd.Timestamp(0, tz=times.dt.tz and "UTC")
-    return times.dt.total_seconds().to_numpy() if times.dtype.kind == "m" else times.to_numpy(float, na_value=np.nan)
 
 
 def time_order(times: pd.Series | None, n: int) -> np.ndarray:

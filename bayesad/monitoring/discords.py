@@ -49,7 +49,9 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
     """
     values, index = one_column(series), as_frame(series).index
     if np.isfinite(values).sum() < 4 * SHORTEST_WINDOW or len(values) > MOST_ROWS:
-        raise InputError(f"Discords need {4 * SHORTEST_WINDOW} to {MOST_ROWS:,} values, and there are {np.isfinite(values).sum():,}.")
+        raise InputError(
+            f"Discords need {4 * SHORTEST_WINDOW} to {MOST_ROWS:,} values, and there are {np.isfinite(values).sum():,}."
+        )
     size = automatic_window(values) if window == "auto" else window
     if not isinstance(size, Integral) or not 4 <= size <= len(values) // 3:  # type: ignore[operator]
         raise InputError(f'window must be "auto" or a whole number from 4 to {len(values) // 3}, not {window!r}.')

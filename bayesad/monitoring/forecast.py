@@ -62,7 +62,9 @@ def no_history(model: Forecaster, next_tick: float) -> History:
     lags, d, _ = model.weights.shape
     misfits = np.full(len(model.template) // PHASE_STRIDE if model.tracks_phase else 1, 8.0)
     misfits[0] = 0
-    return History(np.zeros((lags, d)), np.tile(model.spread, (lags, 1)), np.array([next_tick - 1.0]), misfits, np.zeros(d))
+    return History(
+        np.zeros((lags, d)), np.tile(model.spread, (lags, 1)), np.array([next_tick - 1.0]), misfits, np.zeros(d)
+    )
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -113,7 +115,10 @@ def _in_cycle(model: Forecaster, history: History, row: np.ndarray, out: np.ndar
             best = k
     below, share = int(now), now % 1
     for k in range(len(misfits)):
-        first, second = model.template[(below + k * PHASE_STRIDE) % phases], model.template[(below + 1 + k * PHASE_STRIDE) % phases]
+        first, second = (
+            model.template[(below + k * PHASE_STRIDE) % phases],
+            model.template[(below + 1 + k * PHASE_STRIDE) % phases],
+        )
         misfits[k] *= 1 - 1 / max(2 * model.period, 100)
         for j in range(len(row)):
             value = first[j] + share * (second[j] - first[j])

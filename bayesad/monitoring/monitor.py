@@ -99,7 +99,11 @@ class Monitor(BaseEstimator):
         parts = []
         for start in range(0, max(len(table), 1), CHUNK_ROWS):
             rows = order[start : start + CHUNK_ROWS]
-            parts.append(watch.step(state, values[rows], None if cells.context is None else cells.context[rows], ticks[rows], self.alpha))
+            parts.append(
+                watch.step(
+                    state, values[rows], None if cells.context is None else cells.context[rows], ticks[rows], self.alpha
+                )
+            )
         places = np.argsort(order)
         answers = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
         return Watched(watch, table, values, times, order, answers, self._settings())
@@ -111,21 +115,33 @@ class Monitor(BaseEstimator):
             return None
         try:
             if isinstance(row, pd.Series):
-                row = row.to_numpy() if is_unnamed(row.index) else dict(zip(row.index.tolist(), row.tolist(), strict=True))
+                row = (
+                    row.to_numpy()
+                    if is_unnamed(row.index)
+                    else dict(zip(row.index.tolist(), row.tolist(), strict=True))
+                )
             if not isinstance(row, Mapping):
                 row = dict(zip(layout.names, np.ravel(row).tolist(), strict=True)) if np.ndim(row) < 2 else {}
             values = np.array([row[name] for name in layout.judged.numbers])
         except (KeyError, ValueError):
             return None
-        return values.astype(float)[None] if values.dtype.kind in "biuf" and not (np.abs(values) > LARGEST).any() else None
+        return (
+            values.astype(float)[None] if values.dtype.kind in "biuf" and not (np.abs(values) > LARGEST).any() else None
+        )
 
     def update(self, row: Any) -> pd.Series:
         """Judge the next row: a mapping, a Series, one value per column, or a number. Answers are those of `run`."""
         watch = self._watch
-        stamp = row.get(watch.clock.column, getattr(row, "name", None)) if isinstance(row, Mapping | pd.Series) else None
+        stamp: Any = (
+            row.get(watch.clock.column, getattr(row, "name", None)) if isinstance(row, Mapping | pd.Series) else None
+        )
         is_stamped = isinstance(stamp, pd.Timestamp)
         if (values := self._plain_values(row)) is not None and (is_stamped or watch.clock.column is None):
-            tick = (stamp.timestamp() - watch.clock.origin) / watch.clock.step if is_stamped and watch.clock.step else np.nan  # type: ignore[union-attr]
+            tick = (
+                (stamp.timestamp() - watch.clock.origin) / watch.clock.step
+                if is_stamped and watch.clock.step
+                else np.nan
+            )
             answers = watch.step(self.state_, values, None, np.array([tick]), self.alpha)
             return pd.Series([answers[name].tolist()[0] for name in ANSWERS], _ANSWER_INDEX, object)
         if isinstance(row, Mapping | pd.Series):

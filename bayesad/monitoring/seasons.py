@@ -29,7 +29,9 @@ class Season:
         if not self.period:
             return np.zeros((1, values.shape[1]))
         waves = self._waves(ticks)
-        weights = np.linalg.solve(waves.T @ waves + 0.01 * np.eye(waves.shape[1]), waves.T @ (values - values.mean(axis=0)))
+        weights = np.linalg.solve(
+            waves.T @ waves + 0.01 * np.eye(waves.shape[1]), waves.T @ (values - values.mean(axis=0))
+        )
         return self._waves(np.arange(PHASES) * self.period / PHASES) @ weights * self.sensors
 
     def at(self, template: np.ndarray, ticks: np.ndarray) -> np.ndarray:
@@ -61,8 +63,15 @@ def _refined(period: float, ticks: np.ndarray, values: np.ndarray) -> float:
         candidates = 1 / (1 / period + np.linspace(-width, width, 11) / span)
         errors = []
         for candidate in candidates:
-            waves = np.c_[np.ones(len(ticks)), Season(candidate, int(np.clip(period / 2 - 1, 1, 4)), np.empty(0))._waves(ticks)]
-            errors.append(-(np.linalg.solve(waves.T @ waves + 1e-6 * np.eye(waves.shape[1]), waves.T @ values) * (waves.T @ values)).sum())
+            waves = np.c_[
+                np.ones(len(ticks)), Season(candidate, int(np.clip(period / 2 - 1, 1, 4)), np.empty(0))._waves(ticks)
+            ]
+            errors.append(
+                -(
+                    np.linalg.solve(waves.T @ waves + 1e-6 * np.eye(waves.shape[1]), waves.T @ values)
+                    * (waves.T @ values)
+                ).sum()
+            )
         period, width = candidates[np.argmin(errors)], width / 5
     return round(period) if abs(1 / round(period) - 1 / period) * span < 0.03 else period
 
@@ -100,7 +109,9 @@ def find_season(ticks: np.ndarray, values: np.ndarray, calendar_periods: list[fl
         period = on_calendar[0] if on_calendar else multiple * peak
         for count, errors in (_unexplained(period, ticks, values) if span >= FEWEST_CYCLES * period else {}).items():
             follows = errors < 1 - LEAST_EXPLAINED
-            error = float(np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1)))
+            error = float(
+                np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1))
+            )
             if error < (0.99 if period == best.period else 0.9) * best_error:
                 best, best_error = Season(float(period), count, follows, bool(on_calendar)), error
     return best

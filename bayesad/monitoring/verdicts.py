@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 
 from bayesad.calibration.null import Null
-from bayesad.calibration.reference import ReferenceCalibration
+from bayesad.calibration.reference import SHIFTS, ratios_of_shifts
 from bayesad.inference.serial import rank_autocorrelations
 from bayesad.storage import stored
 
@@ -27,13 +27,19 @@ def _filter(log_ratios: np.ndarray, memory: float, prior_rate: float, state: np.
     out = np.empty(len(log_ratios))
     for t in range(len(out)):
         before = state[0] + (prior_rate - state[0]) / (FAULT_ROWS * (1 - prior_rate))
-        evidence = 0.0 if math.isnan(log_ratios[t]) else min(log_ratios[t], REPEATED) / memory + max(log_ratios[t] - REPEATED, 0.0)
+        evidence = (
+            0.0
+            if math.isnan(log_ratios[t])
+            else min(log_ratios[t], REPEATED) / memory + max(log_ratios[t] - REPEATED, 0.0)
+        )
         out[t] = state[0] = min(1 / (1 + (1 - before) / before * math.exp(-evidence)), 1 - 1e-9)
     return out
 
 
 @njit(cache=True, nogil=True)
-def _adapt(scores: np.ndarray, level: float, excess: float, ceiling: float, rate: float, state: np.ndarray) -> np.ndarray:
+def _adapt(
+    scores: np.ndarray, level: float, excess: float, ceiling: float, rate: float, state: np.ndarray
+) -> np.ndarray:
     """Scores as they would be if the tail's threshold and mean excess, followed in `state[1:]`, had not moved."""
     out = np.empty(len(scores))
     for t in range(len(out)):
@@ -69,12 +75,15 @@ class Verdicts:
     @classmethod
     def fit(cls, held_out: np.ndarray, prior_rate: float, rng: np.random.Generator) -> Self:
         null = Null.fit_dependent(held_out, rng)
-        evidence = ReferenceCalibration.of(null, prior_rate, rng).evidence
-        ratios = np.log(np.exp(evidence.log_ratios).mean(axis=0))
-        memory = 1 + 2 * sum(max(rank_autocorrelations(held_out[:, None], lag)[0], 0) for lag in range(1, min(30, len(held_out) // 4)))
+        grid, ratios = ratios_of_shifts(null)
+        # A lasting fault that moved the accumulated score by less than two deviations would be no fault to speak of.
+        log_ratios = np.log(ratios[SHIFTS >= 2].mean(axis=0))
+        memory = 1 + 2 * sum(
+            max(rank_autocorrelations(held_out[:, None], lag)[0], 0) for lag in range(1, min(30, len(held_out) // 4))
+        )
         level = float(np.quantile(held_out, FOLLOWED))
         excess = max(float(np.minimum(held_out[held_out >= level] - level, 3).mean()), 0.05)
-        return cls(null, evidence.scores, ratios, float(memory), prior_rate, level, excess)
+        return cls(null, grid, log_ratios, float(memory), prior_rate, level, excess)
 
     def at_rest(self) -> np.ndarray:
         return np.array([self.prior_rate, self.level, self.excess])
@@ -86,7 +95,9 @@ class Verdicts:
     def _ceiling(self) -> float:
         return self.score_at(1e-4)
 
-    def judge(self, scores: np.ndarray, follow_rate: float, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def judge(
+        self, scores: np.ndarray, follow_rate: float, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Advance `state`. Returns the scores, adapted if `follow_rate` is not 0; their p-values; the probabilities."""
         if follow_rate:
             scores = _adapt(scores, self.level, self.excess, self._ceiling, follow_rate, state)

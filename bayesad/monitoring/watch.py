@@ -55,17 +55,27 @@ class Watch:
     next_tick: float
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, layout: Layout, adaptive: bool, prior_rate: float, rng: np.random.Generator) -> Self:
+    def fit(
+        cls, table: pd.DataFrame, layout: Layout, adaptive: bool, prior_rate: float, rng: np.random.Generator
+    ) -> Self:
         if not 0 < len(layout.judged.numbers) <= MOST_SENSORS:
-            raise InputError(f"Monitor takes 1 to {MOST_SENSORS} numeric columns, and there are {len(layout.judged.numbers):,}.")
+            raise InputError(
+                f"Monitor takes 1 to {MOST_SENSORS} numeric columns, and there are {len(layout.judged.numbers):,}."
+            )
         if layout.judged.categories:
-            warn(f"Monitor watches numbers only, and left out {listing(layout.judged.categories)}. A mode belongs in context.")
+            warn(
+                f"Monitor watches numbers only, and left out {listing(layout.judged.categories)}. A mode belongs in "
+                "context."
+            )
         times = times_of(table, time_column(layout))
         order = time_order(times, len(table))
         cells, values = layout.encode(table)
         order = order[~cells.numbers_only().is_blank()[order]][-MOST_ROWS:]
         if len(order) < FEWEST_ROWS:
-            raise InputError(f"Monitor needs a reference of at least {FEWEST_ROWS} rows, and has {len(order)}. Several hundred are better.")
+            raise InputError(
+                f"Monitor needs a reference of at least {FEWEST_ROWS} rows, and has {len(order)}. Several hundred are "
+                "better."
+            )
         cells, times = cells[order], None if times is None else times.iloc[order]
         clock = Clock.fit(time_column(layout), times)
         ticks = pd.Series(clock.ticks(times, len(order))).interpolate(limit_direction="both").to_numpy()
@@ -79,15 +89,23 @@ class Watch:
             context = basis, Adjustment.fit(design[0], basis.term_of_column, cells, cautious=True)
         adjusted = context[1].apply(*design, cells) if context else cells
         season = find_season(ticks, filled(adjusted.values), clock.calendar_periods)
-        forecaster, held_out = fit_forecaster(adjusted.values, np.array(ticks), adjusted.steps, season, adaptive / ADAPTIVE_ROWS)
+        forecaster, held_out = fit_forecaster(
+            adjusted.values, np.array(ticks), adjusted.steps, season, adaptive / ADAPTIVE_ROWS
+        )
         checks = fit_checks(cells.values, held_out, rng)
-        verdicts = Verdicts.fit(accumulate(checks, at_rest(checks), cells.values, held_out)[0].max(axis=1), prior_rate, rng)
-        return cls(layout, clock, context, forecaster, checks, verdicts, Charts.fit(values[order]), len(order), ticks[-1] + 1.0)
+        verdicts = Verdicts.fit(
+            accumulate(checks, at_rest(checks), cells.values, held_out)[0].max(axis=1), prior_rate, rng
+        )
+        return cls(
+            layout, clock, context, forecaster, checks, verdicts, Charts.fit(values[order]), len(order), ticks[-1] + 1.0
+        )
 
     def fresh_state(self) -> State:
         return State(no_history(self.forecaster, self.next_tick), at_rest(self.checks), self.verdicts.at_rest())
 
-    def step(self, state: State, values: np.ndarray, context: Cells | None, ticks: np.ndarray, alpha: float) -> dict[str, np.ndarray]:
+    def step(
+        self, state: State, values: np.ndarray, context: Cells | None, ticks: np.ndarray, alpha: float
+    ) -> dict[str, np.ndarray]:
         """Advance `state` through (n, d) values in their own units, and answer for each row."""
         scaled = np.ascontiguousarray(self.layout.judged.scaling.forward(values))
         shifts, stretches = np.zeros(scaled.shape), np.ones(scaled.shape)
@@ -106,7 +124,14 @@ class Watch:
             ends = forecasts[0, row] + np.array([[-RANGE_Z], [RANGE_Z]]) * forecasts[1, row]
             ranges = self.layout.judged.scaling.backward(shifts[row] + stretches[row] * ends)
             sensors[row], reasons[row] = self._explain(named[row], blames[row], values[row], ranges)
-        return {"alarm": alarms, "probability": probabilities, "p_value": p_values, "score": scores, "reason": reasons, "sensors": sensors}
+        return {
+            "alarm": alarms,
+            "probability": probabilities,
+            "p_value": p_values,
+            "score": scores,
+            "reason": reasons,
+            "sensors": sensors,
+        }
 
     def _explain(self, check: int, blames: np.ndarray, values: np.ndarray, ranges: np.ndarray) -> tuple[list[int], str]:
         sizes = np.abs(blames)

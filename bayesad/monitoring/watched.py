@@ -50,13 +50,18 @@ class Watched:
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        """Runs of alarms: start, end, alarms, peak_probability, the sensors most often named, and the reason at the peak."""
+        """Runs of alarms: start, end, alarms, peak_probability, the sensors most named, and the peak's reason."""
         lines, names = [], self.watch.layout.judged.numbers
         for span in self.spans:
             rows = self.order[span]
-            votes = Counter(j for culprits in self.answers["sensors"][rows] for j in [culprits[0], *culprits]).most_common(MOST_NAMED)
+            votes = Counter(
+                j for culprits in self.answers["sensors"][rows] for j in [culprits[0], *culprits]
+            ).most_common(MOST_NAMED)
             sensors = [names[j] for j, count in votes if count >= votes[0][1] / 4]
-            peak, reason = self.answers["probability"][rows].max(), self.answers["reason"][rows[self.answers["score"][rows].argmax()]]
+            peak, reason = (
+                self.answers["probability"][rows].max(),
+                self.answers["reason"][rows[self.answers["score"][rows].argmax()]],
+            )
             lines.append((self.moments[rows[0]], self.moments[rows[-1]], len(rows), peak, sensors, reason))
         columns = ["start", "end", "alarms", "peak_probability", "sensors", "reason"]
         return pd.DataFrame(lines, pd.RangeIndex(1, len(lines) + 1, name="event"), columns)
@@ -76,7 +81,9 @@ class Watched:
         """The oddest stretches of one sensor, or of each. Unlike the alarms, these look at the whole stream."""
         names = pd.Index(self.watch.layout.judged.numbers, tupleize_cols=False)
         found = {
-            name: find_discords(pd.Series(self.values[self.order, names.get_loc(name)], self.moments[self.order]), window, count)
+            name: find_discords(
+                pd.Series(self.values[self.order, names.get_loc(name)], self.moments[self.order]), window, count
+            )
             for name in (names if column is None else require_columns([column], names, "column"))
         }
         return pd.concat(found, names=["sensor", "rank"]).reset_index()

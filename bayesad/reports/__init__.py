@@ -1,5 +1,6 @@
 """Figures. Each is a function that takes a result and an optional matplotlib `ax`, and returns the axes."""
 
+from bayesad.reports.comparison import plot_boundaries
 from bayesad.reports.evaluation import plot_cost, plot_net_benefit, plot_precision_recall, plot_reliability, plot_roc
 from bayesad.reports.extremes import plot_extremes, plot_mean_excess, plot_quantiles, plot_return_levels, plot_stability
 from bayesad.reports.figures import (
@@ -10,10 +11,13 @@ from bayesad.reports.figures import (
     plot_p_values,
     plot_probabilities,
 )
+from bayesad.reports.monitor import plot_chart, plot_sensor
 from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density
 
 __all__ = [
     "plot_against_t2",
+    "plot_boundaries",
+    "plot_chart",
     "plot_contamination",
     "plot_cost",
     "plot_criterion",
@@ -31,5 +35,6 @@ __all__ = [
     "plot_reliability",
     "plot_return_levels",
     "plot_roc",
+    "plot_sensor",
     "plot_stability",
 ]

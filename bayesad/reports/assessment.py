@@ -103,13 +103,17 @@ def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
         picture("Rows from the most anomalous down.", figures.plot_probabilities, found, flags),
     ]
     layout = found.flow.layout
-    if len(layout.judged.numbers) >= 2 and found.flow.method != "custom" and len(order):
+    if figures.can_plot_decision(found):
         caption = (
             "Shading is for these two columns alone, so a row may be flagged for others."
             if len(layout.needed) > 2
             else "Where rows would be flagged."
         )
         overview.append(picture(caption, figures.plot_decision, found, None, flags))
+    if layout.image_shape:
+        overview += [
+            picture(f"Row {position + 1}.", figures.plot_explanation, found, position) for position in order[:4]
+        ]
     if found.rows.is_batch:
         overview.append(picture("The p-values of normal rows are level.", figures.plot_p_values, found))
     roles = (

@@ -75,6 +75,16 @@ def plot_p_values(found: Assessment, ax: Axes = None) -> Axes:
     return ax
 
 
+def can_plot_decision(found: Assessment) -> bool:
+    layout = found.flow.layout
+    return (
+        len(layout.judged.numbers) >= 2
+        and not layout.image_shape
+        and found.flow.method != "custom"
+        and len(found.table) > 0
+    )
+
+
 def telling_columns(found: Assessment) -> list[Hashable]:
     """The two numeric columns in which the most anomalous rows depart furthest."""
     departures = np.minimum(np.abs(np.nan_to_num(found.rows.cells.values[found.ranking(30)])), 8).sum(axis=0)
@@ -118,7 +128,21 @@ def plot_decision(
 
 
 def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes = None) -> Axes:
-    """How far each of a row's cells lies from what was expected, in standard deviations."""
+    """How far each of a row's cells lies from what was expected, in standard deviations.
+
+    For an image: the input, its reconstruction and their difference, side by side.
+    """
+    if found.flow.layout.image_shape:
+        seen, rebuilt, difference = (own.reshape(*own.shape[:2], -1).mean(axis=2) for own in found.explain(row))
+        ax, low = prepared(ax, "", ""), np.nanmin(seen)
+        gap = np.full((len(seen), max(seen.shape[1] // 10, 1)), np.nan)
+        ax.imshow(
+            np.hstack([seen, gap, rebuilt, gap, low + np.abs(difference)]), "gray", vmin=low, vmax=np.nanmax(seen)
+        )
+        ax.set_xticks((np.arange(3) + 0.5) * (seen.shape[1] + gap.shape[1]), ["input", "reconstruction", "difference"])
+        ax.set_yticks([])
+        ax.spines[:].set_visible(False)
+        return ax
     ax, cells = (
         prepared(ax, "deviations from the expected value", ""),
         found.explain(row).dropna(subset="deviations")[:most][::-1],

@@ -56,17 +56,16 @@ def cross_fit(
     n_jobs: int | None,
     sequential: bool = False,
     most_rows: int = MOST_FITTED_ROWS,
-) -> tuple[Folds, np.ndarray]:
-    """Fit the folds, and score every row by copies that never saw it."""
-    order = rng.permutation(len(cells))
-    fitted, spare = order[:most_rows], order[most_rows:]
+) -> tuple[Folds, np.ndarray, np.ndarray]:
+    """Fit the folds, and score every row by copies that never saw it. Also returns the spread between all copies."""
+    fitted = rng.permutation(len(cells))[:most_rows]
     n_folds = min(FOLDS, len(fitted))
     fold_of, generators = np.arange(len(fitted)) % n_folds, rng.spawn(n_folds)
-    held_out = np.empty(len(cells))
+    held_out = np.empty(len(fitted))
 
     def fit_fold(fold: int) -> Scorer:
         scorer = fitter(cells[fitted[fold_of != fold]], clean, generators[fold])
-        held_out[fitted[fold_of == fold]] = scorer.surprise(cells[fitted[fold_of == fold]])
+        held_out[fold_of == fold] = scorer.surprise(cells[fitted[fold_of == fold]])
         return scorer
 
     numbers = range(n_folds)
@@ -74,6 +73,6 @@ def cross_fit(
         map(fit_fold, numbers) if sequential else run_tasks(fit_fold, numbers, n_jobs, "Fitting the model of normal")
     )
     folds = Folds(tuple(scorers))
-    if len(spare):
-        held_out[spare] = folds.surprise(cells[spare], n_jobs)[0]
-    return folds, held_out
+    scores, errors = folds.surprise(cells, n_jobs)
+    scores[fitted] = held_out
+    return folds, scores, errors

@@ -1,9 +1,11 @@
 """The fitted model of normal: folds of one scorer, judged in context where there is one."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Self, cast
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning as BudgetSpent
 
 from bayesad.scorers.committee import Committee
 from bayesad.scorers.context import Levelling, in_context, innermost
@@ -30,14 +32,16 @@ class Normal:
         rng: np.random.Generator,
         n_jobs: int | None,
         most_rows: int = MOST_FITTED_ROWS,
-    ) -> tuple[Self, np.ndarray]:
-        """The model, and the out-of-sample score of every row."""
+    ) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The model, the out-of-sample score of every row, and how much that varies between folds."""
         fitter = in_context(method.fitter_for(encoding))
-        folds, held_out = cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, most_rows)
+        # Networks and k-means get a fixed budget on purpose, and held-out scores are valid wherever they stop.
+        with warnings.catch_warnings(action="ignore", category=BudgetSpent):
+            folds, held_out, errors = cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, most_rows)
         if cells.context is None:
-            return cls(folds, None), held_out
+            return cls(folds, None), held_out, errors
         levelling = Levelling.fit(held_out, cells.context)
-        return cls(folds, levelling), levelling.apply(held_out, cells.context)
+        return cls(folds, levelling), levelling.apply(held_out, cells.context), errors
 
     def surprise(self, cells: Cells, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score, NaN if it has no cell, and how much that score varies between folds."""

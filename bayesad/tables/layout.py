@@ -11,10 +11,11 @@ import pandas as pd
 from bayesad.errors import InputError, listing, require_choice
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
-from bayesad.tables.encoding import Encoding
+from bayesad.tables.encoding import Encoding, read_numbers
 from bayesad.tables.frames import find_column, is_unnamed, require_columns
 from bayesad.tables.limits import MOST_CONTEXT_LEVELS, MOST_LEVELS
 from bayesad.tables.roles import ROLES, guess_role
+from bayesad.tables.scaling import Scaling
 
 JUDGED = ("number", "category")
 
@@ -55,6 +56,7 @@ class Layout:
     grounds: tuple[str, ...]
     judged: Encoding
     context: Encoding | None
+    image_shape: tuple[int, ...] = ()
 
     @classmethod
     def fit(
@@ -94,6 +96,16 @@ class Layout:
             tuple(assigned), kinds, tuple(why for _, why in assigned.values()), judged, given if context else None
         )
 
+    @classmethod
+    def of_images(cls, table: pd.DataFrame, shape: tuple[int, ...]) -> Self:
+        """Pixels share one scale, since one that is nearly always dark must not count for more than the others."""
+        names, (values, _) = tuple(table.columns), read_numbers(table)
+        zeros, ones = np.zeros(len(names)), np.ones(len(names))
+        centre = np.nan_to_num(table.mean().to_numpy(float))
+        scaling = Scaling(centre, (np.nanstd(values - centre) or 1) * ones, zeros, ones, zeros, zeros, zeros, ones)
+        grounds = (f"pixel of a {' × '.join(map(str, shape))} image",) * len(names)
+        return cls(names, ("number",) * len(names), grounds, Encoding(names, scaling, (), ()), None, shape)
+
     @property
     def needed(self) -> tuple[Hashable, ...]:
         return self.judged.names + (self.context.names if self.context else ())
@@ -108,7 +120,10 @@ class Layout:
             setting: tuple(name for name, own in zip(self.names, self.roles, strict=True) if own == role)
             for setting, role in [("context", "context"), ("ignore", "ignored")]
         }
-        return named | {"roles": dict(roles) if roles else None, "random_state": seed if isinstance(seed, Integral) else None}
+        return named | {
+            "roles": dict(roles) if roles else None,
+            "random_state": seed if isinstance(seed, Integral) else None,
+        }
 
     def align(self, table: pd.DataFrame, owner: str = "the model") -> pd.DataFrame:
         """The table with the needed columns under their fitted names. Unnamed columns are matched by position."""

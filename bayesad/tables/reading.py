@@ -13,6 +13,13 @@ from bayesad.tables.numbers import Numerals, is_empty
 EXACT_WHOLE = 2**53
 
 
+def separator_named(separator: str | None) -> str | None:
+    separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(separator or "", separator)
+    if separator and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
+        raise InputError(f'The separator must be one character, such as ";", or the word tab, not {separator!r}.')
+    return separator
+
+
 def read_table(
     source: sources.Source,
     *,
@@ -40,9 +47,7 @@ def read_table(
         has dtype object and keeps those cells as text.
     """
     require_choice("decimal", decimal, [None, ".", ","])
-    separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(separator or "", separator)
-    if separator and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
-        raise InputError(f'The separator must be one character, such as ";", or the word tab, not {separator!r}.')
+    separator = separator_named(separator)
     content = sources.read_bytes(source)
     if content.startswith(b"PAR1"):
         return sources.parquet_table(content)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError
@@ -25,3 +26,9 @@ def read_times(column: pd.Series) -> pd.Series:
     if times.isna().all():
         raise InputError(f"Column {column.name!r} holds no times.")
     return times
+
+
+def as_seconds(times: pd.Series) -> np.ndarray:
+    if times.dtype.kind == "M":
+        times = times - pd.Timestamp(0, tz=times.dt.tz and "UTC")
+    return times.dt.total_seconds().to_numpy() if times.dtype.kind == "m" else times.to_numpy(float, na_value=np.nan)

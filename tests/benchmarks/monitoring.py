@@ -54,7 +54,9 @@ def nab(alpha=1e-4):
         series = read_table(next((SHARED / "series/nab").glob(f"{name}.csv*")))
         split = int(0.15 * len(series))
         events = Monitor(alpha).fit(series[:split]).run(series[split:]).events
-        overlaps = (events[["start"]].to_numpy() <= own["end"].to_numpy()) & (events[["end"]].to_numpy() >= own["start"].to_numpy())
+        overlaps = (events[["start"]].to_numpy() <= own["end"].to_numpy()) & (
+            events[["end"]].to_numpy() >= own["start"].to_numpy()
+        )
         counts += len(own), overlaps.any(axis=0).sum(), (~overlaps.any(axis=1)).sum()
     return dict(zip(["windows", "found", "false events"], counts, strict=True))
 
@@ -69,7 +71,9 @@ def tsb():
         table = pd.read_csv(path)
         values, training = table.iloc[:, 0].to_numpy(float), int(re.search(r"_tr_(\d+)", path.name)[1])
         scores = Monitor().fit(values[:training]).run(values).table["score"].to_numpy()
-        volumes[path.name] = generate_curve(table["Label"].to_numpy(), scores, find_length_rank(values[:, None], rank=1))[-1]
+        volumes[path.name] = generate_curve(
+            table["Label"].to_numpy(), scores, find_length_rank(values[:, None], rank=1)
+        )[-1]
     return {"mean VUS-PR": np.mean(list(volumes.values())), "series": len(volumes)}
 
 

@@ -1,0 +1,48 @@
+"""Explaining an image by its reconstruction."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesad.detection.flow import Flow, Scored
+from bayesad.scorers.points import OnPoints, Reconstructing, as_points
+
+CHUNK_ROWS = 256
+
+
+class Reconstruction(NamedTuple):
+    """An image, what the model rebuilds of it, and the first minus the second."""
+
+    input: np.ndarray
+    reconstruction: np.ndarray
+    difference: np.ndarray
+
+
+def reconstruct(flow: Flow, rows: Scored, positions: np.ndarray) -> Reconstruction:
+    """A stack of each. A method that rebuilds nothing gives the centre of the likeliest normal component."""
+    cells, model = rows.cells[positions], flow.explainer.mixture
+    rebuilt = [
+        scorer.inner.reconstruct(as_points(cells, scorer.filler))
+        for scorer in flow.normal.folds.scorers
+        if isinstance(scorer, OnPoints) and isinstance(scorer.inner, Reconstructing)
+    ]
+    scaled = np.mean(rebuilt, axis=0) if rebuilt else model.means[model.log_joint(cells, np.inf)[0].argmax(axis=0)]
+    seen, expected = (
+        own.reshape(len(positions), *flow.layout.image_shape)
+        for own in (rows.values[positions], flow.layout.judged.scaling.backward(scaled))
+    )
+    return Reconstruction(seen, expected, seen - expected)
+
+
+def image_reasons(flow: Flow, rows: Scored, positions: np.ndarray) -> list[str]:
+    from scipy.ndimage import uniform_filter
+
+    reasons = []
+    for start in range(0, len(positions), CHUNK_ROWS):
+        for difference in reconstruct(flow, rows, positions[start : start + CHUNK_ROWS]).difference:
+            errors = np.abs(np.nan_to_num(difference)).reshape(*difference.shape[:2], -1).mean(axis=2)
+            row, column = np.unravel_index(
+                uniform_filter(errors, max(min(errors.shape) // 7, 1)).argmax(), errors.shape
+            )
+            reasons.append(f"differs most from its reconstruction around pixel ({row}, {column})")
+    return reasons

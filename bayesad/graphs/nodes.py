@@ -1,0 +1,159 @@
+"""From a list of edges to the features of each node that mark laundering and intrusion."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesad.errors import InputError, listing
+from bayesad.graphs.structure import busiest_spell, triangles
+from bayesad.tables.encoding import read_numbers
+from bayesad.tables.frames import Table, as_frame, require_columns
+from bayesad.tables.layout import Layout
+from bayesad.tables.numbers import as_text
+from bayesad.tables.roles import guess_role
+from bayesad.tables.times import as_seconds, read_times
+
+# Fan-in and fan-out count new partners within this share of the whole record.
+SPELL = 0.1
+_TIME_NAMES = ("time", "date", "step", "day", "when")
+
+
+def _amount_and_time(
+    edges: pd.DataFrame, amount: Hashable | None, time: Hashable | None
+) -> tuple[Hashable | None, Hashable | None]:
+    amount, time = (
+        None if name is None else require_columns([name], edges.columns, "node_table")[0] for name in (amount, time)
+    )
+    roles = {name: guess_role(name, edges[name], True)[0] for name in edges.columns[2:] if name not in (amount, time)}
+    if time is None:
+        time = next(
+            (
+                name
+                for name, role in roles.items()
+                if role == "timestamp" or any(word in str(name).lower() for word in _TIME_NAMES)
+            ),
+            None,
+        )
+    if amount is None:
+        numbers = [name for name, role in roles.items() if role == "number" and name != time]
+        named = [
+            name
+            for name in numbers
+            if any(word in str(name).lower() for word in ("amount", "value", "weight", "bytes"))
+        ]
+        if len(choices := named or numbers) > 1:
+            raise InputError(
+                f"The amount could be any of {listing(map(repr, choices))}. Name it with amount= (--amount)."
+            )
+        amount = choices[0] if choices else None
+    return amount, time
+
+
+def _number_nodes(edges: pd.DataFrame, nodes: pd.DataFrame | None) -> tuple[pd.Index, np.ndarray, np.ndarray]:
+    """All nodes, those of `nodes` first, and the positions among them of each edge's source and target."""
+    if (empty := edges.iloc[:, :2].isna().any(axis=1)).any():
+        raise InputError(
+            f"Edge {empty.to_numpy().argmax() + 1} lacks its source or target. Fill it in, or drop the edge."
+        )
+    lists = [pd.Series([] if nodes is None else nodes.index), edges.iloc[:, 0], edges.iloc[:, 1]]
+    if not lists[0].is_unique:
+        raise InputError(
+            f"nodes lists these more than once: {listing(lists[0][lists[0].duplicated()])}. Give each one row."
+        )
+    lists = [own for own in lists if len(own)]
+    # A column with one name among its numbers is read as text, and must still match the columns that were not.
+    if len({own.dtype.kind in "iuf" for own in lists}) > 1:
+        lists = [as_text(own) for own in lists]
+    codes, names = pd.factorize(pd.concat(lists, ignore_index=True), sort=nodes is None)
+    sources, targets = codes[-2 * len(edges) :].reshape(2, -1)
+    return pd.Index(names, name="node" if nodes is None else nodes.index.name or "node"), sources, targets
+
+
+def _flows(sources: np.ndarray, targets: np.ndarray, amounts: np.ndarray, n: int) -> dict[str, np.ndarray]:
+    amounts = np.abs(np.nan_to_num(amounts))
+    received, sent = np.bincount(targets, amounts, n), np.bincount(sources, amounts, n)
+    counts = np.bincount(targets, minlength=n) + np.bincount(sources, minlength=n)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return {"flow_in": received, "flow_out": sent, "mean_amount": (received + sent) / counts}
+
+
+def _fans(sources: np.ndarray, targets: np.ndarray, times: np.ndarray, n: int) -> dict[str, np.ndarray]:
+    first = (
+        pd.DataFrame({"source": sources, "target": targets, "time": times})
+        .dropna()
+        .groupby(["source", "target"])
+        .min()
+        .reset_index()
+    )
+    moments = (first["time"] - first["time"].min()).to_numpy() / (
+        np.ptp(first["time"]) if first["time"].nunique() > 1 else 1
+    )
+    return {
+        name: busiest_spell(first[end].to_numpy(), moments, SPELL, n)
+        for name, end in [("fan_in", "target"), ("fan_out", "source")]
+    }
+
+
+def _difference_from_neighbours(attributes: pd.DataFrame, neighbours: sparse.csr_array) -> dict[str, np.ndarray]:
+    if not len(attributes.select_dtypes("number").dropna(axis=1, how="all").columns):
+        return {}
+    try:
+        scaled = np.clip(Layout.fit(attributes).encode(attributes, quietly=True)[0].values, -5, 5)
+    except InputError:  # Every attribute is an identifier or a time.
+        return {}
+    present = ~np.isnan(scaled)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        squares = (scaled - (neighbours @ np.nan_to_num(scaled)) / (neighbours @ present.astype(float))) ** 2
+        return {"difference_from_neighbours": np.sqrt(np.nansum(squares, axis=1) / np.isfinite(squares).sum(axis=1))}
+
+
+def node_table(
+    edges: Table, nodes: Table = None, *, amount: Hashable | None = None, time: Hashable | None = None
+) -> pd.DataFrame:
+    """One row per node, for `Detector`. docs/graphs.md describes the columns.
+
+    Parameters
+    ----------
+    edges : a table whose first two columns are source and target
+    nodes : attributes, indexed by node. Their rows come first, in order, and their columns are kept.
+    amount, time : columns of `edges`, if their names and contents do not show which they are
+    """
+    edges, nodes = as_frame(edges), None if nodes is None else as_frame(nodes)
+    if edges.shape[1] < 2 or not len(edges):
+        raise InputError(f"Edges need a source and a target column and at least one row, and have shape {edges.shape}.")
+    amount, time = _amount_and_time(edges, amount, time)
+    index, sources, targets = _number_nodes(edges, nodes)
+    n, is_link = len(index), sources != targets
+    sources, targets, edges = sources[is_link], targets[is_link], edges[is_link]
+    links = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (n, n)).minimum(1)
+    neighbours = links.maximum(links.T).tocsr()
+    degrees, (closed, cycles) = neighbours.sum(axis=1), triangles(links)
+
+    columns = {"in_degree": links.sum(axis=0), "out_degree": links.sum(axis=1)}
+    if links.nnz < len(sources):
+        columns["repeated_edges"] = (
+            np.bincount(np.r_[sources, targets], minlength=n) - columns["in_degree"] - columns["out_degree"]
+        )
+    if amount is not None:
+        columns |= _flows(sources, targets, read_numbers(edges[[amount]])[0][:, 0], n)
+    if time is not None:
+        columns |= _fans(sources, targets, as_seconds(read_times(edges[time])), n)
+    columns |= {"cycles_of_2": links.multiply(links.T).sum(axis=1), "cycles_of_3": cycles}
+    with np.errstate(invalid="ignore", divide="ignore"):
+        columns["egonet_density"] = 2 * (degrees + closed) / (degrees * (degrees + 1))
+        columns["neighbour_degree"] = np.exp(neighbours @ np.log(np.maximum(degrees, 1)) / degrees)
+    if links.nnz == neighbours.nnz:
+        # Every link is listed both ways, so the graph has no directions.
+        columns = {"degree": degrees, "triangles": closed} | {
+            name: own
+            for name, own in columns.items()
+            if (not name.endswith(("_degree", "_out")) and "cycles" not in name) or name == "neighbour_degree"
+        }
+    table = pd.DataFrame(columns, index)
+    if nodes is None:
+        return table
+    attributes = nodes.reset_index(drop=True).reindex(range(n)).set_axis(index)
+    table = table.assign(**_difference_from_neighbours(attributes, neighbours))
+    return table.join(attributes, rsuffix="_given")

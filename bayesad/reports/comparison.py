@@ -1,0 +1,46 @@
+"""Boundaries side by side, and the page of a comparison of methods."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesad.diagnostics.comparison import Comparison
+from bayesad.files import PathLike
+from bayesad.reports.figures import can_plot_decision, plot_decision, telling_columns
+from bayesad.reports.page import Block, Gallery, Grid, picture, provenance, write_page
+from bayesad.reports.style import literal
+
+
+def plot_boundaries(comparison: Comparison, columns: Sequence[Hashable] | None = None, axes: Any = None) -> np.ndarray:
+    """Each method's decision contour in the same two columns. `axes` needs one for each method."""
+    count, columns = len(comparison.found), columns or telling_columns(next(iter(comparison.found.values())))
+    if axes is None:
+        from matplotlib import pyplot
+
+        rows = -(-count // 3)
+        axes = pyplot.figure(figsize=(4.6 * min(count, 3), 3.6 * rows), layout="constrained").subplots(
+            rows, min(count, 3)
+        )
+    for ax, (name, found) in zip(np.ravel(axes), comparison.found.items(), strict=False):
+        plot_decision(found, columns, ax=ax).set_title(literal(name), pad=22)
+    for ax in np.ravel(axes)[count:]:
+        ax.set_visible(False)
+    return np.ravel(axes)
+
+
+def write_report(comparison: Comparison, path: PathLike) -> None:
+    (table, agreement), first = comparison.formatted(), next(iter(comparison.found.values()))
+    sections: dict[str, list[Block]] = {
+        "Agreement": [
+            "The share of one method's top 5% of rows that are among the other's.",
+            Grid(agreement, ["method"]),
+        ]
+    }
+    if drawn := {name: found for name, found in comparison.found.items() if can_plot_decision(found)}:
+        sections["Boundaries"] = [
+            Gallery([picture(name, plot_decision, found, telling_columns(first)) for name, found in drawn.items()])
+        ]
+    sections["To reproduce"] = [provenance(first.rows.table, first.settings | {"model": list(comparison.found)})]
+    refusals = [f"{name} was left out: {why}" for name, why in comparison.refused.items()]
+    write_page(path, "bayesad: methods compared", comparison.headline(), [Grid(table, ["method"]), *refusals], sections)

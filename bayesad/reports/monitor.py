@@ -1,0 +1,123 @@
+"""Control charts, and the page of a watched stream."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from bayesad.detection.export import format_probability
+from bayesad.errors import listing, require_choice
+from bayesad.files import PathLike
+from bayesad.monitoring.watched import Watched
+from bayesad.reports.page import Block, Gallery, Grid, picture, provenance, write_page
+from bayesad.reports.style import NORMAL, ODD, Axes, legend, prepared
+from bayesad.tables.frames import require_columns
+
+MOST_EVENTS, MOST_SENSORS, BUCKETS = 100, 6, 1000
+TITLES = {"t2": "T²", "pca_t2": "PCA T²", "pca_q": "PCA Q", "mewma": "MEWMA"}
+
+
+def _trace(watched: Watched, values: np.ndarray, label: object, ax: Axes) -> Axes:
+    """A line in time order, over the shaded events. A long one keeps the extremes of each bucket of rows."""
+    from matplotlib.dates import ConciseDateFormatter
+
+    moments, values = watched.moments[watched.order], values[watched.order]
+    has_times = moments.dtype.kind in "Miuf" and moments.is_monotonic_increasing
+    x = moments if has_times else pd.RangeIndex(1, len(values) + 1)
+    ax = prepared(ax, "" if x.dtype.kind == "M" else x.name or "row", label)
+    shown = np.arange(len(values))
+    if len(values) > 2 * BUCKETS and not np.isnan(values).all():
+        present = pd.Series(values).dropna()
+        buckets = present.groupby(present.index * BUCKETS // len(values))
+        shown = np.union1d(buckets.idxmin(), buckets.idxmax())
+    ax.plot(x[shown], values[shown], color=NORMAL, lw=0.7)
+    for place, span in enumerate(sorted(watched.spans, key=len, reverse=True)[: 2 * MOST_EVENTS]):
+        ax.axvspan(x[span[0]], x[span[-1]], color=ODD, alpha=0.2, lw=1, label=None if place else "events")
+    if x.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.margins(x=0.005)
+    return ax
+
+
+def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
+    """A control chart with the events shaded: "score", "probability", or a column of `watched.charts`."""
+    require_choice("chart", chart, ["score", "probability", *TITLES])
+    if chart in TITLES:
+        ax, limit = _trace(watched, watched.charts[chart].to_numpy(), TITLES[chart], ax), watched.limits[chart]
+        ax.set_yscale("symlog", linthresh=limit if limit > 0 else 1)
+    else:
+        ax = _trace(watched, watched.answers[chart], chart, ax)
+        limit = 0.5 if chart == "probability" else watched.watch.verdicts.score_at(watched.settings["alpha"])
+        ax.set_yscale("linear") if chart == "probability" else ax.set_yscale("symlog", linthresh=4)
+    if chart != "probability":
+        ax.axhline(limit, color="black", lw=0.8, ls="--", label="limit")
+        ax.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        legend(ax)
+    return ax
+
+
+def plot_sensor(watched: Watched, sensor: Hashable, ax: Axes = None) -> Axes:
+    """One sensor's values, with the events shaded."""
+    names = pd.Index(watched.watch.layout.judged.numbers, tupleize_cols=False)
+    return _trace(watched, watched.values[:, names.get_loc(require_columns([sensor], names, "sensor")[0])], sensor, ax)
+
+
+def events_grid(watched: Watched, most: int) -> Grid:
+    """The longest events, in order of time."""
+    events = watched.events
+    events = events.loc[sorted(events["alarms"].astype(int).nlargest(most).index)]
+    cells = events.assign(
+        peak_probability=events["peak_probability"].map(format_probability), sensors=events["sensors"].map(listing)
+    )
+    return Grid(
+        cells.rename(columns={"peak_probability": "peak probability"}).reset_index().astype(str), ["sensors", "reason"]
+    )
+
+
+def discords_grid(discords: pd.DataFrame) -> Grid:
+    distances = discords["distance"].map(lambda distance: "" if np.isnan(distance) else f"{distance:.2f}")
+    return Grid(discords.assign(distance=distances).astype(str), ["sensor", "kind"])
+
+
+def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None) -> None:
+    watch, events = watched.watch, watched.events
+    blamed = events.sort_values("alarms", ascending=False)["sensors"].explode()
+    sensors = list(dict.fromkeys([*blamed, *watch.layout.judged.numbers]))[
+        : max(min(blamed.nunique(), MOST_SENSORS), 2)
+    ]
+    cycle = f" A cycle of {watch.forecaster.period:.4g} rows was found in it." if watch.forecaster.period else ""
+    opening: list[Block] = [
+        f"Limits come from a reference of {watch.n_rows:,} rows, and are set so that "
+        f"{100 * watched.settings['alpha']:g}% "
+        f"of good rows alarm.{cycle} Short events with a low peak probability are most likely false alarms."
+    ]
+    if len(events):
+        opening += [f"These are the {MOST_EVENTS} longest."] * (len(events) > MOST_EVENTS) + [
+            events_grid(watched, MOST_EVENTS)
+        ]
+    classical = [
+        picture(
+            f"{title}: {(watched.charts[chart] > watched.limits[chart]).mean():.1%} of rows are above its limit.",
+            plot_chart,
+            watched,
+            chart,
+            wide=True,
+        )
+        for chart, title in TITLES.items()
+        if watched.limits[chart] > 0
+    ]
+    ours = [
+        picture("The score: a row alarms above the limit.", plot_chart, watched, "score", wide=True),
+        picture("The probability that the process is out of control.", plot_chart, watched, "probability", wide=True),
+    ]
+    sections: dict[str, list[Block]] = {
+        "Control chart": [Gallery(ours)],
+        "Sensors": [Gallery([picture(str(name), plot_sensor, watched, name, wide=True) for name in sensors])],
+        **({} if discords is None else {"Oddest stretches": [discords_grid(discords)]}),
+        "Classical charts": [
+            "Their limits assume independent rows, so on slow sensors they alarm too often.",
+            Gallery(classical),
+        ],
+        "To reproduce": [provenance(watched.rows, watched.settings)],
+    }
+    write_page(path, "bayesad: process report", watched.headline(), opening, sections)

@@ -1,0 +1,39 @@
+"""Several scorers as one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesad.scorers.crossfit import Fitter, Scorer
+from bayesad.storage import stored
+from bayesad.tables.cells import Cells
+
+SAMPLE_ROWS = 1000
+
+
+@stored
+@dataclass(frozen=True)
+class Ensemble:
+    """The mean of the members' scores, each standardised and drawn in so that no member's long tail rules."""
+
+    members: tuple[Scorer, ...]
+    centres: np.ndarray
+    units: np.ndarray
+
+    def surprise(self, cells: Cells) -> np.ndarray:
+        parts = zip(self.members, self.centres, self.units, strict=True)
+        return np.sinh(
+            np.mean([np.arcsinh((member.surprise(cells) - centre) / unit) for member, centre, unit in parts], axis=0)
+        )
+
+
+def ensemble_of(fitters: Sequence[Fitter]) -> Fitter:
+    def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> Scorer:
+        members = tuple(fitter(cells, clean, rng) for fitter in fitters)
+        low, middle, high = np.quantile(
+            [member.surprise(cells[:SAMPLE_ROWS]) for member in members], [0.1, 0.5, 0.9], axis=1
+        )
+        return Ensemble(members, middle, np.where(high > low, high - low, 1))
+
+    return fit
