@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
@@ -15,6 +16,8 @@ type Listener = Callable[[str, int, int], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
+_holding = threading.Lock()
+_holders: list[Any] = []
 
 
 @contextmanager
@@ -44,8 +47,16 @@ def serial_blas() -> Iterator[None]:
     if getattr(_thread, "is_worker", False):
         yield
         return
-    with _native_pools().limit(limits=1):
+    # The limit is the whole process's, so with several callers it is lifted only when the last one leaves.
+    with _holding:
+        _holders.append(_holders[0] if _holders else _native_pools().limit(limits=1))
+    try:
         yield
+    finally:
+        with _holding:
+            limit = _holders.pop()
+            if not _holders:
+                limit.restore_original_limits()
 
 
 def _mark_as_worker() -> None:

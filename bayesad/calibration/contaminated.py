@@ -168,11 +168,10 @@ class ContaminatedCalibration:
         normal = 1 - np.where(np.isnan(labels), evidence.probability(held_out), labels)[order]
         return cls(Null.fit(held_out[order][systematic_sample(normal, max(round(normal.sum()), 2))], rng), evidence)
 
-    def given_batch(self, scores: np.ndarray, rng: np.random.Generator) -> Evidence:
+    def given_batch(self, counts: np.ndarray, rng: np.random.Generator) -> Evidence:
         """Update p from a new batch. Each draw keeps its likelihood ratio, and expects its own p to recur."""
-        counts = count_on_grid(self.evidence.scores, scores)
         ratios, counts = np.exp(self.evidence.log_ratios[:, counts > 0]), counts[counts > 0]
-        power = self.null.size / (self.null.size + len(scores))
+        power = self.null.size / (self.null.size + counts.sum())
         candidates = np.linspace(-12, 6, 145)
         log_posterior = np.array([np.log1p(expit(value) * (ratios - 1)) @ counts * power for value in candidates])
         # A logistic prior on the log odds, whose long tails let a batch differ greatly from the table.

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import log_ndtr, ndtri, softmax
 
-from bayesad.calibration.evidence import Evidence, count_on_grid, rate_from_normal
+from bayesad.calibration.evidence import Evidence, rate_from_normal
 from bayesad.calibration.null import Null
 from bayesad.inference.smc import PARTICLES, sample_posterior
 from bayesad.storage import stored
@@ -51,12 +51,11 @@ class ReferenceCalibration:
         null = Null.fit(held_out, rng)
         return cls(null, _evidence(null, rng.standard_normal((PARTICLES, 1 + len(SHIFTS))), prior_rate), prior_rate)
 
-    def given_batch(self, scores: np.ndarray, rng: np.random.Generator) -> Evidence:
-        grid, ratios = ratios_of_shifts(self.null)
-        counts = count_on_grid(grid, scores)
+    def given_batch(self, counts: np.ndarray, rng: np.random.Generator) -> Evidence:
+        _, ratios = ratios_of_shifts(self.null)
         ratios, counts = ratios[:, counts > 0], counts[counts > 0]
         # Two samples are being compared, so a batch cannot count for more rows than the reference has.
-        power = self.null.size / (self.null.size + len(scores))
+        power = self.null.size / (self.null.size + counts.sum())
 
         def log_likelihood(particles: np.ndarray) -> np.ndarray:
             rate = rate_from_normal(particles[:, :1], self.prior_rate)

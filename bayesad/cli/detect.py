@@ -1,11 +1,13 @@
 """`bayesad detect`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from bayesad.cli import options as opt
 from bayesad.cli.detecting import Detecting, is_saved, read_labels
+from bayesad.cli.folders import detect_in_folder
 from bayesad.cli.running import Files
 from bayesad.errors import InputError, counted
 
@@ -45,6 +47,9 @@ def detect(
     report: opt.Report = None,
     top: Annotated[int, Option(metavar="N", min=0, help="How many rows to print.")] = 10,
     review: Annotated[int, Option(metavar="N", min=0, help="List the N rows whose labels would teach the most.")] = 0,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, if FILE is a folder of Parquet files.")
+    ] = None,
     prior_rate: opt.PriorRate = 0.05,
     seed: opt.Seed = 0,
 ) -> None:
@@ -58,6 +63,17 @@ def detect(
     from bayesad.detection.export import results_table, top_rows
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
+    if file and Path(file).is_dir():
+        if labels or report or review or edges:
+            raise InputError(
+                "--labels, --report, --review and --edges need a table in memory. Use them on one file of the folder."
+            )
+        detect_in_folder(
+            files, file, Detecting(model, context, ignore, role, prior_rate, seed), reference, rule, out, scheduler
+        )
+        return
+    if scheduler:
+        raise InputError("--scheduler is for a folder of Parquet files, and FILE is not a folder.")
     files.protect([file, edges, reference, labels, model if is_saved(model) else None], [out, report])
     if file is None and edges is None:
         raise InputError("Give a FILE to judge, or a graph with --edges.")

@@ -16,6 +16,7 @@ from bayesad.detection.reasons import NO_CELLS, Reasons
 from bayesad.detection.review import rows_to_review, split_uncertainty
 from bayesad.errors import InputError, warn
 from bayesad.files import PathLike
+from bayesad.scorers.crossfit import MOST_FITTED_ROWS
 from bayesad.workers import serial_blas
 
 if TYPE_CHECKING:
@@ -27,6 +28,14 @@ NOTABLE_PROBABILITY, NOTABLE_P_VALUE = 0.2, 0.01
 
 def percent(share: float) -> str:
     return "<0.01%" if 0 < share < 1e-4 else f"{100 * share:.{2 if share < 0.0995 else 3}g}%"
+
+
+def share_in_words(evidence: Evidence) -> str:
+    low, high = np.quantile(evidence.rates, TAILS)
+    return (
+        f"Estimated share of anomalies: {percent(evidence.rates.mean())} (90% interval {percent(low)} to "
+        f"{percent(high)})"
+    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,6 +108,11 @@ class Assessment:
             notes.append(f"Rows with a level that was unseen in fitting: {n_unseen:,}. Their reasons name it.")
         if self.flow.record.n_suspects:
             notes.append(f"Rows of the reference that were left out as anomalies: {self.flow.record.n_suspects:,}.")
+        if self.flow.record.n_rows > MOST_FITTED_ROWS:
+            notes.append(
+                f"The model of normal rests on a random {MOST_FITTED_ROWS:,} of the {self.flow.record.n_rows:,} "
+                "fitted rows, and the intervals allow for that. All rows were scored and calibrated on."
+            )
         if self.flow.keeps_rows:
             notes.append(f"The method {self.flow.method} keeps training rows in its model.")
         if n_labelled := np.count_nonzero(~np.isnan(self.rows.labels)):
@@ -248,9 +262,7 @@ class Assessment:
         return explanation.assign(t2_contribution=pd.Series(drops, numbers, float))
 
     def headline(self) -> str:
-        low, high = np.quantile(self.evidence.rates, TAILS)
-        share = percent(self.evidence.rates.mean())
-        return f"Estimated share of anomalies: {share} (90% interval {percent(low)} to {percent(high)})"
+        return share_in_words(self.evidence)
 
     def __repr__(self) -> str:
         top = self.table.iloc[self.ranking(5)][["probability", "lower", "upper", "t2", "reason"]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bayesad.calibration.lessons import given_labels
 from bayesad.detection.assessment import Assessment
 from bayesad.detection.fitting import FEWEST_ROWS, Fitting
 from bayesad.detection.flow import Flow, Scored
+from bayesad.detection.partitioned import PartitionedAssessment, evidence_of, is_partitioned, sample_of
 from bayesad.errors import InputError, require_choice, require_share
 from bayesad.files import PathLike
 from bayesad.randomness import Seed, generator
@@ -25,6 +26,8 @@ from bayesad.workers import serial_blas
 
 
 def _as_rows(X: Table) -> pd.DataFrame:
+    if is_partitioned(X):
+        raise InputError("Only fit and assess take a Dask DataFrame. Use assess(X).table.")
     if isinstance(X, np.ndarray) and X.ndim == 1 and not X.dtype.names:
         raise InputError(
             "A 1-D array may be one column or one row. Reshape your data: X.reshape(-1, 1) or X.reshape(1, -1)."
@@ -74,9 +77,15 @@ class Detector(OutlierMixin, BaseEstimator):
         """Learn what is normal from an array or a pandas or polars DataFrame. `y` is ignored, as in scikit-learn.
 
         `labels` is a Series by row, with 1 for a confirmed anomaly and 0 for a cleared row. Others are absent or NaN.
+        A Dask DataFrame is fitted on a random sample of about 100,000 rows.
         """
         require_share("prior_rate", self.prior_rate, below=0.5)
         require_choice("clean", self.clean, [False, True])
+        self._partitions = X if is_partitioned(X) else None
+        if self._partitions is not None:
+            if labels is not None:
+                raise InputError("Labels need a table in memory. Fit on a pandas table that holds the labelled rows.")
+            X = sample_of(X, generator(self.random_state))
         method, table = resolve(self.model), _as_rows(X)
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
@@ -130,10 +139,19 @@ class Detector(OutlierMixin, BaseEstimator):
 
         The batch updates p, the share of anomalies, and so each row's probability. `rate` holds p fixed instead.
         `labels` for rows of the batch sharpen its probabilities, and leave the detector and its scores as they are.
+        For a Dask DataFrame the result is a `PartitionedAssessment`.
         """
         flow = self._flow
         if rate is not None:
             require_share("rate", rate)
+        if X is None and getattr(self, "_partitions", None) is not None:
+            X = self._partitions
+        if is_partitioned(X):
+            if labels is not None:
+                raise InputError("Labels need a table in memory. Give them to fit, or assess a pandas table.")
+            flow.layout.align(X._meta, "Detector")
+            merged = flow.calibration.evidence.at_rate(rate) if rate else evidence_of(flow, X)
+            return cast(Assessment, PartitionedAssessment(flow, X, merged))
         with serial_blas():
             rows = getattr(self, "_own_rows", None) if X is None else self._score(X)
             if rows is None:
@@ -158,9 +176,13 @@ class Detector(OutlierMixin, BaseEstimator):
     def _score(self, X: Table) -> Scored:
         return self._flow.score(_as_rows(X), self.n_jobs)
 
+    def _scores_alone(self, X: Table) -> np.ndarray:
+        cells = self._flow.layout.encode_plain(X)
+        return self._score(X).scores if cells is None else self.flow_.surprise(cells, self.n_jobs)[0]
+
     def score_samples(self, X: Table) -> np.ndarray:
         """Minus the score, so that lower is more anomalous, as in scikit-learn."""
-        return -self._score(X).scores
+        return -self._scores_alone(X)
 
     def decision_function(self, X: Table) -> np.ndarray:
         """Negative where a row is more probably an anomaly than not."""
@@ -178,7 +200,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def anomaly_probability(self, X: Table) -> np.ndarray:
         """Each row's probability, taken alone: p is that of the fitted table, or `prior_rate` for a clean reference."""
-        return self._flow.calibration.evidence.probability(self._score(X).scores)
+        return self._flow.calibration.evidence.probability(self._scores_alone(X))
 
     def _settings(self) -> dict[str, Any]:
         """The parameters as plain values."""
@@ -202,7 +224,11 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved model, a pickle leaves out the fitted table, which is held only for `assess()`."""
-        return {name: value for name, value in super().__getstate__().items() if name not in ("_own_rows", "suspects_")}
+        return {
+            name: value
+            for name, value in super().__getstate__().items()
+            if name not in ("_own_rows", "_partitions", "suspects_")
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesad.calibration.contaminated import ContaminatedCalibration
-from bayesad.calibration.evidence import Evidence
+from bayesad.calibration.evidence import Evidence, count_on_grid
 from bayesad.calibration.lessons import Lessons
 from bayesad.calibration.reference import ReferenceCalibration
 from bayesad.classical.baseline import Baseline
@@ -96,4 +96,8 @@ class Flow:
         return Scored(table, cells, values, *self.surprise(cells, n_jobs), np.zeros(n, bool), np.full(n, np.nan), True)
 
     def given_batch(self, scores: np.ndarray, run: int = 0) -> Evidence:
-        return self.calibration.given_batch(scores[~np.isnan(scores)], np.random.default_rng([self.seed, run]))
+        return self.given_counts(count_on_grid(self.calibration.evidence.scores, scores[~np.isnan(scores)]), run)
+
+    def given_counts(self, counts: np.ndarray, run: int = 0) -> Evidence:
+        """The posterior, from how many of a batch's scores are nearest to each point of the evidence's grid."""
+        return self.calibration.given_batch(counts, np.random.default_rng([self.seed, run]))

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from bayesad.compiling import compiled
 from bayesad.inference.components import log_det_of, log_elliptical, whitener_of
 from bayesad.inference.distances import marginal_distances
 from bayesad.tables.cells import Cells
@@ -23,7 +23,7 @@ class NormalWishart(NamedTuple):
     dof: float
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, scatter: np.ndarray) -> NormalWishart:
     """The posterior after `count` rows of total `weight`, with the given weighted mean and scatter about it."""
     rows = prior.centre_rows + weight
@@ -38,7 +38,7 @@ def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, 
     return NormalWishart(centre, rows, total, prior.dof + count)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def cholesky_in_place(matrix: np.ndarray, size: int) -> None:
     """Factor the leading block into its lower triangle. The floor on pivots absorbs rounding caused by wild values."""
     for a in range(size):
@@ -49,7 +49,7 @@ def cholesky_in_place(matrix: np.ndarray, size: int) -> None:
             matrix[a, b] = rest / matrix[b, b] if b < a else math.sqrt(max(rest, 1e-13 * matrix[a, a]))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def draw_component(
     law: NormalWishart, diagonal: bool, rng: np.random.Generator, mean: np.ndarray, whitener: np.ndarray
 ) -> None:

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
+
+from bayesad.compiling import compiled
 
 # Rows are taken in blocks, transposed, so that the innermost loops run over rows and vectorise.
 BLOCK = 64
@@ -12,14 +13,14 @@ WIDE = 48
 LOG_2PI = math.log(2 * math.pi)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def log_normal_cdf(z: float) -> float:
     if z > -30:
         return math.log(0.5 * math.erfc(-z / math.sqrt(2)))
     return -0.5 * (z * z + LOG_2PI) - math.log(-z)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def condition(
     row: np.ndarray,
     sides: np.ndarray,
@@ -86,7 +87,7 @@ def condition(
     return change, log_det
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def find_hidden(row: np.ndarray, sides: np.ndarray, hidden: np.ndarray) -> int:
     size = 0
     for j in range(len(row)):
@@ -96,7 +97,7 @@ def find_hidden(row: np.ndarray, sides: np.ndarray, hidden: np.ndarray) -> int:
     return size
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
     """|W_k (x_i - mean_k)|² as a (K, n) array, for lower triangular W_k. A NaN counts as the component's mean."""
     n, d = values.shape
@@ -131,7 +132,7 @@ def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarr
     return out
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _marginalise(
     values: np.ndarray, sides: np.ndarray, means: np.ndarray, precisions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -176,7 +177,7 @@ def marginal_distances(
     return distances, log_dets, n_exact
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def expected_rows(
     values: np.ndarray, sides: np.ndarray, mean: np.ndarray, precision: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from bayesad.compiling import compiled, vectorised
 from bayesad.inference.conjugate import NormalWishart, cholesky_in_place, draw_component, update
 from bayesad.inference.distances import LOG_2PI, condition, find_hidden, squared_distances
 
@@ -52,7 +52,7 @@ class State(NamedTuple):
     scatter: np.ndarray
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@vectorised
 def _draw_components(
     model: Mixture,
     state: State,
@@ -104,7 +104,7 @@ def _draw_components(
     return counts
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _draw_weights(model: Mixture, state: State, counts: np.ndarray, rng: np.random.Generator, out: np.ndarray) -> None:
     total = rows = 0.0
     for k in range(model.n_normal):
@@ -122,7 +122,7 @@ def _draw_weights(model: Mixture, state: State, counts: np.ndarray, rng: np.rand
         out[k] /= total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _draw_shared_scale(model: Mixture, state: State, precisions: np.ndarray, rng: np.random.Generator) -> None:
     d = len(state.scatter)
     shape = 1 + model.n_normal * (model.normal.dof - (d - 1) * model.diagonal) / 2
@@ -133,14 +133,14 @@ def _draw_shared_scale(model: Mixture, state: State, precisions: np.ndarray, rng
         state.scatter[a, a] = max(rng.standard_gamma(shape) / rate, LEAST_SCALE * model.normal.scatter[a, a])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _log_constant(dof: float, dims: int) -> float:
     if math.isinf(dof):
         return -0.5 * dims * LOG_2PI
     return math.lgamma((dof + dims) / 2) - math.lgamma(dof / 2) - dims / 2 * math.log(dof * math.pi)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _precisions(whiteners: np.ndarray) -> np.ndarray:
     size, d, _ = whiteners.shape
     precisions = np.zeros((size, d, d))
@@ -152,7 +152,7 @@ def _precisions(whiteners: np.ndarray) -> np.ndarray:
     return precisions
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _log_terms(
     model: Mixture,
     state: State,
@@ -194,7 +194,7 @@ def _log_terms(
     return terms, distances
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _draw_labels(terms: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> float:
     """Draw each row's component, and return the log-likelihood."""
     size, n = terms.shape
@@ -218,7 +218,7 @@ def _draw_labels(terms: np.ndarray, labels: np.ndarray, rng: np.random.Generator
     return log_likelihood + math.log(product)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _draw_dof_and_pulls(
     state: State, group: int, n_normal: int, distances: np.ndarray, dims: np.ndarray, rng: np.random.Generator
 ) -> None:
@@ -245,7 +245,7 @@ def _draw_dof_and_pulls(
             state.pulls[i] = 2 * rng.standard_gamma((dof + dims[i]) / 2) / (dof + distances[labels[i], i])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _normal_above(least: float, rng: np.random.Generator) -> float:
     """A standard normal draw given that it exceeds `least`; in the tail, by Robert's exponential proposal."""
     rate = (least + math.sqrt(least * least + 4)) / 2
@@ -260,7 +260,7 @@ def _normal_above(least: float, rng: np.random.Generator) -> float:
                 return draw
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _draw_hidden(
     values: np.ndarray,
     sides: np.ndarray,
@@ -292,7 +292,7 @@ def _draw_hidden(
                 row[a] = centre + reach * _normal_above((values[i, a] - centre) / reach, rng)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def run_chain(
     model: Mixture,
     values: np.ndarray,

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from bayesad.compiling import compiled
 from bayesad.storage import stored
 
 SUDDEN, ERRATIC, SHIFTED, NOISIER, QUIETER, OUT_OF_RANGE, FROZEN = range(7)
@@ -54,7 +54,7 @@ def at_rest(checks: Checks) -> Running:
     return Running(checks.squares.copy(), np.zeros(d), np.array([checks.surprise]), np.full(d, np.nan), np.zeros(d))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def accumulate(
     checks: Checks, running: Running, rows: np.ndarray, forecasts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from bayesad.compiling import compiled
 from bayesad.inference.distances import condition, find_hidden
 from bayesad.storage import stored
 
@@ -67,7 +67,7 @@ def no_history(model: Forecaster, next_tick: float) -> History:
     )
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _step(model: Forecaster, history: History, levels: np.ndarray, forecast: np.ndarray, variance: np.ndarray) -> None:
     """Forecast one row, then add it to the history, with forecasts standing in for its empty cells."""
     lags, d, _ = model.weights.shape
@@ -87,7 +87,7 @@ def _step(model: Forecaster, history: History, levels: np.ndarray, forecast: np.
         history.doubts[0, j] = min(variance[j], model.spread[j]) if is_empty else 0.0
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _whiten(standard: np.ndarray, whitener: np.ndarray, precision: np.ndarray, out: np.ndarray) -> None:
     """Decorrelate a row whose empty cells are put at their conditional means. They stay NaN in `out`."""
     d = len(standard)
@@ -105,7 +105,7 @@ def _whiten(standard: np.ndarray, whitener: np.ndarray, precision: np.ndarray, o
         out[j] = math.nan if math.isnan(standard[j]) else total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _in_cycle(model: Forecaster, history: History, row: np.ndarray, out: np.ndarray) -> None:
     """The cycle's value now, at the phase that fitted earlier rows best. The row then counts towards the phases."""
     phases, misfits = len(model.template), history.phase_misfits
@@ -128,7 +128,7 @@ def _in_cycle(model: Forecaster, history: History, row: np.ndarray, out: np.ndar
                 misfits[k] += min((row[j] - value - model.centre[j] - history.drift[j]) ** 2 / model.spread[j], 25.0)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def forecast_rows(model: Forecaster, history: History, rows: np.ndarray, ticks: np.ndarray) -> np.ndarray:
     """Advance `history` through the rows.
 

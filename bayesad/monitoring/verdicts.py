@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from bayesad.calibration.null import Null
 from bayesad.calibration.reference import SHIFTS, ratios_of_shifts
+from bayesad.compiling import compiled
 from bayesad.inference.serial import rank_autocorrelations
 from bayesad.storage import stored
 
@@ -21,7 +21,7 @@ REPEATED = 4.0
 FOLLOWED = 0.9
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _filter(log_ratios: np.ndarray, memory: float, prior_rate: float, state: np.ndarray) -> np.ndarray:
     """The forward filter of a two-state Markov chain. `state[0]` is the last probability."""
     out = np.empty(len(log_ratios))
@@ -36,7 +36,7 @@ def _filter(log_ratios: np.ndarray, memory: float, prior_rate: float, state: np.
     return out
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _adapt(
     scores: np.ndarray, level: float, excess: float, ceiling: float, rate: float, state: np.ndarray
 ) -> np.ndarray:

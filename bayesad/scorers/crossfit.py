@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from bayesad.inference.distances import WIDE
+from bayesad.scorers.committee import Committee
+from bayesad.scorers.stacked import Stack
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
-from bayesad.workers import run_tasks
+from bayesad.workers import run_tasks, serial_blas
 
 FOLDS = 5
 # Rows past this many add little to a model of normal. They are scored, as new rows are, but not fitted.
@@ -35,17 +39,36 @@ class Folds:
     def surprise(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score, and the standard deviation of that score between the copies."""
 
-        def score_chunk(start: int) -> tuple[np.ndarray, np.ndarray]:
-            return _mean_and_error([scorer.surprise(cells[start : start + CHUNK_ROWS]) for scorer in self.scorers])
+        if len(cells) <= CHUNK_ROWS:
+            scores, errors = self._score_chunk(cells)
+        else:
+            starts = range(0, len(cells), CHUNK_ROWS)
+            chunks = run_tasks(
+                lambda start: self._score_chunk(cells[start : start + CHUNK_ROWS]), starts, n_jobs, "Scoring rows"
+            )
+            scores, errors = np.hstack(chunks)
+        return scores, errors
 
-        chunks = run_tasks(score_chunk, range(0, max(len(cells), 1), CHUNK_ROWS), n_jobs, "Scoring rows")
-        scores, errors = zip(*chunks, strict=True)
-        return np.concatenate(scores), np.concatenate(errors)
+    @cached_property
+    def _stack(self) -> Stack | None:
+        committees = [scorer.members for scorer in self.scorers if isinstance(scorer, Committee)]
+        first = committees[0][0] if committees else None
+        return Stack.of(committees) if first and not first.levels and first.means.shape[1] <= WIDE else None
 
+    def _score_chunk(self, cells: Cells) -> np.ndarray:
+        if self._stack is None:
+            return self._by_each_scorer(cells)
+        out = self._stack.surprise(cells.values)
+        if not (is_exact := cells.is_exact).all():
+            partial = ~is_exact.all(axis=1)
+            out[:, partial] = self._by_each_scorer(cells[partial])
+        return out
 
-def _mean_and_error(by_fold: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    mean = sum(by_fold[1:], by_fold[0]) / len(by_fold)
-    return mean, np.sqrt(sum((scores - mean) ** 2 for scores in by_fold) / len(by_fold))
+    def _by_each_scorer(self, cells: Cells) -> np.ndarray:
+        with serial_blas():
+            by_fold = [scorer.surprise(cells) for scorer in self.scorers]
+        mean = sum(by_fold[1:], by_fold[0]) / len(by_fold)
+        return np.array([mean, np.sqrt(sum((scores - mean) ** 2 for scores in by_fold) / len(by_fold))])
 
 
 def cross_fit(

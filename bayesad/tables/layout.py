@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Self
 
@@ -11,7 +12,7 @@ import pandas as pd
 from bayesad.errors import InputError, listing, require_choice
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
-from bayesad.tables.encoding import Encoding, read_numbers
+from bayesad.tables.encoding import LARGEST, Encoding, read_numbers
 from bayesad.tables.frames import find_column, is_unnamed, require_columns
 from bayesad.tables.limits import MOST_CONTEXT_LEVELS, MOST_LEVELS
 from bayesad.tables.roles import ROLES, guess_role
@@ -142,6 +143,31 @@ class Layout:
             )
         renamed = {column: name for name, column in found.items() if column != name}
         return table.rename(columns=renamed) if renamed else table
+
+    @cached_property
+    def _plain_places(self) -> np.ndarray | None:
+        is_plain = not self.context and not self.judged.categories
+        places = {name: place for place, name in enumerate(self.names)}
+        return np.array([places[name] for name in self.judged.numbers]) if is_plain else None
+
+    def encode_plain(self, table: object) -> Cells | None:
+        """The cells of a table that is all numbers, in the fitted order; else None. This spares pandas' overhead."""
+        if isinstance(table, pd.DataFrame) and tuple(table.columns.tolist()) == self.names:
+            table = table.to_numpy() if len(table) < 100 or all(dtype.kind in "iuf" for dtype in table.dtypes) else None
+        if (
+            self._plain_places is None
+            or type(table) is not np.ndarray
+            or table.shape[1:] != (len(self.names),)
+            or table.dtype.kind not in "iuf"
+        ):
+            return None
+        values = table.take(self._plain_places, axis=1).astype(float, copy=False)
+        if (
+            not len(values)
+            or not -LARGEST <= np.fmin.reduce(values, axis=None) <= np.fmax.reduce(values, axis=None) <= LARGEST
+        ):
+            return None
+        return Cells.of_numbers(self.judged.scaling.forward(values), steps=self.judged.scaling.step)
 
     def encode(self, aligned: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
         """The cells of an aligned table, and its judged numbers in their own units."""
