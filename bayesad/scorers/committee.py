@@ -1,4 +1,4 @@
-"""The default scorer: the mean surprise under a coarse and a fine Student-t mixture."""
+"""The default scorer: surprise under Student-t mixtures, with fine components only where the data have them."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,10 @@ COARSE = Recipe(dof=4, shrinkage=4, iterations=4)
 FINE = Recipe(dof=10, shrinkage=1, iterations=4)
 PROBE = Recipe(dof=10, shrinkage=0.5, iterations=5)
 PORTRAIT = Recipe(dof=20, shrinkage=0.3, iterations=4)
-CLEAN = Recipe(dof=20, shrinkage=0.2, iterations=3)
+CLEAN = Recipe(dof=30, shrinkage=0.1, iterations=2)
+CLEAN_COARSE = Recipe(dof=6, shrinkage=1, iterations=4)
+# A fine mixture can fit the anomalies too, so it has the smaller say.
+FINE_SHARE = 0.3
 # The gain in nats per row from which finer structure counts.
 LEAST_GAIN = 0.05
 # Each component stores a covariance, so wide tables get fewer: at most this many entries in one mixture.
@@ -32,13 +35,26 @@ class Committee:
     members: tuple[Components, ...]
     misfit: bool = False
 
+    @property
+    def shares(self) -> tuple[float, ...]:
+        return (1.0,) if len(self.members) == 1 else (1 - FINE_SHARE, FINE_SHARE)
+
     def surprise(self, cells: Cells) -> np.ndarray:
-        return np.mean([member.surprise(cells) for member in self.members], axis=0)
+        return np.sum(
+            [share * member.surprise(cells) for share, member in zip(self.shares, self.members, strict=True)], axis=0
+        )
 
 
 def _start(cells: Cells, most: int, rows_each: int, rng: np.random.Generator) -> np.ndarray:
     affordable = MOST_ENTRIES // max(cells.n_numbers, 1) ** 2
     return partition(cells, max(1, min(most, len(cells) // rows_each, affordable)), rng)
+
+
+def _clusters(numbers: Cells, rng: np.random.Generator) -> np.ndarray:
+    """The (G, n) memberships of the large clusters."""
+    if not numbers.n_numbers:
+        return np.ones((1, len(numbers)))
+    return normal_clusters(*fit_mixture(numbers, _start(numbers, 8, 8, rng), SURVEY))
 
 
 def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +65,7 @@ def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
     d = numbers.n_numbers
     if not d:
         return np.arange(len(numbers)), np.ones((1, len(numbers)))
-    clusters = normal_clusters(*fit_mixture(numbers, _start(numbers, 8, 8, rng), SURVEY))
+    clusters = _clusters(numbers, rng)
     rows = np.flatnonzero(clusters.sum(axis=0) > 0.5)
     model, shares = fit_mixture(numbers[rows], clusters[:, rows], RESISTANT)
     _, distances, n_exact = model.log_joint(numbers[rows], RESISTANT.dof)
@@ -100,8 +116,10 @@ def _widened(model: Components, cells: Cells) -> Components:
 def fit_committee(cells: Cells, clean: bool, rng: np.random.Generator) -> Committee:
     """Fit to all rows of a clean reference, or to the core of a table that may hold anomalies."""
     if clean:
-        starts = _start(cells, 12, 100, rng), _start(cells, 32, 15, rng)
-        return Committee(tuple(fit_mixture(cells, start, CLEAN)[0] for start in starts))
+        clusters = _clusters(cells.numbers_only(), rng)
+        if _has_finer_structure(cells, clusters, rng):
+            return Committee((fit_mixture(cells, _start(cells, 40, 10, rng), CLEAN)[0],), misfit=True)
+        return Committee((fit_mixture(cells, clusters, CLEAN_COARSE)[0],))
     rows, clusters = _core(cells.numbers_only(), rng)
     core = cells[rows]
     coarse, shares = fit_mixture(core, clusters, COARSE)

@@ -51,8 +51,8 @@ class Folds:
 
     @cached_property
     def _stack(self) -> Stack | None:
-        committees = [scorer.members for scorer in self.scorers if isinstance(scorer, Committee)]
-        first = committees[0][0] if committees else None
+        committees = [scorer for scorer in self.scorers if isinstance(scorer, Committee)]
+        first = committees[0].members[0] if committees else None
         return Stack.of(committees) if first and not first.levels and first.means.shape[1] <= WIDE else None
 
     def _score_chunk(self, cells: Cells) -> np.ndarray:

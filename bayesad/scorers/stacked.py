@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from bayesad.compiling import compiled
-from bayesad.inference.components import Components
 from bayesad.inference.distances import LOG_2PI, squared_distances
+from bayesad.scorers.committee import Committee
 
 # A term this far below the largest is lost in rounding.
 NEGLIGIBLE = -37.0
+# Distances are combined while they are still in the processor's cache.
+CACHED_ENTRIES = 2**16
 
 
 @compiled
@@ -60,9 +63,8 @@ class Stack:
     shares: np.ndarray
 
     @classmethod
-    def of(cls, folds: Sequence[Sequence[Components]]) -> Self:
-        mixtures = [mixture for fold in folds for mixture in fold]
-        sizes = np.array([len(fold) for fold in folds])
+    def of(cls, folds: Sequence[Committee]) -> Self:
+        mixtures = [mixture for fold in folds for mixture in fold.members]
         return cls(
             np.concatenate([own.means for own in mixtures]),
             np.concatenate([own.whiteners for own in mixtures]),
@@ -70,8 +72,13 @@ class Stack:
                 [np.log(own.weights) - (own.log_dets + own.means.shape[1] * LOG_2PI) / 2 for own in mixtures]
             ),
             np.cumsum([len(own.weights) for own in mixtures]),
-            np.repeat(np.diag(1 / sizes), sizes, axis=0),
+            block_diag(*(np.array(fold.shares)[:, None] for fold in folds)),
         )
 
     def surprise(self, values: np.ndarray) -> np.ndarray:
-        return _combine(squared_distances(values, self.means, self.whiteners), self.bases, self.ends, self.shares)
+        step = max(CACHED_ENTRIES // len(self.means), 64)
+        parts = (
+            squared_distances(values[start : start + step], self.means, self.whiteners)
+            for start in range(0, max(len(values), 1), step)
+        )
+        return np.hstack([_combine(part, self.bases, self.ends, self.shares) for part in parts])

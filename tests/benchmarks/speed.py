@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,19 +51,19 @@ def peers():
     from pyod.models.iforest import IForest
     from pyod.models.knn import KNN
 
-    rows, _ = table(100_000, 10)
+    rows, is_anomaly = table(100_000, 10)
     forest, knn_fit = IForest().fit(rows), seconds(lambda: KNN().fit(rows))
     batch, single = (
         seconds(lambda: forest.decision_function(rows), 3),
         seconds(lambda: forest.decision_function(rows[:1]), 50),
     )
     figures = {"KNN fit s": knn_fit, "IForest rows/s": len(rows) / batch, "IForest row ms": 1000 * single}
-    for name, detector in ("mixed", Detector()), ("clean", Detector(clean=True)):
-        own = rows if name == "mixed" else rows[~table(100_000, 10)[1]]
-        detector.fit(own[:500])
-        figures[f"{name}: fit, times faster"] = knn_fit / seconds(lambda: detector.fit(own))  # noqa: B023
-        figures[f"{name}: batch, times faster"] = batch / seconds(lambda: detector.anomaly_probability(rows), 3)  # noqa: B023
-        figures[f"{name}: row, times faster"] = single / seconds(lambda: detector.anomaly_probability(rows[:1]), 200)  # noqa: B023
+    for name, clean in ("mixed", False), ("clean", True):
+        Detector(clean=clean).fit(rows[:500]).anomaly_probability(rows[:9])
+        detector = Detector(clean=clean)
+        figures[f"{name}: fit, times faster"] = knn_fit / seconds(partial(detector.fit, rows[~(is_anomaly & clean)]))
+        figures[f"{name}: batch, times faster"] = batch / seconds(partial(detector.anomaly_probability, rows), 3)
+        figures[f"{name}: row, times faster"] = single / seconds(partial(detector.anomaly_probability, rows[:1]), 200)
     return figures
 
 
