@@ -17,8 +17,8 @@ def fdr_threshold(probabilities: np.ndarray, fdr: float, counts: np.ndarray | No
     levels, places = np.unique(-probabilities[known], return_inverse=True)
     counts = np.bincount(places, None if counts is None else counts[known])
     within = np.cumsum(counts * (1 + levels)) <= fdr * np.cumsum(counts)
-    # A list of sure anomalies has room for false ones, but is not padded with rows that are almost surely normal.
-    within &= -levels >= min(0.5, 1 - fdr) / 2
+    # A list of sure anomalies has room for false ones, but is not padded with rows that are more likely normal.
+    within &= -levels >= min(0.5, 1 - fdr)
     return float(-levels[within][-1]) if within.any() else np.inf
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from bayesad.calibration.null import Null
-from bayesad.calibration.reference import SHIFTS, ratios_of_shifts
+from bayesad.calibration.reference import SHIFTS, ratios_by_kind
 from bayesad.compiling import compiled
 from bayesad.inference.serial import rank_autocorrelations
 from bayesad.storage import stored
@@ -75,9 +75,9 @@ class Verdicts:
     @classmethod
     def fit(cls, held_out: np.ndarray, prior_rate: float, rng: np.random.Generator) -> Self:
         null = Null.fit_dependent(held_out, rng)
-        grid, ratios = ratios_of_shifts(null)
+        grid, ratios = ratios_by_kind(null)
         # A lasting fault that moved the accumulated score by less than two deviations would be no fault to speak of.
-        log_ratios = np.log(ratios[SHIFTS >= 2].mean(axis=0))
+        log_ratios = np.log(ratios[np.flatnonzero(SHIFTS >= 2)].mean(axis=0))
         memory = 1 + 2 * sum(
             max(rank_autocorrelations(held_out[:, None], lag)[0], 0) for lag in range(1, min(30, len(held_out) // 4))
         )

@@ -4,19 +4,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from bayesad.errors import ConvergenceWarning, InputError, warn
-from bayesad.inference.components import Components
+from bayesad.inference.components import Components, whitener_of
 from bayesad.inference.convergence import Convergence
-from bayesad.inference.em import level_frequencies
+from bayesad.inference.em import fit_mixture, level_frequencies
 from bayesad.models.base import DensityModel
 from bayesad.models.custom import CustomContamination, columns_of
+from bayesad.scorers.committee import MOST_ENTRIES
 from bayesad.scorers.crossfit import Fitter, Scorer
+from bayesad.scorers.points import FILLING, as_points
 from bayesad.storage import stored
 from bayesad.tables.cells import Cells
 from bayesad.tables.encoding import Encoding
+from bayesad.tables.scaling import Scaling
 
 DRAWS_KEPT = 20
+# In a wider table the model is fitted to the leading principal components, and the others are taken as Gaussian.
+MOST_SAMPLED, LEADING = 20, 12
 
 
 @stored
@@ -25,10 +31,37 @@ class Sampled:
     """Some posterior draws pooled into one mixture, and how well their chains converged."""
 
     mixture: Components
-    convergence: Convergence
+    convergence: Convergence | None
 
     def surprise(self, cells: Cells) -> np.ndarray:
         return self.mixture.surprise(cells)
+
+
+@dataclass(frozen=True)
+class _Axes:
+    """The principal axes of one Gaussian, as the columns of `root`, each as long as its deviation."""
+
+    gaussian: Components
+    root: np.ndarray
+
+    @classmethod
+    def fit(cls, numbers: Cells) -> "_Axes":
+        gaussian = fit_mixture(numbers, np.ones((1, len(numbers))), FILLING)[0]
+        precisions, directions = np.linalg.eigh(gaussian.precisions[0])
+        return cls(gaussian, directions / np.sqrt(precisions))
+
+    def leading(self, numbers: Cells) -> tuple[Cells, Encoding]:
+        scores = np.linalg.solve(self.root, (as_points(numbers, self.gaussian) - self.gaussian.means).T)[:LEADING].T
+        return Cells.of_numbers(scores), Encoding(tuple(range(LEADING)), Scaling.linear(np.zeros(LEADING), 1.0), (), ())
+
+    def restore(self, mixture: Components) -> Components:
+        leading, rest = self.root[:, :LEADING], self.root[:, LEADING:]
+        covariances = leading @ np.linalg.inv(mixture.precisions) @ leading.T + rest @ rest.T
+        return Components(
+            mixture.weights,
+            self.gaussian.means + mixture.means @ leading.T,
+            np.array([whitener_of(own) for own in covariances]),
+        )
 
 
 def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
@@ -39,14 +72,23 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
 
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> Scorer:
         numbers = cells.numbers_only()
-        result = model.fit_cells(numbers[~numbers.is_blank()], encoding, rng, chosen[0] if chosen else None)
-        if not chosen:
+        numbers, is_first = numbers[~numbers.is_blank()], not chosen
+        # Later folds only rank rows, and take the first run's draws as they come.
+        sampler = model if is_first else clone(model).set_params(max_sweeps=0)
+        axes = _Axes.fit(numbers) if cells.n_numbers > MOST_SAMPLED else None
+        given = axes.leading(numbers) if axes else (numbers, encoding)
+        result = sampler.fit_cells(*given, rng, None if is_first else chosen[0])
+        if is_first:
             chosen.append(result.draws.n_normal)
             if not result.convergence.met:
-                warn(f"{type(model).__name__} has {result.convergence}. Raise max_sweeps.", ConvergenceWarning)
-        pooled = result.draws.normal_only().thinned(DRAWS_KEPT).pooled()
+                warn(
+                    f"{type(model).__name__} has {result.convergence}. P-values hold all the same.", ConvergenceWarning
+                )
+        kept = int(np.clip(MOST_ENTRIES // (result.draws.n_normal * cells.n_numbers**2), 1, DRAWS_KEPT))
+        pooled = result.draws.normal_only().thinned(kept).pooled()
+        pooled = axes.restore(pooled) if axes else pooled
         levels = tuple(np.tile(table, (len(pooled.weights), 1)) for table in level_frequencies(cells))
-        return Sampled(replace(pooled, levels=levels), result.convergence)
+        return Sampled(replace(pooled, levels=levels), result.convergence if is_first else None)
 
     return fit
 

@@ -21,6 +21,7 @@ CLEAN = Recipe(dof=30, shrinkage=0.1, iterations=2)
 CLEAN_COARSE = Recipe(dof=6, shrinkage=1, iterations=4)
 # A fine mixture can fit the anomalies too, so it has the smaller say.
 FINE_SHARE = 0.3
+MANY_ROWS = 5000
 # The gain in nats per row from which finer structure counts.
 LEAST_GAIN = 0.05
 # Each component stores a covariance, so wide tables get fewer: at most this many entries in one mixture.
@@ -34,10 +35,11 @@ class Committee:
 
     members: tuple[Components, ...]
     misfit: bool = False
+    second_share: float = FINE_SHARE
 
     @property
     def shares(self) -> tuple[float, ...]:
-        return (1.0,) if len(self.members) == 1 else (1 - FINE_SHARE, FINE_SHARE)
+        return (1.0,) if len(self.members) == 1 else (1 - self.second_share, self.second_share)
 
     def surprise(self, cells: Cells) -> np.ndarray:
         return np.sum(
@@ -113,13 +115,23 @@ def _widened(model: Components, cells: Cells) -> Components:
     return replace(model, whiteners=model.whiteners / np.sqrt(max(np.median(own / medians[n_exact]), 1)))
 
 
+def _fit_to_reference(cells: Cells, rng: np.random.Generator) -> Committee:
+    def fine() -> Components:
+        return fit_mixture(cells, _start(cells, 40, 10, rng), CLEAN)[0]
+
+    clusters = _clusters(cells.numbers_only(), rng)
+    is_intricate = _has_finer_structure(cells, clusters, rng)
+    first = fine() if is_intricate else fit_mixture(cells, clusters, CLEAN_COARSE)[0]
+    # With few rows one start is noisy, and the test of structure may have missed some.
+    if len(cells) < MANY_ROWS and 2 * cells.n_numbers**2 <= MOST_ENTRIES:
+        return Committee((first, fine()), is_intricate, 0.5 if is_intricate else FINE_SHARE)
+    return Committee((first,), is_intricate)
+
+
 def fit_committee(cells: Cells, clean: bool, rng: np.random.Generator) -> Committee:
     """Fit to all rows of a clean reference, or to the core of a table that may hold anomalies."""
     if clean:
-        clusters = _clusters(cells.numbers_only(), rng)
-        if _has_finer_structure(cells, clusters, rng):
-            return Committee((fit_mixture(cells, _start(cells, 40, 10, rng), CLEAN)[0],), misfit=True)
-        return Committee((fit_mixture(cells, clusters, CLEAN_COARSE)[0],))
+        return _fit_to_reference(cells, rng)
     rows, clusters = _core(cells.numbers_only(), rng)
     core = cells[rows]
     coarse, shares = fit_mixture(core, clusters, COARSE)

@@ -56,14 +56,16 @@ def _of_methods(name: str, methods: Sequence[Method]) -> Method:
     )
 
 
+# Each fold is sampled anew, so a model that is only named gets a smaller budget than it has by itself.
+_QUICK: dict[str, Any] = {"max_sweeps": 2000, "max_rows": 1000}
 METHODS = {
     method.name: method
     for method in [
         Method("auto", lambda _: fit_committee, in_nats=True),
         _of_model("gaussian", Gaussian()),
-        _of_model("mixture", GaussianMixture(max_sweeps=4000, max_rows=3000)),
-        _of_model("student", StudentMixture(max_sweeps=4000, max_rows=3000)),
-        _of_model("contamination", ContaminationMixture(max_sweeps=4000, max_rows=3000)),
+        _of_model("mixture", GaussianMixture(max_components=6, **_QUICK)),
+        _of_model("student", StudentMixture(max_components=6, **_QUICK)),
+        _of_model("contamination", ContaminationMixture(**_QUICK)),
         _of_points("hotelling", distances.fit_hotelling, in_nats=True),
         Method("mahalanobis", lambda _: distances.fit_mahalanobis, in_nats=True),
         _of_points("knn", distances.fit_knn, keeps_rows=True),

@@ -101,9 +101,8 @@ class Layout:
     def of_images(cls, table: pd.DataFrame, shape: tuple[int, ...]) -> Self:
         """Pixels share one scale, since one that is nearly always dark must not count for more than the others."""
         names, (values, _) = tuple(table.columns), read_numbers(table)
-        zeros, ones = np.zeros(len(names)), np.ones(len(names))
         centre = np.nan_to_num(table.mean().to_numpy(float))
-        scaling = Scaling(centre, (np.nanstd(values - centre) or 1) * ones, zeros, ones, zeros, zeros, zeros, ones)
+        scaling = Scaling.linear(centre, float(np.nanstd(values - centre)) or 1.0)
         grounds = (f"pixel of a {' × '.join(map(str, shape))} image",) * len(names)
         return cls(names, ("number",) * len(names), grounds, Encoding(names, scaling, (), ()), None, shape)
 

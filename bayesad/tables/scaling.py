@@ -63,6 +63,11 @@ class Scaling:
         columns = [_fit_column(*column, transform, design) for column in zip(values.T, sides.T, strict=True)]
         return cls(*np.reshape(columns, (-1, 8)).T.astype(float))
 
+    @classmethod
+    def linear(cls, centre: np.ndarray, scale: float) -> Self:
+        zeros, ones = np.zeros(len(centre)), np.ones(len(centre))
+        return cls(centre, scale * ones, zeros, ones, zeros, zeros, zeros, ones)
+
     @cached_property
     def is_constant(self) -> np.ndarray:
         return self.scale == 0

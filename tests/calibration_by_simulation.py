@@ -1,0 +1,126 @@
+"""Simulation-based calibration: draw the truth from the prior, simulate, and rank it among the posterior's draws.
+
+The simulations use SciPy's distributions, and share no code with the samplers.
+"""
+
+import numpy as np
+from scipy import stats
+
+from bayesad.inference.chains import Chains, independent_draws
+from bayesad.inference.conjugate import NormalWishart, posterior_of
+from bayesad.inference.gev import LOCATION_SD, LOG_SCALE_SD, sample_gev
+from bayesad.inference.gibbs import Mixture
+from bayesad.inference.pareto import ParetoPrior, sample_pareto
+from bayesad.tables.cells import Cells
+
+DRAWS, ROWS, D = 19, 12, 2
+NORMAL = NormalWishart(np.array([0.5, -0.5]), 0.5, np.diag([3.0, 5.0]), 6.0)
+ANOMALY = NormalWishart(np.zeros(2), 1.0, np.diag([40.0, 40.0]), 8.0)
+
+
+def mixture(k=1, student=False, diagonal=False, contaminated=False):
+    return Mixture(k, student, diagonal, 3.0, NORMAL, k > 1, contaminated, ANOMALY, 2.0, 6.0)
+
+
+def _component(law, scatter, diagonal, rng):
+    if diagonal:
+        covariance = np.diag(stats.invgamma((law.dof - D + 1) / 2, scale=np.diag(scatter) / 2).rvs(random_state=rng))
+    else:
+        covariance = stats.invwishart(law.dof, scatter).rvs(random_state=rng)
+    return rng.multivariate_normal(law.centre, covariance / law.centre_rows), covariance
+
+
+def _summaries(weights, means, covariances, dofs, k):
+    """Quantities that ignore the order of the normal components, for arrays with a leading axis of draws."""
+    shares = weights[:, :k] / weights[:, :k].sum(axis=1, keepdims=True)
+    return {
+        "mean": (shares * means[:, :k, 0]).sum(axis=1),
+        "spread": (shares * np.log(covariances[:, :k, 1, 1])).sum(axis=1),
+        "covariance": (shares * covariances[:, :k, 0, 1]).sum(axis=1),
+        "largest weight": shares.max(axis=1),
+        "dof": dofs[:, 0],
+        "p": weights[:, k:].sum(axis=1),
+        "last spread": covariances[:, k:, 0, 0].sum(axis=1),
+        "last dof": dofs[:, -1],
+    }
+
+
+def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=15):
+    """The truth and the draws of each summary. `sampled_as` is the model that the sampler is told of."""
+    k, scatter = model.n_normal, model.normal.scatter * (rng.exponential(size=D) if model.shared_scale else 1)
+    parts = [_component(model.normal, scatter, model.diagonal, rng) for _ in range(k)]
+    weights, dofs = rng.dirichlet([model.concentration] * k), [1 + rng.gamma(2, 10) if model.student else np.inf] * k
+    if model.contaminated:
+        law = stats.beta(model.rate_a, model.rate_b)
+        rate = law.ppf(rng.random() * law.cdf(0.5))
+        parts.append(_component(model.anomaly, model.anomaly.scatter, model.diagonal, rng))
+        weights, dofs = np.r_[weights * (1 - rate), rate], [*dofs, 1 + rng.gamma(2, 10)]
+    labels = rng.choice(len(parts), ROWS, p=weights)
+    rows = np.array([rng.multivariate_normal(np.zeros(D), parts[c][1]) for c in labels])
+    stretches = [1 if np.isinf(dofs[c]) else np.sqrt(dofs[c] / rng.chisquare(dofs[c])) for c in labels]
+    rows, sides = rows * np.c_[stretches] + [parts[c][0] for c in labels], np.zeros((ROWS, D), np.int8)
+    if hidden:
+        sides[:, 0] = -1 * (rows[:, 0] < 0)
+        rows[:, 0], rows[:4, 1] = np.maximum(rows[:, 0], 0), np.nan
+
+    cells, told = Cells.of_numbers(rows, sides), sampled_as or model
+    if exact:
+        draws = independent_draws(told, posterior_of(told.normal, cells), DRAWS, rng)
+    else:
+        chains = Chains(told, cells, rng, n_chains=1)
+        chains.thin = thin
+        chains.collect([chains.run(0, DRAWS)])
+        draws = chains.draws
+    means, covariances = (np.array([own]) for own in zip(*parts, strict=True))
+    truth = _summaries(weights[None], means, covariances, np.array([dofs]), k)
+    drawn = _summaries(draws.weights, draws.means, draws.covariances, draws.dofs, k)
+    return {name: (truth[name][0], own) for name, own in drawn.items() if len(set(own.round(12))) > 1}
+
+
+def _shape(rng, sd):
+    return stats.truncnorm(-1 / sd, np.inf, scale=sd).rvs(random_state=rng)
+
+
+def pareto_trial(rng):
+    """The scale's prior is centred on the data, so only a wide one, as used, makes the ranks uniform."""
+    shape = _shape(rng, 0.5)
+    excesses = stats.genpareto(shape).rvs(25, random_state=rng)
+    scales, shapes = sample_pareto(excesses, ParetoPrior(), DRAWS, rng)
+    return {"scale": (1.0, scales), "shape": (shape, shapes)}
+
+
+def gev_trial(rng):
+    truth = rng.normal(0, LOCATION_SD), rng.lognormal(0, LOG_SCALE_SD), _shape(rng, 0.3)
+    maxima = stats.genextreme(-truth[2], *truth[:2]).rvs(15, random_state=rng)
+    draws = sample_gev(maxima, 0, 0.3, 300, rng)
+    return {
+        name: (true, own[:DRAWS]) for name, true, own in zip(["location", "scale", "shape"], truth, draws, strict=True)
+    }
+
+
+TRIALS = {
+    "exact Gaussian": lambda rng: mixture_trial(mixture(), rng, exact=True),
+    "Gaussian, hidden cells": lambda rng: mixture_trial(mixture(), rng, hidden=True),
+    "Gaussian mixture": lambda rng: mixture_trial(mixture(2), rng),
+    "diagonal mixture": lambda rng: mixture_trial(mixture(3, diagonal=True), rng),
+    "Student mixture, hidden cells": lambda rng: mixture_trial(mixture(2, student=True), rng, hidden=True, thin=30),
+    "contaminated Gaussian": lambda rng: mixture_trial(mixture(contaminated=True), rng, thin=30),
+    "contaminated Student mixture": lambda rng: mixture_trial(mixture(2, True, contaminated=True), rng, thin=30),
+    "Pareto": pareto_trial,
+    "GEV": gev_trial,
+}
+
+
+def wrong_trial(rng):
+    """The covariance's update counts three rows too many."""
+    return mixture_trial(mixture(), rng, sampled_as=mixture()._replace(normal=NORMAL._replace(dof=NORMAL.dof + 3)))
+
+
+def uniformity_of_ranks(trial, simulations, rng):
+    """The smallest p-value over the quantities, by chi-square on five bins of rank, times their number."""
+    trials = [trial(rng) for _ in range(simulations)]
+    names = set.intersection(*map(set, trials))
+    ranks = [[(own[name][1] < own[name][0]).sum() for own in trials] for name in sorted(names)]
+    return min(
+        len(names) * min(stats.chisquare(np.bincount(np.array(own) // 4, minlength=5)).pvalue for own in ranks), 1
+    )

@@ -1,0 +1,92 @@
+"""PyMC compiles for most of a minute per mixture, so whole NUTS runs of those are in benchmarks/samplers.py."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+from bayesad import Detector, InputError
+from bayesad.inference.pymc_mixture import start_at
+from bayesad.models import (
+    ContaminationMixture,
+    Gaussian,
+    GaussianMixture,
+    GeneralizedExtremeValue,
+    GeneralizedPareto,
+    StudentMixture,
+)
+
+
+@pytest.mark.filterwarnings("ignore::bayesad.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "model", [Gaussian("diag"), GaussianMixture(2), ContaminationMixture(StudentMixture(2), max_sweeps=500)]
+)
+def test_the_pymc_model_has_the_likelihood_of_the_gibbs_model(model, rng):
+    rows = (rng.normal(size=(60, 2)) + 5 * (rng.random((60, 1)) < 0.5)).round(1)
+    built, draws = model.fit(rows).to_pymc(rows), model.fit_.draws
+    with pm.model.transform.conditioning.remove_value_transforms(built) as plain:
+        point = {"shared_scale": np.ones(2)} | start_at(draws, 7, built)
+        function = plain.compile_fn(
+            plain.logp(plain["rows"], sum=False), inputs=plain.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
+        )
+        logs = function({variable.name: point[variable.name] for variable in plain.value_vars})[0]
+    jacobian = -np.log(model.layout_.judged.scaling.scale).sum()
+    np.testing.assert_allclose(logs + jacobian, model.log_likelihood(rows)[0, 7])
+
+
+def test_nuts_and_quadrature_agree_on_a_pareto_tail(rng):
+    values = stats.genpareto(0.2).rvs(100, random_state=rng)
+    direct, nuts = (GeneralizedPareto(0, engine=engine).fit(values).summary() for engine in ("direct", "nuts"))
+    assert (((direct - nuts).abs().max(axis=1)) < 0.08 * (direct["upper"] - direct["lower"])).all()
+
+
+def test_a_trend_in_maxima_is_recovered(rng):
+    years = np.arange(1900, 2020)
+    maxima = stats.gumbel_r(10 + 0.05 * (years - 1900), 1).rvs(random_state=rng)
+    model = GeneralizedExtremeValue().fit(maxima, covariate=years)
+    assert model.summary().loc["trend", "median"] == pytest.approx(0.05, abs=0.007)
+    assert np.median(model.return_level(10, covariate=2020)) == pytest.approx(stats.gumbel_r(16, 1).isf(0.1), abs=0.6)
+
+
+def defects(data):
+    return {"defects": pm.Poisson.dist(pm.math.exp(1 + pm.Normal("slope", 0, 1) * data["speed"]))}
+
+
+def jammed(data):
+    return {"defects": pm.Poisson.dist(30)}
+
+
+@pytest.fixture
+def line(rng):
+    speed = rng.normal(size=200)
+    return pd.DataFrame(
+        {"speed": speed, "defects": np.r_[rng.poisson(30, 10), rng.poisson(np.exp(1 + 0.5 * speed[10:]))]}
+    )
+
+
+def test_a_users_own_f0_and_f1(line):
+    model = ContaminationMixture(defects, jammed).fit(line, log_likelihood=True)
+    assert np.flatnonzero(model.probability_ > 0.5).tolist() == list(range(10))
+    assert model.posterior_["posterior"]["slope"].mean().item() == pytest.approx(0.5, abs=0.1)
+    assert model.contamination_.mean() == pytest.approx(11 / 220, abs=0.003)
+
+
+def test_a_users_own_model_flows_through_detector(line, tmp_path):
+    detector = Detector(ContaminationMixture(defects, jammed)).fit(line)
+    assert np.flatnonzero(detector.assess().table["flag"]).tolist() == list(range(10))
+    with pytest.raises(InputError, match="pickle"):
+        detector.save(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("normal", "cause"),
+    [
+        (lambda data: data["sped"], "Did you mean 'speed'"),
+        (lambda data: None, "must return"),
+        (lambda data: {"speed": pm.Normal.dist()}, "must be the same"),
+    ],
+)
+def test_a_faulty_definition_gets_its_cause(normal, cause, line):
+    with pytest.raises(InputError, match=cause):
+        ContaminationMixture(normal, jammed).fit(line)
