@@ -22,7 +22,7 @@ def few(contamination: ArrayLike) -> Diagnostic:
 def outlying(probabilities: ArrayLike, contamination: ArrayLike) -> Diagnostic:
     """Whether the anomalies that are expected stand out, or mostly hide among rows with probabilities under 0.5."""
     name, values = "anomalies are outlying", present(shares("probabilities", probabilities))
-    if np.quantile(shares("The shares", contamination), 0.05) < 0.005 or values.sum() < 3:
+    if np.quantile(shares("The shares", contamination), 0.1) < 0.005 or values.sum() < 3:
         return Diagnostic.skipped(name, "There is no clear sign of anomalies to check.")
     clear = values[values >= 0.5].sum() / values.sum()
     findings = (

@@ -55,21 +55,35 @@ def at_rest(checks: Checks) -> Running:
 
 
 @compiled
+def _wider(error: float, variance: float, usual: float) -> float:
+    """The log likelihood ratio of one variance to the usual one."""
+    return (
+        error * error * (1 / (usual + 0.01) - 1 / (variance + 0.01)) - math.log((variance + 0.01) / (usual + 0.01))
+    ) / 2
+
+
+@compiled
 def accumulate(
     checks: Checks, running: Running, rows: np.ndarray, forecasts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Advance `running` through scaled rows and their `forecast_rows`.
 
-    Returns the (n, 7) checks on the common scale; the (n,) check to name; and each sensor's (n, d) signed blame for it.
+    Returns the (n, 7) checks on the common scale; the (n,) check to name; each sensor's (n, d) signed blame for it;
+    and the (n,) log likelihood ratio that the row by itself gives to that fault going on.
     """
     n, d = rows.shape
     scores, named, blames, parts = np.empty((n, 7)), np.empty(n, np.int64), np.empty((n, d)), np.empty((7, d))
+    fresh, goes_on = np.empty(n), np.empty((7, d))
+    goes_on[:] = math.inf
     for t in range(n):
         for j in range(d):
             plain, error, level = forecasts[2, t, j], forecasts[3, t, j], forecasts[4, t, j]
             # An empty cell counts as an average one, and leaves the sensor's running means as they are.
             parts[SUDDEN, j] = checks.squares[1, j] if math.isnan(error) else error * error
             parts[OUT_OF_RANGE, j] = 1.0 if math.isnan(level) else level * level
+            goes_on[SHIFTED, j] = running.shifts[j] * (error - running.shifts[j] / 2)
+            goes_on[NOISIER, j] = goes_on[ERRATIC, j] = _wider(error, running.squares[1, j], checks.squares[1, j])
+            goes_on[QUIETER, j] = _wider(plain, running.squares[0, j], checks.squares[0, j])
             if not math.isnan(error):
                 running.shifts[j] += QUICK * (min(max(error, -4.0), 4.0) - running.shifts[j])
                 running.squares[0, j] += SLOW * (min(plain * plain, 25.0) - running.squares[0, j])
@@ -102,11 +116,11 @@ def accumulate(
         worst = parts[NOISIER].argmax()
         if best in (ERRATIC, NOISIER) and parts[SHIFTED, worst] > 0.4 * running.squares[1, worst]:
             best = SHIFTED
-        named[t] = best
+        named[t], fresh[t] = best, goes_on[best, parts[best].argmax()]
         for j in range(d):
             sign = running.shifts[j] if best == SHIFTED else 1.0
             blames[t, j] = math.copysign(parts[best, j], sign)
-    return scores, named, blames
+    return scores, named, blames, fresh
 
 
 def _stillness(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

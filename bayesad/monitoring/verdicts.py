@@ -17,12 +17,15 @@ from bayesad.storage import stored
 FAULT_ROWS = 50
 # Evidence up to this many nats mostly repeats that of the rows before. What lies beyond is new.
 REPEATED = 4.0
+LEEWAY = 0.15
 # An adaptive threshold follows this quantile of the scores.
 FOLLOWED = 0.9
 
 
 @compiled
-def _filter(log_ratios: np.ndarray, memory: float, prior_rate: float, state: np.ndarray) -> np.ndarray:
+def _filter(
+    log_ratios: np.ndarray, fresh: np.ndarray, memory: float, prior_rate: float, state: np.ndarray
+) -> np.ndarray:
     """The forward filter of a two-state Markov chain. `state[0]` is the last probability."""
     out = np.empty(len(log_ratios))
     for t in range(len(out)):
@@ -32,6 +35,9 @@ def _filter(log_ratios: np.ndarray, memory: float, prior_rate: float, state: np.
             if math.isnan(log_ratios[t])
             else min(log_ratios[t], REPEATED) / memory + max(log_ratios[t] - REPEATED, 0.0)
         )
+        # A running mean stays high after its fault has ended, so the row itself must bear the fault out.
+        if fresh[t] + LEEWAY < evidence:
+            evidence = max(fresh[t] + LEEWAY, -REPEATED)
         out[t] = state[0] = min(1 / (1 + (1 - before) / before * math.exp(-evidence)), 1 - 1e-9)
     return out
 
@@ -96,10 +102,12 @@ class Verdicts:
         return self.score_at(1e-4)
 
     def judge(
-        self, scores: np.ndarray, follow_rate: float, state: np.ndarray
+        self, scores: np.ndarray, fresh: np.ndarray, follow_rate: float, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Advance `state`. Returns the scores, adapted if `follow_rate` is not 0; their p-values; the probabilities."""
         if follow_rate:
             scores = _adapt(scores, self.level, self.excess, self._ceiling, follow_rate, state)
-        probabilities = _filter(np.interp(scores, self.grid, self.log_ratios), self.memory, self.prior_rate, state)
+        probabilities = _filter(
+            np.interp(scores, self.grid, self.log_ratios), fresh, self.memory, self.prior_rate, state
+        )
         return scores, self.null.p_value(scores), np.where(np.isnan(scores), np.nan, probabilities)

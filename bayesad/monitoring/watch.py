@@ -112,10 +112,12 @@ class Watch:
         if self.context and context is not None:
             shifts, stretches = self.context[1].predict(*self.context[0].design(context))
         forecasts = forecast_rows(self.forecaster, state.history, (scaled - shifts) / stretches, ticks)
-        by_check, named, blames = accumulate(self.checks, state.running, scaled, forecasts)
+        by_check, named, blames, fresh = accumulate(self.checks, state.running, scaled, forecasts)
         is_blank = np.isnan(scaled).all(axis=1)
         scores = np.where(is_blank, np.nan, by_check.max(axis=1))
-        scores, p_values, probabilities = self.verdicts.judge(scores, self.forecaster.follow_rate, state.verdicts)
+        scores, p_values, probabilities = self.verdicts.judge(
+            scores, fresh, self.forecaster.follow_rate, state.verdicts
+        )
         state.rows_seen += len(values)
 
         alarms, reasons, sensors = p_values <= alpha, np.full(len(values), "", object), np.full(len(values), None)

@@ -1,7 +1,7 @@
 """Out-of-sample scores for the rows that a scorer was fitted on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -32,9 +32,14 @@ type Fitter = Callable[[Cells, bool, np.random.Generator], Scorer]
 @stored
 @dataclass(frozen=True)
 class Folds:
-    """Copies of one scorer, each fitted without a different share of the rows. New rows get their mean score."""
+    """Copies of one scorer, each fitted without a different share of the rows. New rows get their mean score.
+
+    A mean varies less than the one copy's score that a fitted row gets, so it would raise too few alarms. `lift` times
+    the copies' deviation is added to make up for that.
+    """
 
     scorers: tuple[Scorer, ...]
+    lift: float = 0.0
 
     def surprise(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score, and the standard deviation of that score between the copies."""
@@ -47,7 +52,7 @@ class Folds:
                 lambda start: self._score_chunk(cells[start : start + CHUNK_ROWS]), starts, n_jobs, "Scoring rows"
             )
             scores, errors = np.hstack(chunks)
-        return scores, errors
+        return scores + self.lift * errors if self.lift else scores, errors
 
     @cached_property
     def _stack(self) -> Stack | None:
@@ -65,10 +70,21 @@ class Folds:
         return out
 
     def _by_each_scorer(self, cells: Cells) -> np.ndarray:
+        if not len(cells):
+            return np.empty((2, 0))
         with serial_blas():
             by_fold = [scorer.surprise(cells) for scorer in self.scorers]
         mean = sum(by_fold[1:], by_fold[0]) / len(by_fold)
         return np.array([mean, np.sqrt(sum((scores - mean) ** 2 for scores in by_fold) / len(by_fold))])
+
+
+def _lift(folds: Folds, cells: Cells, fold_of: np.ndarray) -> float:
+    """What gives the mean of the copies that saw each row the same upper tail as one such copy has."""
+    scores = np.array([scorer.surprise(cells) for scorer in folds.scorers]).T
+    seen = scores[fold_of[:, None] != np.arange(scores.shape[1])].reshape(len(cells), -1)
+    tail, lifts = [0.96, 0.97, 0.98, 0.99], np.linspace(0, 1.5, 31)
+    reached = np.quantile(seen.mean(axis=1) + lifts[:, None] * seen.std(axis=1), tail, axis=1).mean(axis=0)
+    return float(lifts[np.abs(reached - np.quantile(seen, tail).mean()).argmin()])
 
 
 def cross_fit(
@@ -96,6 +112,8 @@ def cross_fit(
         map(fit_fold, numbers) if sequential else run_tasks(fit_fold, numbers, n_jobs, "Fitting the model of normal")
     )
     folds = Folds(tuple(scorers))
+    if not isinstance(getattr(folds.scorers[0], "inner", folds.scorers[0]), Committee):
+        folds = replace(folds, lift=_lift(folds, cells[fitted[:CHUNK_ROWS]], fold_of[:CHUNK_ROWS]))
     scores, errors = folds.surprise(cells, n_jobs)
     scores[fitted] = held_out
     return folds, scores, errors

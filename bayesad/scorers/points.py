@@ -56,7 +56,7 @@ class OnPoints:
     inner: PointScorer
 
     def surprise(self, cells: Cells) -> np.ndarray:
-        return self.inner.score(as_points(cells, self.filler)) if len(cells) else np.empty(0)
+        return self.inner.score(as_points(cells, self.filler))
 
 
 def on_points(fit_points: PointFitter) -> Fitter:

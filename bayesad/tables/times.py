@@ -5,7 +5,6 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from bayesad.errors import InputError
 from bayesad.tables.dates import parse_dates
 from bayesad.tables.layout import Layout
 from bayesad.tables.numbers import as_text
@@ -22,10 +21,7 @@ def read_times(column: pd.Series) -> pd.Series:
         column = column.dt.to_timestamp()
     if column.dtype.kind in "mMiuf":
         return column.reset_index(drop=True)
-    times = parse_dates(as_text(column), column.name)
-    if times.isna().all():
-        raise InputError(f"Column {column.name!r} holds no times.")
-    return times
+    return parse_dates(as_text(column), column.name)
 
 
 def as_seconds(times: pd.Series) -> np.ndarray:

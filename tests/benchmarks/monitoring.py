@@ -6,13 +6,13 @@ uv run python -m tests.benchmarks.monitoring [tep] [skab] [simulated] [nab] [tsb
 """
 
 import re
-import sys
 import time
 
 import numpy as np
 import pandas as pd
 
 from bayesad import Monitor, read_table
+from tests.benchmarks.running import run_studies
 from tests.support import SHARED, autoregressive
 
 SKAB_ALPHA = 2e-4
@@ -88,6 +88,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    for study in tep, skab, simulated, nab, tsb, speed:
-        if study.__name__ in sys.argv or len(sys.argv) == 1:
-            print(study.__name__, {name: round(float(value), 4) for name, value in study().items()}, flush=True)
+    run_studies(tep, skab, simulated, nab, tsb, speed)

@@ -16,6 +16,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from bayesad import Detector
+from tests.benchmarks.running import run_studies
 
 
 def table(n, d, seed=0):
@@ -155,6 +156,4 @@ def cluster(n_files=80, rows_each=250_000):
 
 
 if __name__ == "__main__":
-    for study in start, million, peers, growth, wide, cluster:
-        if study.__name__ in sys.argv or len(sys.argv) == 1:
-            print(study.__name__, {name: round(float(value), 2) for name, value in study().items()}, flush=True)
+    run_studies(start, million, peers, growth, wide, cluster)

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -49,8 +50,8 @@ def test_the_review_loop_and_evaluation(labelled):
 
 
 def test_select_writes_latex_or_compares_methods(labelled):
-    chosen = run("select", "labs.csv", "--ignore", "outcome", "--max-components", 1, "--out", "table.tex")
-    assert "contaminated" in chosen.stdout.splitlines()[0] and chosen.stdout.startswith("Chose")
+    chosen = run("select", "labs.csv", "--ignore", "outcome,b", "--max-components", 1, "--out", "table.tex")
+    assert chosen.stdout.startswith("Chose") and "(chosen) &" in Path("table.tex").read_text()
     run(
         "select", "labs.csv", "--methods", "auto,knn", "--labels", "outcome", "--normal", "well", "--out", "methods.csv"
     )

@@ -14,16 +14,16 @@ def acidity():
 
 def test_acidity_has_two_components_and_the_published_likelihood(acidity):
     table = acidity.table
-    assert table.index[table["chosen"]].tolist() == ["Gaussian, K=2"] and acidity.sentence.startswith(
-        "Chose Gaussian, K=2: it"
+    assert table["K"][table["chosen"]].tolist() == [2] and acidity.sentence.startswith(
+        f"Chose {acidity.chosen.name}: it"
     )
     assert table.loc["Gaussian, K=2", "bic"] == pytest.approx(2 * 184.645 + 5 * np.log(155), abs=2)
 
 
 def test_the_tables_hold_the_same_figures(acidity):
-    waic = f"{acidity.table.loc['Gaussian, K=2', 'waic']:.1f}"
-    assert f"| Gaussian, K=2 (chosen) | 5 | {waic} |" in acidity.to_markdown()
-    assert f"Gaussian, K=2 (chosen) & 5 & {waic} &" in acidity.to_latex() and acidity.to_latex().isascii()
+    waic = f"{acidity.table.loc['Gaussian, K=1', 'waic']:.1f}"
+    assert f"| Gaussian, K=1 | 2 | {waic} |" in acidity.to_markdown()
+    assert f"Gaussian, K=1 & 2 & {waic} &" in acidity.to_latex() and acidity.to_latex().isascii()
 
 
 def test_the_row_that_puts_waic_in_doubt_is_named(rng):
@@ -42,7 +42,7 @@ def test_correlation_and_skew_are_chosen_where_they_exist(rng):
 @pytest.mark.parametrize("model", [Detector(), ContaminationMixture(Gaussian())])
 def test_clear_anomalies_hardly_move_with_the_prior(model, rng):
     table = prior_sensitivity(model, contaminated(rng, 600, 4, 0.05, spread=8)[0])
-    assert table["flags_changed"].max() <= 2 and 0 < np.ptp(table["p"]) < 0.02
+    assert table["flags_changed"].max() <= 2 and 0 < np.ptp(table["p"].filter(like="prior_rate")) < 0.01
 
 
 def test_a_small_batch_moves_with_the_prior(rng):

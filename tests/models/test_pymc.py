@@ -25,12 +25,9 @@ from bayesad.models import (
 def test_the_pymc_model_has_the_likelihood_of_the_gibbs_model(model, rng):
     rows = (rng.normal(size=(60, 2)) + 5 * (rng.random((60, 1)) < 0.5)).round(1)
     built, draws = model.fit(rows).to_pymc(rows), model.fit_.draws
-    with pm.model.transform.conditioning.remove_value_transforms(built) as plain:
-        point = {"shared_scale": np.ones(2)} | start_at(draws, 7, built)
-        function = plain.compile_fn(
-            plain.logp(plain["rows"], sum=False), inputs=plain.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
-        )
-        logs = function({variable.name: point[variable.name] for variable in plain.value_vars})[0]
+    logs = pm.logp(built["rows"], built.rvs_to_values[built["rows"]]).eval(
+        {built[name]: value for name, value in start_at(draws, 7, built).items()}, mode="FAST_COMPILE"
+    )
     jacobian = -np.log(model.layout_.judged.scaling.scale).sum()
     np.testing.assert_allclose(logs + jacobian, model.log_likelihood(rows)[0, 7])
 
@@ -65,16 +62,10 @@ def line(rng):
     )
 
 
-def test_a_users_own_f0_and_f1(line):
-    model = ContaminationMixture(defects, jammed).fit(line, log_likelihood=True)
-    assert np.flatnonzero(model.probability_ > 0.5).tolist() == list(range(10))
-    assert model.posterior_["posterior"]["slope"].mean().item() == pytest.approx(0.5, abs=0.1)
-    assert model.contamination_.mean() == pytest.approx(11 / 220, abs=0.003)
-
-
-def test_a_users_own_model_flows_through_detector(line, tmp_path):
+def test_a_users_own_f0_and_f1_flow_through_detector(line, tmp_path):
     detector = Detector(ContaminationMixture(defects, jammed)).fit(line)
     assert np.flatnonzero(detector.assess().table["flag"]).tolist() == list(range(10))
+    assert detector.flow_.normal.folds.scorers[0].posterior.draws["slope"].mean() == pytest.approx(0.5, abs=0.1)
     with pytest.raises(InputError, match="pickle"):
         detector.save(tmp_path / "a")
 

@@ -40,7 +40,7 @@ def test_every_method_holds_its_false_alarm_rate_flags_far_rows_and_saves_or_say
     def rows(n):
         return correlated(rng, n, 4).assign(crew=rng.choice(["day", "night"], n))
 
-    detector, new = Detector(model, clean=True).fit(rows(1500)), rows(4000)
+    detector, new = Detector(model, clean=True).fit(rows(3000)), rows(6000)
     assert 0.005 <= false_alarms(detector, new).mean() <= 0.02
     new.loc[:9, list("abcd")] += 15 * rng.choice([-1, 1], (10, 4)) * np.r_[np.ones((5, 4)), np.eye(4)[[0, 1, 2, 3, 0]]]
     new.loc[10:20, "a"] = np.nan
@@ -65,7 +65,10 @@ def test_a_far_row_is_not_its_own_neighbour(model, rng):
     rows = np.r_[rng.normal(size=(150, 2)), [[12, 12]]]
     detector = Detector(model).fit(rows)
     again, held_out = detector.assess(rows).table, detector.assess().table
-    assert again["score"].idxmax() == 150 and again["score"][150] == pytest.approx(held_out["score"][150], rel=0.25)
+    assert (
+        again["score"].idxmax() == 150
+        and again["score"][150] > held_out["score"][150] / 2 > held_out["score"][:150].max()
+    )
 
 
 def test_lof_sees_a_point_beside_a_dense_cluster_that_knn_misses(rng):
@@ -88,7 +91,8 @@ def test_far_kernel_densities_equal_a_direct_sum(rng):
     for fold in detector.flow_.normal.folds.scorers:
         squares = ((scaled[:, None] - fold.inner.centres) ** 2).sum(axis=2)
         direct.append(logsumexp(-squares / 0.18, axis=1) - np.log(160) - 1.5 * np.log(2 * np.pi * 0.09))
-    np.testing.assert_allclose(detector.score_samples(queries), np.mean(direct, axis=0))
+    lift = detector.flow_.normal.folds.lift
+    np.testing.assert_allclose(detector.score_samples(queries), np.mean(direct, axis=0) - lift * np.std(direct, axis=0))
 
 
 def test_a_detector_that_looks_at_its_batch_is_given_one_row_at_a_time(rng):

@@ -1,0 +1,136 @@
+"""Whether the samplers are right, and how fast Gibbs is beside NUTS.
+
+uv run --with nutpie python -m tests.benchmarks.samplers [ranks] [agreement] [components] [coverage] [efficiency]
+"""
+
+import time
+import warnings
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy import stats
+from sklearn.base import clone
+
+from bayesad import models
+from bayesad.inference.chains import CHAINS, Chains
+from bayesad.tables.layout import Layout
+from bayesad.workers import run_tasks
+from tests.benchmarks.running import run_studies
+from tests.calibration_by_simulation import TRIALS, uniformity_of_ranks, wrong_trial
+from tests.support import contaminated
+
+
+def ranks():
+    """Simulation-based calibration: the p-value of uniform ranks."""
+    trials = TRIALS | {"a wrong update": wrong_trial}
+    return {
+        name: uniformity_of_ranks(trial, 500 if name == "GEV" else 2000, np.random.default_rng(1))
+        for name, trial in trials.items()
+    }
+
+
+def agreement():
+    """The largest gap between the two engines' posterior means, in Monte Carlo standard errors."""
+    rng = np.random.default_rng(0)
+    clusters = rng.standard_t(6, (150, 2)) + 7 * (rng.random((150, 1)) < 0.4)
+    holes = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 60).astype(object)
+    holes[:5, 0], holes[holes[:, 1] < -0.8, 1] = np.nan, "<-0.8"
+    cases = {
+        "Gaussian": (models.Gaussian(), clusters),
+        "Gaussian, hidden cells": (models.Gaussian(), holes),
+        "GaussianMixture, diagonal": (models.GaussianMixture(2, "diag"), clusters),
+        "StudentMixture": (models.StudentMixture(2), clusters),
+        "ContaminationMixture": (models.ContaminationMixture(models.Gaussian()), contaminated(rng, 200, 2, 0.08)[0]),
+        "GeneralizedPareto": (models.GeneralizedPareto(0), stats.genpareto(0.2).rvs(100, random_state=rng)),
+        "GeneralizedExtremeValue": (models.GeneralizedExtremeValue(), rng.gumbel(size=60)),
+    }
+    figures = {}
+    for name, (model, data) in cases.items():
+        fits = model.fit(data), clone(model).set_params(engine="nuts").fit(data)
+        gaps = []
+        for variable in set(fits[0].posterior_["posterior"].data_vars) - {"covariance", "anomaly_sd"}:
+            first, second = (
+                np.moveaxis(fit.posterior_["posterior"][variable].to_numpy(), [0, 1], [-2, -1]) for fit in fits
+            )
+            errors = np.hypot(array_stats.mcse(first), array_stats.mcse(second))
+            gaps += list(np.ravel(np.abs(first.mean(axis=(-2, -1)) - second.mean(axis=(-2, -1))) / errors))
+        figures[name] = f"{max(gaps):.1f} over {len(gaps)} means; NUTS {fits[1].convergence_}"
+    return figures
+
+
+def components():
+    """The share of 100 tables in which WAIC finds K, with three clusters in a row and in a triangle."""
+    figures = {}
+    for name, layout in {"row": [[0, 0], [1, 0], [2, 0]], "triangle": [[0, 0], [1, 0], [0.5, 0.866]]}.items():
+        right = []
+        for seed in range(100):
+            rng, k, gap = np.random.default_rng(seed), seed % 3 + 1, (3, 5)[seed // 3 % 2]
+            rows = gap * np.array(layout)[rng.integers(k, size=300)] + rng.normal(size=(300, 2))
+            right.append(models.GaussianMixture().fit(rows).n_components_ == k)
+        figures[name] = np.mean(right)
+    return figures
+
+
+def coverage():
+    """How often the contamination model's 90% interval holds the true p, and its stated against observed shares."""
+    rng, covered, stated, observed = np.random.default_rng(0), [], [], []
+    for rate in rng.uniform(0.01, 0.12, 300):
+        rows, is_anomaly = contaminated(rng, 500, 2, rate)
+        model = models.ContaminationMixture(models.Gaussian()).fit(rows)
+        covered.append(0.05 <= np.mean(model.contamination_ < rate) <= 0.95)
+        stated, observed = np.r_[stated, model.probability_], np.r_[observed, is_anomaly]
+    bins = np.digitize(stated, [0.05, 0.2, 0.5, 0.8])
+    return {"covered": np.mean(covered)} | {
+        f"stated {stated[bins == own].mean():.3f}": observed[bins == own].mean() for own in range(5)
+    }
+
+
+def _least_ess(weights, means):
+    """Of the weights and first means, with the components in order of that mean."""
+    order = means[..., 0].argsort(axis=-1)
+    traces = np.concatenate([np.take_along_axis(own, order, axis=-1) for own in (weights, means[..., 0])], axis=-1)
+    return array_stats.ess(np.moveaxis(traces, -1, 0)).min()
+
+
+def efficiency():
+    """Effective samples per second, warm-up included and compilation left out: 4 chains of 1,000 draws on 2 cores."""
+    import nutpie
+    import pandas as pd
+    import pymc as pm
+
+    figures, compiled = {}, None
+    for name, gap in ("separated", 6), ("overlapping", 2.5):
+        rng = np.random.default_rng(0)
+        table = pd.DataFrame(
+            rng.normal(size=(2000, 5)) + gap * np.outer(rng.integers(3, size=2000), np.ones(5)) / 5**0.5
+        )
+        encoding = Layout.fit(table, transform=False).judged
+        cells, mixture = encoding.encode(table)[0], models.GaussianMixture(3)._mixture(3, encoding)
+        Chains(mixture, cells[:50], rng).run(0, 1)
+        start, chains = time.perf_counter(), Chains(mixture, cells, rng)
+        chains.collect(run_tasks(lambda chain, own=chains: own.run(chain, 1000), range(CHAINS), 2))
+        taken, draws = time.perf_counter() - start, chains.draws
+        ours = _least_ess(draws.by_chain(draws.weights), draws.by_chain(draws.means)) / taken
+
+        if compiled is None:
+            with pm.Model() as model:
+                means = pm.Normal("means", 0, 3, shape=(3, 5), initval=np.outer([-0.8, 0, 0.8], np.ones(5)))
+                roots = [pm.LKJCholeskyCov(f"root{k}", n=5, eta=2, sd_dist=pm.HalfNormal.dist(1))[0] for k in range(3)]
+                parts = [pm.MvNormal.dist(means[k], chol=roots[k]) for k in range(3)]
+                pm.Mixture(
+                    "rows", pm.Dirichlet("weights", np.full(3, 4.0)), parts, observed=pm.Data("values", cells.values)
+                )
+            compiled = nutpie.compile_pymc_model(model, jitter_rvs=set())
+        start = time.perf_counter()
+        posterior = nutpie.sample(
+            compiled.with_data(values=cells.values), draws=1000, tune=400, chains=4, cores=2, seed=0, progress_bar=False
+        ).posterior
+        taken = time.perf_counter() - start
+        theirs = _least_ess(posterior["weights"].to_numpy(), posterior["means"].to_numpy()) / taken
+        figures |= {f"{name}, Gibbs": ours, f"{name}, nutpie": theirs, f"{name}, ratio": ours / theirs}
+    return figures
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    run_studies(ranks, agreement, components, coverage, efficiency)
