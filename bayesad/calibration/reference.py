@@ -18,7 +18,7 @@ from bayesad.storage import stored
 
 SHIFTS = np.array([1.0, 2.0, 3.0, 4.0, 6.0])
 # Where normal rows have a long tail, anomalies crowd just past some z. These are such edges, and how soft each is.
-EDGES, SOFTNESS = np.array([1.5, 2.0, 2.4, 2.8]), 0.1
+EDGES, SOFTNESS = np.array([1.5, 2.0, 2.4, 2.8, 3.2, 3.6]), 0.1
 N_KINDS = len(SHIFTS) + len(EDGES)
 # The prior deviation of the kinds' log weights. It is wide because a batch's anomalies tend to be of one strength.
 WEIGHT_SPREAD = 3.0

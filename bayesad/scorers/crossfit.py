@@ -1,7 +1,7 @@
 """Out-of-sample scores for the rows that a scorer was fitted on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -17,7 +17,7 @@ from bayesad.workers import run_tasks, serial_blas
 FOLDS = 5
 # Rows past this many add little to a model of normal. They are scored, as new rows are, but not fitted.
 MOST_FITTED_ROWS = 20_000
-CHUNK_ROWS = 4096
+CHUNK_ROWS, SAMPLE_ROWS = 4096, 2000
 
 
 class Scorer(Protocol):
@@ -35,11 +35,13 @@ class Folds:
     """Copies of one scorer, each fitted without a different share of the rows. New rows get their mean score.
 
     A mean varies less than the one copy's score that a fitted row gets, so it would raise too few alarms. `lift` times
-    the copies' deviation is added to make up for that.
+    the copies' deviation is added to make up for that. `alignment` holds a (folds, 2) shift and factor, for a method
+    whose scores are on another scale in each copy.
     """
 
     scorers: tuple[Scorer, ...]
     lift: float = 0.0
+    alignment: np.ndarray | None = None
 
     def surprise(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score, and the standard deviation of that score between the copies."""
@@ -74,14 +76,22 @@ class Folds:
             return np.empty((2, 0))
         with serial_blas():
             by_fold = [scorer.surprise(cells) for scorer in self.scorers]
+        if self.alignment is not None:
+            by_fold = [shift + factor * scores for (shift, factor), scores in zip(self.alignment, by_fold, strict=True)]
         mean = sum(by_fold[1:], by_fold[0]) / len(by_fold)
         return np.array([mean, np.sqrt(sum((scores - mean) ** 2 for scores in by_fold) / len(by_fold))])
 
 
-def _lift(folds: Folds, cells: Cells, fold_of: np.ndarray) -> float:
+def _alignment(scores: np.ndarray) -> np.ndarray:
+    """What gives each column of (rows, folds) scores the same median and upper spread."""
+    middle, high = np.quantile(scores, [0.5, 0.9], axis=0)
+    factors = (high - middle).mean() / (high - middle) if (high > middle).all() else np.ones(len(middle))
+    return np.c_[middle.mean() - factors * middle, factors]
+
+
+def _lift(scores: np.ndarray, fold_of: np.ndarray) -> float:
     """What gives the mean of the copies that saw each row the same upper tail as one such copy has."""
-    scores = np.array([scorer.surprise(cells) for scorer in folds.scorers]).T
-    seen = scores[fold_of[:, None] != np.arange(scores.shape[1])].reshape(len(cells), -1)
+    seen = scores[fold_of[:, None] != np.arange(scores.shape[1])].reshape(len(scores), -1)
     tail, lifts = [0.96, 0.97, 0.98, 0.99], np.linspace(0, 1.5, 31)
     reached = np.quantile(seen.mean(axis=1) + lifts[:, None] * seen.std(axis=1), tail, axis=1).mean(axis=0)
     return float(lifts[np.abs(reached - np.quantile(seen, tail).mean()).argmin()])
@@ -113,7 +123,10 @@ def cross_fit(
     )
     folds = Folds(tuple(scorers))
     if not isinstance(getattr(folds.scorers[0], "inner", folds.scorers[0]), Committee):
-        folds = replace(folds, lift=_lift(folds, cells[fitted[:CHUNK_ROWS]], fold_of[:CHUNK_ROWS]))
+        sample = np.array([scorer.surprise(cells[fitted[:SAMPLE_ROWS]]) for scorer in folds.scorers]).T
+        shifts, factors = (alignment := _alignment(sample)).T
+        held_out = shifts[fold_of] + factors[fold_of] * held_out
+        folds = Folds(folds.scorers, _lift(shifts + factors * sample, fold_of[:SAMPLE_ROWS]), alignment)
     scores, errors = folds.surprise(cells, n_jobs)
     scores[fitted] = held_out
     return folds, scores, errors

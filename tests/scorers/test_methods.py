@@ -87,12 +87,11 @@ def test_far_kernel_densities_equal_a_direct_sum(rng):
         Detector(KernelDensity(bandwidth=0.3), clean=True).fit(rng.normal(size=(200, 3))),
         4 * rng.normal(size=(100, 3)),
     )
-    scaled, direct = detector.flow_.layout.judged.scaling.forward(queries), []
+    scaled = detector.flow_.layout.judged.scaling.forward(queries)
     for fold in detector.flow_.normal.folds.scorers:
         squares = ((scaled[:, None] - fold.inner.centres) ** 2).sum(axis=2)
-        direct.append(logsumexp(-squares / 0.18, axis=1) - np.log(160) - 1.5 * np.log(2 * np.pi * 0.09))
-    lift = detector.flow_.normal.folds.lift
-    np.testing.assert_allclose(detector.score_samples(queries), np.mean(direct, axis=0) - lift * np.std(direct, axis=0))
+        direct = logsumexp(-squares / 0.18, axis=1) - np.log(160) - 1.5 * np.log(2 * np.pi * 0.09)
+        np.testing.assert_allclose(-fold.inner.score(scaled), direct)
 
 
 def test_a_detector_that_looks_at_its_batch_is_given_one_row_at_a_time(rng):
