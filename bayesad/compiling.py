@@ -12,7 +12,7 @@ class _Announcer(event.Listener):
     told = False
 
     def on_start(self, started: Any) -> None:
-        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("bayesad."):
+        if not self.told and str(started.data["dispatcher"].py_func.__module__).startswith("bayesad."):
             self.told = True
             logging.getLogger("bayesad").warning(
                 "bayesad is compiling its numerical code. This happens once, and takes some seconds."

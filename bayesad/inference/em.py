@@ -142,8 +142,10 @@ def fit_mixture(cells: Cells, shares: np.ndarray, recipe: Recipe) -> tuple[Compo
             variances = covariance[diagonal]
             total = sizes[k] + recipe.shrinkage * d
             covariance *= (sizes[k] + (total - sizes[k]) * _firmness(covariance)) / total
+            # One row's worth of prior gives a component its share of the table's volume.
+            prior = len(kept) ** (-2 / max(d, 1)) / total
             # The relative term keeps a component of wild values positive definite in floating point.
-            covariance[diagonal] = variances * (1 + 1e-9) + 1 / total + VARIANCE_FLOOR + cells.rounding_variance
+            covariance[diagonal] = variances * (1 + 1e-9) + prior + VARIANCE_FLOOR + cells.rounding_variance
             whiteners[slot] = whitener_of(covariance)
         levels = _level_tables(cells, shares[kept], frequencies)
         components = Components(sizes[kept] / sizes[kept].sum(), means, whiteners, levels)

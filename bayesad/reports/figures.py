@@ -116,13 +116,13 @@ def plot_decision(
     grid = pd.DataFrame(np.nan, range(x.size), pd.Index(layout.names, tupleize_cols=False))
     grid[columns[0]], grid[columns[1]] = x.ravel(), y.ravel()
     probability = found.evidence.probability(found.flow.score(grid, 1).scores).reshape(x.shape)
-    shading = ax.contourf(x, y, probability, np.linspace(0, 1, 11), cmap="Oranges", vmax=2.2)
+    shading = ax.contourf(x, y, probability, np.linspace(0, 1, 11), cmap="Oranges", vmax=4)
     if probability.min() < 0.5 < probability.max():
         ax.contour(x, y, probability, [0.5], colors=NORMAL, linewidths=1.2)
-        ax.plot([], [], color=NORMAL, label="probability 0.5")
+        ax.plot([], [], color=NORMAL, label="0.5")
     _by_flag(ax, points[:, 0], points[:, 1], _flags(found, flags))
     ax.set(xlim=spans[0][[0, -1]], ylim=spans[1][[0, -1]])
-    ax.figure.colorbar(shading, ax=ax, label="probability", ticks=[0, 0.5, 1])
+    ax.figure.colorbar(shading, ax.inset_axes((1.03, 0, 0.04, 1)), label="probability", ticks=[0, 0.5, 1])
     legend(ax)
     return ax
 
