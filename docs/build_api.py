@@ -10,7 +10,11 @@ PAGE = Path(__file__).with_name("api.md")
 
 
 def _call(name: str, function: object) -> str:
-    parameters = [own.replace(annotation=own.empty) for own in inspect.signature(function).parameters.values() if own.name != "self"]
+    parameters = [
+        own.replace(annotation=own.empty)
+        for own in inspect.signature(function).parameters.values()
+        if own.name != "self"
+    ]
     return f"{name}{inspect.Signature(parameters)}"
 
 
@@ -23,7 +27,13 @@ def _text(thing: object) -> list[str]:
 def _members(kind: type) -> list[str]:
     lines = []
     for name, member in inspect.getmembers_static(kind):
-        function = member.fget if isinstance(member, property) else member.func if isinstance(member, cached_property) else member
+        function = (
+            member.fget
+            if isinstance(member, property)
+            else member.func
+            if isinstance(member, cached_property)
+            else member
+        )
         is_ours = inspect.isfunction(function) and function.__module__.startswith("bayesad")
         if is_ours and not name.startswith("_") and (text := inspect.getdoc(getattr(kind, name))):
             heading = _call(name, function) if function is member else name
@@ -32,7 +42,10 @@ def _members(kind: type) -> list[str]:
 
 
 def build() -> str:
-    parts, seen = ["# API reference", "Built from the docstrings by `docs/build_api.py`. Every command has `--help`."], set()
+    parts, seen = (
+        ["# API reference", "Built from the docstrings by `docs/build_api.py`. Every command has `--help`."],
+        set(),
+    )
     for module in (import_module(f"bayesad{suffix}") for suffix in MODULES):
         parts += [f"## {module.__name__}", *_text(module)]
         for name in module.__all__:

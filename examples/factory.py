@@ -10,7 +10,9 @@ rng = np.random.default_rng(0)
 times = pd.date_range("2025-03-01", periods=144 * 20, freq="10min")
 demand = 10 * np.sin(2 * np.pi * np.arange(len(times)) / 144)
 wander = lfilter([1], [1, -0.8], rng.normal(size=(len(times), 3)), axis=0)
-pump = pd.DataFrame({"flow": 80 + demand + wander[:, 0], "power": 40 + 0.5 * demand + wander[:, 1], "bearing": 55 + wander[:, 2]}, times)
+pump = pd.DataFrame(
+    {"flow": 80 + demand + wander[:, 0], "power": 40 + 0.5 * demand + wander[:, 1], "bearing": 55 + wander[:, 2]}, times
+)
 pump.loc["2025-03-17 08:00":"2025-03-17 20:00", "bearing"] += np.linspace(3, 12, 73)
 pump.loc["2025-03-19 06:00":"2025-03-19 12:00", "flow"] = pump.loc["2025-03-19 06:00", "flow"]
 

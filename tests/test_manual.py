@@ -28,7 +28,9 @@ def write_files(rng):
     n = 200
     ill = np.arange(n) % 20 == 0
     labs = pd.DataFrame({"Age": rng.integers(20, 80, n), "Sex": rng.choice(["f", "m"], n)})
-    labs = labs.assign(AST=rng.lognormal(3.2 + 2 * ill, 0.3), ALB=rng.normal(42 - 20 * ill, 3), CHOL=rng.normal(5, 1, n))
+    labs = labs.assign(
+        AST=rng.lognormal(3.2 + 2 * ill, 0.3), ALB=rng.normal(42 - 20 * ill, 3), CHOL=rng.normal(5, 1, n)
+    )
     labs.to_excel("labs.xlsx", index=False)
     line = pd.DataFrame(autoregressive(rng, 1200, 2, 0.8), columns=["flow", "heat"])
     tables = {
@@ -92,5 +94,9 @@ def test_the_api_reference_is_up_to_date():
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    ]
     assert links and [link for link in links if not link.exists()] == []

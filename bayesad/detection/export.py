@@ -80,7 +80,8 @@ def top_rows(
 
 def expected_errors(decided: pd.DataFrame) -> str:
     probability, flags = decided["probability"], decided["flag"]
-    missed = f"{probability[~flags].sum():,.0f} anomalies among the {'other ' * bool(flags.any())}rows"
-    missed = missed.replace("1 anomalies", "1 anomaly") if missed.startswith("1 ") else missed
-    false = f"{(1 - probability[flags]).sum():,.0f} of them to be normal, and about " * bool(flags.any())
-    return f"Expect about {false}{missed}."
+    false, missed = (
+        f"about {count:,.0f}" if count >= 0.5 else "none"
+        for count in ((1 - probability[flags]).sum(), probability[~flags].sum())
+    )
+    return f"Expected false alarms: {false}. " * bool(flags.any()) + f"Expected missed anomalies: {missed}."

@@ -77,6 +77,11 @@ class Watched:
         """The textbook limit of each of `charts`, at alpha. They assume independent rows."""
         return pd.Series(self.watch.charts.limits(self.settings["alpha"]))
 
+    def stretch_scores(self, window: int = 100) -> pd.Series:
+        """For each row, the highest score among the `window` rows around it. This looks ahead, unlike `score`."""
+        scores = pd.Series(self.answers["score"][self.order]).rolling(window, 1, center=True).max()
+        return pd.Series(scores.to_numpy()[np.argsort(self.order)], self.rows.index, name="stretch_score")
+
     def discords(self, column: Hashable | None = None, count: int = 3, window: int | str = "auto") -> pd.DataFrame:
         """The oddest stretches of one sensor, or of each. Unlike the alarms, these look at the whole stream."""
         names = pd.Index(self.watch.layout.judged.numbers, tupleize_cols=False)

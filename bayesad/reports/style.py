@@ -28,7 +28,16 @@ def prepared(ax: Axes | None, x_label: object, y_label: object) -> Axes:
 
 
 def legend(ax: Axes) -> None:
-    ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.2, columnspacing=1, handletextpad=0.4)
+    ax.legend(
+        frameon=False,
+        fontsize="small",
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        borderaxespad=0.2,
+        columnspacing=1,
+        handletextpad=0.4,
+    )
 
 
 def some_of(rows: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:

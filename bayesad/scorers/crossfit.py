@@ -34,14 +34,16 @@ type Fitter = Callable[[Cells, bool, np.random.Generator], Scorer]
 class Folds:
     """Copies of one scorer, each fitted without a different share of the rows. New rows get their mean score.
 
-    A mean varies less than the one copy's score that a fitted row gets, so it would raise too few alarms. `lift` times
-    the copies' deviation is added to make up for that. `alignment` holds a (folds, 2) shift and factor, for a method
-    whose scores are on another scale in each copy.
+    Attributes
+    ----------
+    alignment : (folds, 2) a shift and a factor, for a method whose scores are on another scale in each copy
+    widening : (2, knots) mean scores and what to add to them. A mean varies less than the one copy's score that a
+        fitted row gets, and would otherwise raise too few alarms.
     """
 
     scorers: tuple[Scorer, ...]
-    lift: float = 0.0
     alignment: np.ndarray | None = None
+    widening: np.ndarray | None = None
 
     def surprise(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score, and the standard deviation of that score between the copies."""
@@ -54,7 +56,7 @@ class Folds:
                 lambda start: self._score_chunk(cells[start : start + CHUNK_ROWS]), starts, n_jobs, "Scoring rows"
             )
             scores, errors = np.hstack(chunks)
-        return scores + self.lift * errors if self.lift else scores, errors
+        return scores if self.widening is None else scores + np.interp(scores, *self.widening), errors
 
     @cached_property
     def _stack(self) -> Stack | None:
@@ -89,12 +91,12 @@ def _alignment(scores: np.ndarray) -> np.ndarray:
     return np.c_[middle.mean() - factors * middle, factors]
 
 
-def _lift(scores: np.ndarray, fold_of: np.ndarray) -> float:
-    """What gives the mean of the copies that saw each row the same upper tail as one such copy has."""
+def _widening(scores: np.ndarray, fold_of: np.ndarray) -> np.ndarray:
+    """What gives the mean of the copies that saw each row the same quantiles as one such copy has."""
     seen = scores[fold_of[:, None] != np.arange(scores.shape[1])].reshape(len(scores), -1)
-    tail, lifts = [0.96, 0.97, 0.98, 0.99], np.linspace(0, 1.5, 31)
-    reached = np.quantile(seen.mean(axis=1) + lifts[:, None] * seen.std(axis=1), tail, axis=1).mean(axis=0)
-    return float(lifts[np.abs(reached - np.quantile(seen, tail).mean()).argmin()])
+    shares = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.85, 0.93, 0.97, 0.99])
+    means, first = np.unique(np.quantile(seen.mean(axis=1), shares), return_index=True)
+    return np.array([means, np.quantile(seen, shares[first]) - means])
 
 
 def cross_fit(
@@ -126,7 +128,7 @@ def cross_fit(
         sample = np.array([scorer.surprise(cells[fitted[:SAMPLE_ROWS]]) for scorer in folds.scorers]).T
         shifts, factors = (alignment := _alignment(sample)).T
         held_out = shifts[fold_of] + factors[fold_of] * held_out
-        folds = Folds(folds.scorers, _lift(shifts + factors * sample, fold_of[:SAMPLE_ROWS]), alignment)
+        folds = Folds(folds.scorers, alignment, _widening(shifts + factors * sample, fold_of[:SAMPLE_ROWS]))
     scores, errors = folds.surprise(cells, n_jobs)
     scores[fitted] = held_out
     return folds, scores, errors

@@ -2,7 +2,7 @@
 
 uv run python -m tests.benchmarks.monitoring [tep] [skab] [simulated] [nab] [tsb] [speed]
 
-`tsb` needs the benchmark's own metric code: pip install --no-deps TSB-AD
+`tsb` needs the benchmark's own metric code: uv pip install --no-deps TSB-AD, and statsmodels
 """
 
 import re
@@ -70,11 +70,14 @@ def tsb():
     for path in sorted((SHARED / "series/tsb_ad_u").glob("*.csv*")):
         table = pd.read_csv(path)
         values, training = table.iloc[:, 0].to_numpy(float), int(re.search(r"_tr_(\d+)", path.name)[1])
-        scores = Monitor().fit(values[:training]).run(values).table["score"].to_numpy()
-        volumes[path.name] = generate_curve(
-            table["Label"].to_numpy(), scores, find_length_rank(values[:, None], rank=1)
-        )[-1]
-    return {"mean VUS-PR": np.mean(list(volumes.values())), "series": len(volumes)}
+        watched, window = Monitor().fit(values[:training]).run(values), find_length_rank(values[:, None], rank=1)
+        volumes[path.name] = [
+            generate_curve(table["Label"].to_numpy(), scores.to_numpy(), window)[-1]
+            for scores in (watched.table["score"], watched.stretch_scores())
+        ]
+    return dict(
+        zip(["VUS-PR of score", "VUS-PR of stretch_scores"], np.mean(list(volumes.values()), axis=0), strict=True)
+    )
 
 
 def speed():

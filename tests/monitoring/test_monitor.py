@@ -69,6 +69,12 @@ def test_a_lasting_fault_is_one_event_that_names_its_sensor(fault, words, monito
     assert watched.table["probability"][:190].mean() < 0.1 and late["probability"].mean() > 0.8
 
 
+def test_stretch_scores_spread_a_peak_both_ways(monitor, stream):
+    stream.loc[200, "flow"] = 50
+    scores = monitor.run(stream[::-1]).stretch_scores(21).sort_index()
+    assert np.flatnonzero(scores == scores.max()).tolist() == list(range(190, 211))
+
+
 def test_a_small_shift_is_caught_as_evidence_accumulates(rng):
     watched = Monitor().fit(rng.normal(size=1000)).run(rng.normal(1.2, 1, 300))
     assert watched.table["alarm"][30:].mean() > 0.8 > 0.2 > (watched.charts["t2"] > watched.limits["t2"]).mean()
