@@ -32,7 +32,8 @@ def _as_rows(X: Table) -> pd.DataFrame:
         raise InputError(
             "A 1-D array may be one column or one row. Reshape your data: X.reshape(-1, 1) or X.reshape(1, -1)."
         )
-    return as_frame(X)
+    # The copy is shallow for a DataFrame, and keeps later changes to the caller's table out of the results.
+    return as_frame(X).copy(deep=not isinstance(X, pd.DataFrame))
 
 
 class Detector(OutlierMixin, BaseEstimator):
@@ -89,17 +90,15 @@ class Detector(OutlierMixin, BaseEstimator):
         method, table = resolve(self.model), _as_rows(X)
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
-        if getattr(X, "ndim", 2) > 2 and (self.context or self.ignore or self.roles):
+        is_images = getattr(X, "ndim", 2) > 2
+        if is_images and (self.context or self.ignore or self.roles):
             raise InputError("Images have no columns to name in context, ignore or roles. Leave those out.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
         if len(table) < FEWEST_ROWS:
             raise InputError(f"At least {FEWEST_ROWS} rows are needed, and the table has {len(table)} sample(s).")
         known = np.full(len(table), np.nan) if labels is None else labels_by_position(labels, table.index)
-        # The copy is shallow for a DataFrame, and keeps later changes to the caller's table out of the results.
-        table = table.copy(deep=not isinstance(X, pd.DataFrame))
         with serial_blas():
-            is_images = getattr(X, "ndim", 2) > 2
             layout = (
                 Layout.of_images(table, X.shape[1:])
                 if is_images
@@ -166,11 +165,8 @@ class Detector(OutlierMixin, BaseEstimator):
                 if X is None:
                     raise InputError("Labels of the fitted rows belong in fit(X, labels=...).")
                 rows = replace(rows, labels=labels_by_position(labels, rows.table.index))
-                evidence = (
-                    evidence
-                    if rate
-                    else given_labels(evidence, rows.scores, rows.labels, np.random.default_rng(flow.seed))
-                )
+                if rate is None:
+                    evidence = given_labels(evidence, rows.scores, rows.labels, np.random.default_rng(flow.seed))
         return Assessment(flow, rows, evidence, self._settings())
 
     def _score(self, X: Table) -> Scored:

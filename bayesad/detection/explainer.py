@@ -17,6 +17,7 @@ MOST_FITTED_ROWS = 5000
 MOST_NAMED = 3
 # A cell this close to its column's centre is odd only in relation to another.
 ORDINARY = 3.0
+WILD = 3.5
 CHUNK_ROWS = 256
 
 
@@ -65,6 +66,10 @@ def _expect(offsets: np.ndarray, sides: np.ndarray, precision: np.ndarray, sprea
     if against := np.flatnonzero(sides * (offsets - means) > 0).tolist():
         hidden = [j for j in hidden if j not in against]
         means, variances = _conditionals(precision, offsets, hidden)
+    # Cells that are far out together must not vouch for each other, or an expected value would be an extrapolation.
+    wild = [j for j in np.flatnonzero(np.abs(offsets) > WILD * spreads).tolist() if j not in hidden]
+    if wild:
+        means, variances = _conditionals(precision, offsets, hidden + wild)
     named: list[int] = []
     strengths: list[float] = []
     while len(named) < min(MOST_NAMED, len(offsets) - len(hidden)):
@@ -75,10 +80,11 @@ def _expect(offsets: np.ndarray, sides: np.ndarray, precision: np.ndarray, sprea
             break
         named.append(worst)
         strengths.append(float(squares[worst]))
-        means, variances = _conditionals(precision, offsets, hidden + named)
+        if worst not in wild:
+            means, variances = _conditionals(precision, offsets, sorted({*hidden, *wild, *named}))
 
     sizes = np.maximum(np.abs(offsets), spreads)
-    sizes[hidden + named] = 0
+    sizes[hidden + wild + named] = 0
     partners = [
         int((np.abs(precision[j]) * sizes).argmax())
         if abs(offsets[j]) < ORDINARY * spreads[j] and variances[j] < 0.75 * spreads[j] ** 2 and sizes.any()

@@ -81,7 +81,7 @@ def top_rows(
 def expected_errors(decided: pd.DataFrame) -> str:
     probability, flags = decided["probability"], decided["flag"]
     false, missed = (
-        f"about {count:,.0f}" if count >= 0.5 else "none"
+        f"about {count:,.0f}" if count >= 0.5 else "under 1"
         for count in ((1 - probability[flags]).sum(), probability[~flags].sum())
     )
     return f"Expected false alarms: {false}. " * bool(flags.any()) + f"Expected missed anomalies: {missed}."

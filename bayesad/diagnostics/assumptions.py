@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesad.diagnostics.diagnostic import Diagnostic
-from bayesad.diagnostics.fit import present, shares
+from bayesad.diagnostics.fit import as_columns, present, shares
 
 MOST_SHARE, SMALLEST_GROUP, MOST_GROUPED = 0.2, 5, 2000
 # Rows are neighbours within this multiple of the distance at which as many normal rows would be.
@@ -39,7 +39,7 @@ def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
     from sklearn.neighbors import NearestNeighbors
 
     flags = np.asarray(flags, bool)
-    points = np.asarray(values, float).reshape(len(flags), -1)
+    points = as_columns(values)
     groups, flagged, normal = np.full(len(flags), -1), np.flatnonzero(flags), np.flatnonzero(~flags)
     if min(len(flagged), len(normal)) <= SMALLEST_GROUP or not points.shape[1]:
         return groups

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from bayesad.diagnostics.diagnostic import Diagnostic
-from bayesad.diagnostics.fit import FEWEST_ROWS, LEVEL, effective_size, present, shares
+from bayesad.diagnostics.fit import FEWEST_ROWS, LEVEL, as_columns, effective_size, present, shares
 from bayesad.errors import InputError, listing
 from bayesad.tables.scaling import Scaling
 from bayesad.tables.spread import trimmed_moments
@@ -20,7 +20,7 @@ WINDOWS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 def drift(reference: ArrayLike, batch: ArrayLike, names: Sequence[object] | None = None) -> Diagnostic:
     """Whether any column's centre or spread differs between two tables of (n,) or (n, d) numbers."""
-    tables = [np.asarray(table, float).reshape(len(np.atleast_1d(table)), -1) for table in (reference, batch)]
+    tables = [as_columns(table) for table in (reference, batch)]
     if tables[0].shape[1] != tables[1].shape[1]:
         raise InputError(
             f"The reference has {tables[0].shape[1]} columns and the batch {tables[1].shape[1]}. Give the same ones."

@@ -21,6 +21,12 @@ def present(values: ArrayLike) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
+def as_columns(values: ArrayLike) -> np.ndarray:
+    """(n,) or (n, d) numbers as an (n, d) array."""
+    values = np.asarray(values, float)
+    return values if values.ndim == 2 else values.reshape(-1, 1)
+
+
 def shares(name: str, values: ArrayLike) -> np.ndarray:
     """The values as a flat array, checked to lie between 0 and 1 where they are not NaN."""
     values = np.asarray(values, float).ravel()
@@ -134,7 +140,7 @@ def predictive_tail(observed: ArrayLike, replicated: ArrayLike) -> Diagnostic:
 
 def autocorrelation(values: ArrayLike, names: Sequence[object] | None = None) -> Diagnostic:
     """Whether any column of (n,) or (n, d) values is correlated with the row before."""
-    values = np.asarray(values, float).reshape(len(np.atleast_1d(values)), -1)
+    values = as_columns(values)
     if len(values) < FEWEST_ROWS or not values.shape[1]:
         return Diagnostic.skipped("autocorrelation", f"It needs {FEWEST_ROWS} rows and a numeric column.")
     correlations = serial.rank_autocorrelations(values)

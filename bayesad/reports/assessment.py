@@ -7,7 +7,7 @@ from bayesad.calibration.evidence import TAILS
 from bayesad.detection.assessment import Assessment, percent
 from bayesad.detection.decisions import Rule
 from bayesad.detection.export import expected_errors, top_rows
-from bayesad.errors import counted, listing
+from bayesad.errors import InputError, counted, listing
 from bayesad.files import PathLike
 from bayesad.reports import figures
 from bayesad.reports.page import Block, Checks, Facts, Gallery, Grid, fragment, picture, provenance, write_page
@@ -20,20 +20,24 @@ def _rows(found: Assessment, decided: pd.DataFrame, positions: np.ndarray, most:
     return Grid(cells, ["reason", *cells.columns[1 : cells.columns.get_loc("flag")]])
 
 
+def _count(expected: float) -> str:
+    return "<1" if 0 < expected < 0.5 else f"{expected:,.0f}"
+
+
 def _opening(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.ndarray) -> list[Block]:
     probability, rates, n = decided["probability"], found.contamination, len(decided)
     low, high = np.quantile(rates, TAILS)
     facts = [
         ("Rows flagged", f"{len(flagged):,}"),
-        ("Expected to be false alarms", f"{(1 - probability.iloc[flagged]).sum():,.0f}"),
-        ("Expected to be missed", f"{probability[~decided['flag']].sum():,.0f}"),
+        ("Expected to be false alarms", _count((1 - probability.iloc[flagged]).sum())),
+        ("Expected to be missed", _count(probability[~decided["flag"]].sum())),
         ("Share of anomalies", percent(rates.mean())),
     ]
     doubtful = np.count_nonzero((decided["lower"] < rule.threshold) & (decided["upper"] >= rule.threshold))
     blocks: list[Block] = [
         Facts(facts),
         f"About {n * rates.mean():,.0f} of the rows are anomalies, and we are 90% sure that the number lies between "
-        f"{n * low:,.0f} and {n * high:,.0f}. Rows are flagged at {rule}. {expected_errors(decided)}"
+        f"{n * low:,.0f} and {n * high:,.0f}. Rows are flagged at {rule}."
         + (
             f" More data could change the decision on {counted(doubtful, 'row')}."
             if doubtful and not (rule.alpha or rule.fdr)
@@ -92,6 +96,8 @@ def _t2_section(found: Assessment, decided: pd.DataFrame, order: np.ndarray) -> 
 
 def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
     decided, order = found.decided(rule), found.ranking(len(found.table))
+    if not len(order):
+        raise InputError("There is nothing to report: no row has a cell to judge.")
     flags = decided["flag"]
     flagged = order[flags.to_numpy()[order]]
     overview = [

@@ -50,7 +50,8 @@ def fit_pca(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Princi
     points = _tame(points, clean, rng)
     d, left_out = points.shape[1], rng.permutation(len(points)) % 4 == 0
     solver = "covariance_eigh" if len(points) > 2 * d else "full"
-    trial, whole = (PCA(svd_solver=solver).fit(rows) for rows in (points[~left_out], points))
+    with np.errstate(invalid="ignore"):  # Constant columns have no share of variance to explain.
+        trial, whole = (PCA(svd_solver=solver).fit(rows) for rows in (points[~left_out], points))
     variances, test = trial.explained_variance_ + VARIANCE_FLOOR, points[left_out] - trial.mean_
     ranks = np.arange(min(d, len(variances) - 1) if len(variances) < d else d)
     along = np.r_[0, ((test @ trial.components_.T) ** 2).mean(axis=0)]

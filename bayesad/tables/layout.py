@@ -188,4 +188,5 @@ class Layout:
         for encoding in filter(None, [self.judged, self.context]):
             for name, levels in zip(encoding.categories, encoding.levels, strict=True):
                 notes[name] = f"{len(levels.names) + levels.n_single} levels"
-        return pd.DataFrame({"role": pd.Series(roles), "note": pd.Series(notes)}).rename_axis("column")
+        index = pd.Index(self.names, name="column", tupleize_cols=False)
+        return pd.DataFrame({"role": list(roles.values()), "note": list(notes.values())}, index)

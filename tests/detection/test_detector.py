@@ -174,3 +174,11 @@ def test_the_default_path_does_not_import_pymc():
 def test_bad_input_gets_its_cause(settings, table, cause):
     with pytest.raises(InputError, match=cause):
         Detector(**settings).fit(table)
+
+
+def test_odd_but_valid_tables_are_judged(rng):
+    table = correlated(rng, 60, 2)
+    detector = Detector().fit(table.set_axis(pd.MultiIndex.from_tuples([("a", 1), ("a", 2)]), axis=1))
+    assert list(detector.columns_.index) == [("a", 1), ("a", 2)]
+    assert Detector().fit(table).assess(table[:0]).table.empty
+    assert not Detector().fit(np.ones((30, 2))).assess().table["flag"].any()

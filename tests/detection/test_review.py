@@ -27,6 +27,11 @@ def test_expected_ranges_hold_95_percent_in_the_users_units(rng):
     assert ast["t2_contribution"] == pytest.approx(found.table["t2"]["Ann"], rel=0.01)
 
 
+def test_cells_that_are_far_out_together_do_not_vouch_for_each_other(rng):
+    found = Detector(clean=True).fit(correlated(rng, 1000, 2, r=0.95)).assess(pd.DataFrame({"a": [9], "b": [7]}))
+    np.testing.assert_allclose(found.explain(0)[["low", "high"]].to_numpy(float), [[-1.96, 1.96]] * 2, atol=0.2)
+
+
 def test_labels_of_odd_rows_do_not_bias_p(rng):
     errors = []
     for _ in range(5):
