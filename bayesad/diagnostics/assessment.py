@@ -12,6 +12,7 @@ from bayesad.detection.assessment import Assessment
 from bayesad.detection.fitting import tail_prior
 from bayesad.diagnostics import assumptions, change, fit
 from bayesad.diagnostics.diagnostic import Diagnostic, Diagnostics
+from bayesad.inference.convergence import Convergence
 from bayesad.scorers.context import innermost
 from bayesad.tables.cells import Cells
 from bayesad.tables.spread import trimmed_moments
@@ -37,7 +38,7 @@ def _convergence(found: Assessment) -> Diagnostic:
     if (found.flow.lessons and not found.flow.is_reference) or np.ptp(found.evidence.rates) == 0:
         return Diagnostic.skipped("convergence", "The share of anomalies was not found by sampling.")
     runs = [found.evidence.rates, _rates_again(found, 1), _rates_again(found, 2)]
-    return fit.convergence({"the share of anomalies": np.array(runs)})
+    return fit.convergence(Convergence.of_particles("the share of anomalies", np.array(runs)))
 
 
 def _uniformity(found: Assessment, is_ordinary: np.ndarray) -> Diagnostic:

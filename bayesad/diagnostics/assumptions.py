@@ -2,6 +2,8 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from bayesad.diagnostics.diagnostic import Diagnostic
 from bayesad.diagnostics.fit import as_columns, present, shares
@@ -35,9 +37,6 @@ def outlying(probabilities: ArrayLike, contamination: ArrayLike) -> Diagnostic:
 
 def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
     """For each row, the number of its group from 0, largest first, or -1. Columns must be on comparable scales."""
-    from sklearn.cluster import DBSCAN
-    from sklearn.neighbors import NearestNeighbors
-
     flags = np.asarray(flags, bool)
     points = as_columns(values)
     groups, flagged, normal = np.full(len(flags), -1), np.flatnonzero(flags), np.flatnonzero(~flags)
@@ -49,17 +48,15 @@ def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
     spacings = []
     for _ in range(5):
         like = np.nan_to_num(points[rng.choice(normal, min(len(sample), len(normal)), replace=False)])
-        spacings.append(
-            np.median(NearestNeighbors(n_neighbors=min(count, len(like)) - 1).fit(like).kneighbors()[0][:, -1])
-        )
+        spacings.append(np.median(KDTree(like).query(like, [min(count, len(like))])[0]))
     # Distances bunch together in many dimensions, where a smaller margin is needed.
     reach = (1 + (NEIGHBOURLY - 1) / np.sqrt(max(points.shape[1] / 3, 1))) * np.mean(spacings) + 1e-9
-    found = DBSCAN(reach, min_samples=count).fit(sample)
-    if len(cores := found.core_sample_indices_):
-        distances, nearest = (
-            NearestNeighbors(n_neighbors=1).fit(sample[cores]).kneighbors(np.nan_to_num(points[flagged]))
-        )
-        labels = np.where(distances[:, 0] <= 1.5 * reach, found.labels_[cores][nearest[:, 0]], -1)
+    # As in DBSCAN, rows with enough neighbours are the cores of groups, and other rows join the nearest core.
+    if len(cores := sample[KDTree(sample).query(sample, [count])[0][:, 0] <= reach]):
+        tree = KDTree(cores)
+        _, joined = connected_components(tree.sparse_distance_matrix(tree, reach).tocsr())
+        distances, nearest = tree.query(np.nan_to_num(points[flagged]), distance_upper_bound=1.5 * reach)
+        labels = np.where(np.isfinite(distances), np.r_[joined, -1][nearest], -1)
         sizes = np.bincount(labels[labels >= 0])
         ranks = np.where(sizes >= SMALLEST_GROUP, np.argsort(np.argsort(-sizes, kind="stable")), -1)
         groups[flagged] = np.where(labels >= 0, ranks[labels], -1)

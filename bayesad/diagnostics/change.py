@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import ndtr, ndtri
 
 from bayesad.diagnostics.diagnostic import Diagnostic
 from bayesad.diagnostics.fit import FEWEST_ROWS, LEVEL, as_columns, effective_size, present, shares
@@ -37,7 +38,7 @@ def drift_of_moments(before: np.ndarray, after: np.ndarray, names: Sequence[obje
         return Diagnostic.skipped("drift", f"It needs {FEWEST_ROWS} rows on each side, and a numeric column.")
     (n, mean, variance), (m, new_mean, new_variance) = before[:, usable], after[:, usable]
     pooled = (n * variance + m * new_variance) / (n + m)
-    noise = stats.norm.isf(LEVEL / 4 / len(usable)) * np.sqrt(1 / n + 1 / m)
+    noise = -ndtri(LEVEL / 4 / len(usable)) * np.sqrt(1 / n + 1 / m)
     # A column of small variance may be mostly one value, and its variance is then less well known.
     spread_noise = noise / np.sqrt(np.minimum(pooled, 1))
     changes = np.array([(new_mean - mean) / np.sqrt(pooled), (new_variance - variance) / pooled / 2])
@@ -57,15 +58,22 @@ def drift_of_moments(before: np.ndarray, after: np.ndarray, names: Sequence[obje
     return Diagnostic.of("drift", "change in deviations", abs(changes[worst]), limits[worst], moved, findings, remedy)
 
 
+def _chance_of_fall(times: np.ndarray, scores: np.ndarray) -> float:
+    """The one-sided p-value of Spearman's correlation. With two times, this is the rank-sum test."""
+    if np.ptp(scores) == 0:
+        return 1.0
+    return float(ndtr(np.corrcoef(times, pd.Series(scores).rank())[0, 1] * np.sqrt(len(scores) - 1)))
+
+
 def anomaly_drift(scores: ArrayLike, earlier: ArrayLike = ()) -> Diagnostic:
     """Whether the scores of anomalies, in time order, fall with time or lie below those of `earlier` anomalies."""
     name, scores, earlier = "anomalies stay apart", present(scores), present(earlier)
     if len(scores) < FEWEST_ANOMALIES:
         return Diagnostic.skipped(name, f"It needs {FEWEST_ANOMALIES} flagged rows.")
-    p_values = [stats.kendalltau(np.arange(len(scores)), scores, alternative="less").pvalue]
+    p_values = [_chance_of_fall(np.arange(len(scores)), scores)]
     if len(earlier) >= FEWEST_ANOMALIES:
-        p_values.append(stats.mannwhitneyu(scores, earlier, alternative="less").pvalue)
-    p_value = min(np.nan_to_num(p_values, nan=1).min() * len(p_values), 1)
+        p_values.append(_chance_of_fall(np.arange(len(earlier) + len(scores)) >= len(earlier), np.r_[earlier, scores]))
+    p_value = min(min(p_values) * len(p_values), 1)
     findings = (
         "Anomalies are not moving towards the normal rows.",
         "Later anomalies lie closer to the normal rows than earlier ones did.",
@@ -95,7 +103,7 @@ def excess(p_values: ArrayLike, reference_size: int | None = None, above: float 
         * (np.arcsin(np.sqrt(counts / len(ordered))) - np.arcsin(np.sqrt(expected)))
     )
     z[counts < 1.5 * expected * len(ordered) + 3] = 0
-    worst, limit = z.argmax(), stats.norm.isf(LEVEL / len(edges)) + 0.3
+    worst, limit = z.argmax(), -ndtri(LEVEL / len(edges)) + 0.3
     (low, high), surplus = edges[worst], counts[worst] - expected[worst] * len(ordered)
     findings = (
         "No range of scores holds more rows than it should.",

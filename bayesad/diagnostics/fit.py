@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from bayesad.diagnostics.diagnostic import Diagnostic
 from bayesad.errors import InputError
@@ -145,7 +145,7 @@ def autocorrelation(values: ArrayLike, names: Sequence[object] | None = None) ->
         return Diagnostic.skipped("autocorrelation", f"It needs {FEWEST_ROWS} rows and a numeric column.")
     correlations = serial.rank_autocorrelations(values)
     worst = int(np.abs(correlations).argmax())
-    limit = max(stats.norm.isf(LEVEL / 2 / values.shape[1]) / np.sqrt(min(len(values), serial.MOST_ROWS)), 0.2)
+    limit = max(-special.ndtri(LEVEL / 2 / values.shape[1]) / np.sqrt(min(len(values), serial.MOST_ROWS)), 0.2)
     column = f"column {worst}" if names is None else names[worst]
     findings = "Neighbouring rows are unrelated.", f"Neighbouring rows are related, most of all in {column}."
     remedy = "If the table is only sorted, no harm is done. For a running process use Monitor (bayesad monitor)."
