@@ -66,7 +66,7 @@ SAME_TABLE = {
     "cp1252": CLEAN.encode("cp1252"),
     "UTF-16": CLEAN.encode("utf-16"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -148,7 +148,7 @@ def test_one_column_of_decimal_commas_is_not_split_silently():
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3 is never closed"),
         ("a b\n1.5 2\n3.5 4\n", "--separator space"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table"),
-        (gzip.compress(CLEAN.encode())[:-20], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cut short"),
         (b"PAR1 and then nothing", "Parquet file is damaged"),
         (b"PK\x03\x04 and then nothing", "not an xlsx"),
         (",".join(f"c{j}" for j in range(5001)) + "\n" + "1," * 5000 + "1\n", "5,001 columns"),
