@@ -93,7 +93,7 @@ def _least_ess(weights, means):
 
 
 def efficiency():
-    """Effective samples per second, warm-up included and compilation left out: 4 chains of 1,000 draws on 2 cores."""
+    """Effective samples per second, warm-up included and compilation left out: 4 chains of 500 draws on 2 cores."""
     import nutpie
     import pandas as pd
     import pymc as pm
@@ -108,7 +108,7 @@ def efficiency():
         cells, mixture = encoding.encode(table)[0], models.GaussianMixture(3)._mixture(3, encoding)
         Chains(mixture, cells[:50], rng).run(0, 1)
         start, chains = time.perf_counter(), Chains(mixture, cells, rng)
-        chains.collect(run_tasks(lambda chain, own=chains: own.run(chain, 1000), range(CHAINS), 2))
+        chains.collect(run_tasks(lambda chain, own=chains: own.run(chain, 500), range(CHAINS), 2))
         taken, draws = time.perf_counter() - start, chains.draws
         ours = _least_ess(draws.by_chain(draws.weights), draws.by_chain(draws.means)) / taken
 
@@ -123,7 +123,7 @@ def efficiency():
             compiled = nutpie.compile_pymc_model(model, jitter_rvs=set())
         start = time.perf_counter()
         posterior = nutpie.sample(
-            compiled.with_data(values=cells.values), draws=1000, tune=400, chains=4, cores=2, seed=0, progress_bar=False
+            compiled.with_data(values=cells.values), draws=500, tune=400, chains=4, cores=2, seed=0, progress_bar=False
         ).posterior
         taken = time.perf_counter() - start
         theirs = _least_ess(posterior["weights"].to_numpy(), posterior["means"].to_numpy()) / taken
