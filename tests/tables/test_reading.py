@@ -60,6 +60,8 @@ SAME_TABLE = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "typographic minus": CLEAN.replace("-1.25", "−1.25"),
     "negative in brackets": CLEAN.replace("-1.25", "(1.25)"),
+    "sign last": CLEAN.replace("-1.25", "1.25-"),
+    "full-width digits": CLEAN.replace("20.5", "２０．５"),
     "units in cells": CLEAN.replace("5\n", "5 kg\n"),
     **{f"missing as {word}": CLEAN.replace(",,", f",{word},") for word in ["NA", "n/a", "NULL", "-", "?", "#N/A"]},
     **{f"dates as {form}": with_dates(form) for form in ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y/%m/%d"]},
@@ -77,7 +79,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(form):
 
 @pytest.mark.parametrize(
     "text",
-    [CLEAN.replace("load\n", "load\n,,,°C,kN\n"), CLEAN + "Total,,,60.5,6882.5\n", CLEAN + "\nExported from line 3\n"],
+    [
+        CLEAN.replace("load\n", "load\n,,,°C,kN\n"),
+        CLEAN.replace("load\n", "load\n,,,-,-\n"),
+        f"```csv\n{CLEAN}```\n",
+        CLEAN + "Total,,,60.5,6882.5\n",
+        CLEAN + "\nExported from line 3\n",
+    ],
 )
 def test_units_totals_and_remarks_are_left_out_and_named(text):
     with pytest.warns(DataWarning, match=r"Left out .* line \d"):
