@@ -39,6 +39,14 @@ def read_labels(
     return reading.labels_from_table(files.read(labels), table, normal or ()), []
 
 
+def columns_to_ignore(names: list | None, training: "pd.DataFrame", other_columns: Any) -> list:
+    """Those that the training table has. Any other, such as a column of outcomes, must be among `other_columns`."""
+    from bayesad.tables.frames import find_column, require_columns
+
+    named = require_columns(names, training.columns.union(other_columns, sort=False), "--ignore")
+    return [name for name in named if find_column(name, training.columns) is not None]
+
+
 @dataclass(frozen=True)
 class Detecting:
     model: str
@@ -51,14 +59,9 @@ class Detecting:
     def detector(
         self, training: "pd.DataFrame", clean: bool, also_ignored: list, other_columns: Any = ()
     ) -> "Detector":
-        """A column to ignore, such as one of outcomes, may be among `other_columns` and not in the training table."""
         from bayesad import Detector
-        from bayesad.tables.frames import find_column, require_columns
 
-        named = (
-            require_columns(self.ignore, training.columns.union(other_columns, sort=False), "--ignore") + also_ignored
-        )
-        ignored = [name for name in named if find_column(name, training.columns) is not None]
+        ignored = columns_to_ignore([*(self.ignore or ()), *also_ignored], training, other_columns)
         return Detector(
             self.model, clean, self.context or (), ignored, self.prior_rate, self.seed, roles=parse_roles(self.role)
         )

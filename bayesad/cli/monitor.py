@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from bayesad.cli import options as opt
+from bayesad.cli.detecting import columns_to_ignore
 from bayesad.cli.running import Files
 from bayesad.errors import InputError, counted, require_choice
 from bayesad.files import replacing
@@ -54,7 +55,6 @@ def monitor(
 ) -> None:
     """Watch a running process, and write its alarms."""
     from bayesad import Monitor, load
-    from bayesad.tables.frames import find_column, require_columns
 
     form = form or ("jsonl" if Path(out).suffix.lower() in (".jsonl", ".json", ".ndjson") else "csv")
     require_choice("--format", form, ["csv", "jsonl"])
@@ -81,10 +81,7 @@ def monitor(
         if good is None and table is not None:
             good, table = _split(table, train_rows or 0)
         assert good is not None
-        named = require_columns(
-            ignore, good.columns if table is None else good.columns.union(table.columns), "--ignore"
-        )
-        ignored = [name for name in named if find_column(name, good.columns) is not None]
+        ignored = columns_to_ignore(ignore, good, () if table is None else table.columns)
         settings: dict[str, Any] = {"roles": opt.parse_roles(role), "adaptive": adaptive, "random_state": seed}
         watcher = Monitor(0.01 if alpha is None else alpha, context or (), ignored, **settings).fit(good)
 
