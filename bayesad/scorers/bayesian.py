@@ -68,6 +68,18 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
     """K is chosen once, on the first rows that are offered, so that every fold scores with the same model."""
     if not encoding.numbers:
         raise InputError(f'{type(model).__name__} needs a numeric column. For categories alone, use model="auto".')
+    priors = (
+        getattr(model, "prior", None),
+        getattr(model, "anomaly", None),
+        getattr(getattr(model, "normal", None), "prior", None),
+    )
+    if len(encoding.numbers) > MOST_SAMPLED and any(
+        own and (own.mean is not None or own.sd is not None) for own in priors
+    ):
+        raise InputError(
+            f"Past {MOST_SAMPLED} columns Detector fits the model to principal components, where a prior's mean and "
+            "sd have no meaning. Leave those out, or fit the model by itself."
+        )
     chosen: list[int] = []
 
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> Scorer:

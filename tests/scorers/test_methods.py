@@ -13,6 +13,7 @@ from sklearn.neighbors import KernelDensity, LocalOutlierFactor
 
 from bayesad import Detector, InputError, load
 from bayesad.diagnostics import compare_methods
+from bayesad.models import Gaussian, Prior
 from bayesad.scorers.methods import METHODS, NEED_PYTORCH
 from tests.support import contaminated, correlated, false_alarms, shared_path
 
@@ -104,6 +105,11 @@ def test_a_bayesian_model_takes_a_wide_table(rng):
     new = correlated(rng, 100, 26)
     new.iloc[0, 3] += 9
     assert np.flatnonzero(detector.assess(new).table["flag"]).tolist() == [0]
+
+
+def test_a_prior_in_the_columns_units_is_not_applied_to_principal_components(rng):
+    with pytest.raises(InputError, match="principal components"):
+        Detector(Gaussian(prior=Prior(mean=5))).fit(correlated(rng, 100, 26))
 
 
 def test_methods_that_cannot_run_say_why(rng):
