@@ -57,3 +57,38 @@ def false_alarms(detector, rows, alpha=0.01):
 def measurements(rng, n=200, d=3):
     """Independent N(10, 1) columns a, b, c, ..."""
     return 10 + correlated(rng, n, d, r=0)
+
+
+def simulated_visits(rng, n_patients=80, n_visits=6, d=6, within=0.35):
+    """Columns a, b, c, ... near 50, of which each patient has their own level. Patients are dealt to eight sites."""
+    patient = np.repeat(np.arange(n_patients), n_visits)
+    own = correlated(rng, n_patients, d).to_numpy()[patient]
+    values = (50 + 5 * (own + within * correlated(rng, len(patient), d, 0.3))).round(1)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(14 * np.tile(np.arange(n_visits), n_patients), "D")
+    keys = {"patient": pd.Series(patient).map("P{:03}".format), "site": np.array(list("ABCDEFGH"))[patient % 8]}
+    return pd.DataFrame(keys | {"date": days}).join(values)
+
+
+def with_wrong_cells(rng, n, d, kind, error):
+    """A table in which 5% of the cells are wrong, and which those are."""
+    r = {"gaussian": 0, "correlated": 0.9, "log-normal": 0.6}[kind]
+    z = rng.multivariate_normal(np.zeros(d), r ** np.abs(np.subtract.outer(range(d), range(d))), n)
+    wrong = {
+        "shifted": z + rng.choice([-1, 1], z.shape) * rng.uniform(3, 8, z.shape),
+        "replaced": np.full(z.shape, 4.0),
+        "wide": rng.normal(0, 5, z.shape),
+    }
+    is_wrong = rng.random(z.shape) < 0.05
+    z = np.where(is_wrong, wrong[error], z)
+    return np.exp(3 + z / 2) if kind == "log-normal" else z, is_wrong
+
+
+def simulated_results(rng, n_patients=40):
+    """`simulated_visits` as a long table of text, with units and a test whose results are words."""
+    tests = {"ALB": (4, "g/dL"), "GLUC": (95, "mg/dL"), "K": (4.2, "mmol/L"), "SODIUM": (140, "mmol/L")}
+    visits = simulated_visits(rng, n_patients, 6, len(tests))
+    for column, (test, (centre, _)) in zip("abcd", tests.items(), strict=True):
+        visits[test] = (visits.pop(column) * centre / 50).map("{:.3g}".format)
+    visits["KETONES"] = rng.choice(["NEGATIVE", "TRACE", "1+"], len(visits), p=[0.8, 0.1, 0.1])
+    results = visits.melt(["patient", "site", "date"], var_name="test")
+    return results.assign(unit=results["test"].map({test: unit for test, (_, unit) in tests.items()}))

@@ -134,6 +134,13 @@ class TwoGroupsPosterior:
     def at_rate(self, rate: float) -> Self:
         return replace(self, rates=np.full(len(self.rates), rate))
 
+    def with_known(self, share: float) -> Self:
+        """For a table of which this further share is anomalous for certain. No other row's probability changes."""
+        if not share:
+            return self
+        rates = np.minimum(share + (1 - share) * self.rates, 1 - NEARLY_ZERO)
+        return replace(self, rates=rates, log_ratios=self.log_ratios + (logit(self.rates) - logit(rates))[:, None])
+
 
 def count_on_grid(grid: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """How many of the scores are nearest to each grid point."""
@@ -164,3 +171,12 @@ def posterior_over_log_odds(odds: np.ndarray, chances: np.ndarray, rates: np.nda
     nearness = np.exp(-(((distances - distances.min(axis=1, keepdims=True)) / 0.3) ** 2))
     curves = log_odds(chances @ (nearness / nearness.sum(axis=1, keepdims=True)).T)
     return TwoGroupsPosterior(grid, with_mean(curves, expit(grid)) - logit(rates)[:, None], rates, ess)
+
+
+def posterior_of_odds(odds: np.ndarray, spread: float, rng: np.random.Generator) -> TwoGroupsPosterior:
+    """For a table's scores that are log odds, all of which may be off by one normal shift of this `spread`."""
+    grid = np.linspace(-14, 14, 141)
+    curves = with_mean(grid + spread * rng.standard_normal((N_DRAWS, 1)), expit(grid))
+    counts = expit(curves) @ count_on_grid(grid, odds)
+    rates = np.clip(rng.gamma(counts + 0.1) / len(odds), NEARLY_ZERO, 1 - NEARLY_ZERO)
+    return TwoGroupsPosterior(grid, curves - logit(rates)[:, None], rates, float(N_DRAWS))

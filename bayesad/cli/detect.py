@@ -35,6 +35,16 @@ def detect(
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
+    entity: opt.Entity = None,
+    long: opt.Long = None,
+    rules: opt.Rules = None,
+    missing: opt.Missing = None,
+    history: Annotated[
+        str | None, Option(metavar="FILE", help="Other rows of the same entities, for --model or --reference.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Also judge each site, patient or other level as a whole.")
+    ] = None,
     keep: opt.Keep = None,
     labels: opt.Labels = None,
     normal: opt.Normal = None,
@@ -64,17 +74,21 @@ def detect(
     import numpy as np
 
     from bayesad.calibration.decisions import Rule
+    from bayesad.detection.export import levels_grid, levels_verdict, with_cells
+    from bayesad.io.frames import require_columns
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
+    detecting = Detecting(model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing))
     if file and Path(file).is_dir():
-        if labels or report or review or edges:
+        if labels or report or review or edges or by or history:
             raise InputError(
-                "--labels, --report, --review and --edges need a table in memory. Use them on one file of the folder."
+                "--labels, --report, --review, --edges, --by and --history need a table in memory. Use them on one "
+                "file of the folder."
             )
         detect_in_folder(
             files,
             file,
-            Detecting(model, context, ignore, role, prior_rate, seed),
+            detecting,
             reference,
             rule,
             out,
@@ -84,30 +98,40 @@ def detect(
         return
     if scheduler:
         raise InputError("--scheduler is for a folder of Parquet files, and FILE is not a folder.")
-    files.protect([file, edges, reference, labels, model if is_saved(model) else None], [out, report])
+    files.protect(
+        [file, edges, reference, labels, history, *(rules or ()), model if is_saved(model) else None], [out, report]
+    )
     if file is None and edges is None:
         raise InputError("Give a FILE to judge, or a graph with --edges.")
-    detecting = Detecting(model, context, ignore, role, prior_rate, seed)
     usual = detecting.normal(files, reference)
     if edges is None:
         read = files.open(str(file), usual.conventions)
     else:
         read = _nodes(files, edges, file, amount, [*(ignore or ()), labels])
         detecting = replace(detecting, role=[f"{read.table.columns[0]}=identifier", *(role or ())])
-    found = detecting.assess(read, usual, *read_labels(files, read, labels, normal), keep)
+    require_columns(by, read.table.columns, "--by")
+    earlier = files.open(history, usual.conventions) if history else None
+    found = detecting.assess(read, usual, *read_labels(files, read, labels, normal), keep, earlier)
 
     decided, to_review = found.decided(rule), found.positions_to_review(review)
     if review:
         decided = found.with_reasons(to_review, decided).assign(review=np.isin(np.arange(len(decided)), to_review))
-    if out:
+    if out and out.lower().endswith(".xlsx"):
+        table, marks = with_cells(found.with_identifiers(decided), found.rows.table, found.cells)
+        files.write(table, out, marks)
+    elif out:
         files.write(found.with_identifiers(decided), out)
     if report:
-        found.report(report, **vars(rule))
+        found.report(report, by, **vars(rule))
 
     terminal = files.terminal(out)
     _print_verdict(terminal, found, decided, rule)
     if top:
         terminal.table(found.top_rows(decided, top).cells, words=["reason"])
+    for name in found.compared_columns(by):
+        terminal.say(levels_verdict(levels := found.by(name)))
+        if by:
+            terminal.table(levels_grid(levels, max(top, 1)).cells, words=["reason"])
     if len(to_review):
         terminal.say(
             "To review. Record each outcome in a file with the columns row and label, and pass it with --labels."

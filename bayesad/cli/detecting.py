@@ -1,7 +1,7 @@
 """What the commands that run a Detector share: its settings, its labels, and fitting or loading it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -86,6 +86,7 @@ class Detecting:
     role: list[str] | None
     prior_rate: float
     seed: int
+    shape: dict[str, Any] = field(default_factory=dict)
 
     def detector(
         self, training: "pd.DataFrame", clean: bool, also_ignored: list, other_columns: Any = ()
@@ -94,14 +95,23 @@ class Detecting:
 
         ignored = columns_to_ignore([*(self.ignore or ()), *also_ignored], training, other_columns)
         return Detector(
-            self.model, clean, self.context or (), ignored, self.prior_rate, self.seed, roles=parse_roles(self.role)
+            self.model,
+            clean,
+            self.context or (),
+            ignored,
+            self.prior_rate,
+            self.seed,
+            roles=parse_roles(self.role),
+            **self.shape,
         )
 
     def load(self, reference: str | None) -> "Detector":
         from bayesad import Detector, load
 
-        if reference or self.context or self.role:
-            raise InputError("A saved model has its own reference, context and roles. Give those to `bayesad fit`.")
+        if reference or self.context or self.role or self.shape:
+            raise InputError(
+                "A saved model has its own reference, context, roles, entity and rules. Give those to `bayesad fit`."
+            )
         if not isinstance(detector := load(self.model), Detector):
             raise InputError(f"{self.model} holds a monitor. Use it with `bayesad monitor --state`.")
         return detector
@@ -124,6 +134,7 @@ class Detecting:
         labels: "pd.Series | None",
         also_ignored: list,
         keep: list[str] | None = None,
+        history: "Read | None" = None,
     ) -> "Assessment":
         """Columns that are only carried come back as they were written."""
         from bayesad.io.frames import find_column, require_columns
@@ -136,7 +147,10 @@ class Detecting:
             layout = detector.fitted_.layout
             columns = layout.judged.columns + (layout.context.columns if layout.context else [])
             roles = {own.name: own.kind.role for own in columns}
-            found = detector.assess(with_text_roles(read, roles), labels=labels)
+            earlier = history and with_text_roles(history, roles)
+            found = detector.assess(with_text_roles(read, roles), labels=labels, history=earlier)
+        elif history:
+            raise InputError("--history goes with --model or --reference. Without those, put all rows in one file.")
         else:
             found = self.fit(read, False, labels, also_ignored).assess()
         layout = found.fitted.layout

@@ -22,6 +22,10 @@ def evaluate(
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
+    entity: opt.Entity = None,
+    long: opt.Long = None,
+    rules: opt.Rules = None,
+    missing: opt.Missing = None,
     fdr: opt.Fdr = None,
     alpha: opt.Alpha = None,
     costs: opt.Costs = None,
@@ -42,7 +46,7 @@ def evaluate(
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
     files.protect([file, reference, labels, model if is_saved(model) else None], [out, report])
-    detecting = Detecting(model, context, ignore, role, prior_rate, seed)
+    detecting = Detecting(model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing))
     usual = detecting.normal(files, reference)
     read, unjudged = files.open(file, usual.conventions), []
     table, (known, label_column) = read.table, read_labels(files, read, labels, normal)

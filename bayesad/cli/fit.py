@@ -18,6 +18,10 @@ def fit(
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
+    entity: opt.Entity = None,
+    long: opt.Long = None,
+    rules: opt.Rules = None,
+    missing: opt.Missing = None,
     labels: opt.Labels = None,
     normal: opt.Normal = None,
     keep_rows: Annotated[
@@ -29,11 +33,11 @@ def fit(
 ) -> None:
     """Save a model for `bayesad detect --model`."""
 
-    files.protect([file, labels], [out])
+    files.protect([file, labels, *(rules or ())], [out])
     read = files.open(file)
-    detector = Detecting(model, context, ignore, role, prior_rate, seed).fit(
-        read, clean, *read_labels(files, read, labels, normal)
-    )
+    detector = Detecting(
+        model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing)
+    ).fit(read, clean, *read_labels(files, read, labels, normal))
     found, contents = detector.assess(), detector.save(out, keep_rows, keep_levels)
 
     terminal = files.terminal(out)

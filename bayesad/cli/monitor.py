@@ -39,6 +39,8 @@ def monitor(
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
+    rules: opt.Rules = None,
+    missing: opt.Missing = None,
     keep: opt.Keep = None,
     keep_levels: opt.KeepLevels = False,
     adaptive: Annotated[bool, Option("--adaptive", help="Follow slow drift.")] = False,
@@ -55,7 +57,7 @@ def monitor(
     """Watch a running process, and write its alarms."""
     form = form or ("jsonl" if Path(out).suffix.lower() in (".jsonl", ".json", ".ndjson") else "csv")
     require_choice("--format", form, ["csv", "jsonl"])
-    files.protect([file, reference], [out, events, report, state])
+    files.protect([file, reference, *(rules or ())], [out, events, report, state])
     if file == "-" and (train_rows or events or discords or report):
         raise InputError(
             "--train-rows, --events, --discords and --report need the whole stream. Give a file, and not -."
@@ -69,10 +71,17 @@ def monitor(
 
     read = None
     if state and Path(state).exists():
-        watcher = _resume(files, state, alpha, out, has_options=bool(reference or train_rows or context or adaptive))
+        watcher = _resume(
+            files,
+            state,
+            alpha,
+            out,
+            has_options=bool(reference or train_rows or context or adaptive or rules or missing),
+        )
     else:
         settings: dict[str, Any] = {"alpha": 0.01 if alpha is None else alpha, "context": context or ()}
         settings |= {"roles": opt.parse_roles(role), "adaptive": adaptive, "random_state": seed}
+        settings |= opt.parse_shape(None, None, rules, missing)
         watcher, read = _fit(files, file, reference, train_rows, ignore, settings)
         if state and not keep_levels:
             from bayesad.detection.disclosure import require_consent

@@ -26,6 +26,26 @@ Role = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=ROLE", help="Set a column's role: number, category, identifier, timestamp or ignored."),
 ]
+Entity = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The patient or machine that a row is about. An evident one is used, unless none."),
+]
+Long = Annotated[
+    str | None,
+    Option(metavar="NAME,VALUE[,UNIT]", help="The columns of a table with one row per result. Likewise, unless none."),
+]
+Rules = Annotated[
+    list[str] | None,
+    Option(
+        "--rule",
+        "--rules",
+        metavar="RULE|FILE",
+        help="A condition that valid rows meet, as in 'glucose > 0', or a file of them.",
+    ),
+]
+Missing = Annotated[
+    list[str] | None, Option(metavar="[COLUMN=]CODES", help="Codes for an empty cell, as in insulin=0 or -999,ND.")
+]
 Keep = Annotated[list[str] | None, Option(metavar="COLUMNS", help="More columns to show and write beside each row.")]
 KeepLevels = Annotated[bool, Option("--keep-levels", help="Consent to saving levels that might name people.")]
 Time = Annotated[str | None, Option(metavar="NAME", help="The column of times, if it is not the first such column.")]
@@ -69,6 +89,17 @@ def parse_roles(pairs: list[str] | None) -> dict[Any, str]:
     if wrong := [pair for pair in pairs or () if "=" not in pair]:
         raise InputError(f"--role takes COLUMN=ROLE, as in --role Ward=category, not {wrong[0]!r}.")
     return {name: role.strip().lower() for name, _, role in (pair.rpartition("=") for pair in pairs or ())}
+
+
+def parse_shape(
+    entity: str | None, long: str | None, rules: list[str] | None, missing: list[str] | None
+) -> dict[str, Any]:
+    """The options that were given, as the estimators' keywords."""
+    codes: dict[str | None, list[str]] = {}
+    for name, _, listed in (own.rpartition("=") for own in missing or ()):
+        codes.setdefault(name or None, []).extend(listed.split(","))
+    named = {name: own.lower() != "none" and own for name, own in [("entity", entity), ("long", long)] if own}
+    return named | {name: own for name, own in [("rules", rules), ("missing", codes)] if own}
 
 
 def parse_numbers(option: str, text: str | None) -> list[float] | None:

@@ -67,14 +67,14 @@ class Files:
         self.end_progress()
         return Terminal(out)
 
-    def write(self, table: "pd.DataFrame", path: str | None) -> None:
+    def write(self, table: "pd.DataFrame", path: str | None, marks: "pd.DataFrame | None" = None) -> None:
         from bayesad.io.writing import write_csv, write_table
 
         if path == "-":
             self.end_progress()
             write_csv(table, sys.stdout.buffer)
         elif path is not None:
-            write_table(table, path)
+            write_table(table, path, marks)
 
     def protect(self, inputs: list[str | None], outputs: list[str | None]) -> None:
         """Refuse, before any work, to write over an input or to write where no file can go."""

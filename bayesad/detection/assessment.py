@@ -14,13 +14,15 @@ from bayesad.calibration.posterior import TAILS, TwoGroupsPosterior
 from bayesad.checks.diagnostic import Diagnostics
 from bayesad.checks.evaluation import Evaluation, evaluate_table
 from bayesad.detection.diagnosis import Diagnosis
-from bayesad.detection.export import expected_errors, formatted_answers, identifying_columns, with_carried
+from bayesad.detection.export import expected_errors, formatted_answers, identifying_columns, site_columns, with_carried
 from bayesad.detection.findings import Findings
 from bayesad.detection.fitted import FittedDetector, ScoredRows
-from bayesad.detection.images import Reconstruction, image_reasons, reconstruct
+from bayesad.detection.images import Reconstruction, reconstruct
 from bayesad.detection.learning import Learning
-from bayesad.detection.reasons import NO_CELLS, Reasons
+from bayesad.detection.levels import ByLevel
+from bayesad.detection.long_explanations import LongExplanations
 from bayesad.detection.review import split_uncertainty
+from bayesad.detection.wide_explanations import WideExplanations
 from bayesad.errors import InputError, counted, warn
 from bayesad.io.files import PathLike
 from bayesad.io.formatting import percent
@@ -95,9 +97,8 @@ class Assessment:
         return self.fitted.layout.describe()
 
     @cached_property
-    def _reasons(self) -> Reasons:
-        fitted, rows = self.fitted, self.rows
-        return Reasons(fitted.layout, fitted.explainer, rows.table, rows.cells, rows.values, fitted.boundaries)
+    def _explanations(self) -> WideExplanations | LongExplanations:
+        return (LongExplanations if self.fitted.results else WideExplanations)(self.fitted, self.rows)
 
     @cached_property
     def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
@@ -105,30 +106,31 @@ class Assessment:
 
     @cached_property
     def _findings(self) -> Findings:
-        labels = self.rows.labels
+        labels = self.rows.known
         probabilities = np.where(np.isnan(labels), self.posterior.probability(self._evidence[0]), labels)
         return Findings(self.fitted, self.rows, probabilities)
 
     def _sentences(self, positions: np.ndarray) -> list[str]:
-        return (
-            image_reasons(self.fitted, self.rows, positions)
-            if self.fitted.layout.image_shape
-            else self._reasons.sentences(positions)
-        )
+        """A broken rule is reason enough."""
+        rows, lines = self.rows, np.full(len(positions), "", object)
+        is_broken, words = rows.is_broken[positions], self.fitted.layout.structure.declared.words
+        with serial_blas():
+            lines[~is_broken] = self._explanations.sentences(positions[~is_broken])
+        shown = self.fitted.layout.structure.long
+        lines[is_broken] = [words(rows.breaches[row], rows.table, row, shown) for row in positions[is_broken]]
+        return lines.tolist()
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The answers for each row, as a DataFrame that is indexed like the input."""
         rows, probability, p_value = self.rows, self._findings.probabilities, self._findings.p_values
         lower, upper = (
-            np.where(np.isnan(rows.labels), own, rows.labels) for own in self.posterior.interval(*self._evidence)
+            np.where(np.isnan(rows.known), own, rows.known) for own in self.posterior.interval(*self._evidence)
         )
-        notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | rows.cells.has_unseen_level()
-        notable |= self._reasons.far_contexts.any(axis=1)
+        notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | self._explanations.needs_words
         reason = np.full(len(probability), "", object)
-        with serial_blas():
-            reason[notable] = self._sentences(np.flatnonzero(notable))
-        reason[np.isnan(rows.scores)] = NO_CELLS
+        reason[notable] = self._sentences(np.flatnonzero(notable))
+        reason[np.isnan(rows.scores)] = self._explanations.unscored(np.flatnonzero(np.isnan(rows.scores)))
         reason[rows.labels == 0] = "cleared by its label"
         reason[rows.labels == 1] = [
             f"confirmed by its label{'; ' * bool(own)}{own}" for own in reason[rows.labels == 1]
@@ -141,8 +143,9 @@ class Assessment:
 
     @property
     def findings(self) -> list[str]:
-        """In sentences: the columns that were not judged, the groups of rows, and any code that was read as missing."""
-        return self.fitted.layout.unjudged(self.rows.table) + self._findings.sentences()
+        """In sentences: the columns that were not judged, the table's shape, broken rules, groups and missing codes."""
+        layout = self.fitted.layout
+        return layout.unjudged(self.rows.table) + layout.structure.announcements() + self._findings.sentences()
 
     @property
     def has_drifted(self) -> bool:
@@ -153,15 +156,10 @@ class Assessment:
     def notes(self) -> list[str]:
         """What else a reader should know, such as why T² is undefined."""
         notes = [f"T² is undefined: {self.fitted.t2_test.note}."] if self.fitted.t2_test.note else []
-        if n_blank := np.isnan(self.rows.scores).sum():
-            notes.append(f"Rows with no judged cell get no probability: {n_blank:,}.")
-        if n_unseen := (self.rows.cells.has_unseen_level() & ~self.rows.were_fitted).sum():
-            notes.append(f"Rows with a level that was unseen in fitting: {n_unseen:,}. Their reasons name it.")
-        if n_far := self._reasons.far_contexts.any(axis=1).sum():
-            notes.append(f"Rows with a context far outside the fitted range: {n_far:,}. Their reasons name it.")
+        notes += [*self._explanations.notes(), *self.fitted.layout.structure.hints]
         if self.fitted.summary.n_suspects:
             notes.append(self.fitted.summary.doubts)
-        if self.fitted.summary.n_rows > MAX_FITTED_ROWS:
+        if self.fitted.scorer and self.fitted.summary.n_rows > MAX_FITTED_ROWS:
             notes.append(
                 f"The model of normal rests on a random {MAX_FITTED_ROWS:,} of the {self.fitted.summary.n_rows:,} "
                 "fitted rows, and the intervals allow for that. All rows were scored and calibrated on."
@@ -271,7 +269,7 @@ class Assessment:
         """
         if not isinstance(n, int | np.integer) or n < 0:
             raise InputError(f"The number of rows to review must be a whole number from 0 up, not {n!r}.")
-        is_open = np.isnan(self.rows.labels) & ~np.isnan(self.rows.scores)
+        is_open = np.isnan(self.rows.known) & ~np.isnan(self.rows.scores)
         if n and not is_open.any():
             warn("There is nothing to review: every row has a label already, or has no cell to judge.")
         with serial_blas():
@@ -285,7 +283,7 @@ class Assessment:
         `in_doubt` marks the rows whose credible interval spans 0.5, so that more data could change their flag.
         """
         parts = split_uncertainty(self.posterior, *self._evidence)
-        reducible, inherent = (np.where(np.isnan(self.rows.labels), part, 0) for part in parts)
+        reducible, inherent = (np.where(np.isnan(self.rows.known), part, 0) for part in parts)
         in_doubt = (self.table["lower"] < 0.5) & (self.table["upper"] >= 0.5)
         return pd.DataFrame(
             {"reducible": reducible, "inherent": inherent, "in_doubt": in_doubt.to_numpy()}, self.table.index
@@ -299,6 +297,71 @@ class Assessment:
         """
         typical = np.array([group.typical for group in self._findings.groups], int)
         return self._findings.group_table(self._sentences(typical) if len(typical) else [])
+
+    def _cells(self, positions: np.ndarray, is_adapted: bool = False) -> pd.DataFrame:
+        if self.fitted.layout.image_shape:
+            raise InputError("Images have no cells to judge. explain(row) shows where an image departs.")
+        with serial_blas():
+            chances = self._explanations.cells(positions, self._findings.probabilities, is_adapted)
+        chances[self.rows.labels[positions] == 0] *= 0
+        names = pd.Index(self.fitted.layout.judged.names, tupleize_cols=False)
+        in_order = [name for name in self.rows.table if name in names]
+        return pd.DataFrame(chances, self.rows.table.index[positions], names)[in_order]
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """The probability that each judged cell is wrong, as a DataFrame that is indexed like the input.
+
+        An empty cell has NaN. A batch's cells are judged at the rates of error that the batch shows.
+        """
+        return self._cells(np.arange(len(self.rows.table)), is_adapted=True)
+
+    @cached_property
+    def _levels(self) -> dict[Hashable, ByLevel]:
+        return {}
+
+    def _by_level(self, column: Hashable) -> ByLevel:
+        if len(names := require_columns([column], self.rows.table.columns, "by")) != 1:
+            raise InputError("by takes one column at a time.")
+        if names[0] not in self._levels:
+            with serial_blas():
+                self._levels[names[0]] = ByLevel.of(self.fitted, self.rows, names[0])
+        return self._levels[names[0]]
+
+    def by(self, column: Hashable) -> pd.DataFrame:
+        """Judge each site, patient or other level of a column as a whole, against the other levels.
+
+        A level can be anomalous although none of its rows is: by a shifted centre, too little or too much spread, lost
+        correlations, digit preference, copied rows or odd missingness. An entity is also anomalous if any row is.
+
+        Parameters
+        ----------
+        column : column name
+            Any carried or category column.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by the column's values, the most probable first: `rows`, `probability`, `p_value` and, for levels
+            that are notable, `reason`.
+        """
+        return self._by_level(column).table(self.table)
+
+    def compared_columns(self, by: Any = None) -> list[Hashable]:
+        """Find the columns whose levels a report compares.
+
+        Parameters
+        ----------
+        by : column name or list of them, default=None
+            The columns that were asked for.
+
+        Returns
+        -------
+        list
+            Those, under the table's own names, or else a column that evidently names sites.
+        """
+        table = self.rows.table
+        return site_columns(self.fitted.layout, table) if by is None else require_columns(by, table.columns, "by")
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -322,19 +385,21 @@ class Assessment:
         """
         return evaluate_table(self.table.assign(flag=self.flag(**rule)), labels, Rule(**rule))
 
-    def report(self, path: PathLike, **rule: Any) -> None:
+    def report(self, path: PathLike, by: Any = None, **rule: Any) -> None:
         """Write one offline HTML file.
 
         Parameters
         ----------
         path : str or path-like
             The file to write.
+        by : column name or list of them, default=None
+            Columns whose levels get a verdict and a funnel plot. The default is a column that evidently names sites.
         **rule
             The keywords of `flag`.
         """
         from bayesad.reports.assessment import write_report
 
-        write_report(self, path, Rule(**rule))
+        write_report(self, path, Rule(**rule), by)
 
     def _repr_html_(self) -> str:
         table, top = self.table, self.ranking(10)
@@ -387,7 +452,13 @@ class Assessment:
             One row for each row of the input.
         """
         return with_carried(
-            self.rows.table.drop(columns=[name for name in self.fitted.layout.judged.names if name not in self.kept]),
+            self.rows.table.drop(
+                columns=[
+                    name
+                    for name in self.fitted.layout.judged.names
+                    if name not in self.kept and not self.fitted.results
+                ]
+            ),
             decided,
         )
 
@@ -490,8 +561,9 @@ class Assessment:
         DataFrame or Reconstruction
             By column, the most telling first: `seen` and `expected`; `low` to `high`, which holds 95% of normal rows
             that have the same context and the same other values; `deviations`, the departure from `expected`; and
-            `t2_contribution`, how far T² falls without the column [1]_. For an image, the result has the arrays
-            `input`, `reconstruction` and `difference`.
+            `t2_contribution`, how far T² falls without the column [1]_. With an entity, `usual_low` and `usual_high`
+            are from its other rows. For a long table it is by test of the row's specimen. For an image, it has the
+            arrays `input`, `reconstruction` and `difference`.
 
         References
         ----------
@@ -501,10 +573,7 @@ class Assessment:
         position = self.position_of(row)
         if self.fitted.layout.image_shape:
             return Reconstruction(*(stack[0] for stack in reconstruct(self.fitted, self.rows, np.array([position]))))
-        explanation, moments = self._reasons.by_column(position), self.fitted.t2_test.moments
-        drops = np.nan if moments is None else moments.contributions(self.rows.values[[position]])[0]
-        numbers = pd.Index(self.fitted.layout.judged.coordinates, tupleize_cols=False)
-        return explanation.assign(t2_contribution=pd.Series(drops, numbers, float))
+        return self._explanations.by_column(position)
 
     def headline(self) -> str:
         """State the share of anomalies, or that a batch has changed as a whole.

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesad.calibration.posterior import RatePrior
 from bayesad.detection.assessment import Assessment
 from bayesad.detection.disclosure import contents, require_consent
-from bayesad.detection.fitted import FittedDetector, ScoredRows
+from bayesad.detection.fitted import BREACH, FittedDetector, ScoredRows
 from bayesad.detection.fitting import MIN_ROWS, Fitting
 from bayesad.detection.learning import Learning
 from bayesad.detection.partitioned import PartitionedAssessment, is_partitioned, posterior_of_partitions, sample_of
@@ -22,8 +22,12 @@ from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, find_column, is_unnamed
 from bayesad.io.records import saved_as
 from bayesad.models.priors import PRIOR_RATE
+from bayesad.preprocessing.declared import Codes
 from bayesad.preprocessing.labels import labels_by_position
 from bayesad.preprocessing.layout import Layout
+from bayesad.preprocessing.roles import GivenRoles
+from bayesad.preprocessing.rules import RuleSource
+from bayesad.preprocessing.structure import Shaping
 from bayesad.randomness import Seed, generator
 from bayesad.scorers.methods import resolve
 from bayesad.scorers.registry import Method
@@ -64,6 +68,16 @@ class Detector(OutlierMixin, BaseEstimator):
         wrong.
     n_jobs : int or None, default=-1
         Threads; -1 is one per core.
+    entity : column name, False or None, default=None
+        The column that says which patient or machine a row is about. Each row is then also judged against that entity's
+        other rows. None recognises an evident one, and False takes rows as unrelated.
+    long : (test, value), (test, value, unit), False or None, default=None
+        The columns of a table with one row for each result. None recognises an evident one.
+    rules : iterable of str or paths, default=()
+        Conditions that every valid row meets, such as "systolic > diastolic", or files with one on each line. A row
+        that breaks one is flagged, and does not shape the model.
+    missing : mapping or list, default=None
+        The codes that stand for an empty cell: by column, as in ``{"insulin": [0]}``, or one list for all columns.
 
     Attributes
     ----------
@@ -114,7 +128,12 @@ class Detector(OutlierMixin, BaseEstimator):
         *,
         roles: Mapping[Hashable, str] | None = None,
         n_jobs: int | None = -1,
+        entity: Hashable | None = None,
+        long: Any = None,
+        rules: RuleSource = (),
+        missing: Codes = None,
     ) -> None:
+        self.entity, self.long, self.rules, self.missing = entity, long, rules, missing
         self.model, self.clean, self.context, self.ignore = model, clean, context, ignore
         self.prior_rate, self.random_state, self.roles, self.n_jobs = prior_rate, random_state, roles, n_jobs
 
@@ -147,8 +166,8 @@ class Detector(OutlierMixin, BaseEstimator):
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
         is_images = getattr(X, "ndim", 2) > 2
-        if is_images and (self.context or self.ignore or self.roles):
-            raise InputError("Images have no columns to name in context, ignore or roles. Leave those out.")
+        if is_images and any((self.context, self.ignore, self.roles, self.entity, self.long, self.rules, self.missing)):
+            raise InputError("Images have no columns to name in context, ignore, roles or the like. Leave those out.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
         if len(table) < MIN_ROWS:
@@ -158,13 +177,28 @@ class Detector(OutlierMixin, BaseEstimator):
             layout = (
                 Layout.of_images(table, X.shape[1:])
                 if is_images
-                else Layout.fit(table, self.context, self.ignore, self.roles, method.unskew, find_codes=True)
+                else Layout.shaped(table, self._shaping(table, method), method.unskew, find_codes=True)
             )
             fitting = Fitting(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs)
             fitted, rows = fitting.run(table, known, generator(self.random_state))
         self._adopt(fitted)
         self._own_rows: ScoredRows | None = rows
         return self
+
+    def _shaping(self, table: pd.DataFrame, method: Method) -> Shaping:
+        entity, long = self.entity, self.long
+        if self._partitions is not None:
+            if entity or long:
+                raise InputError("entity and long need a table in memory. Use them on a pandas table.")
+            entity = long = False
+        if method.name != "auto":
+            if long:
+                raise InputError(
+                    f"A long table has a model of its own. Leave out the method {method.name}, or pivot it."
+                )
+            long = False
+        given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
+        return Shaping(given, entity, long, self.missing, self.rules)
 
     def _rate_prior(self, method: Method) -> RatePrior:
         if method.rate_prior is None:
@@ -178,7 +212,8 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def _adopt(self, fitted: FittedDetector) -> None:
         self.fitted_, self.n_features_in_ = fitted, len(fitted.layout.names)
-        self.offset_ = -fitted.calibration.posterior.even_score()
+        even = fitted.calibration.posterior.even_score()
+        self.offset_ = -(min(even, BREACH / 2) if fitted.layout.structure.declared.rules else even)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in fitted.layout.names):
             self.feature_names_in_ = np.array(fitted.layout.names, object)
@@ -205,7 +240,9 @@ class Detector(OutlierMixin, BaseEstimator):
         """Each column's role, as a DataFrame."""
         return self._fitted.layout.describe()
 
-    def assess(self, X: Table = None, rate: float | None = None, labels: Any = None) -> Assessment:
+    def assess(
+        self, X: Table = None, rate: float | None = None, labels: Any = None, history: Table = None
+    ) -> Assessment:
         """Judge a batch, or with no argument the fitted rows, each by models that were fitted without it.
 
         Parameters
@@ -216,6 +253,8 @@ class Detector(OutlierMixin, BaseEstimator):
             A value at which to hold p fixed instead.
         labels : Series or array-like of shape (n_rows,), default=None
             For rows of the batch. They sharpen its probabilities, and leave the detector and its scores as they are.
+        history : DataFrame, default=None
+            Other rows of the batch's entities, which are not judged. The fitted rows are history only if given here.
 
         Returns
         -------
@@ -225,6 +264,8 @@ class Detector(OutlierMixin, BaseEstimator):
         fitted, correction = self._fitted, None
         if rate is not None:
             require_share("rate", rate)
+        if history is not None and (X is None or is_partitioned(X) or not fitted.layout.structure.entities):
+            raise InputError("history goes with a batch in memory, and a detector that was fitted with an entity.")
         if X is None and getattr(self, "_partitions", None) is not None:
             X = self._partitions
         if is_partitioned(X):
@@ -234,15 +275,15 @@ class Detector(OutlierMixin, BaseEstimator):
             merged = fitted.calibration.posterior.at_rate(rate) if rate else posterior_of_partitions(fitted, X)
             return cast(Assessment, PartitionedAssessment(fitted, X, merged))
         with serial_blas():
-            rows = getattr(self, "_own_rows", None) if X is None else self._score(X)
+            rows = getattr(self, "_own_rows", None) if X is None else self._score(X, history)
             if rows is None:
                 raise InputError("A saved or copied Detector holds no rows. Pass the table to judge: assess(table).")
             if rate is not None:
                 posterior = fitted.calibration.posterior.at_rate(rate)
             elif X is None and not fitted.is_reference:
-                posterior = fitted.calibration.posterior
+                posterior = fitted.calibration.posterior.with_known(rows.is_broken.mean())
             else:
-                posterior = fitted.given_batch(rows.scores)
+                posterior = fitted.given_counts(fitted.counts_of(rows))
             if labels is not None:
                 if X is None:
                     raise InputError("Labels of the fitted rows belong in fit(X, labels=...).")
@@ -253,12 +294,12 @@ class Detector(OutlierMixin, BaseEstimator):
                     posterior = learning.posterior_after(correction, rows.labels)
         return Assessment(fitted, rows, posterior, self._settings(), correction)
 
-    def _score(self, X: Table) -> ScoredRows:
+    def _score(self, X: Table, history: Table = None) -> ScoredRows:
         needed = self._fitted.layout.needed
         if isinstance(X, pd.Series) and X.index.is_unique and not (len(needed) == 1 and is_unnamed(X.index)):
             is_one_row = all(find_column(name, X.index) is not None for name in needed)
             X = pd.DataFrame([X.to_dict()], None if X.name is None else [X.name]) if is_one_row else X
-        return self._fitted.score_table(_as_rows(X), self.n_jobs)
+        return self._fitted.score_table(_as_rows(X), self.n_jobs, None if history is None else _as_rows(history))
 
     def _scores_alone(self, X: Table) -> np.ndarray:
         encoded = self._fitted.layout.encode_plain(X)
@@ -343,6 +384,9 @@ class Detector(OutlierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             The posterior probability that each row is an anomaly.
         """
+        if self._fitted.layout.structure.declared.rules:
+            rows = self._score(X)
+            return np.where(rows.is_broken, 1.0, self._fitted.calibration.posterior.probability(rows.scores))
         return self._fitted.calibration.posterior.probability(self._scores_alone(X))
 
     def _settings(self) -> dict[str, Any]:
@@ -374,9 +418,11 @@ class Detector(OutlierMixin, BaseEstimator):
                 "Consent with keep_rows=True (--keep-rows), or use a method that keeps none, such as the default."
             )
         if not (keep_rows or keep_levels):
-            require_consent(fitted.layout)
+            require_consent(fitted.layout, fitted.results)
         write_model(path, SavedDetector(self._settings() | {"n_jobs": -1}, fitted))
-        return contents(fitted.layout, "the judged cells of the training rows" if fitted.keeps_rows else "no row")
+        return contents(
+            fitted.layout, "the judged cells of the training rows" if fitted.keeps_rows else "no row", fitted.results
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved model, a pickle leaves out the fitted table, which is held only for `assess()`."""

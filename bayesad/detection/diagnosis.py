@@ -1,6 +1,7 @@
 """Running every check that needs no labels on an assessment."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -33,17 +34,31 @@ class Diagnosis:
     table: pd.DataFrame
     findings: Findings
 
+    @cached_property
+    def _is_independent(self) -> np.ndarray:
+        """The rows that break no rule, with one at random from each entity."""
+        if (entity := self.rows.entity) is None:
+            return ~self.rows.is_broken
+        order = np.random.default_rng(0).permutation(np.flatnonzero(~self.rows.is_broken))
+        return np.isin(np.arange(len(entity)), order[np.unique(entity[order], return_index=True)[1]])
+
+    @property
+    def _null_size(self) -> int:
+        size = self.fitted.calibration.null.size
+        return size if self.rows.entity is None else max(round(self.fitted.summary.typical[0].max(initial=1)), 1)
+
     def _convergence(self) -> Diagnostic:
-        sampled = [getattr(innermost(scorer), "convergence", None) for scorer in self.fitted.scorer.folds.scorers]
+        scorers = self.fitted.scorer.folds.scorers if self.fitted.scorer else ()
+        sampled = [getattr(innermost(scorer), "convergence", None) for scorer in scorers]
         if unsettled := [own for own in sampled if own and not own.met]:
             return fit.convergence(unsettled[0])
         return fit.enough_draws(np.nan if np.ptp(self.posterior.rates) == 0 else self.posterior.ess)
 
     def _uniformity(self, is_ordinary: np.ndarray) -> Diagnostic:
         if self.rows.is_batch:
-            return fit.uniformity(self.table["p_value"], self.fitted.calibration.null.size)
+            return fit.uniformity(self.table["p_value"][self._is_independent], self._null_size)
         # A table's own ranks are uniform by construction, so its later half is judged by its earlier half.
-        earlier, later = np.array_split(self.rows.scores[is_ordinary], 2)
+        earlier, later = np.array_split(self.rows.scores[is_ordinary & self._is_independent], 2)
         if len(later) < fit.MIN_ROWS:
             return fit.uniformity(later[:0])
         check = fit.uniformity(NullDistribution.fit(earlier, np.random.default_rng(0)).p_value(later), len(earlier))
@@ -74,14 +89,17 @@ class Diagnosis:
 
     @property
     def _is_timed(self) -> bool:
-        return "timestamp" in self.fitted.layout.roles
+        """Whether the order of the rows may be that of time. Rows that belong together are usually sorted by entity."""
+        return "timestamp" in self.fitted.layout.roles and self.rows.entity is None
 
     def _assumptions(self, flags: np.ndarray) -> list[Diagnostic]:
-        table, rates, labels = self.table, self.posterior.rates, self.rows.labels
+        table, rates, labels = self.table, self.posterior.rates, self.rows.known
         # The rows whose flag would change if the prior odds were halved or doubled.
         n_marginal = table["probability"].between(1 / 3, 2 / 3).sum()
         determined = assumptions.determined_by_data(rates, self.fitted.summary.rate_prior.mean)
-        numbers = self.fitted.explainer.group_numbers(self.findings.adjusted, flags)
+        numbers = self.fitted.explainer.group_numbers(
+            self.findings.adjusted, flags & ~self.rows.is_broken & (self.rows.judged is None)
+        )
         sparse = assumptions.sparse_given(numbers, int(flags.sum()))
         return [
             assumptions.few(rates),
@@ -96,13 +114,15 @@ class Diagnosis:
         ]
 
     def _order(self, flags: np.ndarray, is_ordinary: np.ndarray) -> list[Diagnostic]:
-        rows, values = self.rows, self.findings.adjusted.values[is_ordinary]
+        rows, values = self.rows, self.findings.adjusted.values[is_ordinary & self._is_independent]
         earlier = self.fitted.summary.anomaly_scores if rows.is_batch and not self.fitted.is_reference else ()
         return [
             fit.autocorrelation(values, self.fitted.layout.judged.coordinates).unless(
                 not self._is_timed and not len(wandering_columns(values)), SORTED
             ),
-            change.anomaly_drift(rows.scores[flags], earlier).unless(not self._is_timed and not rows.is_batch, SORTED),
+            change.anomaly_drift(rows.scores[flags & ~rows.is_broken], earlier).unless(
+                not self._is_timed and not rows.is_batch, SORTED
+            ),
         ]
 
     def checks(self) -> Diagnostics:
@@ -110,7 +130,9 @@ class Diagnosis:
         fitted, rows, table = self.fitted, self.rows, self.table
         flags = table["flag"].to_numpy()
         is_ordinary = ~flags & ~np.isnan(rows.scores)
-        is_trusted = fitted.summary.plain >= TRUSTED and not (fitted.is_reference or rows.is_batch or fitted.correction)
+        is_trusted = fitted.summary.plain >= TRUSTED and not (
+            fitted.is_reference or rows.is_batch or fitted.correction or rows.judged
+        )
         with serial_blas():
             predictive, model_p_values = self._predictive(self.findings.adjusted, is_ordinary)
             checks = [
@@ -121,7 +143,10 @@ class Diagnosis:
                 *self._order(flags, is_ordinary),
             ]
         if rows.is_batch:
-            checks += [change.excess(table["p_value"].mask(flags), fitted.calibration.null.size), self.findings.drift]
+            checks += [
+                change.excess(table["p_value"].mask(flags)[self._is_independent], self._null_size),
+                self.findings.drift,
+            ]
         elif is_trusted and not any(check.failed for check in predictive):
             checks.append(change.excess(model_p_values))
         else:

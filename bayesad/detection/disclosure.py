@@ -2,14 +2,19 @@
 
 from collections.abc import Hashable
 
+import pandas as pd
+
+from bayesad.detection.lines import LongResults
 from bayesad.errors import InputError, listing
+from bayesad.io.names import is_of_staff, is_personal
 from bayesad.preprocessing.kinds import Categories
 from bayesad.preprocessing.layout import Layout
-from bayesad.preprocessing.people import may_name_people
+from bayesad.preprocessing.people import evidently_people, may_name_people
+from bayesad.preprocessing.results import A_NUMBER
 from bayesad.preprocessing.scaling import LONG
 
 
-def _verbatim(layout: Layout) -> dict[Hashable, tuple[str, ...]]:
+def _verbatim(layout: Layout, results: LongResults | None) -> dict[Hashable, tuple[str, ...]]:
     """By column, the cells that a model keeps as they are: levels, and a constant that could be someone's key."""
     kept = {}
     for encoding in filter(None, [layout.judged, layout.context]):
@@ -21,11 +26,32 @@ def _verbatim(layout: Layout) -> dict[Hashable, tuple[str, ...]]:
         ):
             if is_constant and centre >= LONG and not centre % 1 and len(f"{centre:.0f}".rstrip("0")) >= 5:
                 kept[column.name] = (f"{centre:.0f}",)
+    if results and (form := layout.structure.long):
+        series = results.catalogue.series
+        kept[form.test] = tuple(dict.fromkeys(own.test for own in series))
+        kept[form.value] = tuple(
+            dict.fromkeys(level for own in series for level in own.levels.names if level != A_NUMBER)
+        )
+        kept |= {} if form.unit is None else {form.unit: tuple(dict.fromkeys(own.unit for own in series if own.unit))}
     return kept
 
 
-def require_consent(layout: Layout) -> None:
-    if doubtful := [name for name, levels in _verbatim(layout).items() if may_name_people(name, levels)]:
+def _may_be_people(layout: Layout, name: Hashable, levels: tuple[str, ...]) -> bool:
+    """The tests and units of a long table stand where a wide one has column names, and are seldom dictionary words."""
+    if (
+        (form := layout.structure.long)
+        and name in (form.test, form.unit)
+        and not is_personal(name)
+        and not is_of_staff(name)
+    ):
+        return name == form.test and evidently_people(pd.Series(levels, dtype="str"))
+    return may_name_people(name, levels)
+
+
+def require_consent(layout: Layout, results: LongResults | None = None) -> None:
+    if doubtful := [
+        name for name, levels in _verbatim(layout, results).items() if _may_be_people(layout, name, levels)
+    ]:
         raise InputError(
             f"The model needs the levels of {listing(map(repr, doubtful))}, which might name people, and anyone with "
             "the file could read them. If they name no one, or may be shared, consent with keep_levels=True "
@@ -33,10 +59,12 @@ def require_consent(layout: Layout) -> None:
         )
 
 
-def contents(layout: Layout, rows: str) -> str:
+def contents(layout: Layout, rows: str, results: LongResults | None = None) -> str:
     """What the file holds, in sentences. `rows` says which rows."""
-    levels = [f"{layout.label(name)} ({listing(own, 6)})" for name, own in _verbatim(layout).items() if own]
-    carried = [layout.label(name) for name in layout.names if name not in set(layout.needed)]
+    levels = [f"{layout.label(name)} ({listing(own, 6)})" for name, own in _verbatim(layout, results).items() if own]
+    modelled = {*layout.judged.names, *(layout.context.names if layout.context else ()), *_verbatim(layout, results)}
+    carried = [layout.label(name) for name in layout.names if name not in modelled]
     text = f"The file holds the column names, summaries of the numbers, {rows}, and "
     text += f"the levels of {listing(levels)}." if levels else "no text from any cell."
+    text += " It holds the rules as they were written." * bool(layout.structure.declared.rules)
     return text + f" It holds no value of {listing(carried, 12)}." * bool(carried)

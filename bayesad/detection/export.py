@@ -6,17 +6,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesad.io.formatting import format_p_value, format_probability
+from bayesad.io.formatting import cell_words, format_p_value, format_probability
 from bayesad.io.frames import find_column
+from bayesad.io.html import Grid
+from bayesad.io.names import is_site
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.roles import guess_role
 
-MAX_IDENTIFIERS, MAX_SHOWN = 3, 40
-
-
-def _shown(cell: object) -> str:
-    text = f"{cell:.10g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")
-    return text if len(text) <= MAX_SHOWN else f"{text[: MAX_SHOWN - 1]}…"
+MAX_IDENTIFIERS = 3
+ANSWER_NAMES = [
+    "row",
+    "probability",
+    "lower",
+    "upper",
+    "score",
+    "p_value",
+    "t2",
+    "t2_p_chi2",
+    "t2_p_exact",
+    "flag",
+    "reason",
+    "review",
+]
 
 
 def _tidy(column: pd.Series) -> pd.Series:
@@ -49,8 +60,14 @@ def identifying_columns(
         for wanted, most in [("identifier", MAX_IDENTIFIERS), ("timestamp", 1), ("context", None)]
         for name in [name for name, role in roles if role == wanted and name is not None][:most]
     ]
+    if entities := layout.structure.entities:
+        shown = [
+            own
+            for name in (entities.column, entities.time, *shown)
+            if (own := find_column(name, table.columns)) is not None
+        ]
     for name in dict.fromkeys([*shown, *kept]):
-        cells = _tidy(table[name].iloc[positions]).astype(object).map(_shown, "ignore").fillna("").to_numpy()
+        cells = _tidy(table[name].iloc[positions]).astype(object).map(cell_words, "ignore").fillna("").to_numpy()
         if name in kept or (cells != columns["row"].astype(str)).any():
             columns[f"{name} "] = cells
     return columns
@@ -79,3 +96,42 @@ def formatted_answers(rows: pd.DataFrame) -> dict[str, Any]:
         "T² p": rows["t2_p_exact"].map(format_p_value).to_numpy(),
         "reason": rows["reason"].to_numpy(),
     }
+
+
+def levels_grid(table: pd.DataFrame, most: int) -> Grid:
+    """The first lines of `Assessment.by`."""
+    rows, name = table.iloc[:most], f"{table.index.name} "
+    cells = {
+        name: rows.index.map(cell_words),
+        "rows": rows["rows"].map("{:,}".format).to_numpy(),
+        "probability": rows["probability"].map(format_probability).to_numpy(),
+        "p-value": rows["p_value"].map(format_p_value).to_numpy(),
+        "reason": rows["reason"].to_numpy(),
+    }
+    return Grid(pd.DataFrame(cells), [name, "reason"])
+
+
+def levels_verdict(table: pd.DataFrame) -> str:
+    odd = table[table["probability"] >= 0.5]
+    start = f"By {table.index.name}: {len(odd) or 'none'} of {len(table):,} stand{'s' * (len(odd) < 2)} out"
+    return f"{start}. The first is {cell_words(odd.index[0])}: {odd['reason'].iloc[0]}." if len(odd) else f"{start}."
+
+
+def site_columns(layout: Layout, table: pd.DataFrame) -> list[Hashable]:
+    """The first column that evidently names the sites, which are compared unasked."""
+    is_free = [name for name, role in zip(layout.names, layout.roles, strict=True) if role not in ("ignored", "number")]
+    sites = [
+        name for name in is_free if is_site(name) and name in table and 3 <= table[name].nunique() <= len(table) / 5
+    ]
+    return sites[:1] if layout.judged.continuous else []
+
+
+def with_cells(answers: pd.DataFrame, table: pd.DataFrame, chances: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The answers, followed by the judged columns that they lack; and the `chances` under those columns' names."""
+    names = {name: f"input_{name}" if f"input_{name}" in answers else name for name in chances}
+    for name in chances:
+        if names[name] not in answers or (name in ANSWER_NAMES and names[name] == name):
+            while names[name] in answers:
+                names[name] = f"input_{names[name]}"
+            answers = pd.concat([answers, pd.DataFrame({names[name]: table[name].array})], axis=1)
+    return answers, chances.rename(columns=names)

@@ -32,7 +32,7 @@ class Findings:
 
     @cached_property
     def p_values(self) -> np.ndarray:
-        return self.fitted.calibration.null.p_value(self.rows.scores)
+        return np.where(self.rows.is_broken, 0, self.fitted.calibration.null.p_value(self.rows.scores))
 
     @cached_property
     def adjusted(self) -> Cells:
@@ -42,9 +42,12 @@ class Findings:
     @cached_property
     def drift(self) -> Diagnostic:
         """Of a batch's unflagged rows, or of all if most are flagged."""
-        is_judged, flags = ~np.isnan(self.rows.scores), self.probabilities >= 0.5
+        is_judged, flags = (
+            ~np.isnan(self.rows.scores) & ~self.rows.is_broken,
+            (self.probabilities >= 0.5) & ~self.rows.is_broken,
+        )
         is_mostly_flagged = flags.sum() > is_judged.sum() / 2 >= MIN_ROWS / 2
-        moments = trimmed_moments(self.adjusted.values, is_judged & (is_mostly_flagged | ~flags))
+        moments = trimmed_moments(self.adjusted.values, is_judged & (is_mostly_flagged | ~flags), self.rows.entity)
         check = drift_of_moments(self.fitted.summary.typical, moments, self.fitted.layout.judged.coordinates)
         if check.failed or not is_mostly_flagged:
             return check
@@ -59,7 +62,7 @@ class Findings:
     @cached_property
     def groups(self) -> list[Group]:
         fitted, rows = self.fitted, self.rows
-        if fitted.layout.image_shape:
+        if fitted.layout.image_shape or fitted.results:
             return []
         is_own = not rows.is_batch and not fitted.is_reference
         may_belong = is_own | (self.p_values <= USUAL_P_VALUE) | (self.probabilities >= 0.2) | rows.is_doubtful
@@ -67,7 +70,13 @@ class Findings:
         minorities = fitted.boundaries.minorities if fitted.boundaries and is_own else None
         if minorities and fitted.correction:
             minorities = replace(minorities, log_odds=np.full(len(minorities.log_odds), -np.inf))
-        probabilities = np.nan_to_num(self.probabilities)
+        # A rule speaks for the rows that break it, and rows that their histories deny have nothing in common.
+        is_apart = (
+            rows.is_broken
+            if rows.is_by_history is None
+            else rows.is_broken | rows.is_by_history & (self.p_values < 0.01)
+        )
+        probabilities, may_belong = np.nan_to_num(self.probabilities) * ~is_apart, may_belong & ~rows.is_broken
         with serial_blas():
             finder = GroupFinder(fitted.explainer, rows.cells, self.adjusted, rows.values, probabilities, may_belong)
             return finder.groups(minorities)
@@ -111,7 +120,9 @@ class Findings:
         return f"{text}{format_probability(group.probability)}.{' One label would settle it.' * bool(is_open)}"
 
     def sentences(self) -> list[str]:
-        lines = [self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)]
+        counts = zip(self.fitted.layout.structure.declared.rules, self.rows.breaches.sum(axis=0), strict=True)
+        lines = [f"The rule {rule.text} is broken in {counted(count, 'row')}." for rule, count in counts if count]
+        lines += [self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)]
         for name, code in self.fitted.layout.judged.codes.items():
             if count := (pd.to_numeric(self.rows.table[name], errors="coerce") == code).sum():
                 lines.append(

@@ -1,22 +1,31 @@
 """Everything that a Detector learns: columns, the model of normal, and the way from scores to probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bayesad.calibration.blend import Blend
 from bayesad.calibration.boundaries import Boundaries
 from bayesad.calibration.contaminated import ContaminatedCalibration
 from bayesad.calibration.labels import LabelCorrection, LabelPrior
 from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior, count_on_grid
 from bayesad.calibration.reference import ReferenceCalibration
 from bayesad.classical.t2 import T2Test
+from bayesad.detection.cellwise import JudgedCells, entries_of, with_history
 from bayesad.detection.explainer import Explainer
+from bayesad.detection.lines import ERROR, LongResults
 from bayesad.errors import counted
+from bayesad.inference.cellwise.model import CellModel
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.layout import Layout
 from bayesad.scorers.crossfit import CrossFittedScorer
+
+# Added to the score of a row that breaks a rule, so that it ranks above those that do not.
+BREACH = 1e6
 
 type Calibration = ContaminatedCalibration | ReferenceCalibration
 
@@ -34,6 +43,9 @@ class ScoredRows:
     labels : (n,) 1, 0 or NaN
     is_batch : whether these are new rows, and not the fitted table
     is_doubtful : (n,) which rows of a reference are probably anomalies
+    breaches : (n, rules) which rules each row breaks
+    judged : the cells, if the scores rest on them, as with entities and in a long table
+    is_by_history : (n,) with entities, whether a row's history counts for more than the population
     """
 
     table: pd.DataFrame
@@ -45,6 +57,43 @@ class ScoredRows:
     labels: np.ndarray
     is_batch: bool
     is_doubtful: np.ndarray
+    breaches: np.ndarray
+    judged: JudgedCells | None = None
+    is_by_history: np.ndarray | None = None
+
+    @classmethod
+    def of_batch(
+        cls, table: pd.DataFrame, cells: Cells, values: np.ndarray, *scored: np.ndarray, **others: Any
+    ) -> Self:
+        """From the scores and their errors. Each array may go on past the table, with its history."""
+        n, none = len(table), np.zeros(len(table), bool)
+        scores, errors, breaches = (own[:n] for own in scored)
+        return cls(
+            table, cells[:n], values[:n], scores, errors, none, np.full(n, np.nan), True, none, breaches, **others
+        )
+
+    @cached_property
+    def is_broken(self) -> np.ndarray:
+        return self.breaches.any(axis=1)
+
+    def raised(self, scores: np.ndarray) -> np.ndarray:
+        return (
+            np.where(self.is_broken, np.fmax(scores, 0) % BREACH + BREACH, scores) if self.is_broken.any() else scores
+        )
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """1 or 0 where a label or a broken rule settles a row, and else NaN."""
+        return np.where(self.is_broken & np.isnan(self.labels), 1, self.labels)
+
+    @cached_property
+    def entity(self) -> np.ndarray | None:
+        """By row, a number that it shares with those on which it depends, or None if rows are independent."""
+        if self.judged is None:
+            return None
+        out, is_own = np.full(len(self.table), -1), self.judged.line < len(self.table)
+        out[self.judged.line[is_own]] = self.judged.entries.entity[is_own]
+        return out
 
 
 @saved_as("training_summary")
@@ -84,12 +133,15 @@ class TrainingSummary:
 @saved_as("fitted_detector")
 @dataclass(frozen=True)
 class FittedDetector:
-    """A fitted detector. It holds no training row unless `keeps_rows`. `seed` makes every later batch reproducible."""
+    """A fitted detector. It holds no training row unless `keeps_rows`. `seed` makes every later batch reproducible.
+
+    With entities it has a `blend`. For a long table it has `results`, and its cell model takes the scorer's place.
+    """
 
     method: str
     keeps_rows: bool
     layout: Layout
-    scorer: CrossFittedScorer
+    scorer: CrossFittedScorer | None
     boundaries: Boundaries | None
     correction: LabelCorrection | None
     calibration: Calibration
@@ -98,36 +150,74 @@ class FittedDetector:
     summary: TrainingSummary
     seed: int
     label_prior: LabelPrior
+    cell_model: CellModel | None = None
+    blend: Blend | None = None
+    results: LongResults | None = None
 
     @property
     def is_reference(self) -> bool:
         return isinstance(self.calibration, ReferenceCalibration)
 
-    def score(self, cells: Cells, values: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _in_population(
+        self, cells: Cells, values: np.ndarray, n_jobs: int | None
+    ) -> tuple[np.ndarray, np.ndarray, Cells]:
+        assert self.scorer
         scores, errors = self.scorer.score(cells, n_jobs)
         adjusted = cells if cells.context is None else self.explainer.adjusted(cells)[0]
         if self.boundaries:
             scores, errors = self.boundaries.apply(
                 scores, errors, self.boundaries.crossings(cells, values, adjusted, scores)
             )
+        return scores, errors, adjusted
+
+    def score(self, cells: Cells, values: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """For unrelated rows of a wide table."""
+        scores, errors, adjusted = self._in_population(cells, values, n_jobs)
         return self.correction.apply(scores, adjusted) if self.correction else (scores, errors)
 
-    def score_table(self, table: pd.DataFrame, n_jobs: int | None) -> ScoredRows:
-        table, none = self.layout.align(table, "Detector"), np.zeros(len(table), bool)
-        cells, values = self.layout.encode(table)
-        return ScoredRows(
-            table, cells, values, *self.score(cells, values, n_jobs), none, np.full(len(table), np.nan), True, none
+    def _score_lines(self, table: pd.DataFrame, both: pd.DataFrame, n_jobs: int | None) -> ScoredRows:
+        assert self.results and self.cell_model
+        breaches = self.layout.structure.breaches(both := self.layout.structure.masked(both))
+        entries, line = self.results.entries(self.layout, both, ~breaches.any(axis=1))
+        judged = JudgedCells.of(self.cell_model, entries, n_jobs, line)
+        scores, cells, values = self.results.scored(self.layout, both, self.cell_model, judged)
+        scored = self.correction.apply(scores, cells) if self.correction else (scores, np.full(len(both), ERROR))
+        return ScoredRows.of_batch(table, cells, values, *scored, breaches, judged=judged)
+
+    def _score_rows(self, table: pd.DataFrame, both: pd.DataFrame, n_jobs: int | None) -> ScoredRows:
+        structure, (cells, values), n = self.layout.structure, self.layout.encode(both), len(table)
+        breaches = structure.breaches(structure.masked(both))
+        if not (structure.entities and self.cell_model and self.blend):
+            return ScoredRows.of_batch(table, cells, values, *self.score(cells, values, n_jobs), breaches)
+        occasions = structure.entities.occasions(both)._replace(is_trusted=~breaches.any(axis=1))
+        judged = JudgedCells.of(
+            self.cell_model, entries_of(self.layout, self.explainer, cells, values, occasions), n_jobs
         )
+        scores, errors, adjusted = self._in_population(cells[:n], values[:n], n_jobs)
+        is_by_history = np.less(*self.blend.parts(scores, *(history := judged.history(n))))
+        scores, errors = self.blend.apply(scores, errors, *history)
+        scored = self.correction.apply(scores, adjusted) if self.correction else (scores, errors)
+        return ScoredRows.of_batch(table, cells, values, *scored, breaches, judged=judged, is_by_history=is_by_history)
+
+    def score_table(self, table: pd.DataFrame, n_jobs: int | None, history: pd.DataFrame | None = None) -> ScoredRows:
+        table, history = (None if own is None else self.layout.align(own, "Detector") for own in (table, history))
+        score = self._score_lines if self.results else self._score_rows
+        rows = score(table, with_history(self.layout, table, history), n_jobs)
+        return replace(rows, scores=rows.raised(rows.scores))
 
     def corrected(self, rows: ScoredRows, correction: LabelCorrection | None) -> tuple[np.ndarray, np.ndarray]:
         """The scores and their errors, after any correction by the labels of a batch."""
         if correction is None:
             return rows.scores, rows.errors
-        return correction.apply(rows.scores, self.explainer.adjusted(rows.cells)[0])
+        scores, errors = correction.apply(rows.scores, self.explainer.adjusted(rows.cells)[0])
+        return rows.raised(scores), errors
 
-    def given_batch(self, scores: np.ndarray) -> TwoGroupsPosterior:
-        return self.given_counts(count_on_grid(self.calibration.posterior.scores, scores[~np.isnan(scores)]))
+    def counts_of(self, rows: ScoredRows) -> np.ndarray:
+        """How many scores are nearest to each point of the posterior's grid, and then how many rows break a rule."""
+        scores = rows.scores[~np.isnan(rows.scores) & ~rows.is_broken]
+        return np.r_[count_on_grid(self.calibration.posterior.scores, scores), rows.is_broken.sum()]
 
     def given_counts(self, counts: np.ndarray) -> TwoGroupsPosterior:
-        """The posterior, from how many of a batch's scores are nearest to each point of the posterior's grid."""
-        return self.calibration.given_batch(counts, np.random.default_rng([self.seed, 0]))
+        """The posterior after a batch, from its `counts_of`."""
+        posterior = self.calibration.given_batch(counts[:-1], np.random.default_rng([self.seed, 0]))
+        return posterior.with_known(counts[-1] / max(counts.sum(), 1))

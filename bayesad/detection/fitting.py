@@ -1,12 +1,14 @@
 """Fitting a detector: model the normal rows, calibrate, name a reference's doubtful rows, and learn from any labels."""
 
+import warnings
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from bayesad.calibration.blend import Blend
 from bayesad.calibration.boundaries import Boundaries, GapEvidence
 from bayesad.calibration.contaminated import ContaminatedCalibration
 from bayesad.calibration.gaussian_tail import TailPrior
@@ -14,18 +16,22 @@ from bayesad.calibration.hyperparameters import fitted_prior
 from bayesad.calibration.labels import LabelPrior
 from bayesad.calibration.minorities import Minorities
 from bayesad.calibration.null import NullDistribution
-from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior, log_odds
+from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior, log_odds, posterior_of_odds
 from bayesad.calibration.reference import ReferenceCalibration
 from bayesad.calibration.regimes import ScoreEvidence, plain_probability
 from bayesad.calibration.shape import Shape
 from bayesad.classical.t2 import T2Test
+from bayesad.detection.cellwise import MAX_COLUMNS, JudgedCells, entries_of
 from bayesad.detection.explainer import Explainer
 from bayesad.detection.fitted import Calibration, FittedDetector, ScoredRows, TrainingSummary
 from bayesad.detection.learning import Learning
-from bayesad.errors import InputError, listing, warn
+from bayesad.detection.lines import ERROR, LongResults
+from bayesad.errors import DataWarning, InputError, listing, warn
+from bayesad.inference.cellwise.model import CellModel
 from bayesad.inference.serial import wandering_columns
 from bayesad.io.frames import row_names
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.entries import Occasions
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.spread import trimmed_moments
 from bayesad.scorers.crossfit import CrossFittedScorer, Folds
@@ -40,11 +46,18 @@ DOUBTFUL = 0.9
 ALONE = 0.5
 # After a reference, a row with this p-value has even odds before any boundary is counted.
 EVEN_P_VALUE = 0.003
-MAX_SCREENING_ROWS = 5000
+MAX_SCREENING_ROWS, MAX_CELL_ROWS, MIN_WITH_HISTORY = 5000, 4000, 10
+# The log odds of all the lines of a long table may be off together by about this much.
+LONG_SPREAD = 0.5
 
 
 def tail_prior(in_nats: bool, cells: Cells) -> TailPrior:
     return TailPrior.of_log_density(cells.n_numbers) if in_nats else TailPrior()
+
+
+def _require_rows(count: int) -> None:
+    if count < MIN_ROWS:
+        raise InputError(f"At least {MIN_ROWS} rows with a value that may be normal are needed, and there are {count}.")
 
 
 class Scoring(NamedTuple):
@@ -81,19 +94,26 @@ class Calibrated(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitting:
-    """The settings of one fit."""
+    """The settings of one fit, and with entities the `occasions` of its rows."""
 
     layout: Layout
     method: Method
     clean: bool
     rate_prior: RatePrior
     n_jobs: int | None
+    occasions: Occasions | None = None
 
     def score(self, cells: Cells, values: np.ndarray, is_fitted: np.ndarray, rng: np.random.Generator) -> Scoring:
         training, (scorer_rng, explainer_rng) = cells.where(is_fitted), rng.spawn(2)
         scores, errors = np.empty((2, len(cells)))
         scorer, scores[is_fitted], errors[is_fitted] = CrossFittedScorer.fit(
-            self.method, self.layout.judged, training, self.clean, scorer_rng, self.n_jobs
+            self.method,
+            self.layout.judged,
+            training,
+            self.clean,
+            scorer_rng,
+            self.n_jobs,
+            self.occasions and self.occasions.entity[is_fitted],
         )
         scores[~is_fitted], errors[~is_fitted] = scorer.score(cells[~is_fitted], self.n_jobs)
         explainer = Explainer.fit(training, values if is_fitted.all() else values[is_fitted], self.clean, explainer_rng)
@@ -186,13 +206,12 @@ class Fitting:
         return Calibrated(scoring, boundaries, calibration, plain, is_fitted, is_doubtful)
 
     def _point_to_monitor(self, values: np.ndarray) -> None:
-        if not self.layout.image_shape and len(wandering := wandering_columns(values)):
+        if not (self.layout.image_shape or self.occasions) and len(wandering := wandering_columns(values)):
             warn(
                 "Neighbouring rows are strongly correlated in "
                 f"{listing(self.layout.judged.coordinates[j] for j in wandering)}. "
                 "Detector takes rows as independent, so on new rows it may alarm more often than it says. For a "
-                "running "
-                "process use Monitor (bayesad monitor)."
+                "running process use Monitor (bayesad monitor)."
             )
 
     def _learn(
@@ -226,42 +245,172 @@ class Fitting:
             n_suspects=int(rows.is_doubtful.sum()),
             n_set_aside=int(np.sum(rows.is_doubtful & ~is_fitted)),
             suspects=np.flatnonzero(rows.is_doubtful),
-            typical=trimmed_moments(adjusted.values, is_fitted & ~flagged),
+            typical=trimmed_moments(adjusted.values, is_fitted & ~flagged, rows.entity),
             anomaly_scores=np.quantile(scores[flagged], shares) if flagged.any() else np.empty(0),
             rate_prior=self.rate_prior,
             plain=plain,
         )
 
-    def run(
-        self, table: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    def _calibration_of(
+        self, scores: np.ndarray, is_fitted: np.ndarray, plain: float, spread: float, rng: np.random.Generator
+    ) -> Calibration:
+        """From scores that are log odds, or in a reference any that are held out."""
+        if self.clean:
+            return ReferenceCalibration.fit(scores[is_fitted], self.rate_prior, plain, rng)
+        scores = scores[~np.isnan(scores)]
+        # An entity that is merely odd has many odd rows, so the p-values' null leaves out only the sure anomalies.
+        is_normal = np.where(scores < logit(DOUBTFUL), 0, np.nan)
+        return ContaminatedCalibration.given(posterior_of_odds(scores, spread, rng), scores, rng, is_normal)
+
+    def _with_cells(
+        self, fitted: FittedDetector, rows: ScoredRows, rng: np.random.Generator
     ) -> tuple[FittedDetector, ScoredRows]:
-        """Fit to a table, and score each of its rows by folds that did not see it."""
-        cells, values = self.layout.encode(table)
-        self._point_to_monitor(values)
-        if (count := np.sum(~cells.is_blank() & (labels != 1))) < MIN_ROWS:
-            raise InputError(
-                f"At least {MIN_ROWS} rows with a value that may be normal are needed, and there are {count}."
+        """Add the model of cells. With entities, each row is then also judged against its history."""
+        layout, cells, is_fitted = self.layout, rows.cells, rows.were_fitted
+        if self.occasions is None:
+            if layout.image_shape or len(layout.judged.names) > MAX_COLUMNS:
+                return fitted, rows
+            some = np.sort(rng.permutation(np.flatnonzero(is_fitted))[:MAX_CELL_ROWS])
+            entries = entries_of(
+                layout, fitted.explainer, cells[some], rows.values[some], Occasions.unrelated(len(some))
             )
-        calibrate = self._of_reference if self.clean else self._of_contaminated
-        scoring, boundaries, calibration, plain, is_fitted, is_doubtful = calibrate(cells, values, labels, rng)
-        rows = ScoredRows(table, cells, values, scoring.scores, scoring.errors, is_fitted, labels, False, is_doubtful)
-        summary = self._summary(rows, scoring.adjusted, calibration, plain)
-        if is_doubtful.any():
-            warn(f"{summary.doubts} They are {listing(row_names(table.index, np.flatnonzero(is_doubtful)))}.")
-        fitted = FittedDetector(
+            return replace(fitted, cell_model=CellModel.fit(entries, rng)), rows
+        entries = entries_of(
+            layout, fitted.explainer, cells, rows.values, self.occasions._replace(is_trusted=rows.labels != 1)
+        )
+        model = CellModel.fit(entries[is_fitted[entries.row]], rng)
+        judged, scores, posterior = (
+            JudgedCells.of(model, entries, self.n_jobs),
+            rows.scores[is_fitted],
+            fitted.calibration.posterior,
+        )
+        by_history, n_others = judged.history(len(cells))
+        if np.isfinite(history := by_history[is_fitted]).sum() < MIN_WITH_HISTORY:
+            return replace(fitted, cell_model=model), rows
+        if self.clean:
+            blend = Blend.of_reference(
+                scores, history, len(np.unique(self.occasions.entity)), model.population_share, rng
+            )
+            blend = blend.with_pairs(judged.in_pairs(model), float(np.median(n_others[n_others > 0])))
+        else:
+            blend = Blend.of_table(scores, posterior, history, model.population_share)
+        is_by_history = np.less(*blend.parts(rows.scores, by_history, n_others))
+        scores, errors = blend.apply(rows.scores, rows.errors, by_history, n_others)
+        rows = replace(rows, scores=scores, errors=errors, judged=judged, is_by_history=is_by_history)
+        calibration = self._calibration_of(
+            scores, is_fitted, fitted.summary.plain, float(logit(posterior.rates).std()), rng
+        )
+        summary = self._summary(rows, fitted.explainer.adjusted(cells)[0], calibration, fitted.summary.plain)
+        return replace(fitted, cell_model=model, blend=blend, calibration=calibration, summary=summary), rows
+
+    def _detector(
+        self,
+        rows: ScoredRows,
+        adjusted: Cells,
+        calibration: Calibration,
+        plain: float,
+        rng: np.random.Generator,
+        **parts: Any,
+    ) -> FittedDetector:
+        return FittedDetector(
             method=self.method.name,
             keeps_rows=self.method.keeps_rows,
             layout=self.layout,
-            scorer=scoring.scorer,
-            boundaries=boundaries,
             correction=None,
             calibration=calibration,
-            t2_test=T2Test.fit(values if is_fitted.all() else values[is_fitted]),
-            explainer=scoring.explainer,
-            summary=summary,
+            t2_test=T2Test.fit(rows.values if rows.were_fitted.all() else rows.values[rows.were_fitted]),
+            summary=self._summary(rows, adjusted, calibration, plain),
             seed=int(rng.integers(2**53)),
             label_prior=LabelPrior(),
+            **parts,
         )
+
+    def _of_wide(
+        self, table: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    ) -> tuple[FittedDetector, ScoredRows]:
+        cells, values = self.layout.encode(table)
+        self._point_to_monitor(values)
+        _require_rows(np.sum(~cells.is_blank() & (labels != 1)))
+        calibrate = self._of_reference if self.clean else self._of_contaminated
+        scoring, boundaries, calibration, plain, is_fitted, is_doubtful = calibrate(cells, values, labels, rng)
+        rows = ScoredRows(
+            table,
+            cells,
+            values,
+            scoring.scores,
+            scoring.errors,
+            is_fitted,
+            labels,
+            False,
+            is_doubtful,
+            self._none_broken(table),
+        )
+        parts = {"scorer": scoring.scorer, "boundaries": boundaries, "explainer": scoring.explainer}
+        fitted = self._detector(rows, scoring.adjusted, calibration, plain, rng, **parts)
+        return self._with_cells(fitted, rows, np.random.default_rng(fitted.seed))
+
+    def _of_long(
+        self, table: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    ) -> tuple[FittedDetector, ScoredRows]:
+        masked = self.layout.structure.masked(table)
+        results = LongResults.fit(self.layout, masked[labels != 1], rng)
+        entries, line = results.entries(self.layout, masked)
+        model = CellModel.fit(entries[labels[line] != 1], rng)
+        judged = JudgedCells.of(model, entries, self.n_jobs, line)
+        scores, cells, values = results.scored(self.layout, masked, model, judged)
+        is_doubtful = (scores > logit(DOUBTFUL)) & np.isnan(labels) & self.clean
+        is_fitted, errors = ~np.isnan(scores) & (labels != 1) & ~is_doubtful, np.full(len(table), ERROR)
+        _require_rows(np.sum(is_fitted & ~cells.is_blank()))
+        rows = ScoredRows(
+            table,
+            cells,
+            values,
+            scores,
+            errors,
+            is_fitted,
+            labels,
+            False,
+            is_doubtful,
+            self._none_broken(table),
+            judged,
+        )
+        numbers = is_fitted & ~cells.is_blank()
+        explainer = Explainer.fit(cells[numbers], values[numbers], self.clean, rng)
+        calibration = self._calibration_of(scores, is_fitted, 0.0, LONG_SPREAD, rng)
+        parts = {"scorer": None, "boundaries": None, "explainer": explainer, "cell_model": model, "results": results}
+        return self._detector(rows, cells, calibration, 0.0, rng, **parts), rows
+
+    def _none_broken(self, table: pd.DataFrame) -> np.ndarray:
+        return np.zeros((len(table), len(self.layout.structure.declared.rules)), bool)
+
+    def _of_valid(
+        self, table: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    ) -> tuple[FittedDetector, ScoredRows]:
+        entities = self.layout.structure.entities
+        own = (
+            replace(self, occasions=entities.occasions(table)) if entities and not self.layout.structure.long else self
+        )
+        fitted, rows = (own._of_long if self.layout.structure.long else own._of_wide)(table, labels, rng)
         return (
             self._learn(fitted, rows, rng) if (labels[~np.isnan(rows.scores)] >= self.clean).any() else (fitted, rows)
         )
+
+    def run(
+        self, table: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    ) -> tuple[FittedDetector, ScoredRows]:
+        """Fit to the rows that break no rule, and score each of those by folds that did not see it."""
+        is_valid = ~self.layout.structure.breaches(self.layout.structure.masked(table)).any(axis=1)
+        if is_valid.all():
+            fitted, rows = self._of_valid(table, labels, rng)
+        else:
+            fitted, own = self._of_valid(table[is_valid], labels[is_valid], rng)
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                rows = replace(fitted.score_table(table, self.n_jobs), labels=labels, is_batch=False)
+            for name in ("scores", "errors", "were_fitted", "is_doubtful"):
+                merged = getattr(rows, name).copy()
+                merged[is_valid] = getattr(own, name)
+                rows = replace(rows, **{name: merged})
+            fitted = replace(fitted, summary=replace(fitted.summary, suspects=np.flatnonzero(rows.is_doubtful)))
+        if rows.is_doubtful.any():
+            warn(f"{fitted.summary.doubts} They are {listing(row_names(table.index, fitted.summary.suspects))}.")
+        return fitted, rows

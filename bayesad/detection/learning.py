@@ -39,7 +39,7 @@ class Learning:
 
     @cached_property
     def _usable(self) -> np.ndarray:
-        return ~np.isnan(self.scores)
+        return ~np.isnan(self.scores) & ~self.findings.rows.is_broken
 
     @cached_property
     def _judged(self) -> tuple[np.ndarray, Cells]:

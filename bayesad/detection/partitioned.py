@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesad.calibration.decisions import Rule, fdr_threshold
-from bayesad.calibration.posterior import TwoGroupsPosterior, count_on_grid
+from bayesad.calibration.posterior import TwoGroupsPosterior
 from bayesad.detection.assessment import Assessment, share_in_words
 from bayesad.detection.fitted import FittedDetector
 
@@ -28,13 +28,13 @@ def sample_of(table: Any, rng: np.random.Generator) -> pd.DataFrame:
     ).compute()
 
 
-def _scores(part: pd.DataFrame, fitted: FittedDetector) -> np.ndarray:
-    scores = fitted.score_table(part, 1).scores
-    return scores[~np.isnan(scores)]
+def _probabilities(part: pd.DataFrame, fitted: FittedDetector, posterior: TwoGroupsPosterior) -> np.ndarray:
+    rows = fitted.score_table(part, 1)
+    return np.where(rows.is_broken, 1, posterior.probability(rows.scores))[~np.isnan(rows.scores)]
 
 
 def _counts(part: pd.DataFrame, fitted: FittedDetector) -> np.ndarray:
-    return count_on_grid(fitted.calibration.posterior.scores, _scores(part, fitted))
+    return fitted.counts_of(fitted.score_table(part, 1))
 
 
 def _bin_of(probabilities: np.ndarray) -> np.ndarray:
@@ -42,12 +42,12 @@ def _bin_of(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _histogram(part: pd.DataFrame, fitted: FittedDetector, posterior: TwoGroupsPosterior) -> np.ndarray:
-    probabilities = posterior.probability(_scores(part, fitted))
+    probabilities = _probabilities(part, fitted, posterior)
     return np.array([np.bincount(_bin_of(probabilities), weights, BINS) for weights in (None, probabilities)])
 
 
 def _within_bin(part: pd.DataFrame, fitted: FittedDetector, posterior: TwoGroupsPosterior, number: int) -> np.ndarray:
-    probabilities = posterior.probability(_scores(part, fitted))
+    probabilities = _probabilities(part, fitted, posterior)
     return np.array(np.unique(probabilities[_bin_of(probabilities) == number], return_counts=True))
 
 

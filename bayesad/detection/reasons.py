@@ -1,13 +1,14 @@
 """Reasons in the user's columns and units: what was seen, and what was expected."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from bayesad.calibration.boundaries import Boundaries
 from bayesad.detection.crossings import Crossed, CrossingWords
@@ -21,6 +22,8 @@ from bayesad.scorers.context import InContext
 # Expected ranges hold 95% of normal rows.
 RANGE_Z = 1.96
 NOTABLE_HAZARD = 0.15
+# A further cell with this squared departure is as probably wrong as not.
+SURE_STRENGTH = 16.0
 NO_CELLS = "no probability: every judged cell is empty"
 
 
@@ -138,6 +141,24 @@ class Reasons:
                 NO_CELLS if is_blank[place] else "; ".join(telling[:most] + unseen[:most]) or "no one cell stands out"
             )
         return lines
+
+    def blame(self, rows: np.ndarray) -> Iterator[dict[Hashable, float]]:
+        """For each row, by column that its reason names, the share of the row's probability that falls on that cell."""
+        owners, chosen = self.layout.judged.owners, self.cells[rows]
+        discrete = zip(self._discrete, chosen.codes.T, chosen.n_levels, strict=True)
+        unseen = {column.name: codes == size - 1 for column, codes, size in discrete}
+        for place, (row, expected) in enumerate(zip(rows, self.explainer.expectations(chosen), strict=True)):
+            strengths = {name: strength for name, (strength, _) in self._clauses(row, expected).items()}
+            # Of two cells that disagree with each other, either may be the wrong one.
+            pairs = {
+                owners[j].name: owners[k].name for j, k in zip(expected.named, expected.partners, strict=True) if k >= 0
+            }
+            shares = {name: 1.0 for name, is_unseen in unseen.items() if is_unseen[place]}
+            for name, strength in strengths.items():
+                share = float(expit((strength - SURE_STRENGTH) / 3)) if shares else 1.0
+                for own in [name, pairs[name]] if name in pairs else [name]:
+                    shares.setdefault(own, share / (1 + (name in pairs)))
+            yield shares
 
     def by_column(self, row: int) -> pd.DataFrame:
         """Seen and expected values of every judged column, the most telling first."""

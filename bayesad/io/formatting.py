@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+MAX_SHOWN = 40
+
 
 def format_seen(value: float, censoring: int = 0) -> str:
     return ("", ">", "<")[censoring] + (f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}")
@@ -39,3 +41,15 @@ def format_p_value(p_value: float) -> str:
 def figures(value: float) -> str:
     """Four significant figures, without an exponent for everyday sizes."""
     return "∞" if np.isposinf(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def cell_words(cell: object) -> str:
+    """A user's cell in a sentence or a table."""
+    text = f"{cell:.10g}" if isinstance(cell, float) else str(cell).strip().removesuffix(" 00:00:00")
+    return (
+        "empty"
+        if text in ("nan", "NaT", "None", "<NA>")
+        else text
+        if len(text) <= MAX_SHOWN
+        else f"{text[: MAX_SHOWN - 1]}…"
+    )

@@ -3,6 +3,7 @@
 from bayesad.errors import InputError
 
 MAX_COLUMNS = 5_000
+MAX_TESTS = 3_000
 MAX_LEVELS = 10_000
 MAX_CONTEXT_LEVELS = 300
 MAX_CELL_LENGTH = 100_000

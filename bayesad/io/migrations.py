@@ -42,6 +42,10 @@ _ALTERNATIVE = Record(
     },
 )
 _CONVENTIONS = Record("conventions", {"separator": None, "decimal": None, "encoding": None, "dates": {}})
+_STRUCTURE = Record(
+    "structure",
+    {"declared": Record("declared", {"missing": {}, "rules": ()}), "entities": None, "long": None, "hints": ()},
+)
 _SMC = Record("smc", {"particles": 1000, "moves": 6, "ess_share": 0.6})
 _FAULT_MODEL = Record("fault_model", {"fault_rows": 50.0, "repeated": 4.0, "leeway": 0.15, "followed": 0.9})
 
@@ -62,7 +66,10 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
     "Ensemble": ("ensemble", {}),
     "Evidence": ("two_groups_posterior", {"ess": np.nan}),
     "Explainer": ("explainer", {"max_named": 3, "ordinary_within": 3.0, "far_beyond": 3.5, "rare_level": 0.02}),
-    "Flow": ("fitted_detector", {"label_prior": _LABEL_PRIOR, "boundaries": None}),
+    "Flow": (
+        "fitted_detector",
+        {"label_prior": _LABEL_PRIOR, "boundaries": None, "cell_model": None, "blend": None, "results": None},
+    ),
     "Folds": ("folds", {}),
     "Forecaster": ("forecaster", {"max_gap": 30, "max_doubt": 4.0, "phase_stride": 4}),
     "History": ("history", {}),
@@ -70,7 +77,7 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
     "Hotelling": ("hotelling", {}),
     "InContext": ("in_context", {}),
     "Kernels": ("kernels", {"same_row": 1e-5}),
-    "Layout": ("layout", {"conventions": _CONVENTIONS}),
+    "Layout": ("layout", {"conventions": _CONVENTIONS, "structure": _STRUCTURE}),
     "Lessons": ("label_correction", {"prior": _LABEL_PRIOR, "choice": None, "boxes": None}),
     "Levelling": ("score_standardiser", {}),
     "Levels": ("levels", {}),

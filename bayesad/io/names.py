@@ -38,6 +38,17 @@ _TIME_UNITS = {
     "stamp",
     "in",
 }
+_MACHINES = {"machine", "engine", "unit", "device", "asset", "turbine", "pump", "vehicle", "batch", "animal"}
+_SITES = {"site", "centre", "center", "hospital", "clinic", "laboratory", "lab"}
+_NUMBERING = {"id", "no", "nr", "num", "number", "code", "cd", "name"}
+_OCCASIONS = {"visit", "visitnum", "cycle", "week", "month", "period", "wave", "round", "step", "occasion", "hour"}
+# The columns of a long table, with those of CDISC, OMOP and MIMIC. Names are matched without their spaces.
+_TEST = (
+    r"(lab)?(test|analyte|param(eter)?|variable|item|tag|sensor|metric|measure(ment)?|assay|component|signal|channel"
+)
+_TEST += r"|loinc|observation|series)(concept)?(name|code|cd|id|type|label)?|name|label|code|\w\wtest(cd)?"
+_RESULT = r"(lab|test|numeric)?(result|value|val|reading)(value|num|numeric|asnumber)?|aval|\w\w(orres|stres[nc])"
+_UNIT = r"(result|value|lab|test)?(units?|uom)(ofmeasure|sourcevalue|conceptid|name|code)?|avalu|\w\w(orresu|stresu)"
 
 
 def words_of(name: Hashable) -> list[str]:
@@ -105,3 +116,41 @@ def mentions_time(name: Hashable) -> bool:
 
 def is_birth_date(name: Hashable) -> bool:
     return bool(re.search(r"birth|dob|born|brth|geb", str(name), re.I))
+
+
+def _stems(name: Hashable) -> set[str]:
+    return set(words_of(name)) - _NUMBERING
+
+
+def is_entity(name: Hashable) -> bool:
+    """Whether it names a person or a machine, of which there may be several rows."""
+    return len(_stems(name)) == 1 and _stems(name) <= _PEOPLE | _MACHINES
+
+
+def entity_noun(name: Hashable) -> str:
+    """The word for one of a column's entities."""
+    stem = (
+        next(iter(_stems(name))) if is_entity(name) else "patient" if is_personal(name) or "mrn" in _stems(name) else ""
+    )
+    return {"usubj": "subject", "subj": "subject", "pat": "patient", "pt": "patient", "": str(name)}.get(stem, stem)
+
+
+def is_site(name: Hashable) -> bool:
+    return len(_stems(name)) == 1 and _stems(name) <= _SITES
+
+
+def is_occasion(name: Hashable) -> bool:
+    """Whether it may count an entity's visits or cycles."""
+    return is_time(name) or (len(_stems(name)) == 1 and _stems(name) <= _OCCASIONS)
+
+
+def is_test(name: Hashable) -> bool:
+    return bool(re.fullmatch(_TEST, "".join(words_of(name))))
+
+
+def is_result(name: Hashable) -> bool:
+    return bool(re.fullmatch(_RESULT, "".join(words_of(name))))
+
+
+def is_unit(name: Hashable) -> bool:
+    return bool(re.fullmatch(_UNIT, "".join(words_of(name))))

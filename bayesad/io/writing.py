@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,8 @@ _FORMULA = r"\s*[=@＝＠]|\s*[-+＋－](?:[^\d.]|[\d.].*[^\d.])|[\t\r]"
 _PLAIN_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 MAX_SHEET_ROWS = 1_048_575
 CHUNK_ROWS = 50_000
+# The colour of a cell that is wrong with at least this probability.
+MARKS = {0.2: "FFF2CC", 0.5: "F8A978"}
 
 
 def _defused(cells: pd.Series) -> pd.Series:
@@ -44,9 +47,10 @@ def write_csv(table: pd.DataFrame, file: IO[Any] | gzip.GzipFile, separator: str
         rows.to_csv(file, sep=separator, index=False, header=names if first else False, lineterminator="\r\n")
 
 
-def _write_sheet(table: pd.DataFrame, file: IO[bytes]) -> None:
+def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | None) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import PatternFill
 
     if len(table) > MAX_SHEET_ROWS:
         raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows and there are {len(table):,}. Write CSV or Parquet.")
@@ -68,18 +72,30 @@ def _write_sheet(table: pd.DataFrame, file: IO[bytes]) -> None:
         return cell
 
     sheet.append([cell_of(str(name)) for name in table.columns])
-    for row in table.itertuples(index=False):
-        sheet.append([cell_of(value) for value in row])
+    fills, marked = [PatternFill("solid", start_color=own) for own in MARKS.values()], defaultdict(list)
+    for name, chances in () if marks is None else marks.items():
+        shades = np.searchsorted(list(MARKS), np.nan_to_num(chances.to_numpy()), "right") - 1
+        for line in np.flatnonzero(shades >= 0).tolist():
+            marked[line].append((table.columns.get_loc(name), fills[shades[line]]))
+    for line, row in enumerate(table.itertuples(index=False)):
+        cells = [cell_of(value) for value in row]
+        for place, fill in marked.get(line, ()):
+            cells[place] = cells[place] if hasattr(cells[place], "fill") else WriteOnlyCell(sheet, cells[place])
+            cells[place].fill = fill
+        sheet.append(cells)
     book.save(file)
 
 
-def write_table(table: pd.DataFrame, path: PathLike) -> None:
-    """Write the columns, without the index, in the format that the name's ending asks for. The default is CSV."""
+def write_table(table: pd.DataFrame, path: PathLike, marks: pd.DataFrame | None = None) -> None:
+    """Write the columns, without the index, in the format that the name's ending asks for. The default is CSV.
+
+    In a workbook, `marks` has the probabilities by which the cells of some columns are coloured.
+    """
     name = Path(path).name.lower()
     separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
     with replacing(path) as file:
         if name.endswith(".xlsx"):
-            _write_sheet(table, file)
+            _write_sheet(table, file, marks)
         elif name.endswith(".parquet"):
             import pyarrow.parquet as pq
 

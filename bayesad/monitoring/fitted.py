@@ -81,7 +81,8 @@ class FittedMonitor:
         times = times_of(table, layout.time_column)
         order = time_order(times, len(table))
         cells, values = layout.encode(table)
-        order = order[~cells.numbers_only().is_blank()[order]][-MAX_ROWS:]
+        is_valid = ~layout.without_breaches(table, values)[0].any(axis=1)
+        order = order[(~cells.numbers_only().is_blank() & is_valid)[order]][-MAX_ROWS:]
         if len(order) < MIN_ROWS:
             raise InputError(
                 f"Monitor needs a reference of at least {MIN_ROWS} rows, and has {len(order)}. Several hundred are "

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.detection.disclosure import contents, require_consent
+from bayesad.detection.fitted import BREACH
 from bayesad.errors import InputError, require_choice, require_share
 from bayesad.io.archive import write_model
 from bayesad.io.files import PathLike
@@ -20,7 +21,11 @@ from bayesad.models.priors import PRIOR_RATE
 from bayesad.monitoring.clock import time_order, times_of
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState
 from bayesad.monitoring.watched import ANSWERS, Watched
+from bayesad.preprocessing.declared import Codes
 from bayesad.preprocessing.layout import Layout
+from bayesad.preprocessing.roles import GivenRoles
+from bayesad.preprocessing.rules import RuleSource
+from bayesad.preprocessing.structure import Shaping
 from bayesad.randomness import Seed, generator
 from bayesad.workers import serial_blas
 
@@ -49,6 +54,10 @@ class Monitor(BaseEstimator):
         Whether the sensors' centres and the alarm threshold follow slow drift.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
+    rules : iterable of str or paths, default=()
+        As for `Detector`. A row that breaks one alarms, and the cells that the rule names play no part in forecasts.
+    missing : mapping or list, default=None
+        As for `Detector`.
 
     Attributes
     ----------
@@ -89,7 +98,10 @@ class Monitor(BaseEstimator):
         prior_rate: float = PRIOR_RATE,
         adaptive: bool = False,
         random_state: Seed = 0,
+        rules: RuleSource = (),
+        missing: Codes = None,
     ) -> None:
+        self.rules, self.missing = rules, missing
         self.alpha, self.context, self.ignore, self.roles = alpha, context, ignore, roles
         self.prior_rate, self.adaptive, self.random_state = prior_rate, adaptive, random_state
 
@@ -113,7 +125,8 @@ class Monitor(BaseEstimator):
         require_choice("adaptive", self.adaptive, [False, True])
         table = as_frame(X)
         with serial_blas():
-            layout = Layout.fit(table, self.context, self.ignore, self.roles, transform=False)
+            given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
+            layout = Layout.shaped(table, Shaping(given, missing=self.missing, rules=self.rules), transform=False)
             self.fitted_ = FittedMonitor.fit(
                 table, layout, self.adaptive, self.prior_rate, generator(self.random_state)
             )
@@ -168,6 +181,7 @@ class Monitor(BaseEstimator):
         fitted = self._fitted
         table, state = fitted.layout.align(as_frame(X)), self.state_ if resume else fitted.fresh_state()
         cells, values = fitted.layout.encode(table)
+        breaches, usable = fitted.layout.without_breaches(table, values)
         times = times_of(table, fitted.clock.column, fitted.clock.is_calendar or not fitted.clock.step)
         order, ticks = time_order(times if in_time_order else None, len(table)), fitted.clock.ticks(times, len(table))
         parts = []
@@ -175,17 +189,30 @@ class Monitor(BaseEstimator):
             rows = order[start : start + CHUNK_ROWS]
             parts.append(
                 fitted.step(
-                    state, values[rows], None if cells.context is None else cells.context[rows], ticks[rows], self.alpha
+                    state, usable[rows], None if cells.context is None else cells.context[rows], ticks[rows], self.alpha
                 )
             )
         places = np.argsort(order)
         answers = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
+        for row in np.flatnonzero(breaches.any(axis=1)).tolist():
+            ruled = np.flatnonzero(np.isnan(usable[row]) & ~np.isnan(values[row])).tolist()
+            reason = fitted.layout.structure.declared.words(breaches[row], table, row)
+            answer = {
+                "alarm": True,
+                "probability": 1,
+                "p_value": 0,
+                "score": BREACH,
+                "reason": reason,
+                "sensors": ruled,
+            }
+            for name, own in answer.items():
+                answers[name][row] = own
         return Watched(fitted, table, values, times, order, answers, self._settings())
 
     def _plain_values(self, row: Any) -> np.ndarray | None:
         """The sensors' values, if the row needs no more reading than that."""
         layout = self.fitted_.layout
-        if layout.context:
+        if layout.context or layout.structure:
             return None
         try:
             if isinstance(row, pd.Series):
@@ -240,7 +267,8 @@ class Monitor(BaseEstimator):
         return self.run(row, resume=True).table.iloc[0].rename(None)
 
     def _settings(self) -> dict[str, Any]:
-        return self.get_params() | self._fitted.layout.settings(self.roles, self.random_state)
+        plain = self._fitted.layout.settings(self.roles, self.random_state)
+        return {name: plain.get(name, own) for name, own in self.get_params().items()}
 
     def save(self, path: PathLike, keep_levels: bool = False) -> str:
         """Write the model and its state to one file, which `bayesad.load` resumes from. A kill leaves the old file.

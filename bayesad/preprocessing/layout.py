@@ -10,42 +10,17 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesad.errors import InputError, listing, require_choice, warn
+from bayesad.errors import InputError, listing, warn
 from bayesad.io.conversion import Conventions
-from bayesad.io.frames import BY_POSITION, find_column, is_unnamed, require_columns
+from bayesad.io.frames import BY_POSITION, find_column, is_unnamed
 from bayesad.io.numbers import MAX_VALUE, read_numbers
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.kinds import KINDS, Numbers
-from bayesad.preprocessing.roles import CARRIED, guess_role
+from bayesad.preprocessing.roles import CARRIED, GivenRoles
 from bayesad.preprocessing.scaling import Scaling
-
-
-def _assign_roles(
-    table: pd.DataFrame, context: list[Hashable], ignore: list[Hashable], roles: Mapping[Hashable, str]
-) -> dict[Hashable, tuple[str, str]]:
-    given = dict.fromkeys(ignore, "ignored")
-    for name, role in roles.items():
-        require_choice(f"The role of {name!r}", role, [*KINDS, *CARRIED])
-        given |= dict.fromkeys(require_columns([name], table.columns, "roles"), role)
-    if both := [name for name in context if given.get(name) in CARRIED]:
-        raise InputError(f"Column {both[0]!r} is given as context and as {given[both[0]]}. Choose one.")
-
-    may_be_serial = not is_unnamed(table.columns) and table.shape[1] - len({*ignore, *context}) > 1
-    assigned = {}
-    for name, column in table.items():
-        if name in given:
-            assigned[name] = given[name], "" if given[name] == "ignored" else "as given"
-        else:
-            assigned[name] = guess_role(name, column, may_be_serial and name not in context)
-    for name in context:
-        if assigned[name][0] not in KINDS:
-            raise InputError(
-                f"Column {name!r} cannot be context, because its role is {assigned[name][0]}. "
-                "Context is a number or a category, such as an age, the hour of the day or a machine's mode."
-            )
-    return assigned
+from bayesad.preprocessing.structure import Shaping, Structure
 
 
 @saved_as("layout")
@@ -60,6 +35,7 @@ class Layout:
     context: Encoding | None
     image_shape: tuple[int, ...] = ()
     conventions: Conventions = field(default_factory=Conventions)
+    structure: Structure = field(default_factory=Structure)
 
     @classmethod
     def fit(
@@ -70,24 +46,34 @@ class Layout:
         roles: Mapping[Hashable, str] | None = None,
         transform: bool = True,
         sort: bool = True,
-        find_codes: bool = False,
+    ) -> Self:
+        """For a table whose rows are unrelated."""
+        return cls.shaped(table, Shaping(GivenRoles.read(table.columns, context, ignore, roles)), transform, sort)
+
+    @classmethod
+    def shaped(
+        cls, table: pd.DataFrame, shaping: Shaping, transform: bool, sort: bool = True, find_codes: bool = False
     ) -> Self:
         """`sort` puts columns in order of name, so that their order in the table cannot change any result."""
-        context, ignore = (
-            require_columns(context, table.columns, "context"),
-            require_columns(ignore, table.columns, "ignore"),
+        conventions, context, (structure, assigned, table) = (
+            Conventions.of(table),
+            shaping.given.context,
+            shaping.of(table),
         )
-        assigned = _assign_roles(table, context, ignore, roles or {})
+        if (breaches := structure.breaches(table)).any():
+            table = table[~structure.declared.broken_rows(breaches)]
         names = (
             sorted(assigned, key=lambda name: str(name).casefold()) if sort and not is_unnamed(assigned) else assigned
         )
-
         given = Encoding.fit(
             table, {name: assigned[name][0] for name in names if name in context}, False, True, None, find_codes
         )
-        settings = given.encode(table, quietly=True)[0] if context else None
-        others = {name: assigned[name][0] for name in names if name not in context}
-        judged = Encoding.fit(table, others, transform, False, settings, find_codes)
+        if structure.long:
+            judged = Encoding.of_numbers([structure.long.value], Scaling.linear(np.zeros(1), 1))
+        else:
+            settings = given.encode(table, quietly=True)[0] if context else None
+            others = {name: assigned[name][0] for name in names if name not in context}
+            judged = Encoding.fit(table, others, transform, False, settings, find_codes)
         if not judged.names:
             found = listing(
                 f"{name!r} is {'context' if name in context else role}" for name, (role, _) in assigned.items()
@@ -95,7 +81,7 @@ class Layout:
             raise InputError(f"No column is left to judge: {found}. Give a column the role {' or '.join(KINDS)}.")
         kinds = tuple("context" if name in context else role for name, (role, _) in assigned.items())
         grounds = tuple(why for _, why in assigned.values())
-        return cls(tuple(assigned), kinds, grounds, judged, given if context else None, (), Conventions.of(table))
+        return cls(tuple(assigned), kinds, grounds, judged, given if context else None, (), conventions, structure)
 
     @classmethod
     def of_images(cls, table: pd.DataFrame, shape: tuple[int, ...]) -> Self:
@@ -108,7 +94,15 @@ class Layout:
 
     @property
     def needed(self) -> tuple[Hashable, ...]:
-        return self.judged.names + (self.context.names if self.context else ())
+        """The columns that every table must have."""
+        own, entities = self.structure, self.structure.entities
+        needed = [
+            *self.judged.names,
+            *(self.context.names if self.context else ()),
+            *(own.long.columns if own.long else ()),
+        ]
+        needed += [name for name in own.declared.ruled if name in self.names]
+        return tuple(dict.fromkeys([*needed, entities.column] if entities and entities.is_given else needed))
 
     @property
     def time_column(self) -> Hashable | None:
@@ -144,12 +138,12 @@ class Layout:
         is_empty = aligned.isna().all() & bool(len(aligned))
         for name in aligned:
             role = roles.get(find_column(name, known), "not in the model")
-            if role in (*CARRIED, "not in the model", "empty") or (
+            if role in (*CARRIED, "carried", "not in the model", "empty") or (
                 is_empty[name] and (name in judged or role == "context")
             ):
                 why = (
                     role
-                    if role in (*CARRIED, "not in the model")
+                    if role in (*CARRIED, "carried", "not in the model")
                     else "empty"
                     if is_empty[name]
                     else "empty in fitting"
@@ -167,10 +161,14 @@ class Layout:
             setting: tuple(name for name, own in zip(self.names, self.roles, strict=True) if own == role)
             for setting, role in [("context", "context"), ("ignore", "ignored")]
         }
-        return named | {
-            "roles": dict(roles) if roles else None,
-            "random_state": seed if isinstance(seed, Integral) else None,
-        }
+        return (
+            named
+            | self.structure.settings
+            | {
+                "roles": dict(roles) if roles else None,
+                "random_state": seed if isinstance(seed, Integral) else None,
+            }
+        )
 
     def align(self, table: pd.DataFrame, owner: str = "the model") -> pd.DataFrame:
         """The table with the needed columns under their fitted names. Unnamed columns are matched by position."""
@@ -195,7 +193,7 @@ class Layout:
     def _plain_places(self) -> np.ndarray | None:
         is_plain = not self.context and self.judged.coordinates == self.judged.names and not self.judged.codes
         places = {name: place for place, name in enumerate(self.names)}
-        return np.array([places[name] for name in self.judged.names]) if is_plain else None
+        return np.array([places[name] for name in self.judged.names]) if is_plain and not self.structure else None
 
     def encode_plain(self, table: object) -> tuple[Cells, np.ndarray] | None:
         """`encode` for a table that is all numbers, in the fitted order; else None. This spares pandas' overhead."""
@@ -218,8 +216,19 @@ class Layout:
 
     def encode(self, aligned: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
         """The cells of an aligned table, and its judged numbers in their own units."""
+        aligned = self.structure.masked(aligned)
         cells, values = self.judged.encode(aligned, quietly)
         return replace(cells, context=self.context.encode(aligned, quietly)[0]) if self.context else cells, values
+
+    def without_breaches(self, aligned: pd.DataFrame, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the (n, rules) are broken, and the rows' `values` without the cells that those rules name."""
+        breaches = self.structure.breaches(self.structure.masked(aligned))
+        if not breaches.any():
+            return breaches, values
+        named = [
+            [own.name in rule.columns.values() for own in self.judged.owners] for rule in self.structure.declared.rules
+        ]
+        return breaches, np.where(breaches @ np.array(named), np.nan, values)
 
     def describe(self) -> pd.DataFrame:
         """The role of each column, and a note on how it is used."""

@@ -11,7 +11,7 @@ from bayesad.io.numbers import as_text, is_empty
 from bayesad.io.records import saved_as
 
 
-def _level_keys(text: pd.Series) -> pd.Series:
+def level_keys(text: pd.Series) -> pd.Series:
     """Spellings that differ in letter case or spacing, or as 2 and 2.0 do, are one level."""
     keys = text.str.lower().str.replace(r"\s+", " ", regex=True)
     return keys.str.replace(r"^0*(\d+)(?:\.0+)?$", r"\1", regex=True).mask(is_empty(text))
@@ -28,7 +28,7 @@ class Levels:
     @classmethod
     def fit(cls, column: pd.Series, most: int) -> Self:
         spellings = as_text(column).value_counts(sort=False)
-        keys = _level_keys(spellings.index.to_series()).to_numpy()
+        keys = level_keys(spellings.index.to_series()).to_numpy()
         counts = spellings.groupby(keys, sort=False).sum()
         if len(counts) > most:
             raise InputError(
@@ -41,6 +41,6 @@ class Levels:
     def codes(self, column: pd.Series) -> np.ndarray:
         """The position of each cell's level: one past the last for an unknown level, and -1 for an empty cell."""
         places, spellings = pd.factorize(as_text(column))
-        keys = _level_keys(spellings.to_series())
-        known = pd.Index(_level_keys(pd.Series(self.names, dtype="str"))).get_indexer(keys)
+        keys = level_keys(spellings.to_series())
+        known = pd.Index(level_keys(pd.Series(self.names, dtype="str"))).get_indexer(keys)
         return np.where(keys.isna(), -1, np.where(known < 0, len(self.names), known))[places]

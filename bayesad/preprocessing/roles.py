@@ -3,16 +3,21 @@
 A column is left unjudged only on strong evidence, since a dropped measurement hides its errors.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayesad.errors import InputError, require_choice
 from bayesad.io import names
 from bayesad.io.dates import looks_like_dates
+from bayesad.io.frames import is_unnamed, require_columns
 from bayesad.io.limits import MAX_LEVELS
 from bayesad.io.numbers import Numerals, as_text, is_empty
+from bayesad.preprocessing.kinds import KINDS
 from bayesad.preprocessing.people import evidently_people
 
 # The roles that users may assign, beside those of the kinds that are judged.
@@ -113,3 +118,50 @@ def guess_role(name: Hashable, column: pd.Series, may_be_serial: bool) -> tuple[
     if may_be_serial and (len(distinct) >= max(MANY_KEYS, len(filled) / ROWS_PER_KEY) or evidently_people(distinct)):
         return "identifier", "repeats, but seems to say who or what a row is about"
     return "category", ""
+
+
+# By column, its role and the grounds for that.
+type Assigned = dict[Hashable, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class GivenRoles:
+    """The columns that the user gave as context, and those that were given a role."""
+
+    context: list[Hashable]
+    roles: dict[Hashable, str]
+
+    @classmethod
+    def read(
+        cls,
+        columns: pd.Index,
+        context: Iterable[Hashable],
+        ignore: Iterable[Hashable],
+        roles: Mapping[Hashable, str] | None,
+    ) -> Self:
+        context = require_columns(context, columns, "context")
+        given = dict.fromkeys(require_columns(ignore, columns, "ignore"), "ignored")
+        for name, role in (roles or {}).items():
+            require_choice(f"The role of {name!r}", role, [*KINDS, *CARRIED])
+            given |= dict.fromkeys(require_columns([name], columns, "roles"), role)
+        if both := [name for name in context if given.get(name) in CARRIED]:
+            raise InputError(f"Column {both[0]!r} is given as context and as {given[both[0]]}. Choose one.")
+        return cls(context, given)
+
+    def of(self, table: pd.DataFrame) -> Assigned:
+        """With a guess for every other column."""
+        ignored = [name for name, role in self.roles.items() if role == "ignored"]
+        may_be_serial = not is_unnamed(table.columns) and table.shape[1] - len({*ignored, *self.context}) > 1
+        assigned = {}
+        for name, column in table.items():
+            if name in self.roles:
+                assigned[name] = self.roles[name], "" if name in ignored else "as given"
+            else:
+                assigned[name] = guess_role(name, column, may_be_serial and name not in self.context)
+        for name in self.context:
+            if assigned[name][0] not in KINDS:
+                raise InputError(
+                    f"Column {name!r} cannot be context, because its role is {assigned[name][0]}. "
+                    "Context is a number or a category, such as an age, the hour of the day or a machine's mode."
+                )
+        return assigned

@@ -1,8 +1,8 @@
 """From a column's units to the models' scale and back. The scaled values are the same in any units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -95,6 +95,15 @@ class Scaling:
     def linear(cls, centre: np.ndarray, scale: float) -> Self:
         zeros, ones = np.zeros(len(centre)), np.ones(len(centre))
         return cls(centre, scale * ones, zeros, ones, zeros, zeros, zeros, ones, zeros)
+
+    def of_columns(self, columns: np.ndarray) -> Self:
+        return replace(self, **{own.name: getattr(self, own.name)[columns] for own in fields(self)[:9]})
+
+    def joined(self, *others: Self) -> Self:
+        """With the columns of the others after its own."""
+        parts = {own.name: [getattr(each, own.name) for each in (self, *others)] for own in fields(self)[:9]}
+        joined: dict[str, Any] = {name: np.concatenate(own) for name, own in parts.items()}
+        return replace(self, **joined)
 
     @cached_property
     def is_constant(self) -> np.ndarray:

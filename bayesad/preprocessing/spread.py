@@ -30,7 +30,14 @@ def core_spread(scaled: np.ndarray) -> float:
     return float(min(1.4826 * np.median(np.abs(scaled)), 1)) or 1.0
 
 
-def trimmed_moments(scaled: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The (3, d) count, mean and variance of each scaled column over the `rows`, with far cells pulled in."""
+def trimmed_moments(scaled: np.ndarray, rows: np.ndarray, entity: np.ndarray | None = None) -> np.ndarray:
+    """The (3, d) count, mean and variance of each scaled column over the `rows`, with far cells pulled in.
+
+    The rows of an `entity` count as one, and entities of unequal size as Kish's effective number.
+    """
     columns = (np.clip(column[rows & ~np.isnan(column)], -3, 3) for column in scaled.T)
-    return np.reshape([(len(own), own.mean(), own.var()) if len(own) else (0, 0, 0) for own in columns], (-1, 3)).T
+    moments = np.reshape([(len(own), own.mean(), own.var()) if len(own) else (0, 0, 0) for own in columns], (-1, 3)).T
+    if entity is None or not rows.any():
+        return moments
+    sizes = np.unique(entity[rows], return_counts=True)[1]
+    return moments * [[sizes.sum() / (sizes @ sizes)], [1], [1]]

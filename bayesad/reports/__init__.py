@@ -1,5 +1,6 @@
 """Figures. Each is a function that takes a result and an optional matplotlib `ax`, and returns the axes."""
 
+from bayesad.reports.clinical import plot_cells, plot_funnel, plot_history
 from bayesad.reports.comparison import plot_boundaries
 from bayesad.reports.evaluation import plot_cost, plot_net_benefit, plot_precision_recall, plot_reliability, plot_roc
 from bayesad.reports.extremes import plot_extremes, plot_mean_excess, plot_quantiles, plot_return_levels, plot_stability
@@ -17,6 +18,7 @@ from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_d
 __all__ = [
     "plot_against_t2",
     "plot_boundaries",
+    "plot_cells",
     "plot_chart",
     "plot_contamination",
     "plot_cost",
@@ -25,6 +27,8 @@ __all__ = [
     "plot_density",
     "plot_explanation",
     "plot_extremes",
+    "plot_funnel",
+    "plot_history",
     "plot_joint_density",
     "plot_mean_excess",
     "plot_net_benefit",

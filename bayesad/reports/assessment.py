@@ -1,17 +1,19 @@
 """The report of an assessment, which opens with the verdict in plain words."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from bayesad.calibration.decisions import Rule
 from bayesad.calibration.posterior import TAILS
 from bayesad.detection.assessment import Assessment
-from bayesad.detection.export import DRIFTED
+from bayesad.detection.export import DRIFTED, levels_verdict
 from bayesad.errors import InputError, counted, listing
 from bayesad.io.files import PathLike
 from bayesad.io.formatting import format_probability, percent
 from bayesad.io.html import Block, Checks, Facts, Gallery, Grid, write_page
-from bayesad.reports import figures
+from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
 
 MAX_ROWS, OPENING_ROWS, T2_ALPHA = 200, 5, 0.01
@@ -45,8 +47,12 @@ def _how_many(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.
     ]
 
 
-def _opening(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.ndarray) -> list[Block]:
-    blocks = [*_how_many(found, decided, rule, flagged), *found.findings]
+def _opening(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.ndarray, by: list) -> list[Block]:
+    blocks = [
+        *_how_many(found, decided, rule, flagged),
+        *found.findings,
+        *(levels_verdict(found.by(own)) for own in by),
+    ]
     if len(flagged):
         first = found.top_rows(decided, OPENING_ROWS, flagged).cells.drop(
             columns=["flag", "90% interval", "T²", "T² p"]
@@ -66,6 +72,7 @@ def _flagged_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarr
         return ["No row is flagged. These come closest.", found.top_rows(decided, 10)]
     return [
         "Each reason gives the value that was seen, and the range of 95% of normal rows with the same other values. "
+        + "A usual range is what the entity's other rows predict. " * bool(found.fitted.layout.structure.entities)
         + (f"These are the first {MAX_ROWS} of {len(flagged):,}." * (len(flagged) > MAX_ROWS)),
         found.top_rows(decided, MAX_ROWS, flagged),
     ]
@@ -88,6 +95,15 @@ def _groups_section(found: Assessment) -> list[Block]:
     ]
 
 
+def _clinical_sections(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> dict[str, list[Block]]:
+    layout, sections = found.fitted.layout, {}
+    if len(flagged) and (entities := layout.structure.entities) and entities.column in found.rows.table:
+        sections[f"Flagged rows by {entities.noun}"] = clinical.entities_section(found, decided, flagged)
+    if len(flagged) and not layout.image_shape and (len(layout.judged.names) > 1 or layout.structure.long):
+        sections["Which cells"] = clinical.cells_section(found, flagged)
+    return sections
+
+
 def _t2_section(found: Assessment, decided: pd.DataFrame, order: np.ndarray) -> list[Block]:
     if found.fitted.t2_test.moments is None:
         return [f"T² is undefined: {found.fitted.t2_test.note}."]
@@ -105,7 +121,8 @@ def _t2_section(found: Assessment, decided: pd.DataFrame, order: np.ndarray) -> 
     return blocks
 
 
-def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
+def write_report(found: Assessment, path: PathLike, rule: Rule, by: Any) -> None:
+    by = found.compared_columns(by)
     decided, order = found.decided(rule), found.ranking(len(found.table))
     if not len(order):
         raise InputError("There is nothing to report: no row has a cell to judge.")
@@ -120,7 +137,7 @@ def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
         picture("Rows from the most anomalous down.", figures.plot_probabilities, found, flags),
     ]
     layout = found.fitted.layout
-    if figures.can_plot_decision(found):
+    if found.rows.judged is None and figures.can_plot_decision(found):
         caption = (
             "Shading is for these two columns alone, so a row may be flagged for others."
             if len(layout.needed) > 2
@@ -142,6 +159,8 @@ def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
     sections: dict[str, list[Block]] = {
         "How many, and how sure": [Gallery(overview)],
         **({"Groups": _groups_section(found)} if len(found.groups) else {}),
+        **{f"By {name}": clinical.levels_section(found, name) for name in by},
+        **_clinical_sections(found, decided, flagged),
         "Flagged rows": _flagged_section(found, decided, flagged),
         "Beside the T² test": _t2_section(found, decided, order),
         "Diagnostics": [Checks(found.diagnostics)],
@@ -157,4 +176,4 @@ def write_report(found: Assessment, path: PathLike, rule: Rule) -> None:
         else f"None of the {counted(len(decided), 'row')} is flagged"
     )
     headline = found.headline() if found.has_drifted else headline
-    write_page(path, "bayesad: anomaly report", headline, _opening(found, decided, rule, flagged), sections)
+    write_page(path, "bayesad: anomaly report", headline, _opening(found, decided, rule, flagged, by), sections)

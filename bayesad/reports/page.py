@@ -14,7 +14,9 @@ import pandas as pd
 from bayesad.io.html import Grid, Picture
 
 
-def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, **options: Any) -> Picture:
+def picture(
+    caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, height: float = 0, **options: Any
+) -> Picture:
     """Draw `plot(*arguments, ax=...)` as an image inside the page."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -23,7 +25,7 @@ def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool 
     # The browser draws the text with its own fonts, so a glyph that matplotlib lacks is no loss.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayesad", "font.size": 9}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure((10, 2.6) if wide else (5, 3.3), layout="constrained")
+        figure = Figure((10, height or 2.6) if wide else (5, height or 3.3), layout="constrained")
         plot(*arguments, ax=figure.add_subplot(), **options)
         figure.savefig(image, format="svg", dpi=130, metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
     return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode(), wide)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning as BudgetSpent
 
 from bayesad.inference.distances import WIDE
@@ -103,11 +104,14 @@ def _cross_fit(
     n_jobs: int | None,
     sequential: bool,
     max_rows: int,
+    entity: np.ndarray | None,
 ) -> tuple[Folds, np.ndarray, np.ndarray]:
     """Fit the folds, and score every row by copies that never saw it. Also returns the spread between all copies."""
     fitted = rng.permutation(len(cells))[:max_rows]
     n_folds = min(FOLDS, len(fitted))
     fold_of, generators = np.arange(len(fitted)) % n_folds, rng.spawn(n_folds)
+    if entity is not None and len(np.unique(entity[fitted])) >= FOLDS:
+        fold_of = pd.factorize(entity[fitted])[0] % FOLDS
     held_out = np.empty(len(fitted))
 
     def fit_fold(fold: int) -> CellScorer:
@@ -149,13 +153,17 @@ class CrossFittedScorer:
         clean: bool,
         rng: np.random.Generator,
         n_jobs: int | None,
+        entity: np.ndarray | None = None,
         max_rows: int = MAX_FITTED_ROWS,
     ) -> tuple[Self, np.ndarray, np.ndarray]:
-        """The model, the out-of-sample score of every row, and how much that varies between folds."""
+        """The model, the out-of-sample score of every row, and how much that varies between folds.
+
+        The rows of an `entity` stay in one fold, so that they are scored as a new entity's would be.
+        """
         fitter = in_context(method.fitter_for(encoding))
         # Networks and k-means get a fixed budget on purpose, and held-out scores are valid wherever they stop.
         with warnings.catch_warnings(action="ignore", category=BudgetSpent):
-            folds, held_out, errors = _cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, max_rows)
+            folds, held_out, errors = _cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, max_rows, entity)
         if cells.context is None:
             return cls(folds, None), held_out, errors
         standardiser = ScoreStandardiser.fit(held_out, cells.context)

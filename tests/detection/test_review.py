@@ -23,7 +23,7 @@ def test_expected_ranges_hold_95_percent_in_the_users_units(rng):
     found = Detector(clean=True).fit(patients(3000)).assess(pd.DataFrame({"AST": [187], "ALB": [41]}, ["Ann"]))
     ast = found.explain("Ann").loc["AST"]
     assert (ast["low"], ast["high"]) == pytest.approx(np.exp(3.2 + 0.35 * np.array([-1.96, 1.96])), rel=0.06)
-    assert found.table["reason"]["Ann"] == f"AST 187, expected {ast['low']:.0f}-{ast['high']:.0f}"
+    assert found.table["reason"]["Ann"].split(";")[0] == f"AST 187, expected {ast['low']:.0f}-{ast['high']:.0f}"
     assert ast["t2_contribution"] == pytest.approx(found.table["t2"]["Ann"], rel=0.01)
 
 

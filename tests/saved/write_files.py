@@ -51,6 +51,16 @@ def two_groups(n):
     return pd.DataFrame({"flow": flow, "wear": wear + 9 * (np.arange(n) < 0.15 * n)})
 
 
+def visits(rows):
+    patient = rows.index // 4
+    return rows.assign(patient=[f"p{own}" for own in patient], flow=rows["flow"] / 3 + 3 * np.sin(patient**2))
+
+
+def results(rows):
+    lines = visits(rows).melt(["patient", "when", "age"], ["flow", "wear", "mode"], "test")
+    return lines.assign(unit=lines["test"].map({"flow": "l/s", "wear": "mm"})).sort_values(["when", "test"])
+
+
 def images(n):
     return np.sin(np.arange(n * 16.0) ** 2).reshape(n, 4, 4) + np.eye(4)
 
@@ -60,6 +70,8 @@ def batch(name):
     if "images" in name:
         return images(52)[40:] * np.geomspace(1, 9, 12)[:, None, None]
     rows = wider(212)[200:].assign(wear=lambda own: own["wear"].mask(own.index == 203) * np.geomspace(1, 50, 12))
+    if "entities" in name or "long" in name:
+        return visits(rows) if "entities" in name else results(rows)[-12:].reset_index(drop=True)
     if "wider" in name:
         rows.loc[201, "crew"], rows.loc[202, "gain"], rows.loc[204, "age"] = "relief", 8.0, 600
     return related(rows).assign(total=lambda own: own["total"] + (own.index == 202)) if "related" in name else rows
@@ -89,6 +101,8 @@ def models():
     yield "labelled-reference", Detector(clean=True, ignore=numbers).fit(table(60), labels={3: 1})
     yield "related", Detector().fit(related(table(200)))
     yield "grouped", Detector().fit(two_groups(300), labels={0: 1})
+    yield "entities", Detector(clean=True, entity="patient", rules=["wear < 30"], missing=[-9]).fit(visits(wider(120)))
+    yield "long", Detector(context=["age"], entity="patient", long=("test", "value")).fit(results(wider(60)))
     yield "classical", Detector(HotellingT2(), ignore=["mode"]).fit(table(30))
     yield "images", Detector("pca", clean=True).fit(images(40))
     for place, name in enumerate(SAVEABLE.split()):

@@ -1,0 +1,146 @@
+"""The reasons and the cells of an assessment of a wide table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bayesad.detection.cell_words import CellWords
+from bayesad.detection.cellwise import JudgedCells, entries_of
+from bayesad.detection.fitted import FittedDetector, ScoredRows
+from bayesad.detection.images import image_reasons
+from bayesad.detection.reasons import NO_CELLS, Reasons
+from bayesad.io.formatting import cell_words, format_seen
+from bayesad.preprocessing.entries import Occasions
+
+# The probability of a row above this is shared among the cells that its reason names.
+BLAMED = 0.2
+
+
+@dataclass(frozen=True)
+class WideExplanations:
+    fitted: FittedDetector
+    rows: ScoredRows
+
+    @cached_property
+    def _reasons(self) -> Reasons:
+        fitted, rows = self.fitted, self.rows
+        return Reasons(fitted.layout, fitted.explainer, rows.table, rows.cells, rows.values, fitted.boundaries)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Of the series."""
+        layout, judged = self.fitted.layout, self.fitted.layout.judged
+        return [layout.label(own) for own in (*judged.coordinates, *judged.names[len(judged.continuous) :])]
+
+    @property
+    def needs_words(self) -> np.ndarray:
+        """The rows that get a reason whatever their probability."""
+        return self.rows.cells.has_unseen_level() | self._reasons.far_contexts.any(axis=1)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if n_blank := np.isnan(self.rows.scores).sum():
+            notes.append(f"Rows with no judged cell get no probability: {n_blank:,}.")
+        if n_unseen := (self.rows.cells.has_unseen_level() & ~self.rows.were_fitted).sum():
+            notes.append(f"Rows with a level that was unseen in fitting: {n_unseen:,}. Their reasons name it.")
+        if n_far := self._reasons.far_contexts.any(axis=1).sum():
+            notes.append(f"Rows with a context far outside the fitted range: {n_far:,}. Their reasons name it.")
+        return notes
+
+    def unscored(self, positions: np.ndarray) -> list[str]:
+        return [NO_CELLS] * len(positions)
+
+    def judged(self, positions: np.ndarray, is_adapted: bool = False) -> tuple[JudgedCells | None, np.ndarray]:
+        """Cells that include those of these rows, and the rows' numbers there. A batch can have its own error rates."""
+        fitted, rows, model = self.fitted, self.rows, self.fitted.cell_model
+        if model is None or not len(positions):
+            return None, positions
+        is_adapted &= rows.is_batch
+        if rows.judged:
+            return rows.judged.by(model.adapted(rows.judged.entries)) if is_adapted else rows.judged, positions
+        own = rows.cells[positions], rows.values[positions], Occasions.unrelated(len(positions))
+        entries = model.rescaled(entries_of(fitted.layout, fitted.explainer, *own))
+        return JudgedCells.of(model.adapted(entries) if is_adapted else model, entries, -1), np.arange(len(positions))
+
+    def words(self, judged: JudgedCells, row: int, position: int) -> CellWords:
+        layout, places = self.fitted.layout, judged.in_row(row)
+        entries, entities = judged.entries[places], layout.structure.entities
+
+        def seen(cell: int) -> str:
+            if np.isnan(value := entries.value[cell]):
+                name = layout.judged.names[
+                    entries.series[cell] - len(layout.judged.coordinates) + len(layout.judged.continuous)
+                ]
+                return cell_words(self.rows.table[name].iloc[position])
+            return format_seen(value)
+
+        never_negative = np.r_[self.fitted.explainer.never_negative, np.zeros(len(self.rows.cells.n_levels), bool)]
+        return CellWords(
+            entries, judged.verdicts[places], self.labels, seen, entities.noun if entities else "", never_negative
+        )
+
+    def sentences(self, positions: np.ndarray) -> list[str]:
+        fitted, rows = self.fitted, self.rows
+        if fitted.layout.image_shape:
+            return image_reasons(fitted, rows, positions)
+        lines, (judged, places) = self._reasons.sentences(positions), self.judged(positions)
+        if judged is None:
+            return lines
+        is_suspect = judged.entries.sum_by_row(judged.verdicts.by_itself > -1) > 0
+        for place, (row, position) in enumerate(zip(places, positions, strict=True)):
+            if rows.is_by_history is not None and rows.is_by_history[position]:
+                lines[place] = self.words(judged, row, position).by_history()
+                continue
+            slips = self.words(judged, row, position).slips() if is_suspect[row] else []
+            lines[place] = "against the population: " * bool(rows.judged) + "; ".join([lines[place], *slips])
+        return lines
+
+    def by_column(self, position: int) -> pd.DataFrame:
+        fitted, table = self.fitted, self._reasons.by_column(position)
+        moments, numbers = fitted.t2_test.moments, pd.Index(fitted.layout.judged.coordinates, tupleize_cols=False)
+        drops = np.nan if moments is None else moments.contributions(self.rows.values[[position]])[0]
+        table = table.assign(t2_contribution=pd.Series(drops, numbers, float))
+        if not self.rows.judged:
+            return table
+        words = self.words(self.rows.judged, position, position)
+        own, is_known = words.verdicts, ~np.isnan(words.entries.value) & (words.verdicts.n_others > 0)
+        low, _, high = words.ends(own.usual_centre, own.usual_deviation)[:, is_known]
+        names = numbers[words.entries.series[is_known]]
+        return table.assign(usual_low=pd.Series(low, names), usual_high=pd.Series(high, names))
+
+    def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+        """The (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
+        fitted, rows, encoding = self.fitted, self.rows, self.fitted.layout.judged
+        place_of = {name: place for place, name in enumerate(encoding.names)}
+        owners = np.array(
+            [place_of[own.name] for own in encoding.owners] + list(range(len(encoding.continuous), len(place_of))), int
+        )
+        chosen, (judged, places) = rows.cells[positions], self.judged(positions, is_adapted)
+        odds = np.full((len(positions), len(place_of)), -30.0)
+        if judged and fitted.cell_model:
+            rank = np.full(judged.entries.n_rows, -1)
+            rank[places] = np.arange(len(places))
+            wanted, series = rank[judged.entries.row] >= 0, judged.entries.series
+            np.maximum.at(
+                odds, (rank[judged.entries.row[wanted]], owners[series[wanted]]), judged.verdicts.log_odds[wanted]
+            )
+        blame = np.exp(odds - odds.max(axis=1, keepdims=True))
+        blame /= blame.sum(axis=1, keepdims=True)
+        by_history = np.zeros(len(positions), bool) if rows.is_by_history is None else rows.is_by_history[positions]
+        named = np.flatnonzero((probabilities[positions] >= BLAMED) & ~by_history & ~rows.is_broken[positions])
+        for row, shares in zip(named, self._reasons.blame(positions[named]), strict=True):
+            blame[row] = [shares.get(name, 0) for name in encoding.names] if shares else blame[row]
+        own = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
+        out = np.maximum(expit(odds), own[:, None] * blame)
+        for rule, is_broken in zip(fitted.layout.structure.declared.rules, rows.breaches[positions].T, strict=True):
+            if involved := [place_of[name] for name in set(rule.columns.values()) if name in place_of]:
+                cells = np.ix_(is_broken, involved)
+                out[cells] = np.maximum(
+                    out[cells], (out[cells] + 1e-4) / (out[cells] + 1e-4).sum(axis=1, keepdims=True)
+                )
+        is_filled = np.zeros(out.shape, bool)
+        is_filled[:, owners] = np.c_[~np.isnan(chosen.values), chosen.codes >= 0]
+        return np.where(is_filled, out, np.nan)

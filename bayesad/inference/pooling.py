@@ -1,0 +1,22 @@
+"""Partial pooling of a parameter that takes values on a grid."""
+
+import numpy as np
+from scipy.special import softmax
+
+# The starting prior counts for this many groups.
+PRIOR_GROUPS = 2.0
+
+
+def pooled_prior(log_likelihoods: np.ndarray, prior: np.ndarray, iterations: int = 10) -> np.ndarray:
+    """The distribution of the parameter among groups, by EM, from their (groups, grid) log-likelihoods."""
+    start = prior = prior / prior.sum()
+    for _ in range(iterations):
+        counts = softmax(log_likelihoods + np.log(prior), axis=1).sum(axis=0)
+        prior = (counts + PRIOR_GROUPS * start) / (len(log_likelihoods) + PRIOR_GROUPS)
+    return prior
+
+
+def pooled_posterior(log_likelihoods: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Each group's (groups, grid) posterior. One with little data follows the others."""
+    is_informed = np.ptp(log_likelihoods, axis=1) > 0
+    return softmax(log_likelihoods + np.log(pooled_prior(log_likelihoods[is_informed], prior)), axis=1)

@@ -1,0 +1,255 @@
+"""Figures and sections for entities, the levels of a column, and cells."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from bayesad.detection.assessment import Assessment
+from bayesad.detection.export import levels_grid
+from bayesad.detection.reasons import RANGE_Z
+from bayesad.errors import InputError, counted
+from bayesad.io.formatting import cell_words, format_probability
+from bayesad.io.html import Block, Gallery, Grid
+from bayesad.preprocessing.long import numbers_of
+from bayesad.reports.page import picture
+from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
+
+MAX_MAPPED_ROWS, MAX_MAPPED_COLUMNS, MAX_HISTORIES, MAX_ENTITIES, MAX_LEVELS = 20, 30, 6, 50, 25
+
+
+def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
+    """Plot the levels of a column against their sizes, in the sign that most sets the first of them apart.
+
+    Parameters
+    ----------
+    found : Assessment
+        A result of `Detector.assess`.
+    by : column name
+        As for `Assessment.by`.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    .. [1] Spiegelhalter, D. J. (2005). Funnel plots for comparing institutional performance. Statistics in Medicine
+       24, 1185-1202.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from bayesad import Detector
+    >>> from bayesad.reports import plot_funnel
+    >>> rows = pd.DataFrame({"site": list("abcde") * 20, "x": np.random.default_rng(0).normal(size=100)})
+    >>> ax = plot_funnel(Detector().fit(rows).assess(), "site")
+    """
+    levels = found._by_level(by)
+    if not levels.evidence.signs:
+        raise InputError(f"A funnel needs two or more levels of {by!r} that can be compared.")
+    first, entities = int(np.argmax(levels.evidence.log_odds)), found.fitted.layout.structure.entities
+    title, (difference, error, between) = levels.leading_contrast(first)
+    sizes, flags = 1 / (error**2 - between), levels.evidence.log_odds >= 0
+    ax = prepared(ax, f"{entities.noun}s" if entities and not levels.is_entity else "rows", "departure, in deviations")
+    grid = np.geomspace(np.nanmin(sizes) * 0.8, np.nanmax(sizes) * 1.2, 60)
+    for z, label in (3.09, "99.8% of ordinary levels"), (RANGE_Z, "95%"):
+        reach = z * np.sqrt(1 / grid + np.nanmedian(between))
+        ax.fill_between(grid, -reach, reach, color=NORMAL, alpha=0.07 if z > 3 else 0.2, lw=0, label=label)
+    for rows, colour in (some_of(np.flatnonzero(~flags)), QUIET), (np.flatnonzero(flags), ODD):
+        dots(ax, sizes[rows], difference[rows], colour, size=28 if len(flags) < 100 else 9)
+    for level in np.argsort(-np.nan_to_num(np.abs(difference / error)))[:5]:
+        if flags[level] or abs(difference[level]) > RANGE_Z * error[level]:
+            name = literal(cell_words(levels.names[levels.compared[level]]))
+            ax.annotate(name, (sizes[level], difference[level]), (4, 3), textcoords="offset points", size="small")
+    ax.set_title(literal(title), size="medium", pad=20)
+    legend(ax)
+    return ax
+
+
+def _row_labels(found: Assessment, positions: np.ndarray) -> list[str]:
+    cells = found.top_rows(found.table, len(positions), positions).cells
+    names = cells.loc[:, :"flag"].iloc[:, :-1]
+    return [
+        literal("  ".join(str(own) for own in row[: 4 - (found.rows.judged is None)]))
+        for row in names.itertuples(index=False)
+    ]
+
+
+def _specimen_map(found: Assessment, positions: np.ndarray) -> pd.DataFrame:
+    """A row for the specimen of each of these lines, indexed by its first, and a column for each test."""
+    form, table = found.fitted.layout.structure.long, found.rows.table
+    assert form
+    specimens = form.specimens(table)
+    firsts = pd.Series(positions, specimens[positions]).groupby(level=0, sort=False).first()[:MAX_MAPPED_ROWS]
+    lines = np.flatnonzero(np.isin(specimens, firsts.index))
+    tests = table[form.test].iloc[lines].map(cell_words).to_numpy()
+    chances = found.table["probability"].iloc[lines].groupby([specimens[lines], tests]).max().unstack()
+    return chances.loc[firsts.index].set_axis(firsts.to_numpy())
+
+
+def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes = None) -> Axes:
+    """Map the probability that each cell is wrong, for the most anomalous rows or, in a long table, specimens.
+
+    Parameters
+    ----------
+    found : Assessment
+        A result of `Detector.assess`.
+    positions : ndarray of int, default=None
+        Rows to show instead of the highest-scoring ones.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bayesad import Detector
+    >>> from bayesad.reports import plot_cells
+    >>> ax = plot_cells(Detector().fit(np.random.default_rng(0).normal(size=(50, 4))).assess())
+    """
+    from matplotlib.colors import LinearSegmentedColormap
+
+    if found.fitted.results:
+        chances = _specimen_map(found, found.ranking(1000) if positions is None else positions)
+    else:
+        positions = (found.ranking(MAX_MAPPED_ROWS) if positions is None else positions)[:MAX_MAPPED_ROWS]
+        chances = found._cells(positions).set_axis(positions)
+    chances = chances.iloc[:, np.sort(np.argsort(-chances.sum().to_numpy(), kind="stable")[:MAX_MAPPED_COLUMNS])]
+    ax, colours = prepared(ax, "", ""), LinearSegmentedColormap.from_list("", ["#e9edf2", ODD])
+    mesh = ax.pcolormesh(chances.to_numpy(), cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=1)
+    ax.set_xticks(
+        np.arange(chances.shape[1]) + 0.5, [literal(own)[:20] for own in chances], rotation=90 * (chances.shape[1] > 6)
+    )
+    ax.set_yticks(np.arange(len(chances)) + 0.5, _row_labels(found, chances.index.to_numpy()))
+    ax.invert_yaxis()
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0, labelsize="small")
+    ax.figure.colorbar(mesh, ax=ax, label="probability", aspect=30).outline.set_visible(False)
+    return ax
+
+
+def _plot_history(found: Assessment, position: int, ax: Axes = None) -> Axes:
+    judged, entities, table = found.rows.judged, found.fitted.layout.structure.entities, found.rows.table
+    assert judged and entities
+    entries, own = judged.entries, judged.verdicts
+    cells = np.flatnonzero((judged.line == position) & ~np.isnan(entries.value))
+    cell = cells[np.argmax(own[cells].log_odds)]
+    in_series = np.flatnonzero((entries.series == entries.series[cell]) & ~np.isnan(entries.value))
+    chain = in_series[entries.entity[in_series] == entries.entity[cell]]
+    chain = chain[np.argsort(entries.occasions.time[entries.row[chain]], kind="stable")]
+    times, values = entries.occasions.time[entries.row[chain]], entries.value[chain]
+    is_dated = entities.time in table and np.isnan(
+        numbers_of(table[entities.time].iloc[[position]].astype("str"))[0][0]
+    )
+    times = (times - times[0]) / 86_400 if is_dated else times + (entities.time is None)
+    label = found._explanations.labels[entries.series[cell]]
+    ax = prepared(ax, "days from the first" if is_dated else entities.time or "row", label)
+    ax.axhspan(
+        *np.quantile(entries.value[in_series], [0.025, 0.975]), color=QUIET, alpha=0.13, lw=0, label="95% of all"
+    )
+    if own.n_others[cell]:
+        ends = entries[np.array([cell])].backward(
+            own.usual_centre[cell] + np.c_[[-RANGE_Z, RANGE_Z]] * own.usual_deviation[cell]
+        )
+        ax.axhspan(*ends[:, 0], color=BAND, lw=0, label=literal(f"this {entities.noun}'s usual"))
+    ax.plot(times, values, "o-", color=NORMAL, lw=1, ms=3.5)
+    ax.plot(times[chain == cell], values[chain == cell], "o", color=ODD, ms=7, label="flagged")
+    legend(ax)
+    return ax
+
+
+def plot_history(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
+    """Plot a row's most doubtful number among its entity's others, with their usual range and that of all rows.
+
+    Parameters
+    ----------
+    found : Assessment
+        A result of `Detector.assess`, with an entity.
+    row : hashable
+        A label that is once in the index of ``found.table``.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from bayesad import Detector
+    >>> from bayesad.reports import plot_history
+    >>> rng, patient = np.random.default_rng(0), np.arange(100) // 5
+    >>> visits = pd.DataFrame({"patient": patient, "x": rng.normal(size=20)[patient] + rng.normal(0, 0.3, 100)})
+    >>> ax = plot_history(Detector(entity="patient").fit(visits).assess(), 7)
+    """
+    if (
+        not found.fitted.layout.structure.entities
+        or not _has_number(found, np.array([position := found.position_of(row)]))[0]
+    ):
+        raise InputError("A history needs a detector with an entity, and a row with a number.")
+    return _plot_history(found, position, ax)
+
+
+def _has_number(found: Assessment, positions: np.ndarray) -> np.ndarray:
+    judged = found.rows.judged
+    return np.isin(positions, judged.line[~np.isnan(judged.entries.value)] if judged else [])
+
+
+def cells_section(found: Assessment, flagged: np.ndarray) -> list[Block]:
+    what = "specimens" if found.fitted.results else "rows"
+    caption = f"The probability that each cell is wrong, in the first flagged {what}. An empty cell is white."
+    height = 1.1 + 0.18 * min(len(flagged), MAX_MAPPED_ROWS)
+    return [Gallery([picture(caption, plot_cells, found, flagged, wide=True, height=height)])]
+
+
+def entities_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> list[Block]:
+    """The flagged rows rolled up by entity, and the histories of the first."""
+    entities, table = found.fitted.layout.structure.entities, found.rows.table
+    assert entities
+    codes = entities.codes(table)
+    firsts = pd.Series(flagged).groupby(codes[flagged], sort=False).first().to_numpy()
+    shown, names = firsts[:MAX_ENTITIES], table[entities.column].iloc[firsts[:MAX_ENTITIES]].map(cell_words).to_numpy()
+    cells = {
+        f"{entities.column} ": names,
+        "rows": np.bincount(codes)[codes[shown]],
+        "flagged": np.bincount(codes[flagged])[codes[shown]],
+        "highest probability": decided["probability"].iloc[shown].map(format_probability).to_numpy(),
+        "its reason": decided["reason"].iloc[shown].to_numpy(),
+    }
+    drawn = np.flatnonzero(_has_number(found, shown))[:MAX_HISTORIES]
+    return [
+        f"The flagged rows belong to {len(firsts):,} of {counted(codes.max() + 1, entities.noun)}."
+        + f" These are the first {MAX_ENTITIES}." * (len(firsts) > MAX_ENTITIES),
+        Gallery(
+            [
+                picture(f"{names[own]}: {cells['its reason'][own]}", _plot_history, found, shown[own], height=2.4)
+                for own in drawn
+            ]
+        ),
+        Grid(pd.DataFrame(cells), [f"{entities.column} ", "its reason"]),
+    ]
+
+
+def levels_section(found: Assessment, by: Hashable) -> list[Block]:
+    table = found.by(by)
+    if table["probability"].isna().all() or not found._by_level(by).evidence.signs:
+        return [f"{by} has too few levels to compare."]
+    caption = "Each dot is a level. The bands allow for its size, and for the ordinary differences between levels."
+    return [
+        "Each level is compared with the others as a whole, for its centre, spread, correlations, last digits, copied "
+        "rows and empty cells." + f" These are the first {MAX_LEVELS} of {len(table):,}." * (len(table) > MAX_LEVELS),
+        Gallery([picture(caption, plot_funnel, found, by)]),
+        levels_grid(table, MAX_LEVELS),
+    ]

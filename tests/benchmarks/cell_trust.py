@@ -1,0 +1,114 @@
+"""Fit the weights that say how far an outlying cell is an error, and write them into the package.
+
+    uv run python -m tests.benchmarks.cell_trust --data DATA
+
+Half of the weight goes to the real tables that are not held out, clean and with planted errors. The rest goes to
+simulated measurements and simulated patients.
+"""
+
+import json
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bayesad.inference.cellwise.model import CellModel, Measured
+from bayesad.inference.cellwise.trust import size_of
+from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.entries import Entries, Occasions
+from bayesad.preprocessing.scaling import Scaling
+from tests.benchmarks.running import run_studies
+from tests.benchmarks.trials import tables_in, trials_of, with_errors
+from tests.support import ROOT, with_wrong_cells
+
+SHARES = {"real": 0.5, "measurements": 0.25, "patients": 0.25}
+RIDGE = 2e-5
+
+
+def outlying_cells(values, truth, entity=None):
+    """The features of each cell that may be outlying, in the view that judges it."""
+    n, scaling = len(values), Scaling.fit(values, np.zeros(values.shape), True)
+    occasions = Occasions.unrelated(n) if entity is None else Occasions(entity, np.arange(n * 1.0), np.ones(n, bool))
+    cells = Cells.of_numbers(scaling.forward(values))
+    entries = Entries.of_table(cells, values, (0 * values, 0 * values + 1), scaling, occasions)
+    model = CellModel.fit(entries, np.random.default_rng(0))
+    numbers, view, usual = Measured.of(model.rescaled(entries), model.moments), model.within or model.population, None
+    if model.within:
+        usual = numbers.usual(model.components, occasions.is_trusted)
+    residuals = numbers.residuals(*usual[:2]) if usual else numbers.in_population
+    (odds, mean, deviation), series = view.judge(residuals), residuals.series
+    table = pd.DataFrame(numbers.trust_features(view, usual)).iloc[series]
+    table = table.assign(intercept=1.0, size=size_of((residuals.z - mean) / deviation))
+    return table.assign(outlying=expit(odds), truth=truth[residuals.row, series])[odds > -1.5]
+
+
+def real(path, is_planted):
+    clean, planted = (trials_of(path, 0)[own].rows.to_numpy() for own in ("clean", "planted"))
+    values = planted if is_planted else clean
+    return outlying_cells(values, values != clean)
+
+
+def measurements(seed):
+    rng = np.random.default_rng(seed)
+    n, d = rng.choice([100, 300, 1000]), rng.choice([3, 6, 12])
+    if seed % 4 == 0:
+        clean = rng.standard_t(rng.choice([3, 5, 8]), (n, d))
+        return outlying_cells(values := with_errors(clean, rng)[0] if seed % 8 else clean, values != clean)
+    kind, error = rng.choice(["gaussian", "correlated", "log-normal"]), rng.choice(["shifted", "replaced", "wide"])
+    return outlying_cells(*with_wrong_cells(rng, n, d, kind, error))
+
+
+def patients(seed):
+    """Rounded, skewed results with heavy tails and a few slips. Some columns are rare events, or flare up."""
+    rng = np.random.default_rng(seed)
+    d, entity = rng.choice([5, 10, 20]), np.repeat(np.arange(rng.choice([60, 200])), rng.choice([3, 8]))
+    noise = rng.standard_t(rng.choice([4, 6, 20], d), (len(entity), d)) * rng.uniform(0.3, 1.2, d)
+    spreads = np.exp(rng.uniform(np.log(0.03), np.log(0.5), d))
+    clean = np.exp(spreads * (rng.normal(size=(entity.max() + 1, d))[entity] + noise))
+    clean = np.round(clean / (spreads * rng.uniform(0.02, 0.6, d)))
+    for j in np.flatnonzero(rng.random(d) < 0.1):
+        is_event = rng.random(len(entity)) < rng.uniform(0.02, 0.3)
+        clean[:, j] = is_event * [1, rng.poisson(2, len(entity)), rng.lognormal(size=len(entity)).round(1)][j % 3]
+    is_slip = rng.random(clean.shape) < rng.choice([0.0005, 0.002, 0.01])
+    values = np.where(is_slip, clean * rng.choice([0.1, 10, 10, 18, 100], clean.shape), clean)
+    return outlying_cells(values, values != clean, entity if seed % 3 else None)
+
+
+def corpus(data):
+    trials = [("real", partial(real, path, own)) for path in tables_in(data / "oddbench", "fitting") for own in (0, 1)]
+    trials += [(own.__name__, partial(own, seed)) for own in (measurements, patients) for seed in range(160)]
+    tables = Parallel(-1)(delayed(trial)() for _, trial in trials)
+    counts = pd.Series([kind for kind, _ in trials]).value_counts()
+    # A table counts by the root of its outlying cells, so that a few very irregular ones do not decide.
+    return pd.concat(
+        table.assign(kind=kind, weight=SHARES[kind] / counts[kind] / np.sqrt(len(table) + 1))
+        for (kind, _), table in zip(trials, tables, strict=True)
+    )
+
+
+def fit(cells):
+    design = cells.drop(columns=["outlying", "truth", "kind", "weight"])
+    features, (outlying, truth, weight) = design.to_numpy(), cells[["outlying", "truth", "weight"]].to_numpy(float).T
+
+    def loss(weights):
+        trust = expit(features @ weights)
+        stated = np.clip(outlying * trust, 1e-9, 1 - 1e-9)
+        slopes = weight * (stated - truth) / (1 - stated) * (1 - trust)
+        misses = -weight @ (truth * np.log(stated) + (1 - truth) * np.log1p(-stated))
+        return misses + RIDGE * weights @ weights, slopes @ features + 2 * RIDGE * weights
+
+    weights = minimize(loss, np.zeros(features.shape[1]), jac=True, method="L-BFGS-B").x
+    return dict(zip(design, weights.round(3).tolist(), strict=True))
+
+
+def weights(data):
+    fitted = fit(corpus(data))
+    (ROOT / "bayesad/inference/cellwise/trust.json").write_text(json.dumps(fitted, indent=1) + "\n")
+    return fitted
+
+
+if __name__ == "__main__":
+    run_studies(weights)
