@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 
-from tests.support import ROOT, autoregressive, run
+from tests.support import ROOT, autoregressive, run, simulated_results, simulated_visits
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -39,6 +39,9 @@ def write_files(rng):
         "outcomes": labs.assign(ill=ill),
         "lengths": pd.DataFrame({"mm": rng.normal(size=60) + 6 * (rng.random(60) < 0.5)}),
         "rain": pd.DataFrame({"day": pd.date_range("2000-01-01", periods=5000), "mm": rng.exponential(6, 5000)}),
+        "visits": simulated_visits(rng, 40),
+        "today": simulated_visits(rng, 5, 1).assign(date="2024-06-01"),
+        "results": simulated_results(rng),
         "line": line,
         "good": line[:1000],
         "payments": pd.DataFrame(rng.integers(100, size=(500, 3)), columns=["from", "to", "amount"]),
@@ -80,6 +83,7 @@ def test_the_readme_shows_what_its_first_command_prints(capsys):
         ("clinical_flagging", "With ten labels, on the other rows: Found"),
         ("research_script", "calibration: pass"),
         ("model_selection", "Chose "),
+        ("trial_monitoring", "too little spread"),
         ("factory", "flow is frozen"),
         ("gallery", "flagged by all 6 methods"),
     ],

@@ -402,7 +402,7 @@ class Assessment:
         write_report(self, path, Rule(**rule), by)
 
     def _repr_html_(self) -> str:
-        table, top = self.table, self.ranking(10)
+        table, top = self.table, self._leading(10)
         flagged = f"{table['flag'].sum():,} of {counted(len(table), 'row')} flagged"
         summary = f"{flagged}. {self.headline()}. {expected_errors(table, self.has_drifted)}"
         rows = self.top_rows(table, 10)
@@ -433,7 +433,7 @@ class Assessment:
         Grid
             The cells, for a terminal or a report.
         """
-        positions = self.ranking(most) if positions is None else positions[:most]
+        positions = self._leading(most) if positions is None else positions[:most]
         names = identifying_columns(self.fitted.layout, self.rows.table, positions, self.kept)
         cells = names | formatted_answers(self.with_reasons(positions, decided).iloc[positions])
         return Grid(pd.DataFrame(cells), ["reason", *list(names)[1:]])
@@ -529,6 +529,13 @@ class Assessment:
         scores = self._evidence[0]
         return np.argsort(-scores, kind="stable")[: min(most, np.count_nonzero(~np.isnan(scores)))]
 
+    def _leading(self, most: int, among: np.ndarray | None = None) -> np.ndarray:
+        """The first rows to show. One wrong specimen of a long table must not fill the list with its lines."""
+        if not (form := self.fitted.layout.structure.long):
+            return self.ranking(most) if among is None else among[:most]
+        among = self.ranking(100 * most) if among is None else among
+        return among[~pd.Index(form.specimens(self.rows.table)[among]).duplicated()][:most]
+
     def position_of(self, row: Hashable) -> int:
         """Find a row by its index label.
 
@@ -586,7 +593,7 @@ class Assessment:
         return self._findings.drift.finding.removesuffix(".") if self.has_drifted else share_in_words(self.posterior)
 
     def __repr__(self) -> str:
-        positions = self.ranking(5)
+        positions = self._leading(5)
         _, *names = identifying_columns(self.fitted.layout, self.rows.table, positions, self.kept).items()
         top = self.table.iloc[positions][["probability", "lower", "upper", "t2", "reason"]]
         top = pd.concat([pd.DataFrame(dict(names), top.index), top], axis=1)

@@ -49,6 +49,8 @@ EVEN_P_VALUE = 0.003
 MAX_SCREENING_ROWS, MAX_CELL_ROWS, MIN_WITH_HISTORY = 5000, 4000, 10
 # The log odds of all the lines of a long table may be off together by about this much.
 LONG_SPREAD = 0.5
+# A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong cells together.
+REFERENCE_SWAP_RATE = 0.01
 
 
 def tail_prior(in_nats: bool, cells: Cells) -> TailPrior:
@@ -279,6 +281,7 @@ class Fitting:
             layout, fitted.explainer, cells, rows.values, self.occasions._replace(is_trusted=rows.labels != 1)
         )
         model = CellModel.fit(entries[is_fitted[entries.row]], rng)
+        model = replace(model, swap_rate=max(model.swap_rate, REFERENCE_SWAP_RATE)) if self.clean else model
         judged, scores, posterior = (
             JudgedCells.of(model, entries, self.n_jobs),
             rows.scores[is_fitted],

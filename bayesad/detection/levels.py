@@ -105,7 +105,15 @@ class ByLevel:
         inside, outside = self._beside_others(self.comparison.values[:, j], level)
         own, usual = np.median(inside), np.median(outside)
         medians = f"median {figures(own)}, elsewhere {figures(usual)}"
-        if own * usual > 0 and abs(own - usual) > robust_scale(inside) + robust_scale(outside):
+        if own == usual:
+            return (
+                f"{self.labels[j]} is shifted {way}: mean {figures(inside.mean())}, elsewhere {figures(outside.mean())}"
+            )
+        # Another unit stretches the spread as it does the centre.
+        is_scaled = 0.4 * abs(own) * robust_scale(outside) < abs(usual) * robust_scale(inside) or not 0.15 * abs(
+            usual
+        ) < abs(own) < 7 * abs(usual)
+        if own * usual > 0 and is_scaled and abs(own - usual) > robust_scale(inside) + robust_scale(outside):
             misses = np.abs(np.log(FACTORS * usual / own))
             if misses.min() < 0.15 * min(abs(np.log(own / usual)), 1.5) and (
                 not self.is_entity or abs(np.log(own / usual)) > 2

@@ -54,7 +54,7 @@ def _opening(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.n
         *(levels_verdict(found.by(own)) for own in by),
     ]
     if len(flagged):
-        first = found.top_rows(decided, OPENING_ROWS, flagged).cells.drop(
+        first = found.top_rows(decided, OPENING_ROWS, found._leading(OPENING_ROWS, flagged)).cells.drop(
             columns=["flag", "90% interval", "T²", "T² p"]
         )
         blocks += ["Look at these first:", Grid(first, ["reason"])]
