@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from bayesad.io.conversion import Read
     from bayesad.monitoring import Monitor, Watched
 
+JSON_LINES = (".jsonl", ".json", ".ndjson")
+
 
 def monitor(
     files: Files,
@@ -36,6 +38,11 @@ def monitor(
     alpha: Annotated[
         float | None, Option(metavar="SHARE", help="The share of good rows that alarm.  [default: 0.01]")
     ] = None,
+    false_events: Annotated[
+        str | None, Option(metavar="COUNT/TIME", help="The limit as false events instead, such as 1/month.")
+    ] = None,
+    entity: opt.Entity = None,
+    long: opt.Long = None,
     context: opt.Context = None,
     ignore: opt.Ignore = None,
     role: opt.Role = None,
@@ -43,25 +50,37 @@ def monitor(
     missing: opt.Missing = None,
     keep: opt.Keep = None,
     keep_levels: opt.KeepLevels = False,
-    adaptive: Annotated[bool, Option("--adaptive", help="Follow slow drift.")] = False,
+    adaptive: Annotated[bool, Option("--adaptive", help="Follow slow drift even if the reference has none.")] = False,
+    accept: Annotated[
+        bool, Option("--accept", help="Take the level of the next rows as normal, as after maintenance.")
+    ] = False,
+    accept_entity: Annotated[list[str] | None, Option(metavar="NAME", help="Do that for this machine alone.")] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Rank these columns' levels. The default is the entity.")
+    ] = None,
     out: Annotated[str, Option(metavar="FILE", help="Where to write the alarms; - is standard output.")] = "-",
     form: Annotated[
         str | None, Option("--format", metavar="csv|jsonl", help="By default, as the name of --out says.")
     ] = None,
     all_rows: Annotated[bool, Option("--all-rows", help="Write every row, and not only those that alarm.")] = False,
-    events: Annotated[str | None, Option(metavar="FILE", help="Write the alarms merged into events.")] = None,
+    events: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Write the alarms merged into events; from a pipe, as they open and close."),
+    ] = None,
     discords: Annotated[int, Option(metavar="N", min=0, help="Also list each sensor's N oddest stretches.")] = 0,
     report: opt.Report = None,
     seed: opt.Seed = 0,
 ) -> None:
     """Watch a running process, and write its alarms."""
-    form = form or ("jsonl" if Path(out).suffix.lower() in (".jsonl", ".json", ".ndjson") else "csv")
+    from bayesad.io.frames import require_columns
+
+    form = form or ("jsonl" if Path(out).suffix.lower() in JSON_LINES else "csv")
     require_choice("--format", form, ["csv", "jsonl"])
     files.protect([file, reference, *(rules or ())], [out, events, report, state])
-    if file == "-" and (train_rows or events or discords or report):
-        raise InputError(
-            "--train-rows, --events, --discords and --report need the whole stream. Give a file, and not -."
-        )
+    if file == "-" and (train_rows or by or discords or report):
+        raise InputError("--train-rows, --by, --discords and --report need the whole stream. Give a file, and not -.")
+    if alpha is not None and false_events:
+        raise InputError("Give the limit once: --alpha or --false-events.")
     paths = {name: path for name, path in [("alarms", out), ("events", events)] if path}
     for path in filter(is_whole_file, paths.values()):
         if file == "-" or (state and Path(state).exists() and Path(path).exists()):
@@ -76,18 +95,24 @@ def monitor(
             state,
             alpha,
             out,
-            has_options=bool(reference or train_rows or context or adaptive or rules or missing),
+            has_options=bool(reference or train_rows or context or adaptive or rules or missing or entity or long),
         )
     else:
         settings: dict[str, Any] = {"alpha": 0.01 if alpha is None else alpha, "context": context or ()}
         settings |= {"roles": opt.parse_roles(role), "adaptive": adaptive, "random_state": seed}
-        settings |= opt.parse_shape(None, None, rules, missing)
+        settings |= opt.parse_shape(entity, long, rules, missing) | {"false_events": false_events}
         watcher, read = _fit(files, file, reference, train_rows, ignore, settings)
         if state and not keep_levels:
-            from bayesad.detection.disclosure import require_consent
+            from bayesad.monitoring.monitor import require_monitor_consent
 
-            require_consent(watcher.fitted_.layout)
-    forms = {"alarms": form, "events": "csv"}
+            require_monitor_consent(watcher.fitted_, watcher.state_)
+    if false_events or alpha is not None:
+        watcher.false_events = false_events
+    if accept:
+        watcher.accept()
+    for name in accept_entity or ():
+        watcher.accept(entity=name)
+    forms = {"alarms": form, "events": "jsonl" if Path(events or "").suffix.lower() in JSON_LINES else "csv"}
     logs = {name: Log(path, forms[name], bool(state)) for name, path in paths.items() if not is_whole_file(path)}
     watch = Watch.of(files, Recorder(watcher, state, logs), keep or [], all_rows, out)
     watch.ignored = ignore or ()
@@ -100,6 +125,13 @@ def monitor(
     sensors = watched.events["sensors"].map(lambda names: "; ".join(map(str, names)))
     tables = {"alarms": alarms, "events": watched.events.assign(sensors=sensors).reset_index()}
     odd = watched.discords(count=discords) if discords and len(watched.rows) else None
+    ranked = [
+        watched.by(name)
+        for name in require_columns(
+            by or [watched.entity_column] * (watched.entity_column is not None), watched.rows.columns, "--by"
+        )
+        if len(watched.rows)
+    ]
     if report and len(watched.rows):
         watched.report(report, odd)
     for name in paths.keys() - logs.keys():
@@ -107,7 +139,7 @@ def monitor(
     terminal = files.terminal(out)
     with uninterrupted():
         watch.recorder.record(tables, is_last=True)
-    _print_summary(terminal, watched, odd)
+    _print_summary(terminal, watched, odd, ranked)
     terminal.wrote(out, events, report if len(watched.rows) else None, state)
     terminal.say(*filter(None, [watch.recorder.contents]))
 
@@ -135,7 +167,9 @@ def _fit(
     """The monitor, and the rest of the file if its earliest rows were the reference."""
     from bayesad import Monitor
     from bayesad.monitoring.clock import time_order, times_of
-    from bayesad.preprocessing.layout import Layout
+    from bayesad.monitoring.learning import stream_layout, stream_time
+    from bayesad.preprocessing.roles import GivenRoles
+    from bayesad.preprocessing.structure import Shaping
 
     if (reference is None) == (train_rows is None):
         raise InputError("Say what good running looks like, with one of --reference FILE and --train-rows N.")
@@ -144,9 +178,11 @@ def _fit(
     if train_rows:
         if train_rows >= len(good):
             raise InputError(f"--train-rows {train_rows} leaves none of the {len(good):,} rows to watch. Give fewer.")
-        order = time_order(
-            times_of(good, Layout.fit(good, roles=settings["roles"], transform=False).time_column), len(good)
+        given = GivenRoles.read(good.columns, settings["context"], ignore or (), settings["roles"])
+        layout = stream_layout(
+            good, Shaping(given, settings.get("entity"), settings.get("long"), settings.get("missing"))
         )
+        order = time_order(times_of(good, stream_time(layout)), len(good))
         good, rest = good.iloc[order[:train_rows]], replace(read, table=good).rows(sorted(order[train_rows:]))
     # A column to ignore may be in the stream alone, whose columns are not known yet.
     ignored = columns_to_ignore(
@@ -155,16 +191,19 @@ def _fit(
     return Monitor(ignore=ignored, **settings).fit(good), rest
 
 
-def _print_summary(terminal: Any, watched: "Watched", discords: "pd.DataFrame | None") -> None:
+def _print_summary(terminal: Any, watched: "Watched", discords: "pd.DataFrame | None", ranked: list) -> None:
+    from bayesad.detection.export import levels_grid, levels_verdict
     from bayesad.monitoring.watched import events_grid
-    from bayesad.reports.monitor import discords_grid
+    from bayesad.reports.monitor import discords_grid, model_in_words
 
     terminal.say(watched.headline(), style="bold")
     terminal.say(*watched.findings)
-    for grid in [events_grid(watched.events, 15)] * bool(watched.spans) + (
+    for grid in [events_grid(watched.events, 15)] * bool(watched.found_events) + (
         [] if discords is None else [discords_grid(discords)]
     ):
         terminal.table(grid.cells, grid.words)
+    for table in ranked:
+        terminal.say(levels_verdict(table))
+        terminal.table(levels_grid(table, 10).cells, ["reason"])
     terminal.columns(watched.fitted.layout.describe())
-    if period := watched.fitted.forecaster.period:
-        terminal.say(f"The reference has a cycle of {period:.4g} rows.")
+    terminal.say(*model_in_words(watched.fitted))

@@ -24,11 +24,15 @@ Context = Annotated[
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns to leave out, with commas between.")]
 Role = Annotated[
     list[str] | None,
-    Option(metavar="COLUMN=ROLE", help="Set a column's role: number, category, identifier, timestamp or ignored."),
+    Option(
+        metavar="COLUMN=ROLE", help="Set a column's role: number, angle, category, identifier, timestamp or ignored."
+    ),
 ]
 Entity = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="The patient or machine that a row is about. An evident one is used, unless none."),
+    Option(
+        metavar="COLUMN", help="The patient, machine or batch that a row is about. An evident one is used, unless none."
+    ),
 ]
 Long = Annotated[
     str | None,

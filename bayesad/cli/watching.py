@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bayesad.io.arriving import Stream
     from bayesad.io.conversion import Read
     from bayesad.monitoring import Watched
-    from bayesad.monitoring.replay import Replay
+    from bayesad.monitoring.replay import LaneReplay, Replay
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Watch:
 
     recorder: Recorder
     stream: "Stream"
-    replay: "Replay"
+    replay: "Replay | LaneReplay"
     terminal: "Callable[[], Terminal]"
     keep: list[str]
     all_rows: bool
@@ -38,17 +38,21 @@ class Watch:
     def of(cls, files: Files, recorder: Recorder, keep: list[str], all_rows: bool, out: str) -> Self:
         from bayesad.io.arriving import Stream
         from bayesad.io.text import Expected
-        from bayesad.monitoring.replay import Replay
+        from bayesad.monitoring.replay import LaneReplay, Replay
 
         fitted = recorder.watcher.fitted_
-        numbers = fitted.layout.judged.continuous + (fitted.layout.context.continuous if fitted.layout.context else ())
+        # A long table's values may be words, for the tags that are not watched.
+        numbers = fitted.layout.judged.continuous * (not fitted.tags) + (
+            fitted.layout.context.continuous if fitted.layout.context else ()
+        )
+        state, has_lanes = recorder.watcher.state_, fitted.entity is not None or fitted.tags
         stream = Stream(
             files.reading, Expected(fitted.layout.needed, numbers, fitted.clock.column), fitted.layout.conventions
         )
         return cls(
             recorder,
             stream,
-            Replay(recorder.watcher.state_, fitted.clock.step),
+            LaneReplay(fitted, state) if has_lanes else Replay(state, fitted.clock.step),
             lambda: files.terminal(out),
             keep,
             all_rows,
@@ -71,13 +75,14 @@ class Watch:
         require_columns(self.ignored, read.table.columns.union(fitted.layout.names, sort=False), "--ignore")
         kept = require_columns(self.keep, read.table.columns, "--keep")
         times = times_of(read.table, fitted.clock.column, fitted.clock.is_calendar or not fitted.clock.step)
-        read = read.rows(self.replay.is_new(times, time_order(times, n) if in_time_order else np.arange(n)))
+        read = read.rows(self.replay.is_new(read.table, times, time_order(times, n) if in_time_order else np.arange(n)))
         if in_time_order or len(read.table):
             self.tell_of_replay()
         table = read.table.set_axis(read.table.index + first_row - self.replay.count * (not in_time_order))
         watched = watcher.run(table, resume=True, in_time_order=in_time_order)
         self.replay.advance(watched.times, watched.order)
         sensors = set(require_columns(fitted.layout.judged.continuous, table.columns, "The monitor")) - set(kept)
+        sensors = set() if fitted.tags else sensors
         carried = read.as_text().set_axis(table.index).drop(columns=list(sensors))
         lines = with_carried(carried if "row" in carried else carried.reset_index(names="row"), watched.table)
         return watched, lines if self.all_rows else lines[lines["alarm"]]
@@ -101,6 +106,8 @@ def uninterrupted() -> Iterator[None]:
 
 def follow(watch: Watch) -> None:
     """Judge rows from standard input until it ends or the command is stopped."""
+    from bayesad.monitoring.logbook import event_lines
+
     terminal, recorder = watch.terminal(), watch.recorder
     first_row, is_sound, is_first = recorder.watcher.state_.rows_seen + 1, True, True
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -112,7 +119,9 @@ def follow(watch: Watch) -> None:
             with uninterrupted():
                 # After a failure here, the state in memory is ahead of the alarms, and must not be saved.
                 is_sound = False
-                recorder.record({"alarms": watch.judge(read, first_row, in_time_order=False)[1]})
+                watched, alarms = watch.judge(read, first_row, in_time_order=False)
+                events = {"events": event_lines(recorder.watcher.state_, watched)} if "events" in recorder.logs else {}
+                recorder.record({"alarms": alarms, **events})
                 is_sound = True
             if is_first and recorder.contents:
                 terminal.say(f"The state is kept in {recorder.state}. {recorder.contents}")

@@ -198,7 +198,7 @@ class Detector(OutlierMixin, BaseEstimator):
                 )
             long = False
         given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
-        return Shaping(given, entity, long, self.missing, self.rules)
+        return Shaping(given, entity, long, self.missing, self.rules, guesses_angles=method.takes_context)
 
     def _rate_prior(self, method: Method) -> RatePrior:
         if method.rate_prior is None:

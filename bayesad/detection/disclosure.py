@@ -1,6 +1,6 @@
 """What a saved model would hold, and the consent that some of it needs."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import pandas as pd
 
@@ -59,10 +59,15 @@ def require_consent(layout: Layout, results: LongResults | None = None) -> None:
         )
 
 
-def contents(layout: Layout, rows: str, results: LongResults | None = None) -> str:
-    """What the file holds, in sentences. `rows` says which rows."""
+def contents(layout: Layout, rows: str, results: LongResults | None = None, held: Iterable[Hashable] = ()) -> str:
+    """What the file holds, in sentences. `rows` says which rows, and `held` names more columns whose text it has."""
     levels = [f"{layout.label(name)} ({listing(own, 6)})" for name, own in _verbatim(layout, results).items() if own]
-    modelled = {*layout.judged.names, *(layout.context.names if layout.context else ()), *_verbatim(layout, results)}
+    modelled = {
+        *layout.judged.names,
+        *(layout.context.names if layout.context else ()),
+        *_verbatim(layout, results),
+        *held,
+    }
     carried = [layout.label(name) for name in layout.names if name not in modelled]
     text = f"The file holds the column names, summaries of the numbers, {rows}, and "
     text += f"the levels of {listing(levels)}." if levels else "no text from any cell."

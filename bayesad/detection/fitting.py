@@ -49,7 +49,8 @@ EVEN_P_VALUE = 0.003
 MAX_SCREENING_ROWS, MAX_CELL_ROWS, MIN_WITH_HISTORY = 5000, 4000, 10
 # The log odds of all the lines of a long table may be off together by about this much.
 LONG_SPREAD = 0.5
-# A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong cells together.
+# A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong cells
+# together.
 REFERENCE_SWAP_RATE = 0.01
 
 

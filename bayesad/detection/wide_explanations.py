@@ -89,7 +89,11 @@ class WideExplanations:
         lines, (judged, places) = self._reasons.sentences(positions), self.judged(positions)
         if judged is None:
             return lines
-        is_suspect = judged.entries.sum_by_row(judged.verdicts.by_itself > -1) > 0
+        # A slip is one of a number as it was written, and not of a coordinate such as an angle's sine.
+        derived = [j for j, own in enumerate(fitted.layout.judged.owners) if len(own.kind.parts) > 1]
+        is_suspect = (
+            judged.entries.sum_by_row((judged.verdicts.by_itself > -1) & ~np.isin(judged.entries.series, derived)) > 0
+        )
         for place, (row, position) in enumerate(zip(places, positions, strict=True)):
             if rows.is_by_history is not None and rows.is_by_history[position]:
                 lines[place] = self.words(judged, row, position).by_history()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesad.errors import InputError, warn
 from bayesad.io import names
-from bayesad.io.dates import Dates, looks_like_dates
+from bayesad.io.dates import OFFSETS, Dates, looks_like_dates, offset_changes
 from bayesad.io.frames import find_column
 from bayesad.io.numbers import NATIVE, Numerals, as_text, is_empty
 from bayesad.io.records import saved_as
@@ -182,4 +182,6 @@ class Typing:
         table = pd.DataFrame(columns, copy=False)
         dates = {name: form for name, form in formats.items() if form}
         table.attrs["conventions"] = vars(replace(found, decimal=self.decimal or shared, dates=dates))
+        if zoned := [name for name in dates if isinstance(table[name].dtype, pd.DatetimeTZDtype)]:
+            table.attrs[OFFSETS] = {name: offset_changes(cells[name], table[name]) for name in zoned}
         return Read(table, dict(cells.items()))

@@ -17,6 +17,8 @@ _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR_FIRST = r"\d{4}[-/. ]\d{1,2}[-/. ]\d{1,2}|\d{4}-(?:0[1-9]|1[0-2])|\d{8}t\d{4,6}z?"
 _YEAR_LAST = r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?(?:\d{4}|\d\d)|\d\d? \d\d? (?:19|20)\d\d"
 _NAMED = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[ -]?{_MONTH}[a-z]*\.?|{_MONTH}[a-z]*\.?(?: {_DAY})?),?[ -]?(?:\d{{4}}|\d\d)"
+# The entry of a table's attrs that has the `offset_changes` of each column whose times became UTC.
+OFFSETS = "utc_offsets"
 _ZONE = r" ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)"
 _TIME = rf"\d{{1,2}}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?:{_ZONE})?"
 _DATE = rf"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}"
@@ -178,3 +180,14 @@ def as_seconds(times: pd.Series) -> np.ndarray:
     if times.dtype.kind == "M":
         times = times - pd.Timestamp(0, tz=times.dt.tz and "UTC")
     return times.dt.total_seconds().to_numpy() if times.dtype.kind == "m" else times.to_numpy(float, na_value=np.nan)
+
+
+def offset_changes(text: pd.Series, times: pd.Series) -> tuple[tuple[float, float], ...]:
+    """From cells that end in an offset from UTC: each time at which that changes, and the new offset, in seconds."""
+    codes, ends = pd.factorize(text.str[-6:])
+    parts = ends.to_series().str.extract(r"([+-])(\d\d):?(\d\d)?$")
+    seconds = (parts[1].astype(float) * 3600 + parts[2].astype(float).fillna(0) * 60) * np.where(parts[0] == "-", -1, 1)
+    offsets = (
+        pd.Series(seconds.to_numpy()[codes], as_seconds(times)).loc[lambda own: own.index.notna()].dropna().sort_index()
+    )
+    return tuple(offsets[offsets.diff() != 0].items())

@@ -57,7 +57,7 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
     "Basis": ("basis", {"degree": 1, "max_scaled": 8.0, "max_interaction": 60, "max_columns": 400}),
     "Charts": ("charts", {"smoothing": 0.1}),
     "Checks": ("check_scales", {"quick": 0.1, "slow": 0.05}),
-    "Clock": ("clock", {}),
+    "Clock": ("clock", {"zone": None}),
     "Committee": ("mixture_ensemble", {"ranked": (), "normal_scores": None}),
     "Components": ("mixture", {}),
     "ContaminatedCalibration": ("contaminated_calibration", {"remarkable": 0.015}),
@@ -142,6 +142,14 @@ def _restructure(tag: str, own: Fields) -> None:
             own["surrogate"].fields["inner"] = own["surrogate"].fields["inner"].fields["members"][0]
         case "explainer":
             own["surrogate"] = own["surrogate"].fields["members"][0]
+        case "fitted_monitor":
+            parts = {name: own.pop(name) for name in ("context", "forecaster", "checks", "calibration", "next_tick")}
+            parts |= {"scaling": own["layout"].fields["judged"].fields["scaling"], "clock": own["clock"]}
+            own |= {"processes": (Record("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
+            own["usual"] = 0.26, 0.3, 100.0
+        case "monitor_state":
+            track = Record("format_1_track", {name: own.pop(name) for name in ("history", "running", "calibration")})
+            own |= {"tracks": {(0, ""): track}, "events": {}}
         case "training_summary":
             own["n_set_aside"], own["plain"], _ = own["n_suspects"], float(not own.pop("misfit")), own.pop("in_nats")
     if "prior_rate" in own and tag in ("training_summary", "reference_calibration"):

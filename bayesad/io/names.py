@@ -154,3 +154,22 @@ def is_result(name: Hashable) -> bool:
 
 def is_unit(name: Hashable) -> bool:
     return bool(re.fullmatch(_UNIT, "".join(words_of(name))))
+
+
+def is_direction(name: Hashable) -> bool:
+    return not {"direction", "dir", "heading", "azimuth", "winddir", "wdir", "yaw"}.isdisjoint(words_of(name)) and {
+        "rate",
+        "speed",
+        "error",
+        "std",
+        "temp",
+        "temperature",
+    }.isdisjoint(words_of(name))
+
+
+def is_in_degrees(name: Hashable) -> bool:
+    return "°" in str(name) or not {"deg", "degrees"}.isdisjoint(words_of(name))
+
+
+def may_be_direction(name: Hashable) -> bool:
+    return is_in_degrees(name) or not {"angle", "bearing", "phase", "course", "wd", "aspect"}.isdisjoint(words_of(name))

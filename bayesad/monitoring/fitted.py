@@ -1,51 +1,55 @@
 """Everything that a Monitor learns, its state as rows go by, and the one step that both `run` and `update` take."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesad.detection.reasons import NO_CELLS, RANGE_Z
-from bayesad.errors import InputError
-from bayesad.io.formatting import format_range, format_seen
+from bayesad.detection.reasons import NO_CELLS
+from bayesad.io.frames import find_column
+from bayesad.io.numbers import as_text
 from bayesad.io.records import saved_as
-from bayesad.monitoring.autoregression import filled, fit_forecaster
-from bayesad.monitoring.calibration import StreamCalibration
 from bayesad.monitoring.charts import Charts
-from bayesad.monitoring.checks import (
-    ERRATIC,
-    FROZEN,
-    NOISIER,
-    OUT_OF_RANGE,
-    QUIETER,
-    SHIFTED,
-    CheckScales,
-    RunningMeans,
-    accumulate,
-    at_rest,
-    fit_checks,
-)
-from bayesad.monitoring.clock import Clock, time_order, times_of
-from bayesad.monitoring.forecast import Forecaster, History, forecast_rows, no_history
-from bayesad.monitoring.seasons import find_season
-from bayesad.preprocessing.basis import Basis
+from bayesad.monitoring.clock import Clock, Moments
+from bayesad.monitoring.events import OpenEvent
+from bayesad.monitoring.format1.process import Format1Process
+from bayesad.monitoring.process import Process
+from bayesad.monitoring.words import Words, ranges
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.layout import Layout
-from bayesad.scorers.context import LocationScale
+from bayesad.preprocessing.levels import level_keys
 
-MIN_ROWS, MAX_ROWS, MAX_SENSORS = 50, 50_000, 500
-# An adaptive monitor forgets over about this many rows.
-ADAPTIVE_ROWS = 300
-_PHRASES = {ERRATIC: "is erratic", NOISIER: "is noisier than usual", QUIETER: "is flatter than usual"}
+# The state of more entities than this is forgotten, the longest silent first.
+MAX_TRACKS = 20_000
+
+
+def keys_of(table: pd.DataFrame, column: Hashable | None) -> tuple[np.ndarray, list[str]]:
+    """Each row's number among a column's different keys, and those. A table without the column has the one key ""."""
+    if column is None or (own := find_column(column, table.columns)) is None:
+        return np.zeros(len(table), int), [""]
+    codes, spellings = pd.factorize(table[own], use_na_sentinel=False)
+    merged, keys = pd.factorize(level_keys(as_text(pd.Series(spellings))).fillna(""))
+    return merged[codes], list(keys)
+
+
+class Lane(NamedTuple):
+    """The rows of one entity in one process, in the order in which they are judged."""
+
+    process: int
+    entity: str
+    rows: np.ndarray
 
 
 @saved_as("monitor_state")
 @dataclass
 class MonitorState:
-    history: History
-    running: RunningMeans
-    calibration: np.ndarray
+    """`tracks` and `events` are by process and entity. Only a pipe keeps events."""
+
+    tracks: dict[tuple[int, str], Any] = field(default_factory=dict)
+    events: dict[tuple[int, str], OpenEvent] = field(default_factory=dict)
     rows_seen: int = 0
     last_time: float | None = None
     rows_at_last_time: int = 0
@@ -54,129 +58,92 @@ class MonitorState:
 @saved_as("fitted_monitor")
 @dataclass(frozen=True)
 class FittedMonitor:
-    """A fitted monitor. It holds no row of the reference."""
+    """A fitted monitor. It holds no row of the reference.
+
+    Attributes
+    ----------
+    processes, tags : one process for a wide table, or one for each tag of a long one
+    baselines : by process and machine of the reference, what its baseline rests on
+    set_aside : in words, the parts of the reference that do not shape it
+    usual : of the log mean surprise of the reference's entities or stretches: the centre, the spread, and their length
+    max_named, max_lull : the most sensors that a reason names, and the most quiet rows between two alarms of one event
+    """
 
     layout: Layout
     clock: Clock
-    context: tuple[Basis, LocationScale] | None
-    forecaster: Forecaster
-    checks: CheckScales
-    calibration: StreamCalibration
-    charts: Charts
+    processes: tuple[Process | Format1Process, ...]
+    tags: tuple[str, ...]
+    baselines: dict[tuple[int, str], np.ndarray]
+    charts: Charts | None
     n_rows: int
-    next_tick: float
-    # The most sensors that a reason names, and the most quiet rows between two alarms of one event.
+    set_aside: tuple[str, ...]
+    usual: tuple[float, float, float]
     max_named: int = 3
     max_lull: int = 10
 
-    @classmethod
-    def fit(
-        cls, table: pd.DataFrame, layout: Layout, adaptive: bool, prior_rate: float, rng: np.random.Generator
-    ) -> Self:
-        if (count := len(layout.judged.coordinates)) > MAX_SENSORS:
-            raise InputError(
-                f"Monitor takes up to {MAX_SENSORS} numeric columns, and there are {count:,}. Ignore some."
-            )
-        layout = layout.require_numbers("Monitor", "A mode belongs in context.").without_categories()
-        times = times_of(table, layout.time_column)
-        order = time_order(times, len(table))
-        cells, values = layout.encode(table)
-        is_valid = ~layout.without_breaches(table, values)[0].any(axis=1)
-        order = order[(~cells.numbers_only().is_blank() & is_valid)[order]][-MAX_ROWS:]
-        if len(order) < MIN_ROWS:
-            raise InputError(
-                f"Monitor needs a reference of at least {MIN_ROWS} rows, and has {len(order)}. Several hundred are "
-                "better."
-            )
-        cells, times = cells[order], None if times is None else times.iloc[order]
-        clock = Clock.fit(layout.time_column, times)
-        ticks = pd.Series(clock.ticks(times, len(order))).interpolate(limit_direction="both").to_numpy()
-        if not clock.step or (np.diff(ticks) < 0).any():
-            clock, ticks = replace(clock, step=0.0, is_calendar=False), np.sort(order).astype(float)
+    @property
+    def entity(self) -> Hashable | None:
+        return self.layout.structure.entities.column if self.layout.structure.entities else None
 
-        context = None
-        if cells.context is not None:
-            basis = Basis.fit(cells.context)
-            design = basis.design(cells.context)
-            context = basis, LocationScale.fit(design[0], basis.term_of_column, cells, cautious=True)
-        adjusted = context[1].apply(*design, cells) if context else cells
-        season = find_season(ticks, filled(adjusted.values), clock.calendar_periods)
-        forecaster, held_out = fit_forecaster(
-            adjusted.values, np.array(ticks), adjusted.steps, season, adaptive / ADAPTIVE_ROWS
-        )
-        checks = fit_checks(cells.values, held_out, rng)
-        calibration = StreamCalibration.fit(
-            accumulate(checks, at_rest(checks), cells.values, held_out)[0].max(axis=1), prior_rate, rng
-        )
-        return cls(
-            layout,
-            clock,
-            context,
-            forecaster,
-            checks,
-            calibration,
-            Charts.fit(values[order]),
-            len(order),
-            ticks[-1] + 1.0,
-        )
+    @cached_property
+    def sensors(self) -> list[list[Hashable]]:
+        """By process, each coordinate's sensor."""
+        return [[tag] for tag in self.tags] or [[own.name for own in self.layout.judged.owners]]
 
-    def fresh_state(self) -> MonitorState:
-        return MonitorState(
-            no_history(self.forecaster, self.next_tick), at_rest(self.checks), self.calibration.at_rest()
-        )
+    @cached_property
+    def _words(self) -> list[Words]:
+        columns = None if self.tags else self.layout.judged.owners
+        return [Words([self.layout.label(name) for name in own], columns, self.max_named) for own in self.sensors]
+
+    def lanes(self, table: pd.DataFrame, order: np.ndarray) -> Iterator[Lane]:
+        """A line whose tag has no process is in none."""
+        (entity, keys), process = keys_of(table, self.entity), np.zeros(len(table), int)
+        if form := self.layout.structure.long:
+            codes, tags = keys_of(table, form.test)
+            process = pd.Index(level_keys(pd.Series(self.tags, dtype="str"))).get_indexer(tags)[codes]
+        for (own, key), places in pd.Series(order).groupby([process[order], entity[order]]).indices.items():
+            if own >= 0:
+                yield Lane(int(own), keys[key], order[places])
+
+    def track_of(self, state: MonitorState, key: tuple[int, str]) -> Any:
+        track = state.tracks.pop(key, None) or self.processes[key[0]].start(self.baselines.get(key))
+        state.tracks[key] = track
+        if len(state.tracks) > MAX_TRACKS:
+            state.events.pop(oldest := next(iter(state.tracks)), None)
+            del state.tracks[oldest]
+        return track
 
     def step(
-        self, state: MonitorState, values: np.ndarray, context: Cells | None, ticks: np.ndarray, alpha: float
-    ) -> dict[str, np.ndarray]:
-        """Advance `state` through (n, d) values in their own units, and answer for each row."""
-        scaled = np.ascontiguousarray(self.layout.judged.scaling.forward(values))
-        shifts, stretches = np.zeros(scaled.shape), np.ones(scaled.shape)
-        if self.context and context is not None:
-            shifts, stretches = self.context[1].predict(*self.context[0].design(context))
-        forecasts = forecast_rows(self.forecaster, state.history, (scaled - shifts) / stretches, ticks)
-        by_check, named, blames, fresh = accumulate(self.checks, state.running, scaled, forecasts)
-        is_blank = np.isnan(scaled).all(axis=1)
-        scores = np.where(is_blank, np.nan, by_check.max(axis=1))
-        scores, p_values, probabilities = self.calibration.judge(
-            scores, fresh, self.forecaster.follow_rate, state.calibration
-        )
-        state.rows_seen += len(values)
-
-        alarms, reasons, sensors = p_values <= alpha, np.full(len(values), "", object), np.full(len(values), None)
-        reasons[is_blank] = NO_CELLS
-        for row in np.flatnonzero(alarms):
-            ends = forecasts[0, row] + np.array([[-RANGE_Z], [RANGE_Z]]) * forecasts[1, row]
-            ranges = self.layout.judged.scaling.backward(shifts[row] + stretches[row] * ends)
-            sensors[row], reasons[row] = self._explain(named[row], blames[row], values[row], ranges)
-        return {
-            "alarm": alarms,
-            "probability": probabilities,
-            "p_value": p_values,
-            "score": scores,
-            "reason": reasons,
-            "sensors": sensors,
-        }
-
-    def _explain(self, check: int, blames: np.ndarray, values: np.ndarray, ranges: np.ndarray) -> tuple[list[int], str]:
-        sizes = np.abs(blames)
-        # A ratio of variances is blameless at 1, and the others at 0.
-        sizes = np.maximum(sizes - (check in _PHRASES), 0)
-        culprits = [
-            j for j in np.argsort(-sizes, kind="stable")[: self.max_named].tolist() if sizes[j] >= 0.4 * sizes.max()
-        ]
-        parts = []
-        for j in culprits:
-            name, seen = self.layout.label(self.layout.judged.coordinates[j]), format_seen(values[j])
-            if check == FROZEN:
-                parts.append(f"{name} is frozen: flat for {sizes[j] + 1:.0f} rows")
-            elif check == SHIFTED:
-                parts.append(f"{name} has shifted {'up' if blames[j] > 0 else 'down'}")
-            elif check in _PHRASES:
-                parts.append(f"{name} {_PHRASES[check]}")
-            elif check == OUT_OF_RANGE:
-                parts.append(f"{name} {seen}, outside its usual range")
-            elif ranges[0, j] < values[j] < ranges[1, j]:
-                parts.append(f"{name} {seen}, out of step with the other sensors")
+        self,
+        state: MonitorState,
+        key: tuple[int, str],
+        values: np.ndarray,
+        context: Cells | None,
+        moments: Moments,
+        alpha: float,
+    ) -> tuple[dict[str, np.ndarray], Any]:
+        """Advance one track of `state` through (n, d) values in their own units. Returns the answers, and all it
+        judged.
+        """
+        process, n = self.processes[key[0]], len(values)
+        judged = process.step(self.track_of(state, key), values, context, moments, alpha)
+        alarms, reasons, sensors = judged.p_values <= alpha, np.full(n, "", object), np.full(n, None)
+        reasons[np.isnan(judged.scores)] = NO_CELLS
+        for row in np.flatnonzero(alarms).tolist():
+            if isinstance(process, Process):
+                culprits, reasons[row] = self._words[key[0]].of(process, judged, row, values[row])
             else:
-                parts.append(f"{name} {seen}, expected {format_range(*ranges[:, j])}")
-        return culprits, "; ".join(parts)
+                culprits, reasons[row] = process.explain(self._words[key[0]], judged, row, values[row])
+            sensors[row] = [self.sensors[key[0]][j] for j in culprits]
+        answers = {
+            "alarm": alarms,
+            "probability": judged.probabilities,
+            "p_value": judged.p_values,
+            "score": judged.scores,
+        }
+        return answers | {"reason": reasons, "change": judged.in_change, "sensors": sensors}, judged
+
+    def bands(self, process: int, judged: Any) -> np.ndarray:
+        """The (2, 2, n, d) low and high ends of the forecasts, and then of the usual levels."""
+        own: Any = self.processes[process]
+        return np.array([ranges(own, *pair)[::2] for pair in (judged.bands[:2], judged.bands[2:])], np.float32)

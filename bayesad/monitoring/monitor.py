@@ -10,33 +10,35 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.detection.disclosure import contents, require_consent
-from bayesad.detection.fitted import BREACH
-from bayesad.errors import InputError, require_choice, require_share
+from bayesad.errors import InputError, require_choice, require_share, suggestion
 from bayesad.io.archive import write_model
 from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, is_unnamed
+from bayesad.io.names import is_entity, is_personal
 from bayesad.io.numbers import MAX_VALUE
 from bayesad.io.records import saved_as
 from bayesad.models.priors import PRIOR_RATE
-from bayesad.monitoring.clock import time_order, times_of
-from bayesad.monitoring.fitted import FittedMonitor, MonitorState
+from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
+from bayesad.monitoring.learning import MonitorFitting, stream_layout
+from bayesad.monitoring.limits import events_per_row
+from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
 from bayesad.preprocessing.declared import Codes
-from bayesad.preprocessing.layout import Layout
+from bayesad.preprocessing.people import may_name_people
 from bayesad.preprocessing.roles import GivenRoles
 from bayesad.preprocessing.rules import RuleSource
 from bayesad.preprocessing.structure import Shaping
 from bayesad.randomness import Seed, generator
 from bayesad.workers import serial_blas
 
-CHUNK_ROWS = 4096
 _ANSWER_INDEX = pd.Index(ANSWERS)
 
 
 class Monitor(BaseEstimator):
     """Forecasts each row from those before it, and alarms on surprises and on small changes that last.
 
-    The first timestamp column, or a DatetimeIndex, gives the times.
+    It follows the drift and the cycles that the reference shows, and reports a change that lasts once. The first
+    timestamp column, or a DatetimeIndex, gives the times.
 
     Parameters
     ----------
@@ -51,32 +53,41 @@ class Monitor(BaseEstimator):
     prior_rate : float, default=0.05
         The share of the time that the process is expected to be out of control.
     adaptive : bool, default=False
-        Whether the sensors' centres and the alarm threshold follow slow drift.
+        Whether every sensor follows slow drift, even if the reference shows none.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
     rules : iterable of str or paths, default=()
         As for `Detector`. A row that breaks one alarms, and the cells that the rule names play no part in forecasts.
     missing : mapping or list, default=None
         As for `Detector`.
+    entity : column name, False or None, default=None
+        The column that names each row's machine or batch. Each has its own state. None recognises an evident one.
+    long : (tag, value), False or None, default=None
+        The columns of a historian's export, in which each tag comes at its own times. None recognises an evident one.
+    false_events : str, default=None
+        The limit as false events for each machine, such as "1/month" or "1/370 rows". It takes the place of `alpha`.
 
     Attributes
     ----------
     period_ : float or None
-        The length in rows of the cycle that was found.
+        The length in rows of the strongest cycle that was found.
+    periods_ : list of float
+        Those of all the cycles.
+    alpha_ : float
+        The share of good rows that alarm, which `false_events` may have set.
     columns_ : DataFrame
         Each column's role.
 
     Notes
     -----
-    The p-values have a generalized Pareto tail [1]_, which allows for clusters of high scores through the extremal
-    index [2]_.
+    The probability is the forward filter of a hidden Markov model of faults [1]_. The score is a harmonic mean of
+    p-values [2]_, one for each family of evidence. docs/streams.md has the model.
 
     References
     ----------
-    .. [1] Davison, A. C. and Smith, R. L. (1990). Models for exceedances over high thresholds. Journal of the Royal
-       Statistical Society B 52, 393-442.
-    .. [2] Ferro, C. A. T. and Segers, J. (2003). Inference for clusters of extreme values. Journal of the Royal
-       Statistical Society B 65, 545-556.
+    .. [1] Rabiner, L. R. (1989). A tutorial on hidden Markov models and selected applications in speech recognition.
+       Proceedings of the IEEE 77, 257-286.
+    .. [2] Wilson, D. J. (2019). The harmonic mean p-value for combining dependent tests. PNAS 116, 1195-1200.
 
     Examples
     --------
@@ -100,8 +111,11 @@ class Monitor(BaseEstimator):
         random_state: Seed = 0,
         rules: RuleSource = (),
         missing: Codes = None,
+        entity: Hashable | None = None,
+        long: Any = None,
+        false_events: str | None = None,
     ) -> None:
-        self.rules, self.missing = rules, missing
+        self.rules, self.missing, self.entity, self.long, self.false_events = rules, missing, entity, long, false_events
         self.alpha, self.context, self.ignore, self.roles = alpha, context, ignore, roles
         self.prior_rate, self.adaptive, self.random_state = prior_rate, adaptive, random_state
 
@@ -111,7 +125,7 @@ class Monitor(BaseEstimator):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n_rows, n_columns)
-            The good rows. A 1-D array is one sensor.
+            The good rows. A 1-D array is one sensor. Codes, shutdowns and gross faults are named and set aside.
         y : None, default=None
             Ignored, as in scikit-learn.
 
@@ -126,10 +140,10 @@ class Monitor(BaseEstimator):
         table = as_frame(X)
         with serial_blas():
             given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
-            layout = Layout.shaped(table, Shaping(given, missing=self.missing, rules=self.rules), transform=False)
-            self.fitted_ = FittedMonitor.fit(
-                table, layout, self.adaptive, self.prior_rate, generator(self.random_state)
-            )
+            shaping = Shaping(given, self.entity, self.long, self.missing, self.rules, guesses_angles=True)
+            fitting = MonitorFitting(table, stream_layout(table, shaping), self.adaptive, self.prior_rate)
+            self.fitted_ = fitting.run(generator(self.random_state))
+        self._alpha(0)
         return self.reset()
 
     @property
@@ -140,9 +154,31 @@ class Monitor(BaseEstimator):
         return self.fitted_
 
     @property
+    def periods_(self) -> list[float]:
+        """The lengths in rows of the cycles that were found, the strongest first."""
+        return list(dict.fromkeys(period for own in self._fitted.processes for period in own.periods))
+
+    @property
     def period_(self) -> float | None:
-        """The length in rows of the cycle that was found, or None."""
-        return self._fitted.forecaster.period or None
+        """The length in rows of the strongest cycle, or None."""
+        return next(iter(self.periods_), None)
+
+    def _alpha(self, process: int) -> float:
+        if self.false_events is None:
+            return self.alpha
+        processes = self.fitted_.processes
+        return processes[process].alpha_for(
+            events_per_row(self.false_events, processes[process].clock) / len(processes)
+        )
+
+    @property
+    def alpha_(self) -> float:
+        """The share of good rows that alarm. For a long table with `false_events`, it is the mean over the tags."""
+        return (
+            float(np.mean([self._alpha(own) for own in range(len(self._fitted.processes))]))
+            if self.false_events
+            else self.alpha
+        )
 
     @property
     def columns_(self) -> pd.DataFrame:
@@ -157,7 +193,7 @@ class Monitor(BaseEstimator):
         Monitor
             This monitor.
         """
-        self.state_ = self._fitted.fresh_state()
+        self.state_ = MonitorState()
         return self
 
     def run(self, X: Table, resume: bool = False, in_time_order: bool = True) -> Watched:
@@ -179,40 +215,66 @@ class Monitor(BaseEstimator):
             The alarms by row, and merged into events.
         """
         fitted = self._fitted
-        table, state = fitted.layout.align(as_frame(X)), self.state_ if resume else fitted.fresh_state()
-        cells, values = fitted.layout.encode(table)
-        breaches, usable = fitted.layout.without_breaches(table, values)
-        times = times_of(table, fitted.clock.column, fitted.clock.is_calendar or not fitted.clock.step)
-        order, ticks = time_order(times if in_time_order else None, len(table)), fitted.clock.ticks(times, len(table))
-        parts = []
-        for start in range(0, max(len(table), 1), CHUNK_ROWS):
-            rows = order[start : start + CHUNK_ROWS]
-            parts.append(
-                fitted.step(
-                    state, usable[rows], None if cells.context is None else cells.context[rows], ticks[rows], self.alpha
+        table, state = fitted.layout.align(as_frame(X)), self.state_ if resume else self._fresh_state()
+        with serial_blas():
+            running = Run.of(fitted, table, in_time_order)
+            answers = running.answers(state, self._alpha)
+        state.rows_seen += len(table)
+        settings = self._settings() | {"alpha": self.alpha_}
+        return Watched(fitted, table, running.values, running.times, running.order, answers, settings)
+
+    def _fresh_state(self) -> MonitorState:
+        """A level that was accepted holds for every later run."""
+        state = MonitorState()
+        for key, track in self.state_.tracks.items():
+            if track.is_accepted:
+                own = self.fitted_.track_of(state, key)
+                own.view.history.drift[:], own.view.history.counts[:] = (
+                    track.view.history.drift,
+                    track.view.history.counts,
                 )
-            )
-        places = np.argsort(order)
-        answers = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
-        for row in np.flatnonzero(breaches.any(axis=1)).tolist():
-            ruled = np.flatnonzero(np.isnan(usable[row]) & ~np.isnan(values[row])).tolist()
-            reason = fitted.layout.structure.declared.words(breaches[row], table, row)
-            answer = {
-                "alarm": True,
-                "probability": 1,
-                "p_value": 0,
-                "score": BREACH,
-                "reason": reason,
-                "sensors": ruled,
-            }
-            for name, own in answer.items():
-                answers[name][row] = own
-        return Watched(fitted, table, values, times, order, answers, self._settings())
+                own.learnt[:] = track.learnt
+        return state
+
+    def accept(self, X: Table = None, entity: Any = None) -> Self:
+        """Take the process's new level as normal, as after maintenance. The model and the rows seen are kept.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            Good rows at the new level. Without them, the level is learnt from the next rows.
+        entity : hashable, default=None
+            The one machine that has changed. The default is those in `X`, or else all.
+
+        Returns
+        -------
+        Monitor
+            This monitor.
+        """
+        fitted, state = self._fitted, self.state_
+        keys = list(dict.fromkeys([*state.tracks, *fitted.baselines])) or [
+            (own, "") for own in range(len(fitted.processes))
+        ]
+        if X is not None:
+            table = fitted.layout.align(as_frame(X))
+            keys = [lane[:2] for lane in fitted.lanes(table, np.arange(len(table)))]
+        if entity is not None:
+            wanted, known = keys_of(pd.DataFrame({"key": [entity]}), "key")[1][0], sorted({key for _, key in keys})
+            if wanted not in known:
+                raise InputError(
+                    f"The monitor has seen no entity {entity!r}. {suggestion(wanted, known) * any(known)}".strip()
+                )
+            keys = [key for key in keys if key[1] == wanted]
+        for key in keys:
+            fitted.processes[key[0]].accept(fitted.track_of(state, key))
+        if X is not None:
+            self.run(X, resume=True)
+        return self
 
     def _plain_values(self, row: Any) -> np.ndarray | None:
         """The sensors' values, if the row needs no more reading than that."""
         layout = self.fitted_.layout
-        if layout.context or layout.structure:
+        if layout.context or layout.structure.declared or layout.structure.long:
             return None
         try:
             if isinstance(row, pd.Series):
@@ -243,20 +305,21 @@ class Monitor(BaseEstimator):
         Returns
         -------
         Series
-            The answers of `run`: `alarm`, `probability`, `p_value`, `score` and `reason`.
+            The answers of `run`: `alarm`, `probability`, `p_value`, `score`, `reason` and `change`.
         """
         fitted = self._fitted
         stamp: Any = (
             row.get(fitted.clock.column, getattr(row, "name", None)) if isinstance(row, Mapping | pd.Series) else None
         )
         is_stamped = isinstance(stamp, pd.Timestamp)
-        if (values := self._plain_values(row)) is not None and (is_stamped or fitted.clock.column is None):
-            tick = (
-                (stamp.timestamp() - fitted.clock.origin) / fitted.clock.step
-                if is_stamped and fitted.clock.step
-                else np.nan
-            )
-            answers = fitted.step(self.state_, values, None, np.array([tick]), self.alpha)
+        if (
+            (is_stamped or fitted.clock.column is None)
+            and fitted.entity is None
+            and (values := self._plain_values(row)) is not None
+        ):
+            moments = fitted.clock.moment(stamp if is_stamped else None)
+            answers = fitted.step(self.state_, (0, ""), values, None, moments, self._alpha(0))[0]
+            self.state_.rows_seen += 1
             return pd.Series([answers[name].tolist()[0] for name in ANSWERS], _ANSWER_INDEX, object)
         if isinstance(row, Mapping | pd.Series):
             row = pd.DataFrame([dict(row)], [stamp] if is_stamped else None)
@@ -278,7 +341,7 @@ class Monitor(BaseEstimator):
         path : str or path-like
             The file to write.
         keep_levels : bool, default=False
-            Consent to saving the levels of a context although they might name people.
+            Consent to saving the levels of a context, or the names of entities, although they might name people.
 
         Returns
         -------
@@ -287,9 +350,31 @@ class Monitor(BaseEstimator):
         """
         fitted = replace(self._fitted, layout=self._fitted.layout.without_categories())
         if not keep_levels:
-            require_consent(fitted.layout)
+            require_monitor_consent(fitted, self.state_)
         write_model(path, SavedMonitor(self._settings(), fitted, self.state_))
-        return contents(fitted.layout, "the sensors' values in the last three rows")
+        names = "" if fitted.entity is None else f"the names in {fitted.entity}, "
+        return contents(
+            fitted.layout,
+            f"{names}the sensors' values in the last rows",
+            held=[
+                fitted.entity,
+                *(fitted.layout.structure.long.columns if fitted.tags and fitted.layout.structure.long else ()),
+            ],
+        )
+
+
+def require_monitor_consent(fitted: FittedMonitor, state: MonitorState) -> None:
+    """A monitor must know its entities again, so it keeps their names."""
+    require_consent(fitted.layout)
+    names = sorted({key for _, key in (*fitted.baselines, *state.tracks) if key})
+    if names and (
+        is_personal(fitted.entity) or (not is_entity(fitted.entity) and may_name_people(fitted.entity, names))
+    ):
+        raise InputError(
+            f"The monitor needs the names in {fitted.entity!r}, which might name people, and anyone with the file "
+            f"could "
+            "read them. If they name no one, or may be shared, consent with keep_levels=True (--keep-levels)."
+        )
 
 
 @saved_as("monitor")

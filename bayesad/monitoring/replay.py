@@ -1,12 +1,12 @@
 """Telling the rows that a restarted stream repeats from new ones, by their times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from bayesad.io.dates import as_seconds
-from bayesad.monitoring.fitted import MonitorState
+from bayesad.monitoring.fitted import FittedMonitor, MonitorState
 
 # A time that leaps this many usual steps may be a slip, and must not make later rows pass for old ones.
 MAX_LEAP = 10_000
@@ -28,7 +28,7 @@ class Replay:
     _is_over: bool = False
     _previous: float = np.nan
 
-    def is_new(self, times: pd.Series | None, order: np.ndarray) -> np.ndarray:
+    def is_new(self, table: pd.DataFrame, times: pd.Series | None, order: np.ndarray) -> np.ndarray:
         """For the next rows, which are taken in `order`."""
         is_new, seconds, last = np.ones(len(order), bool), _seconds(times), self.state.last_time
         if seconds is None or last is None:
@@ -53,3 +53,30 @@ class Replay:
             return
         ties = int(np.sum(seconds == seconds[-1])) + state.rows_at_last_time * (seconds[-1] == state.last_time)
         state.last_time, state.rows_at_last_time = float(seconds[-1]), int(ties)
+
+
+@dataclass
+class LaneReplay:
+    """As `Replay`, where each entity or tag has its own times: by lane, the rows at its start that it has seen."""
+
+    fitted: FittedMonitor
+    state: MonitorState
+    count: int = 0
+    _begun: set[tuple[int, str]] = field(default_factory=set)
+
+    def is_new(self, table: pd.DataFrame, times: pd.Series | None, order: np.ndarray) -> np.ndarray:
+        is_new = np.ones(len(order), bool)
+        for lane in self.fitted.lanes(table, order) if times is not None and times.dtype.kind != "m" else ():
+            key, clock = lane[:2], self.fitted.processes[lane.process].clock
+            if times is not None and clock.step and key in self.state.tracks and key not in self._begun:
+                ticks = clock.moments(times.iloc[lane.rows], np.zeros(len(lane.rows))).ticks
+                is_new[lane.rows] = np.logical_or.accumulate(~(ticks <= self.state.tracks[key].tick + 1e-6))
+            if is_new[lane.rows].any():
+                self._begun.add(key)
+        self.count += int(np.sum(~is_new))
+        return is_new
+
+    def advance(self, times: pd.Series | None, order: np.ndarray) -> None:
+        """The tracks hold their own times. This notes only that there are some."""
+        if (seconds := _seconds(times)) is not None and self.fitted.clock.step and np.isfinite(seconds).any():
+            self.state.last_time = float(np.nanmax(seconds))

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.fft import dct, idct
 from scipy.ndimage import median_filter
 
 MIN_CYCLES, PHASES, FOLDS = 2.5, 1024, 5
 HARMONICS = (1, 3, 8, 20, 50, 100)
 # A cycle must predict this share of a sensor's variance in blocks that it was not fitted on.
 MIN_EXPLAINED = 0.1
+# Off the calendar it must also predict this over the number of cycles, since a slow wander can repeat itself by chance.
+FEW_CYCLES = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,13 @@ class Season:
         places = ticks / (self.period or 1) % 1 * len(template)
         below, share = places.astype(int) % len(template), (places % 1)[:, None]
         return (1 - share) * template[below] + share * template[(below + 1) % len(template)]
+
+
+def detrended(values: np.ndarray, halves: int) -> np.ndarray:
+    """Without the waves of which the record holds so few halves, since drift would hide a cycle."""
+    waves = dct(values, axis=0)
+    waves[:halves] = 0
+    return idct(waves, axis=0)
 
 
 def _peak_period(series: np.ndarray) -> float:
@@ -101,6 +111,7 @@ def find_season(ticks: np.ndarray, values: np.ndarray, calendar_periods: list[fl
     even = np.arange(ticks.min(), ticks.max() + 0.5)
     if not (peak := _peak_period(np.column_stack([np.interp(even, ticks, column) for column in values.T]))):
         return none
+    values = detrended(values, int(2 * MIN_CYCLES) - 2)
     peak = _refined(peak, ticks, values)
     best, best_error = none, 1.0
     # The strongest line may be a harmonic of a longer cycle, as a day is of a week.
@@ -108,7 +119,7 @@ def find_season(ticks: np.ndarray, values: np.ndarray, calendar_periods: list[fl
         on_calendar = [own for own in calendar_periods if abs(1 / own - 1 / (multiple * peak)) * span < 0.25]
         period = on_calendar[0] if on_calendar else multiple * peak
         for count, errors in (_unexplained(period, ticks, values) if span >= MIN_CYCLES * period else {}).items():
-            follows = errors < 1 - MIN_EXPLAINED
+            follows = errors < 1 - max(MIN_EXPLAINED, 0 if on_calendar else FEW_CYCLES * period / span)
             error = float(
                 np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1))
             )

@@ -12,7 +12,8 @@ from bayesad.errors import InputError
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.basis import Basis
 from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.kinds import KINDS, ColumnKind, Numbers, Readings
+from bayesad.preprocessing.judged import KINDS
+from bayesad.preprocessing.kinds import ColumnKind, Numbers, Readings
 from bayesad.preprocessing.scaling import Scaling
 
 MAX_SCALED_ROWS = 50_000

@@ -166,6 +166,3 @@ class Categories(ColumnKind):
 
     def unseen(self, place: int, cell: Any) -> str:
         return super().unseen(place, cell) + " or one seen only once" * bool(self.levels[place].n_single)
-
-
-KINDS: dict[str, type[ColumnKind]] = {kind.role: kind for kind in (Numbers, Categories)}

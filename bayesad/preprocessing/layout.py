@@ -17,7 +17,8 @@ from bayesad.io.numbers import MAX_VALUE, read_numbers
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
-from bayesad.preprocessing.kinds import KINDS, Numbers
+from bayesad.preprocessing.judged import KINDS
+from bayesad.preprocessing.kinds import Numbers
 from bayesad.preprocessing.roles import CARRIED, GivenRoles
 from bayesad.preprocessing.scaling import Scaling
 from bayesad.preprocessing.structure import Shaping, Structure
@@ -241,7 +242,7 @@ class Layout:
                     "constant",
                     f"any value but {scaling.centre[j]:g} is an anomaly",
                 )
-            elif scaling.bend[j]:
+            elif scaling.bend[j] and len(column.kind.parts) == 1:
                 notes[column.name] = "skewed, so judged on a log scale"
         for column in self.judged.columns + (self.context.columns if self.context else []):
             notes[column.name] = column.kind.note(column.place) or notes[column.name]

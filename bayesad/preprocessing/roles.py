@@ -17,7 +17,7 @@ from bayesad.io.dates import looks_like_dates
 from bayesad.io.frames import is_unnamed, require_columns
 from bayesad.io.limits import MAX_LEVELS
 from bayesad.io.numbers import Numerals, as_text, is_empty
-from bayesad.preprocessing.kinds import KINDS
+from bayesad.preprocessing.judged import KINDS
 from bayesad.preprocessing.people import evidently_people
 
 # The roles that users may assign, beside those of the kinds that are judged.

@@ -10,6 +10,7 @@ from bayesad.errors import InputError
 from bayesad.io import names
 from bayesad.io.numbers import read_numbers
 from bayesad.io.records import saved_as
+from bayesad.preprocessing.angles import is_angle
 from bayesad.preprocessing.declared import Codes, Declared
 from bayesad.preprocessing.entities import MAX_TRIED_COLUMNS, Entities, repeating_keys
 from bayesad.preprocessing.long import LongForm, numbers_of
@@ -61,6 +62,7 @@ class Shaping:
     long: Any = False
     missing: Codes = None
     rules: RuleSource = None
+    guesses_angles: bool = False
 
     def _long_form(self, table: pd.DataFrame) -> tuple[LongForm | None, list[str]]:
         free = [name for name in table if name not in self.given.context and self.given.roles.get(name) != "ignored"]
@@ -110,6 +112,9 @@ class Shaping:
         declared = Declared.of(table, self.missing, self.rules, long)
         table = declared.masked(table, long)
         assigned = self.given.of(table)
+        for name, (role, _) in assigned.items() if self.guesses_angles and not long else ():
+            if role == "number" and name not in self.given.roles and is_angle(name, table[name]):
+                assigned[name] = "angle", ""
         entities, more_hints = self._entities(table, assigned, long)
         if entities:
             if entities.column in self.given.context:

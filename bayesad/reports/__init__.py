@@ -12,7 +12,7 @@ from bayesad.reports.figures import (
     plot_p_values,
     plot_probabilities,
 )
-from bayesad.reports.monitor import plot_chart, plot_sensor
+from bayesad.reports.monitor import plot_chart, plot_event, plot_sensor
 from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "plot_criterion",
     "plot_decision",
     "plot_density",
+    "plot_event",
     "plot_explanation",
     "plot_extremes",
     "plot_funnel",

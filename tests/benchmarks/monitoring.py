@@ -1,6 +1,6 @@
 """Monitor on public and simulated streams, with one set of defaults.
 
-uv run python -m tests.benchmarks.monitoring --data DATA [tep] [skab] [simulated] [nab] [tsb] [speed]
+uv run python -m tests.benchmarks.monitoring --data DATA [STUDY ...]
 
 `tsb` needs the benchmark's own metric code: uv pip install --no-deps TSB-AD, and statsmodels
 """
@@ -18,13 +18,18 @@ from tests.support import autoregressive
 SKAB_ALPHA = 2e-4
 
 
+def detected(watched):
+    """Rows that alarm, or that lie in a change which has been reported."""
+    return watched.table["alarm"] | watched.table["change"]
+
+
 def tep_file(data, name):
     return pd.read_csv(next((data / "factory/tep").glob(f"{name}.csv*")))
 
 
 def tep(data):
     monitor = Monitor().fit(tep_file(data, "d00"))
-    alarms = [monitor.run(tep_file(data, f"d{fault:02}_te")).table["alarm"] for fault in range(22)]
+    alarms = [detected(monitor.run(tep_file(data, f"d{fault:02}_te"))) for fault in range(22)]
     return {"false alarms": alarms[0].mean(), "missed": np.mean([1 - own[160:].mean() for own in alarms[1:]])}
 
 
@@ -33,7 +38,7 @@ def skab(data, alpha=SKAB_ALPHA):
     for path in sorted((data / "factory/skab").glob("[vo]*/*.csv")):
         table = pd.read_csv(path, sep=";", parse_dates=["datetime"])
         monitor = Monitor(alpha, ignore=["anomaly", "changepoint"]).fit(table[:400])
-        alarms, truth = np.r_[alarms, monitor.run(table[400:]).table["alarm"]], np.r_[truth, table["anomaly"][400:]]
+        alarms, truth = np.r_[alarms, detected(monitor.run(table[400:]))], np.r_[truth, table["anomaly"][400:]]
     return {"F1": 2 * (alarms * truth).sum() / (alarms + truth).sum(), "false alarms": alarms[truth == 0].mean()}
 
 
@@ -45,6 +50,94 @@ def simulated(seeds=20):
             alarms = [Monitor().fit(rows[:1000]).run(rows[1000:]).table["alarm"].mean() for rows in streams]
             rates[f"{d} sensors at {correlation}"] = np.mean(alarms)
     return rates
+
+
+def water(data):
+    """Fitted on the first quarter as it is. False alarms are counted on rows with no labelled row among the last 50."""
+    figures, counts = {}, np.zeros(2)
+    for path in sorted((data / "series/water").glob("*.csv*")):
+        table = read_table(path)
+        labels, split = table.pop("anomaly"), len(table) // 4
+        watched = Monitor().fit(table[:split]).run(table[split:])
+        alarms, is_clear, truth = watched.table["alarm"], labels.rolling(50, 1).max()[split:] == 0, labels[split:]
+        found = alarms[truth == 1].groupby((truth.diff() == 1).cumsum()).any()
+        rates = f"{alarms[is_clear].mean():.4f} false alarms, {detected(watched)[is_clear].mean():.4f} with changes"
+        figures[path.name.split(".")[0]] = f"{rates}, {found.sum()} of {len(found)} events"
+        counts += found.sum(), len(found)
+    return figures | {"events found": counts[0] / counts[1]}
+
+
+def turbofan(data):
+    table = pd.read_csv(data / "factory/turbofan.csv.gz")
+    stream = table[table["unit"] > 50]
+    alarms = Monitor().fit(table.query("unit <= 50 and cycle <= 50")).run(stream).table["alarm"]
+    left = stream.groupby("unit")["cycle"].transform("max") - stream["cycle"]
+    warned = alarms[left.between(30, 60)].groupby(stream["unit"]).any()
+    return {"false alarms": alarms[stream["cycle"] <= 50].mean(), "warned 60 to 30 cycles before": warned.mean()}
+
+
+def turbine(data):
+    """Fitted on February to April, and run on the months after."""
+    table = read_table(data / "factory/turbine.csv.gz").drop(columns="Theoretical power (kW)")
+    month = table["Date/Time"].dt.month
+    stream = table[month > 4]
+    answers = Monitor().fit(table[month.between(2, 4)]).run(stream).table
+    power, wind, direction = (stream.iloc[:, own] for own in (1, 2, 3))
+    is_stopped, crosses = (power <= 0) & (wind > 6), (direction.diff().abs() > 330) & (power > 0)
+    return {
+        "stopped rows found": answers["alarm"][is_stopped].mean(),
+        "alarms on crossing north": answers["alarm"][crosses].mean(),
+        "on other running rows": answers["alarm"][~crosses & (power > 0)].mean(),
+    }
+
+
+def nylon(data):
+    """Fitted on the odd batches. Each tag but the stage then drifts by one of its deviations in an even batch."""
+    table = pd.read_csv(data / "factory/nylon.csv.gz").astype(float).astype({"batch_id": int})
+    monitor, stream = Monitor().fit(table[table["batch_id"] % 2 == 1]), table[table["batch_id"] % 2 == 0]
+    alarms, is_first, firsts = monitor.run(stream).table["alarm"], ~stream["batch_id"].duplicated(), []
+    for batch, tag in zip(range(4, 40, 4), table.columns[2:], strict=True):
+        planted, rows = stream.copy(), stream["batch_id"] == batch
+        planted.loc[rows, tag] += np.linspace(0, table[tag].std(), rows.sum())
+        firsts.append(monitor.run(planted).by("batch_id").index[0] == batch)
+    return {
+        "first rows": alarms[is_first].mean(),
+        "other rows": alarms[~is_first].mean(),
+        "planted drift is first": np.mean(firsts),
+    }
+
+
+def small_shift():
+    """Half a deviation in one independent sensor, after a reference of 2,000 rows."""
+    delays, gaps = [], []
+    for rng in map(np.random.default_rng, range(100, 120)):
+        monitor = Monitor(false_events="1/370 rows").fit(rng.normal(size=2000))
+        gaps.append(len(monitor.run(rng.normal(size=20_000)).events) / 20_000)
+        for side in [1, -1] * 10:
+            stream = rng.normal(size=600) + 0.5 * side * (np.arange(600) >= 100)
+            delays.append(np.r_[monitor.run(stream).table["alarm"][100:], True].argmax() + 1)
+    return {"rows between false events": 1 / np.mean(gaps), "rows to find the shift": np.mean(delays)}
+
+
+def reliability_gap(rng, d, correlation, length, sizes, n=60_000):
+    """The largest gap in five bins of probability, where shifts of one sensor fill 5% of the time."""
+    monitor = Monitor().fit(autoregressive(rng, 3000, d, correlation))
+    stream, truth, start = autoregressive(rng, n, d, correlation), np.zeros(n), 0
+    while start < n:
+        start += rng.geometric(1 / (19 * length))
+        rows = slice(start, start := start + rng.geometric(1 / length))
+        truth[rows] = 1
+        stream[rows, rng.integers(d)] += rng.choice([-1, 1]) * rng.uniform(*sizes)
+    stated = monitor.run(stream).table["probability"]
+    return (stated - truth).groupby(np.minimum(5 * stated // 1, 4)).mean().abs().max()
+
+
+def reliability():
+    cases = [(1, 0, 50, (1, 3)), (3, 0, 50, (1, 4)), (3, 0, 25, (0.5, 3)), (3, 0.5, 100, (1, 5)), (5, 0.8, 50, (2, 6))]
+    return {
+        "{} sensors at {}, {} rows, shifts {}".format(*own): reliability_gap(np.random.default_rng(100), *own, 200_000)
+        for own in cases
+    }
 
 
 def nab(data, alpha=1e-4):
@@ -72,11 +165,15 @@ def tsb(data):
         values, training = table.iloc[:, 0].to_numpy(float), int(re.search(r"_tr_(\d+)", path.name)[1])
         watched, window = Monitor().fit(values[:training]).run(values), find_length_rank(values[:, None], rank=1)
         volumes[path.name] = [
-            generate_curve(table["Label"].to_numpy(), scores.to_numpy(), window)[-1]
-            for scores in (watched.table["score"], watched.stretch_scores())
+            generate_curve(table["Label"].to_numpy(), scores.fillna(0).to_numpy(), window)[-1]
+            for scores in (watched.table["score"], watched.stretch_scores(causal=True), watched.stretch_scores())
         ]
     return dict(
-        zip(["VUS-PR of score", "VUS-PR of stretch_scores"], np.mean(list(volumes.values()), axis=0), strict=True)
+        zip(
+            ["VUS-PR of score", "of causal stretch_scores", "of stretch_scores"],
+            np.mean(list(volumes.values()), axis=0),
+            strict=True,
+        )
     )
 
 
@@ -91,4 +188,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_studies(tep, skab, simulated, nab, tsb, speed)
+    run_studies(tep, skab, water, turbofan, turbine, nylon, simulated, small_shift, reliability, nab, tsb, speed)

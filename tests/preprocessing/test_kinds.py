@@ -5,7 +5,8 @@ import pandas as pd
 
 from bayesad import Detector
 from bayesad.io.numbers import as_text
-from bayesad.preprocessing.kinds import KINDS, ColumnKind, Readings
+from bayesad.preprocessing.judged import KINDS
+from bayesad.preprocessing.kinds import ColumnKind, Readings
 
 
 class Sizes(ColumnKind):

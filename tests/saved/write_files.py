@@ -16,6 +16,7 @@ from scipy.special import ndtri
 
 from bayesad import Detector, Monitor, load
 from bayesad.classical import HotellingT2
+from bayesad.monitoring.logbook import event_lines
 
 FOLDER = Path(__file__).parent
 SAVEABLE = "gaussian mixture student contamination hotelling mahalanobis knn lof kde ocsvm pca autoencoder hopfield"
@@ -61,6 +62,20 @@ def results(rows):
     return lines.assign(unit=lines["test"].map({"flow": "l/s", "wear": "mm"})).sort_values(["when", "test"])
 
 
+def plant(rows):
+    wind = np.cos(rows.index**2.0)
+    return rows.assign(
+        wind=wind,
+        power=np.tanh(4 * wind) + 0.01 * np.sin(rows.index**3.0),
+        heading=(9 * rows["wear"] - 20) % 360,
+        unit=1,
+    )
+
+
+def batches(rows):
+    return rows.assign(unit=rows.index // 25, flow=rows["flow"] / 9 + rows.index % 25)
+
+
 def images(n):
     return np.sin(np.arange(n * 16.0) ** 2).reshape(n, 4, 4) + np.eye(4)
 
@@ -70,6 +85,8 @@ def batch(name):
     if "images" in name:
         return images(52)[40:] * np.geomspace(1, 9, 12)[:, None, None]
     rows = wider(212)[200:].assign(wear=lambda own: own["wear"].mask(own.index == 203) * np.geomspace(1, 50, 12))
+    if "plant" in name or "fleet" in name or "batches" in name:
+        return batches(rows) if "batches" in name else plant(rows)
     if "entities" in name or "long" in name:
         return visits(rows) if "entities" in name else results(rows)[-12:].reset_index(drop=True)
     if "wider" in name:
@@ -113,6 +130,18 @@ def models():
     ]:
         monitor.fit(rows[:180]).run(rows[180:], resume=True)
         yield name, monitor
+    rows = plant(wider(900)).assign(flow=lambda own: own["flow"] + 30 * (own.index >= 500))
+    monitor = Monitor(ignore=[*numbers, "age", "lead"]).fit(rows[:500])
+    event_lines(monitor.state_, monitor.run(rows[500:], resume=True))
+    yield "monitor-plant", monitor
+    yield (
+        "monitor-fleet",
+        Monitor(entity="unit", ignore=[*numbers, "age", "lead"]).fit(
+            plant(wider(200)).assign(unit=lambda own: own.index % 3)
+        ),
+    )
+    yield "monitor-batches", Monitor(entity="unit", ignore=[*numbers, "age", "lead"]).fit(batches(wider(200)))
+    yield "monitor-resaved", load(FOLDER / "format-1-monitor.bayesad")
 
 
 def save_small(model, name):

@@ -9,11 +9,6 @@ from bayesad.compiling import compiled
 from bayesad.io.records import saved_as
 
 SUDDEN, ERRATIC, SHIFTED, NOISIER, QUIETER, OUT_OF_RANGE, FROZEN = range(7)
-# The checks share the false alarms. Those whose usual range is least well known from a short reference count for less.
-WEIGHTS = np.array([1.0, 1.0, 0.7, 0.8, 0.6, 0.5])
-# A change of less than this share of a sensor's usual change counts as none.
-STILL = 0.1
-BOOTSTRAP_ROWS, BLOCK_ROWS = 10_000, 40
 
 
 @saved_as("check_scales")
@@ -124,30 +119,3 @@ def accumulate(
             sign = running.shifts[j] if best == SHIFTED else 1.0
             blames[t, j] = math.copysign(parts[best, j], sign)
     return scores, named, blames, fresh
-
-
-def _stillness(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    still, longest = np.zeros(rows.shape[1]), np.full(rows.shape[1], np.inf)
-    for j, column in enumerate(rows.T):
-        changes = np.abs(np.diff(column[~np.isnan(column)]))
-        # A sensor that seldom moves, such as a switch, cannot be called frozen.
-        if np.count_nonzero(changes) >= 20:
-            still[j] = STILL * np.median(changes)
-            longest[j] = 3 * np.diff(np.r_[-1, np.flatnonzero(changes > still[j]), len(changes)]).max() + 2
-    return still, longest
-
-
-def fit_checks(rows: np.ndarray, held_out: np.ndarray, rng: np.random.Generator) -> CheckScales:
-    """The scale of each check comes from blocks of the held-out errors, drawn at random to make a long record."""
-    n, d = rows.shape
-    present = np.maximum((~np.isnan(held_out[3])).sum(axis=0), 1)
-    squares = np.nansum(np.minimum(held_out[2:4] ** 2, 25), axis=1) / present
-    log_square = np.log1p(np.where(np.isnan(held_out[3]), squares[1], held_out[3] ** 2).mean(axis=1)).mean()
-    raw = CheckScales(squares, float(log_square), *_stillness(rows), np.zeros(6), np.ones(6))
-    picks = (rng.integers(n, size=(BOOTSTRAP_ROWS // BLOCK_ROWS, 1)) + np.arange(BLOCK_ROWS)).ravel() % n
-    values = accumulate(raw, at_rest(raw), np.full((len(picks), d), np.nan), np.ascontiguousarray(held_out[:, picks]))[
-        0
-    ]
-    middle, high, top = np.quantile(values[:, :6], [0.5, 0.95, 0.999], axis=0)
-    # The floors are for a reference that is almost always at rest.
-    return raw._replace(centres=middle, units=np.maximum(high - middle, np.maximum((top - middle) / 8, 0.02)) / WEIGHTS)
