@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesad.detection.reasons import RANGE_Z
 from bayesad.inference.cellwise.model import Verdicts
-from bayesad.inference.cellwise.slips import DECIMAL_FACTORS, likely_factors
+from bayesad.inference.cellwise.slips import DECIMAL_FACTORS, Slips
 from bayesad.io.formatting import format_range
 from bayesad.preprocessing.entries import Entries
 
@@ -39,7 +39,7 @@ class CellWords:
 
     @cached_property
     def _factors(self) -> np.ndarray:
-        return likely_factors(self.entries, self.verdicts.centre, self.verdicts.deviation)
+        return Slips().likely_factors(self.entries, self.verdicts.centre, self.verdicts.deviation)
 
     def label(self, cell: int) -> str:
         return self.labels[self.entries.series[cell]]

@@ -16,7 +16,7 @@ from bayesad.calibration.reference import ReferenceCalibration
 from bayesad.classical.t2 import T2Test
 from bayesad.detection.cellwise import JudgedCells, entries_of, with_history
 from bayesad.detection.explainer import Explainer
-from bayesad.detection.lines import ERROR, LongResults
+from bayesad.detection.lines import LongResults
 from bayesad.errors import counted
 from bayesad.inference.cellwise.model import CellModel
 from bayesad.io.records import saved_as
@@ -181,7 +181,11 @@ class FittedDetector:
         entries, line = self.results.entries(self.layout, both, ~breaches.any(axis=1))
         judged = JudgedCells.of(self.cell_model, entries, n_jobs, line)
         scores, cells, values = self.results.scored(self.layout, both, self.cell_model, judged)
-        scored = self.correction.apply(scores, cells) if self.correction else (scores, np.full(len(both), ERROR))
+        scored = (
+            self.correction.apply(scores, cells)
+            if self.correction
+            else (scores, np.full(len(both), self.results.error))
+        )
         return ScoredRows.of_batch(table, cells, values, *scored, breaches, judged=judged)
 
     def _score_rows(self, table: pd.DataFrame, both: pd.DataFrame, n_jobs: int | None) -> ScoredRows:

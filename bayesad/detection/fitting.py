@@ -25,7 +25,7 @@ from bayesad.detection.cellwise import MAX_COLUMNS, JudgedCells, entries_of
 from bayesad.detection.explainer import Explainer
 from bayesad.detection.fitted import Calibration, FittedDetector, ScoredRows, TrainingSummary
 from bayesad.detection.learning import Learning
-from bayesad.detection.lines import ERROR, LongResults
+from bayesad.detection.lines import LongResults
 from bayesad.errors import DataWarning, InputError, listing, warn
 from bayesad.inference.cellwise.model import CellModel
 from bayesad.inference.serial import wandering_columns
@@ -49,8 +49,8 @@ EVEN_P_VALUE = 0.003
 MAX_SCREENING_ROWS, MAX_CELL_ROWS, MIN_WITH_HISTORY = 5000, 4000, 10
 # The log odds of all the lines of a long table may be off together by about this much.
 LONG_SPREAD = 0.5
-# A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong cells
-# together.
+# A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong
+# cells together.
 REFERENCE_SWAP_RATE = 0.01
 
 
@@ -363,7 +363,7 @@ class Fitting:
         judged = JudgedCells.of(model, entries, self.n_jobs, line)
         scores, cells, values = results.scored(self.layout, masked, model, judged)
         is_doubtful = (scores > logit(DOUBTFUL)) & np.isnan(labels) & self.clean
-        is_fitted, errors = ~np.isnan(scores) & (labels != 1) & ~is_doubtful, np.full(len(table), ERROR)
+        is_fitted, errors = ~np.isnan(scores) & (labels != 1) & ~is_doubtful, np.full(len(table), results.error)
         _require_rows(np.sum(is_fitted & ~cells.is_blank()))
         rows = ScoredRows(
             table,

@@ -9,7 +9,6 @@ import pandas as pd
 from bayesad.detection.cellwise import JudgedCells
 from bayesad.errors import InputError
 from bayesad.inference.cellwise.model import CellModel
-from bayesad.inference.cellwise.slips import wild_density
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.basis import Basis
 from bayesad.preprocessing.cells import Cells
@@ -19,11 +18,6 @@ from bayesad.preprocessing.results import MIN_RESULTS, Catalogue, Lines
 from bayesad.scorers.context import LocationScale
 
 MIN_IN_CONTEXT, MAX_IN_CONTEXT = 25, 3000
-# A unit that is strange for its test is a wrong label with these odds, before its number is seen. If the number does
-# not suit the usual unit, it cannot be checked, and keeps the second odds.
-LABEL_ODDS, UNCHECKED_ODDS = 3.0, 0.3
-# The log odds of a cell would vary by about this much with other fitted lines.
-ERROR = 0.4
 
 
 class ScoredLines(NamedTuple):
@@ -37,11 +31,21 @@ class ScoredLines(NamedTuple):
 @saved_as("long_results")
 @dataclass(frozen=True)
 class LongResults:
-    """How lines become entries. With a context, each series that has enough numbers has a regression on its `basis`."""
+    """How lines become entries. With a context, each series that has enough numbers has a regression on its `basis`.
+
+    Attributes
+    ----------
+    label_odds : that a unit which is strange for its test is a wrong label, before its number is seen
+    unchecked_odds : those that remain if the number does not suit the usual unit either
+    error : about how much a cell's log odds would vary with other fitted lines
+    """
 
     catalogue: Catalogue
     basis: Basis | None
     in_context: dict[int, LocationScale]
+    label_odds: float = 3.0
+    unchecked_odds: float = 0.3
+    error: float = 0.4
 
     @classmethod
     def fit(cls, layout: Layout, table: pd.DataFrame, rng: np.random.Generator) -> Self:
@@ -93,8 +97,8 @@ class LongResults:
         residuals, odds = (entries.standard - own.centre) / own.deviation, own.log_odds
         if len(strange := np.flatnonzero(is_foreign[line])):
             density = 0.375 * (1 + residuals[strange] ** 2 / 4) ** -2.5 / own.deviation[strange]
-            ratios = np.nan_to_num(density / wild_density(entries.standard[strange]), nan=1.0)
-            odds[strange] = np.log(LABEL_ODDS * ratios + UNCHECKED_ODDS)
+            ratios = np.nan_to_num(density / model.slips.wild_density(entries.standard[strange]), nan=1.0)
+            odds[strange] = np.log(self.label_odds * ratios + self.unchecked_odds)
         centre, deviation = model.moments[:, entries.series]
         by_line = np.full((3, len(table)), np.nan)
         by_line[:, line] = odds, residuals, (entries.standard - centre) / deviation

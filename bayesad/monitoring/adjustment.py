@@ -1,7 +1,8 @@
 """What is known of a row before it is forecast: its context, its place in a recipe, curves and cycles."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Adjustment:
             )
             return replace(own, recipe=recipe), adjusted.then(*map(np.vstack, zip(*along, strict=True)))
         own = replace(own, curves=fit_curves(adjusted.rows))
-        adjusted = own._on_curves(adjusted)
+        adjusted = own._on_curves(adjusted, Curve.held_out)
         longest = max(entities, key=lambda rows: rows.stop - rows.start)
         cycles, total = fit_cycles(filled(adjusted.rows), moments, periods, longest)
         return replace(own, cycles=cycles), adjusted.then(total)
@@ -73,12 +74,12 @@ class Adjustment:
             return Adjusted.of(scaled).then(*self.context[1].predict(*self.context[0].design(context)))
         return Adjusted.of(scaled)
 
-    def _on_curves(self, adjusted: Adjusted) -> Adjusted:
+    def _on_curves(self, adjusted: Adjusted, predict: Callable[..., Any] = Curve.predict) -> Adjusted:
         if not self.curves:
             return adjusted
         _, shifts, stretches = Adjusted.of(adjusted.rows)
         for curve in self.curves:
-            shifts[:, curve.target], stretches[:, curve.target] = curve.predict(adjusted.rows)
+            shifts[:, curve.target], stretches[:, curve.target] = predict(curve, adjusted.rows)
         return adjusted.then(shifts, stretches)
 
     def apply(

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 from bayesad.monitoring.evidence import Tails
-from bayesad.monitoring.forecast import WHITE_ERROR, Forecaster, History, forecast_rows
+from bayesad.monitoring.forecast import RECENT, WHITE_ERROR, Forecaster, History, forecast_rows
 from bayesad.monitoring.seasons import FOLDS
 from bayesad.preprocessing.entries import run_starts
 
@@ -80,7 +80,7 @@ def _block_variance(values: np.ndarray, size: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Reference:
-    """(n, d) adjusted rows, entity after entity, with the arguments of `forecast_rows` and the sensors' rounding steps."""
+    """(n, d) adjusted rows, entity after entity, with the arguments of `forecast_rows` and the rounding steps."""
 
     rows: np.ndarray
     gaps: np.ndarray
@@ -210,7 +210,7 @@ def fit_forecaster(reference: Reference, is_adaptive: bool) -> tuple[Forecaster,
     # One missed step is ordinary jitter in many logs, and the forecast is then fitted across such steps.
     bridged = 1.5 if np.mean((reference.gaps > 1.5) & (reference.gaps < 2.5)) < 0.02 else 2.5
 
-    def forecaster(fold: int, gross: np.ndarray) -> Forecaster:
+    def forecaster(fold: int, gross: np.ndarray, gates: np.ndarray) -> Forecaster:
         weights = np.ascontiguousarray(choices[fold][best, :, np.arange(d)].T).reshape(LAGS, d, d)
         parts = zip(*(_whitening(own[folds != fold], floor) for own in (errors, levels)), strict=True)
         variances, whiteners, precisions = map(np.array, parts)
@@ -221,16 +221,20 @@ def fit_forecaster(reference: Reference, is_adaptive: bool) -> tuple[Forecaster,
             whiteners,
             precisions,
             rates,
-            np.where(wanders | (rates == 0), np.inf, CREEP_GATE),
+            gates,
             scale_rates,
             gross,
             bridged,
         )
 
-    first = forecaster(FOLDS, np.full(d, np.inf))
-    tails = Tails.fit(np.vstack([reference.forecasts(first, own)[WHITE_ERROR] for own in reference.stretches[:200]]))
+    first = forecaster(FOLDS, np.full(d, np.inf), np.full(d, np.inf))
+    planes = np.hstack([reference.forecasts(first, own)[[WHITE_ERROR, RECENT]] for own in reference.stretches[:200]])
+    tails = Tails.fit(planes[0])
+    # A gate that the reference's own drift would shut never opens again.
+    reach = np.quantile(np.abs(planes[1]), 0.99, axis=0)
+    gates = np.where(wanders | (rates == 0), np.inf, np.maximum(reach, CREEP_GATE))
     gross = np.clip(tails.scales * np.sqrt(tails.dofs * np.expm1(GROSS**2 / (tails.dofs - 0.5))), GROSS, 30)
-    held_out, models = np.empty((8, n, d)), [forecaster(fold, gross) for fold in range(FOLDS + 1)]
+    held_out, models = np.empty((8, n, d)), [forecaster(fold, gross, gates) for fold in range(FOLDS + 1)]
     for own in reference.stretches:
         for fold in np.unique(folds[own]):
             rows = own.start + np.flatnonzero(folds[own] == fold)

@@ -18,8 +18,8 @@ SHARES = np.r_[1, 0.99, 0.9, 0.7, np.geomspace(0.5, 5e-4, 14)]
 SURPRISES = np.r_[np.linspace(0, 12, 121), np.geomspace(13, 690, 30)]
 MIN_SLOPE, MAX_SLOPE = 0.25, 4.0
 ALPHAS = np.geomspace(1e-3, 0.1, 7)
-# The families' shares of the false alarms, before each is raised by this power of the length of its runs.
-FAMILY_SHARES, POWER = np.array([1, 1.2, 0.5, 0.5, 0.5]), 0.6
+# A family's share of the false alarms is this power of the length of its runs: 0 for equal alarms, 1 for equal events.
+POWER = 0.6
 # A family's null has a degree of freedom for every so many of those lengths in the reference.
 STRETCH, MIN_DOF = 5.0, 4.0
 
@@ -98,7 +98,7 @@ class Families(NamedTuple):
                 extra = np.maximum(widened - SURPRISES[-1], 0)
                 curves[family], shares[family] = (
                     np.interp(widened, SURPRISES, curves[family]) + extra,
-                    run ** (POWER * trust[family]) * FAMILY_SHARES[family],
+                    run ** (POWER * trust[family]),
                 )
         return cls(curves, SURPRISES, np.log(shares / max(shares.sum(), 1) + 1e-300))
 
@@ -179,7 +179,7 @@ class StreamNull:
         families = Families.fit(held_out, resampled, tempers, max_lull)
         own, drawn = (families.combined(each)[0] for each in (held_out, resampled))
         # The families' p-values allow for the reference's wandering already, and a harmonic mean is nearly a p-value.
-        null = NullDistribution(np.maximum(null_curve(own, drawn), 0.9 * SURPRISES), -SURPRISES, len(held_out))
+        null = NullDistribution(np.maximum(null_curve(own, drawn), 0.88 * SURPRISES), -SURPRISES, len(held_out))
         ideal = _ideal_odds(tempers.shape[1] - 1, prior_rate, rng)
         odds = np.array([np.r_[-np.log(SHARES), 700], np.r_[ideal, ideal[-1] + 700 + np.log(SHARES[-1])]])
         events = np.array([count_events(drawn >= np.quantile(drawn, 1 - each), max_lull) for each in ALPHAS]) / len(

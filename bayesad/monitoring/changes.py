@@ -24,15 +24,15 @@ class ChangeRule(NamedTuple):
 
 @saved_as("lasting_event")
 class Lasting(NamedTuple):
-    """The open event. `moments` has, by sensor, the centre at its start, the mean level, and the mean squares of the
-    errors and of the levels about that mean."""
+    """The open event. `moments` has, by sensor, the centre at its start; the mean and the variance of the levels; and
+    those of the errors."""
 
     counts: np.ndarray
     moments: np.ndarray
 
     @classmethod
     def none(cls, d: int) -> Self:
-        return cls(np.zeros(4), np.zeros((4, d)))
+        return cls(np.zeros(4), np.zeros((5, d)))
 
 
 @compiled
@@ -61,16 +61,14 @@ def watch(
         if not (counts[AGE] or alarms[t]):
             continue
         if not counts[AGE]:
-            moments[0], moments[1], moments[2], moments[3] = planes[0, t], planes[0, t], 0.0, 0.0
+            moments[0], moments[1], moments[2:] = planes[0, t], planes[0, t], 0.0
         counts[AGE], counts[ALARMS] = counts[AGE] + 1, counts[ALARMS] + alarms[t]
         rate = max(2 / (counts[AGE] + 1), 5 / rule.hold)
         for j in range(planes.shape[2]):
-            level, error = planes[1, t, j], planes[2, t, j]
-            if not math.isnan(level):
-                moments[1, j] += rate * (level - moments[1, j])
-                moments[3, j] += rate * ((level - moments[1, j]) ** 2 - moments[3, j])
-            if not math.isnan(error):
-                moments[2, j] += rate * (error**2 - moments[2, j])
+            for mean, value in (1, planes[1, t, j]), (3, planes[2, t, j]):
+                if not math.isnan(value):
+                    moments[mean, j] += rate * (value - moments[mean, j])
+                    moments[mean + 1, j] += rate * ((value - moments[mean, j]) ** 2 - moments[mean + 1, j])
         if counts[AGE] >= rule.hold and 2 * counts[ALARMS] > counts[AGE]:
             return t + 1, HAS_SETTLED
     return len(alarms), GOES_ON

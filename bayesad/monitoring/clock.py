@@ -35,7 +35,7 @@ class Moments(NamedTuple):
     local: np.ndarray
 
     def after(self, last: float, start: float) -> tuple["Moments", np.ndarray]:
-        """With a row that has no time one step after the last, and the gaps. With no `last`, the first is at `start`."""
+        """With an untimed row one step after the last, and the gaps. With no `last`, the first is at `start`."""
         ticks, local = self
         if (is_unknown := np.isnan(ticks)).any():
             places = np.arange(1, len(ticks) + 1)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesad.io.records import saved_as
+from bayesad.monitoring.seasons import FOLDS
 
 KNOTS, ROWS_PER_KNOT, MAX_ROWS, MAX_PAIRS, MIN_RANK_CORRELATION = 40, 25, 6000, 60, 0.8
 # In rows that it was not fitted on, a curve leaves at most this share of its target's spread, and of a line's misses.
@@ -27,7 +28,8 @@ class Curve(NamedTuple):
         """By medians and central ranges within bins, which stops and other faults do not move."""
         x, y = values[~np.isnan(values[:, [source, target]]).any(axis=1)][:, [source, target]].T
         size = int(np.clip(len(x) // ROWS_PER_KNOT, 2, KNOTS))
-        bins = np.searchsorted(np.unique(np.quantile(x, np.linspace(0, 1, size + 1)[1:-1])), x)
+        edges = np.quantile(x, np.linspace(0, 1, size + 1)[1:-1])
+        bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
         knots, centres = (pd.Series(own).groupby(bins).median().to_numpy() for own in (x, y))
         # The outer bins are wide, so the curve goes on to the ends as it was heading.
         ends = np.quantile(x, [0.001, 0.999]) + np.array([-1e-9, 1e-9])
@@ -40,6 +42,9 @@ class Curve(NamedTuple):
             np.r_[heights[0], centres, heights[1]],
         )
         misses = pd.Series(np.abs(y - np.interp(x, knots, centres))).groupby(bins).quantile(0.68).to_numpy()
+        # A clipped mean of what is left is less noisy than the median.
+        left = np.clip(y - np.interp(x, knots, centres), -2 * misses[bins], 2 * misses[bins])
+        centres = centres + np.pad(pd.Series(left).groupby(bins).mean().to_numpy(), 1, "edge")
         spreads = pd.Series(np.r_[misses[0], misses, misses[-1]]).rolling(3, 1, center=True).mean().to_numpy()
         return cls(target, source, knots, centres, np.maximum(spreads, max(np.mean(spreads) / 2, 1e-4)))
 
@@ -49,6 +54,13 @@ class Curve(NamedTuple):
         beyond = np.maximum(np.maximum(self.knots[0] - x, x - self.knots[-1]), 0)
         centres = np.where(beyond < 3, np.interp(x, self.knots, self.centres), np.nan)
         return centres, np.interp(np.nan_to_num(x), self.knots, self.spreads) + 2 * np.nan_to_num(beyond)
+
+    def held_out(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `predict`, for the fitted rows, each block by a curve through the others."""
+        blocks = np.array_split(np.arange(len(values)), FOLDS)
+        curves = (self.fit(self.target, self.source, np.delete(values, rows, axis=0)) for rows in blocks)
+        centres, spreads = np.hstack([own.predict(values[rows]) for own, rows in zip(curves, blocks, strict=True)])
+        return centres, spreads
 
 
 def _misses(target: int, source: int, values: np.ndarray) -> tuple[float, float]:

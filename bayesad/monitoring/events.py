@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesad.io.formatting import figures
 from bayesad.io.records import saved_as
 
 
@@ -16,14 +15,7 @@ class Settled(NamedTuple):
 
     age: int
     shifts: dict[Hashable, float]
-
-    @property
-    def words(self) -> str:
-        moved = [
-            f"{name} {'up' if size > 0 else 'down'} by {figures(float(f'{abs(size):.3g}'))}"
-            for name, size in self.shifts.items()
-        ]
-        return "lasting change" + ": " * bool(moved) + ", ".join(moved)
+    words: str
 
 
 class Event(NamedTuple):
@@ -50,9 +42,13 @@ def events_of(
     ends = np.r_[np.flatnonzero(~in_change), len(rows)]
     found = []
     for run in np.split(places, np.flatnonzero(starts)[1:]) if len(places) else ():
-        place = next((own for own, change in changes.items() if run[0] <= own and own - change.age < run[-1]), None)
-        last = run[-1] if place is None else max(ends[np.searchsorted(ends, place)] - 1, run[-1])
-        found.append(Event(rows[run], rows[last], None if place is None else changes[place]))
+        at = next((own for own, change in changes.items() if run[0] <= own and own - change.age < run[-1]), None)
+        if at is None:
+            found.append(Event(rows[run], rows[run[-1]], None))
+            continue
+        successors = [own - change.age for own, change in changes.items() if own > at]
+        last = min([ends[np.searchsorted(ends, at)] - 1, *successors])
+        found.append(Event(rows[run], rows[max(last, run[-1])], changes[at]))
     return found
 
 
@@ -67,7 +63,7 @@ def most_named(culprits: Iterable[list[Hashable]], most: int, votes: Counter | N
 @saved_as("open_event")
 @dataclass
 class OpenEvent:
-    """An event on a pipe. Its times are text. `change` has the words of the change that is in force, and when it began."""
+    """An event on a pipe. Its times are text. `change` is the line of the change that is in force."""
 
     start: str = ""
     end: str = ""

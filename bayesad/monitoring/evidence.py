@@ -71,7 +71,7 @@ class Running(NamedTuple):
 
 
 class Weighed(NamedTuple):
-    """The (n,) log odds of any fault; and by family, the (n, 8) scores and each sensor's (n, 8, d) signed part in them."""
+    """The (n,) log odds of any fault; and by family, the (n, 8) scores and the sensors' (n, 8, d) signed parts."""
 
     odds: np.ndarray
     scores: np.ndarray
@@ -159,7 +159,7 @@ class Evidence:
         shapes: np.ndarray,
         is_coarse: np.ndarray,
     ) -> Weighed:
-        """Advance `running` through (n, d) rows, with their decorrelated errors and levels, and their shapes' scores."""
+        """Advance `running` through (n, d) rows, with their decorrelated errors and levels, and shapes' scores."""
         odds, lasting, first = filter_faults(
             self.states, *running[:2], self.error_tails.normal_scores(errors), is_coarse | self.rests
         )

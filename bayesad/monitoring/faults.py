@@ -18,13 +18,15 @@ SUDDEN, SHIFTED, SPREAD, OUT_OF_RANGE, SHAPE, OFF_CURVE, FROZEN, DEAD = range(8)
 ONE_SENSOR = [
     *((side * size, 1.0, 0.0, SHIFTED) for size in (0.6, 1.2, 2.2, 4.0) for side in (1, -1)),
     *((0.0, variance, 0.0, SPREAD) for variance in (0.05, 2.5, 9.0)),
-    *((0.0, 1.0, share, SUDDEN) for share in (0.03, 1.0)),
+    (0.0, 1.0, 1.0, SUDDEN),
 ]
 # The variances in a fault of all the sensors.
 ALL_SENSORS = (1.3, 2.0, 5.0)
 # A fault lasts this many rows, or long enough to give this many nats of evidence, since a briefer one could not be
 # told.
 FAULT_ROWS, FAULT_NATS = 50.0, 12.0
+# A run of wild values starts this much less often than other faults, so that one bad cell is not taken for it.
+LASTING_SPIKES = 0.03
 BLOCK_ROWS = 50
 
 
@@ -64,7 +66,7 @@ class FaultStates(NamedTuple):
 
     @classmethod
     def of(cls, d: int, prior_rate: float) -> Self:
-        """Every fault starts equally often, in one sensor or another, and together they fill `prior_rate` of the time."""
+        """Faults start equally often, in any sensor, and together they fill `prior_rate` of the time."""
         single, joint = np.array(ONE_SENSOR), np.array(ALL_SENSORS[: len(ALL_SENSORS) * (d > 1)])
         mean, variance, spikes, families = np.r_[
             np.tile(single, (d, 1)), np.c_[0 * joint, joint, 0 * joint, 0 * joint + SPREAD]
@@ -72,6 +74,7 @@ class FaultStates(NamedTuple):
         is_joint = np.arange(len(mean)) >= d * len(single)
         divergence = np.where(is_joint, d, 1) * (mean**2 + variance - 1 - np.log(variance)) / 2 + (spikes > 0)
         rows, starts = np.maximum(FAULT_ROWS, FAULT_NATS / divergence), np.where(is_joint, 1, 1 / d)
+        starts = starts * np.where(spikes > 0, LASTING_SPIKES, 1)
         entries = starts * prior_rate / (1 - prior_rate) / (starts @ rows)
         return cls(
             single, joint, entries, 1 / rows, families.astype(int), np.ones((2, d + 1)), float(entries.sum() / d / 2)
@@ -193,7 +196,10 @@ def filter_faults(
             recent[family] = max(model.memory * recent[family] + min(math.log(apart[:, family].sum()), 3.0), 0.0)
             # One family may cling to a fault whose end another, which fitted it better, has seen.
             own = min(math.log(apart[1, family] / apart[0, family] + 1e-300), lasting + 1)
-            scores[t, family] = own + recent[family] / (1 + math.exp(-own)) * (family != SUDDEN)
+            chance = 1 / (1 + math.exp(-own))
+            # What spoke for a fault that has ended must not speak for the next.
+            recent[family] = min(recent[family], 5 + 100 * chance)
+            scores[t, family] = own + recent[family] * chance * (family != SUDDEN)
             for j in range(d):
                 if family == SUDDEN and hazard > _softplus(own):
                     blames[t, family, j] = _softplus(spikes[j])

@@ -60,7 +60,7 @@ class Fleet(NamedTuple):
         )
 
     def baselines(self, learnt: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's (n, d) baseline from the rows before it, and the (n,) factor that its doubt puts on the variances."""
+        """Each row's (n, d) baseline from the rows before it, and the (n,) factor of its doubt on the variances."""
         baselines, widening = np.empty(rows.shape), np.empty(len(rows))
         spreads = np.sqrt((self.loadings**2).sum(axis=0))
         for t, row in enumerate(rows):

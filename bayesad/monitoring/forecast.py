@@ -120,8 +120,8 @@ def _remember(model: Forecaster, history: History, row: np.ndarray, forecast: np
 
 
 @compiled
-def _whiten(standard: np.ndarray, whitener: np.ndarray, precision: np.ndarray, out: np.ndarray) -> None:
-    """Decorrelate a row whose empty cells are put at their conditional means. They stay NaN in `out`."""
+def _whiten(standard: np.ndarray, whitener: np.ndarray, precision: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Decorrelate a row into `out`, and return it with its empty cells at their conditional means."""
     d = len(standard)
     hidden, exact, filled = np.empty(d, np.int64), np.zeros(d, np.int8), standard.copy()
     size = find_hidden(standard, exact, hidden)
@@ -135,6 +135,7 @@ def _whiten(standard: np.ndarray, whitener: np.ndarray, precision: np.ndarray, o
         for i in range(d):
             total += whitener[j, i] * filled[i]
         out[j] = math.nan if math.isnan(standard[j]) else total
+    return filled
 
 
 @compiled
@@ -207,9 +208,16 @@ def forecast_rows(
             if is_step and is_gross:
                 history.rows[:, j], history.doubts[:, j] = value, 0.0
                 _step_to(model, history, j, value - centre[j] + history.drift[j])
-        _whiten(errors, model.whiteners[0], model.precisions[0], out[WHITE_ERROR, t])
+        guesses = _whiten(errors, model.whiteners[0], model.precisions[0], out[WHITE_ERROR, t])
+        for j in range(d):
+            # The other sensors' errors tell of a cell that is empty or bad.
+            if math.isnan(guesses[j]):
+                guesses[j] = 0.0
+            elif math.isnan(errors[j]):
+                variance[j] -= 1 - 1 / model.precisions[0, j, j]
+            guesses[j] = forecast[j] + guesses[j] * math.sqrt(model.variances[0, j])
         _whiten(levels, model.whiteners[1], model.precisions[1], errors)
-        _remember(model, history, kept, forecast, variance)
+        _remember(model, history, kept, guesses, variance)
 
         for j in range(d):
             error, level = out[ERROR, t, j], out[WHITE_LEVEL, t, j]

@@ -11,7 +11,7 @@ from bayesad.monitoring.calibration import StreamNull, follow
 from bayesad.monitoring.changes import AGE, ALARMS, GOES_ON, HAS_SETTLED, ChangeRule, Lasting, watch
 from bayesad.monitoring.clock import Clock, Moments
 from bayesad.monitoring.evidence import Evidence, Running, Weighed
-from bayesad.monitoring.faults import DEAD, FROZEN
+from bayesad.monitoring.faults import DEAD, FROZEN, SHIFTED
 from bayesad.monitoring.fleet import Fleet
 from bayesad.monitoring.forecast import (
     CENTRE,
@@ -179,7 +179,7 @@ class Process:
 
     def _changed(self, track: Track, stopped: np.ndarray) -> View:
         """The view from the level and spread at which the open event has settled."""
-        view, (_, level, errors, spread) = self._view(), track.lasting.moments
+        view, (_, level, spread, _, errors) = self._view(), track.lasting.moments
         view.history.drift[:], view.history.counts[:] = (
             level,
             np.where(self.forecaster.drift_rates > 0, self.rule.hold, np.inf),
@@ -187,7 +187,9 @@ class Process:
         ratios = np.array([errors, spread]) / self.forecaster.variances
         view.history.factors[:] = np.where(ratios < 0.25, np.maximum(ratios, 0.1), np.maximum(1.2 * ratios, 1))
         view.running.runs[2, stopped] = -1e15
-        view.muted |= stopped | (ratios[0] < 0.25) | (track.changed.muted if track.changed else False)
+        view.muted |= (
+            stopped | (ratios[0] < 0.25) | (ratios[0] > 1.5) | (track.changed.muted if track.changed else False)
+        )
         return view
 
     def step(self, track: Track, values: np.ndarray, context: Cells | None, moments: Moments, alpha: float) -> Judged:
@@ -206,6 +208,11 @@ class Process:
                 anew, seen_planes = self._look(track.changed, own.part(rows))
                 seen = self._combined(anew, offsets[rows])
                 np.minimum(seen[0], scores[rows], out=seen[0])
+                # A row that is back at the reference's level ends the change, and is no new fault.
+                then, now = (
+                    np.nan_to_num(np.abs(each[WHITE_LEVEL])).max(axis=1) for each in (planes[:, rows], seen_planes)
+                )
+                seen[0][(then < 3) & (now > then + 2)] *= 0
                 p = self.calibration.null.p_value(seen[0])
             levels = own.rows[rows] - origin[rows]
             tracked = np.array([seen_planes[CENTRE] - origin[rows], levels, own.rows[rows] - seen_planes[FORECAST]])
@@ -220,6 +227,7 @@ class Process:
                 is_clear = sizes > np.maximum(
                     0.4, 4 * np.sqrt(self.forecaster.variances[1] / self.forecaster.variances[0] * 5 / self.rule.hold)
                 )
+                is_clear |= (blames[start - 1] != 0) & (kinds[start - 1] == SHIFTED)
                 shifts = (level - before) * is_clear * adjusted.stretches[start - 1] * self.scaling.unit
                 settled[start - 1], in_change[start - 1] = (int(track.lasting.counts[AGE]), shifts, sizes), True
                 track.changed = self._changed(track, (blames[start - 1] > 0) & (kinds[start - 1] in (FROZEN, DEAD)))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesad.detection.fitted import BREACH
+from bayesad.io.formatting import figures
 from bayesad.monitoring.clock import time_order, times_of
 from bayesad.monitoring.events import Settled
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
@@ -40,7 +41,12 @@ class Run:
 
     def _settled(self, lane: Lane, age: int, shifts: np.ndarray, sizes: np.ndarray) -> Settled:
         named = [j for j in np.argsort(-sizes)[: self.fitted.max_named] if shifts[j] and sizes[j] >= sizes.max() / 3]
-        return Settled(age, {self.fitted.sensors[lane.process][j]: float(shifts[j]) for j in named})
+        moved = {self.fitted.sensors[lane.process][j]: float(shifts[j]) for j in named}
+        clauses = [
+            f"{self.fitted.layout.label(name)} {'up' if size > 0 else 'down'} by {figures(float(f'{abs(size):.3g}'))}"
+            for name, size in moved.items()
+        ]
+        return Settled(age, moved, "lasting change" + ": " * bool(moved) + ", ".join(clauses))
 
     def _with_breaches(self, answers: dict[str, Any], lanes: list[Lane]) -> None:
         structure, process = self.fitted.layout.structure, np.zeros(len(self.table), int)

@@ -42,7 +42,7 @@ def _robust_sizes(column: np.ndarray) -> np.ndarray:
 
 
 def far_episodes(sensor: int, column: np.ndarray, may_recur: bool = False) -> list[Episode]:
-    """The few that lie far out. If there are many, only those that stand clear of the others, unless they `may_recur`."""
+    """The few that lie far out. Of many, only those that stand clear of the others, unless they `may_recur`."""
     sizes = _robust_sizes(column) * (1.5 if may_recur else 1)
     found = [(first, last) for first, last in _episodes(sizes > FAR / 2) if sizes[first : last + 1].max() > FAR]
     peaks, most = np.array([sizes[first : last + 1].max() for first, last in found]), _most_episodes(len(column))

@@ -35,7 +35,11 @@ def outlying_cells(values, truth, entity=None):
     cells = Cells.of_numbers(scaling.forward(values))
     entries = Entries.of_table(cells, values, (0 * values, 0 * values + 1), scaling, occasions)
     model = CellModel.fit(entries, np.random.default_rng(0))
-    numbers, view, usual = Measured.of(model.rescaled(entries), model.moments), model.within or model.population, None
+    numbers, view, usual = (
+        Measured.of(model.rescaled(entries), model.moments, model.slips),
+        model.within or model.population,
+        None,
+    )
     if model.within:
         usual = numbers.usual(model.components, occasions.is_trusted)
     residuals = numbers.residuals(*usual[:2]) if usual else numbers.in_population

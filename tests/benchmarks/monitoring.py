@@ -81,12 +81,14 @@ def turbine(data):
     table = read_table(data / "factory/turbine.csv.gz").drop(columns="Theoretical power (kW)")
     month = table["Date/Time"].dt.month
     stream = table[month > 4]
-    answers = Monitor().fit(table[month.between(2, 4)]).run(stream).table
+    turned = table.assign(**{table.columns[3]: (table.iloc[:, 3] + 180) % 360})
+    answers, others = (Monitor().fit(own[month.between(2, 4)]).run(own[month > 4]).table for own in (table, turned))
     power, wind, direction = (stream.iloc[:, own] for own in (1, 2, 3))
     is_stopped, crosses = (power <= 0) & (wind > 6), (direction.diff().abs() > 330) & (power > 0)
     return {
         "stopped rows found": answers["alarm"][is_stopped].mean(),
         "alarms on crossing north": answers["alarm"][crosses].mean(),
+        "alarms that differ with north turned by 180°": (answers["alarm"] != others["alarm"]).mean(),
         "on other running rows": answers["alarm"][~crosses & (power > 0)].mean(),
     }
 

@@ -155,7 +155,7 @@ def test_only_an_adaptive_monitor_follows_slow_drift_and_it_still_sees_a_jump(rn
     )
     stream[-20:] += 8
     fixed, adaptive = (
-        Monitor(adaptive=adaptive).fit(reference).run(stream).table["alarm"] for adaptive in (False, True)
+        studies.detected(Monitor(adaptive=adaptive).fit(reference).run(stream)) for adaptive in (False, True)
     )
     assert fixed.mean() > 0.5 and adaptive[:-20].mean() < 0.025 and adaptive[-20:].all()
 

@@ -15,6 +15,8 @@ FILES = sorted(FOLDER.glob("*.bayesad"))
 CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
 # Numbers that are not settings: they define the outputs, are mathematics, or only size the work.
 NOT_SETTINGS = r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS"
+# Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and a place in a list.
+NOT_SETTINGS += r"|MATERIAL|NAMED|BREACH|PLAUSIBLE"
 
 
 def recorded(path):
@@ -48,7 +50,7 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
     for module in [own for name, own in sys.modules.items() if name.startswith("bayesad.")]:
         for name, value in list(vars(module).items()):
             is_check_number = (
-                module.__name__.startswith("bayesad.monitoring") and value in range(7) if type(value) is int else False
+                module.__name__.startswith("bayesad.monitoring") and value in range(8) if type(value) is int else False
             )
             if (
                 name.isupper()

@@ -1,6 +1,6 @@
 """The model of cells: against the population, against the entity's own history, and as another entity's sample."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from bayesad.inference.cellwise.history import Chains, Usual, VarianceComponents
 from bayesad.inference.cellwise.levels import LevelModel
-from bayesad.inference.cellwise.slips import error_densities
+from bayesad.inference.cellwise.slips import Slips
 from bayesad.inference.cellwise.view import Residuals, View
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.entries import Entries, run_starts
@@ -26,8 +26,6 @@ MANY_ERRORS = 0.015
 POPULATION_SHARE = 0.15
 # The share of rows that are another entity's, before any is seen.
 PRIOR_SWAP_RATE = 0.001
-# An entity has off days, as when a patient is ill, on which all its values depart this many times further.
-OFF_DAY_SCALE, OFF_DAY_SHARE = 1.5, 0.03
 # In another entity's sample, a cell counts as wrong from about this many deviations.
 MATERIAL = 2.5
 
@@ -114,13 +112,14 @@ class Measured:
     entries: Entries
     places: np.ndarray
     moments: np.ndarray
+    slips: Slips
 
     @classmethod
-    def of(cls, entries: Entries, moments: np.ndarray | None = None) -> Self:
+    def of(cls, entries: Entries, moments: np.ndarray, slips: Slips) -> Self:
         places = np.flatnonzero(~np.isnan(entries.value))
         places = places[np.argsort(entries.row[places] * entries.n_series + entries.series[places], kind="stable")]
         numbers = entries[places]
-        return cls(numbers, places, _robust_moments(numbers) if moments is None else moments)
+        return cls(numbers, places, moments, slips)
 
     @cached_property
     def population(self) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +134,7 @@ class Measured:
         return self.residuals(*self.population)
 
     def residuals(self, centre: np.ndarray, deviation: np.ndarray) -> Residuals:
-        entries, errors = self.entries, error_densities(self.entries, self.population, centre, deviation)
+        entries, errors = self.entries, self.slips.error_densities(self.entries, self.population, centre, deviation)
         return Residuals(entries.row, entries.series, (entries.standard - centre) / deviation, errors * deviation)
 
     def trust_features(self, view: View, usual: Usual | None = None) -> dict[str, np.ndarray]:
@@ -184,7 +183,8 @@ def _scaling_without_errors(numbers: Measured, view: View) -> Scaling:
 class CellModel:
     """`moments` has the centre and deviation of each series. `components` and `within` are None without entities.
 
-    `scaling`, if any, takes the place of the entries' own.
+    `scaling`, if any, takes the place of the entries' own. On an off day, as when a patient is ill, all of an entity's
+    values depart `off_day_scale` times further.
     """
 
     moments: np.ndarray
@@ -195,15 +195,18 @@ class CellModel:
     swap_rate: float = PRIOR_SWAP_RATE
     population_share: float = POPULATION_SHARE
     scaling: Scaling | None = None
+    slips: Slips = field(default_factory=Slips)
+    off_day_scale: float = 1.5
+    off_day_share: float = 0.03
 
     @classmethod
     def fit(cls, entries: Entries, rng: np.random.Generator, may_rescale: bool = True) -> Self:
         d, sample = entries.n_series, _sample(entries, rng)
-        numbers = Measured.of(sample, _robust_moments(entries[~np.isnan(entries.value)]))
+        numbers = Measured.of(sample, _robust_moments(entries[~np.isnan(entries.value)]), slips := Slips())
         levels = LevelModel.fit(entries[entries.level >= 0])
         population = View.fit(numbers.in_population, d)
         population = population.with_trust(numbers.trust_features(population))
-        own = cls(numbers.moments, population, levels, None, None)
+        own = cls(numbers.moments, population, levels, None, None, slips=slips)
         if (
             may_rescale
             and population.rates.sum() > MANY_ERRORS
@@ -236,9 +239,9 @@ class CellModel:
         cells, size = within.where(has_say), numbers.entries.n_rows
         rows, ordinary = cells.row, self.within.log_densities(cells)
         wider = self.within.log_densities(
-            cells._replace(z=cells.z / OFF_DAY_SCALE, errors=cells.errors * OFF_DAY_SCALE)
+            cells._replace(z=cells.z / self.off_day_scale, errors=cells.errors * self.off_day_scale)
         )
-        off_day = np.bincount(rows, wider - np.log(OFF_DAY_SCALE) - ordinary, size) + logit(OFF_DAY_SHARE)
+        off_day = np.bincount(rows, wider - np.log(self.off_day_scale) - ordinary, size) + logit(self.off_day_share)
         terms -= ordinary
         # One odd cell is no sign of another sample, so the cell that speaks most for one counts as the next does.
         order = np.lexsort((-terms, rows))
@@ -289,7 +292,7 @@ class CellModel:
 
     def adapted(self, entries: Entries) -> Self:
         """For a batch, which has its own rates of errors."""
-        numbers = Measured.of(_sample(entries, np.random.default_rng(0)), self.moments)
+        numbers = Measured.of(_sample(entries, np.random.default_rng(0)), self.moments, self.slips)
         own = replace(self, population=self.population.adapted(numbers.in_population))
         if self.within is None:
             return own
@@ -297,7 +300,7 @@ class CellModel:
         return replace(own, within=self.within.adapted(within.where(usual.n_others > 0)))._with_swap_rate(numbers)[0]
 
     def _judge(self, entries: Entries) -> Verdicts:
-        out, numbers = Verdicts.blank(len(entries)), Measured.of(entries, self.moments)
+        out, numbers = Verdicts.blank(len(entries)), Measured.of(entries, self.moments, self.slips)
         if len(places := np.flatnonzero(entries.level >= 0)):
             odds, frequency, same, others = self.levels.judge(entries[places])
             out.put(places, by_level=odds, frequency=frequency, n_same=same, n_others=others)
