@@ -11,6 +11,7 @@ from bayesad.detection.fitted import BREACH
 from bayesad.io.formatting import figures
 from bayesad.monitoring.clock import time_order, times_of
 from bayesad.monitoring.events import Settled
+from bayesad.monitoring.faults import DEAD, FROZEN
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
 from bayesad.preprocessing.cells import Cells
 
@@ -66,7 +67,7 @@ class Run:
         answers: dict[str, Any] = {
             name: np.full(n, np.nan) for name in ("probability", "p_value", "score", "first_p_value")
         }
-        answers |= {name: np.zeros(n, bool) for name in ("alarm", "change")}
+        answers |= {name: np.zeros(n, bool) for name in ("alarm", "change", "stopped")}
         answers |= {
             "reason": np.full(n, UNKNOWN_TAG, object),
             "sensors": np.full(n, None),
@@ -81,7 +82,8 @@ class Run:
                 moments = clock.moments(None if self.times is None else self.times.iloc[rows], offsets[rows])
                 context = None if self.context is None else self.context[rows]
                 part, judged = fitted.step(state, lane[:2], self.usable[rows], context, moments, alpha)
-                for name, own in (part | {"first_p_value": judged.first_p_values}).items():
+                part |= {"first_p_value": judged.first_p_values, "stopped": np.isin(judged.kinds, (FROZEN, DEAD))}
+                for name, own in part.items():
                     answers[name][rows] = own
                 answers["bands"][:, :, rows] = fitted.bands(lane.process, judged)
                 answers["settled"] |= {rows[row]: self._settled(lane, *own) for row, own in judged.settled.items()}

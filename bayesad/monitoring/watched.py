@@ -163,10 +163,10 @@ class Watched:
 
     def _line(self, event: Event) -> dict[str, Any]:
         rows, settled = event.alarms, event.settled
-        sensors, reason = (
-            most_named(self.answers["sensors"][rows], self.fitted.max_named),
-            self.answers["reason"][rows[self.answers["score"][rows].argmax()]],
-        )
+        # A sensor that has stopped explains whatever else is odd in its event.
+        telling = rows[self.answers["stopped"][rows]] if self.answers["stopped"][rows].mean() > 0.2 else rows
+        sensors = most_named(self.answers["sensors"][rows], self.fitted.max_named)
+        reason = self.answers["reason"][telling[self.answers["score"][telling].argmax()]]
         if settled:
             sensors, reason = list(settled.shifts) or sensors, settled.words + f": {reason}" * (not settled.shifts)
         line = {"start": self.moments[rows[0]], "end": self.moments[event.last], "alarms": len(rows)}
@@ -178,8 +178,7 @@ class Watched:
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        """Runs of alarms: any entity, start, end, alarms, peak_probability, the sensors most named, reason, kind and
-        size.
+        """Runs of alarms: any entity, start, end, alarms, peak_probability, sensors, reason, kind and size.
 
         `kind` is "change" for one that lasted. It ends when the process returns, and `size` is its first sensor's
         shift.

@@ -12,8 +12,8 @@ from bayesad.io.records import saved_as
 
 
 def level_keys(text: pd.Series) -> pd.Series:
-    """Spellings that differ in letter case or spacing, or as 2 and 2.0 do, are one level."""
-    keys = text.str.lower().str.replace(r"\s+", " ", regex=True)
+    """Spellings that differ in letter case, spacing or Unicode form, or as 2 and 2.0 do, are one level."""
+    keys = text.str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
     return keys.str.replace(r"^0*(\d+)(?:\.0+)?$", r"\1", regex=True).mask(is_empty(text))
 
 

@@ -97,6 +97,8 @@ def rule_texts(source: RuleSource) -> tuple[str, ...]:
         is_path = not isinstance(own, str) or os.path.isfile(own) or own.lower().endswith((".txt", ".rules"))  # noqa: PTH113
         if is_path and not Path(own).is_file():
             raise InputError(f"There is no file of rules at {own}. Check the path.")
+        if is_path and not Path(own).stat().st_size:
+            raise InputError(f"The file of rules at {own} is empty. Write a rule on each line, or leave the file out.")
         lines += (decode(Path(own).read_bytes(), None)[0] if is_path else str(own)).splitlines()
     stripped = (line.strip("\ufeff").strip() for line in lines)
     return tuple(dict.fromkeys(line for line in stripped if line and not line.startswith("#")))

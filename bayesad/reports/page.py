@@ -23,7 +23,8 @@ def picture(
 
     image = io.BytesIO()
     # The browser draws the text with its own fonts, so a glyph that matplotlib lacks is no loss.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayesad", "font.size": 9}), warnings.catch_warnings():
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "bayesad", "font.size": 9, "axes.formatter.useoffset": False}
+    with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure((10, height or 2.6) if wide else (5, height or 3.3), layout="constrained")
         plot(*arguments, ax=figure.add_subplot(), **options)

@@ -40,7 +40,7 @@ def test_false_alarms_hold_on_slow_sensors():
 def test_tennessee_eastman():
     shared_path("factory/tep")
     figures = studies.tep(SHARED)
-    assert figures["false alarms"] <= 0.02 and figures["missed"] <= 0.17
+    assert figures["false alarms"] <= 0.02 and figures["missed"] <= 0.16
     watched = Monitor().fit(studies.tep_file(SHARED, "d00")).run(studies.tep_file(SHARED, "d04_te"))
     assert watched.table["reason"][160:].str.match("XMV_10|XMEAS_9").mean() > 0.95
 
@@ -132,7 +132,7 @@ def daily(rng, start, days):
 
 
 def test_an_ordinary_value_at_the_wrong_time_of_day(rng):
-    monitor, stream = Monitor(0.001).fit(daily(rng, "2025-01-01", 21)), daily(rng, "2025-03-01 05:00", 5)
+    monitor, stream = Monitor(0.0001).fit(daily(rng, "2025-01-01", 21)), daily(rng, "2025-03-01 05:00", 5)
     stream["2025-03-03 02:00":"2025-03-03 04:00"] += 10
     watched = monitor.run(stream)
     assert monitor.period_ == 48 and watched.events["start"].tolist() == [pd.Timestamp("2025-03-03 02:00")]
