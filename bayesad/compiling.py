@@ -37,3 +37,8 @@ def compiled[F: Callable[..., Any]](function: F, **options: Any) -> F:
 def vectorised[F: Callable[..., Any]](function: F) -> F:
     """`compiled`, with sums free to be reordered."""
     return compiled(function, fastmath={"reassoc", "contract"})
+
+
+def innermost[F: Callable[..., Any]](function: F) -> F:
+    """`compiled` without reference counts, which would dominate a small function. It may not allocate arrays."""
+    return compiled(function, _nrt=False)

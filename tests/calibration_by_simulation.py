@@ -45,7 +45,7 @@ def _summaries(weights, means, covariances, dofs, k):
     }
 
 
-def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=15):
+def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=15, moves=""):
     """The truth and the draws of each summary. `sampled_as` is the model that the sampler is told of."""
     k, scatter = model.n_normal, model.normal.scatter * (rng.exponential(size=D) if model.shared_scale else 1)
     parts = [_component(model.normal, scatter, model.diagonal, rng) for _ in range(k)]
@@ -68,7 +68,7 @@ def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=1
         draws = independent_draws(told, posterior_of(told.normal, cells), DRAWS, rng)
     else:
         chains = Chains(told, cells, rng, n_chains=1)
-        chains.thin = thin
+        chains.thin, chains.moves = thin, moves
         chains.collect([chains.run(0, DRAWS)])
         draws = chains.draws
     means, covariances = (np.array([own]) for own in zip(*parts, strict=True))
@@ -106,6 +106,12 @@ TRIALS = {
     "Student mixture, hidden cells": lambda rng: mixture_trial(mixture(2, student=True), rng, hidden=True, thin=30),
     "contaminated Gaussian": lambda rng: mixture_trial(mixture(contaminated=True), rng, thin=30),
     "contaminated Student mixture": lambda rng: mixture_trial(mixture(2, True, contaminated=True), rng, thin=30),
+    "collapsed moves": lambda rng: mixture_trial(mixture(2, True, contaminated=True), rng, True, moves="collapsed"),
+    "collapsed moves, diagonal": lambda rng: mixture_trial(mixture(3, diagonal=True), rng, moves="collapsed"),
+    "Hamiltonian moves": lambda rng: mixture_trial(mixture(2, True, contaminated=True), rng, moves="hamiltonian"),
+    "Hamiltonian moves, diagonal": lambda rng: mixture_trial(
+        mixture(3, diagonal=True), rng, thin=5, moves="hamiltonian"
+    ),
     "Pareto": pareto_trial,
     "GEV": gev_trial,
 }

@@ -105,7 +105,7 @@ def sample_model(
     chains = {model.n_normal: Chains(model, cells, own) for model, own in zip(models, generators, strict=True)}
 
     def candidate(own: Chains) -> _Candidate:
-        is_settled = own.convergence.met or own.sweeps + DRAWS * own.thin > max_sweeps
+        is_settled = own.convergence.met or own.sweeps + own.cost > max_sweeps
         return _Candidate(own.model, own.draws, own.convergence, _waic(own.draws, cells), is_settled)
 
     def run(counts: Sequence[int]) -> list[_Candidate]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesad.compiling import compiled
+from bayesad.compiling import compiled, innermost
 from bayesad.inference.mixture.density import NONE_HIDDEN, weighted_log_densities
 from bayesad.inference.mixture.mixture import Mixture, whitener_of
 from bayesad.preprocessing.cells import Cells
@@ -38,7 +38,7 @@ def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, 
     return NormalWishart(centre, rows, total, prior.dof + count)
 
 
-@compiled
+@innermost
 def cholesky_in_place(matrix: np.ndarray, size: int) -> None:
     """Factor the leading block into its lower triangle. The floor on pivots absorbs rounding caused by wild values."""
     for a in range(size):

@@ -6,7 +6,7 @@ freedom, the scales and the hidden cells. A rounded cell adds its rounding varia
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from bayesad.compiling import compiled, vectorised
 from bayesad.inference.distances import condition, find_hidden, marginalise, squared_distances
 from bayesad.inference.mixture.conjugate import NormalWishart, cholesky_in_place, draw_component, update
 from bayesad.inference.mixture.density import log_kernel, log_normaliser, weighted_log_densities
+from bayesad.preprocessing.cells import Cells
 
 # Degrees of freedom are 1 + Gamma(DOF_SHAPE, rate DOF_RATE), after Juárez and Steel.
 DOF_SHAPE, DOF_RATE = 2.0, 0.1
@@ -282,45 +283,71 @@ def _draw_hidden(
                 row[a] = centre + reach * _normal_above((values[i, a] - centre) / reach, rng)
 
 
-@compiled
-def run_chain(
-    model: MixtureModel,
-    values: np.ndarray,
-    censoring: np.ndarray,
-    rounding: np.ndarray,
-    state: State,
-    draws: int,
-    thin: int,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Advance `state` by draws × thin sweeps. Returns the weights, means, whiteners, dofs and log-likelihoods."""
-    (n, d), size = values.shape, model.n_normal + model.contaminated
-    weights, means, whiteners = np.empty((draws, size)), np.empty((draws, size, d)), np.zeros((draws, size, d, d))
-    dofs, fits = np.empty((draws, 2)), np.empty(draws)
-    dims, any_hidden = np.zeros(n, np.int64), False
-    for i in range(n):
-        for a in range(d):
-            dims[i] += not math.isnan(values[i, a])
-            any_hidden |= math.isnan(values[i, a]) or censoring[i, a] != 0
+class Trace(NamedTuple):
+    """What a run keeps of each draw. `fits` are the log-likelihoods."""
 
-    for sweep in range(draws * thin):
-        s = sweep // thin
-        counts = _draw_components(model, state, rounding, rng, means[s], whiteners[s])
-        _draw_weights(model, state, counts, rng, weights[s])
-        precisions = _precisions(whiteners[s])
-        if model.shared_scale:
-            _draw_shared_scale(model, state, precisions, rng)
-        for i in range(n if any_hidden else 0):
-            for a in range(d):
-                if math.isnan(values[i, a]):
-                    state.filled[i, a] = math.nan
-        terms, distances = _log_terms(model, state, dims, rounding, weights[s], means[s], whiteners[s], precisions)
-        fits[s] = _draw_labels(terms, state.labels, rng)
-        dofs[s, 0], dofs[s, 1] = state.dofs[0], state.dofs[1]
-        for i in range(n if model.contaminated else 0):
-            state.latent_scales[i] = 1.0
-        for group in range(0 if model.student else 1, 1 + model.contaminated):
-            _draw_dof_and_scales(state, group, model.n_normal, distances, dims, rng)
-        if any_hidden:
-            _draw_hidden(values, censoring, state, means[s], precisions, rng)
-    return weights, means, whiteners, dofs, fits
+    weights: np.ndarray
+    means: np.ndarray
+    whiteners: np.ndarray
+    dofs: np.ndarray
+    fits: np.ndarray
+
+    @classmethod
+    def empty(cls, model: MixtureModel, draws: int) -> Self:
+        size, d = model.n_normal + model.contaminated, len(model.normal.centre)
+        return cls(*(np.zeros((draws, *own)) for own in [(size,), (size, d), (size, d, d), (2,), ()]))
+
+
+class Rows(NamedTuple):
+    """The cells, with each row's count of those that are not empty."""
+
+    values: np.ndarray
+    censoring: np.ndarray
+    rounding: np.ndarray
+    dims: np.ndarray
+    any_hidden: bool
+
+    @classmethod
+    def of(cls, cells: Cells) -> Self:
+        dims = np.count_nonzero(~np.isnan(cells.values), axis=1)
+        return cls(cells.values, cells.censoring, cells.rounding_variance, dims, not cells.is_exact.all())
+
+
+@compiled
+def draw_parameters(
+    model: MixtureModel, rows: Rows, state: State, out: Trace, s: int, rng: np.random.Generator
+) -> None:
+    """The first half of a sweep, into draw `s`."""
+    counts = _draw_components(model, state, rows.rounding, rng, out.means[s], out.whiteners[s])
+    _draw_weights(model, state, counts, rng, out.weights[s])
+    if model.shared_scale:
+        _draw_shared_scale(model, state, _precisions(out.whiteners[s]), rng)
+
+
+@compiled
+def draw_latents(model: MixtureModel, rows: Rows, state: State, out: Trace, s: int, rng: np.random.Generator) -> None:
+    """The second half of a sweep, from draw `s`."""
+    (n, d), means, precisions = rows.values.shape, out.means[s], _precisions(out.whiteners[s])
+    for i in range(n if rows.any_hidden else 0):
+        for a in range(d):
+            if math.isnan(rows.values[i, a]):
+                state.filled[i, a] = math.nan
+    terms, distances = _log_terms(
+        model, state, rows.dims, rows.rounding, out.weights[s], means, out.whiteners[s], precisions
+    )
+    out.fits[s] = _draw_labels(terms, state.labels, rng)
+    out.dofs[s, 0], out.dofs[s, 1] = state.dofs[0], state.dofs[1]
+    for i in range(n if model.contaminated else 0):
+        state.latent_scales[i] = 1.0
+    for group in range(0 if model.student else 1, 1 + model.contaminated):
+        _draw_dof_and_scales(state, group, model.n_normal, distances, rows.dims, rng)
+    if rows.any_hidden:
+        _draw_hidden(rows.values, rows.censoring, state, means, precisions, rng)
+
+
+@compiled
+def run_chain(model: MixtureModel, rows: Rows, state: State, out: Trace, thin: int, rng: np.random.Generator) -> None:
+    """Advance `state` by `thin` sweeps for each draw of `out`."""
+    for sweep in range(len(out.fits) * thin):
+        draw_parameters(model, rows, state, out, sweep // thin, rng)
+        draw_latents(model, rows, state, out, sweep // thin, rng)
