@@ -4,6 +4,7 @@ from typing import Any
 
 # Importing the estimators binds every tag that their files can hold.
 import bayesad.detection.detector
+import bayesad.models
 import bayesad.monitoring.monitor  # noqa: F401
 from bayesad.io.archive import read_model
 from bayesad.io.files import PathLike
@@ -15,11 +16,11 @@ def load(path: PathLike) -> Any:
     Parameters
     ----------
     path : str or path-like
-        A file that `Detector.save` or `Monitor.save` wrote.
+        A file that `save` wrote.
 
     Returns
     -------
-    Detector or Monitor
+    Detector, Monitor or a model of `bayesad.models`
         The fitted model.
 
     Examples

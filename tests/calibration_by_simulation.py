@@ -6,11 +6,15 @@ The simulations use SciPy's distributions, and share no code with the samplers.
 import numpy as np
 from scipy import stats
 
-from bayesad.inference.extremes.gev import LOCATION_SD, LOG_SCALE_SD, sample_gev
 from bayesad.inference.extremes.pareto import ParetoPrior, sample_pareto
-from bayesad.inference.mixture.chains import Chains, independent_draws
+from bayesad.inference.extremes.posterior import TailPosterior, TailPrior
+from bayesad.inference.glm.families import Anomalies
+from bayesad.inference.glm.model import GLM, Observed
+from bayesad.inference.glm.sampling import sample_glm
+from bayesad.inference.mixture.chains import Chains
 from bayesad.inference.mixture.conjugate import NormalWishart, posterior_of
 from bayesad.inference.mixture.gibbs import MixtureModel
+from bayesad.inference.mixture.prior import independent_draws
 from bayesad.preprocessing.cells import Cells
 
 DRAWS, ROWS, D = 19, 12, 2
@@ -89,13 +93,57 @@ def pareto_trial(rng):
     return {"scale": (1.0, scales), "shape": (shape, shapes)}
 
 
-def gev_trial(rng):
-    truth = rng.normal(0, LOCATION_SD), rng.lognormal(0, LOG_SCALE_SD), _shape(rng, 0.3)
-    maxima = stats.genextreme(-truth[2], *truth[:2]).rvs(15, random_state=rng)
-    draws = sample_gev(maxima, 0, 0.3, 300, rng)
-    return {
-        name: (true, own[:DRAWS]) for name, true, own in zip(["location", "scale", "shape"], truth, draws, strict=True)
-    }
+def _ranked(names, truth, draws, rng):
+    picks = rng.choice(len(draws), DRAWS, replace=False)
+    return {name: (true, own[picks]) for name, true, own in zip(names, truth, draws.T, strict=True)}
+
+
+def tail_trial(rng, is_pareto=False, r=1, trend=False, bound=np.inf, n=25):
+    design, is_free = np.c_[np.ones(n), np.linspace(-1.5, 1.5, n)], np.array([[True, trend]] * 2)
+    is_free[0] &= not is_pareto
+    sds = np.r_[np.array([[2, 1], [0.7, 0.3]])[is_free], 0.3]
+    truth, coefficients = np.r_[rng.normal(0, sds[:-1]), _shape(rng, 0.3)], np.zeros((2, 2))
+    coefficients[is_free] = truth[:-1]
+    location, scale = (design @ coefficients[0])[:, None], np.exp(design @ coefficients[1])[:, None]
+    if is_pareto:
+        law = stats.genpareto(truth[-1], 0, scale)
+        values = law.ppf(rng.random((n, 1)) * law.cdf(bound))
+    else:
+        # The largest values are the first arrivals of a Poisson process.
+        values = stats.genextreme(-truth[-1], location, scale).ppf(np.exp(-rng.exponential(size=(n, r)).cumsum(axis=1)))
+    prior = TailPrior(is_pareto, is_free, np.zeros((2, 2)), 0 * sds, sds, bound)
+    return _ranked(range(len(sds)), truth, prior.points(TailPosterior(prior, values, design).sample(rng)[0]) * sds, rng)
+
+
+def regression_trial(family, rng, entities=False, contaminated=False, n=24):
+    design, entity = np.c_[np.ones(n), rng.normal(size=n)], np.arange(n) % 6
+    coefficients, size = rng.normal([1, 0], 0.8), rng.integers(1, 6, n) * float(family not in ("gaussian", "student"))
+    own = {"sigma": rng.exponential(5), "dof": 1 + rng.gamma(2, 10), "overdispersion": rng.exponential()}
+    own |= {"entity_sd": rng.exponential(), "p": stats.beta(2, 12).ppf(rng.random() * stats.beta(2, 12).cdf(0.5))}
+    intercepts = rng.normal(0, own["entity_sd"], 6) * entities
+    eta, shape = design @ coefficients + intercepts[entity], own["overdispersion"] ** -2
+    y = {
+        "gaussian": lambda: stats.norm(eta, own["sigma"]),
+        "student": lambda: stats.t(own["dof"], eta, own["sigma"]),
+        "poisson": lambda: stats.poisson(size * np.exp(eta)),
+        "negative_binomial": lambda: stats.nbinom(shape, shape / (shape + size * np.exp(eta))),
+        "binomial": lambda: stats.binom(size.astype(int), stats.logistic.cdf(eta)),
+    }[family]().rvs(random_state=rng)
+    anomalies = Anomalies(2.0, 12.0, 0.0, 30.0) if contaminated else None
+    if contaminated:
+        odd = (
+            np.floor(stats.fisk(1, scale=30 * (1 + size)).rvs(random_state=rng))
+            if size.any()
+            else 30 * rng.standard_t(3, n)
+        )
+        y = np.where(rng.random(n) < own["p"], odd, y)
+    model = GLM(family, np.array([1.0, 0.0]), 0.8, entities, anomalies)
+    draws = sample_glm(model, Observed(design, y.astype(float), size, entity), ["a", "b"], rng)[0]
+    truth = [*coefficients, *(own[name] for name in draws.scalars), *intercepts[: int(entities)]]
+    drawn = np.column_stack(
+        [draws.coefficients, *draws.scalars.values(), *([draws.intercepts[:, 0]] if entities else [])]
+    )
+    return _ranked(range(len(truth)), truth, drawn, rng)
 
 
 TRIALS = {
@@ -113,7 +161,17 @@ TRIALS = {
         mixture(3, diagonal=True), rng, thin=5, moves="hamiltonian"
     ),
     "Pareto": pareto_trial,
-    "GEV": gev_trial,
+}
+# Each of these runs the whole adaptive sampler, so the tests repeat them fewer times.
+SLOW_TRIALS = {
+    "GEV": tail_trial,
+    "three largest, with trends": lambda rng: tail_trial(rng, r=3, trend=True),
+    "Pareto with a trend and a bound": lambda rng: tail_trial(rng, is_pareto=True, trend=True, bound=6.0),
+    "Gaussian regression, entities": lambda rng: regression_trial("gaussian", rng, entities=True),
+    "Student regression, contaminated": lambda rng: regression_trial("student", rng, contaminated=True),
+    "Poisson regression, entities, contaminated": lambda rng: regression_trial("poisson", rng, True, True),
+    "negative binomial regression": lambda rng: regression_trial("negative_binomial", rng),
+    "binomial regression, entities": lambda rng: regression_trial("binomial", rng, entities=True),
 }
 
 

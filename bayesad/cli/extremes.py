@@ -30,15 +30,27 @@ def extremes(
         str | None, Option(metavar="10,100", help="Return periods, in years if those are known and else in rows.")
     ] = None,
     levels: Annotated[str | None, Option(metavar="VALUES", help="Levels whose return periods are wanted.")] = None,
-    trend: Annotated[bool, Option("--trend", help="Let the tail change with time.")] = False,
-    covariate: Annotated[str | None, Option(metavar="NAME", help="Let the tail depend on this column.")] = None,
+    trend: Annotated[
+        bool | None, Option("--trend/--no-trend", help="Let the tail change with time. By default the data decide.")
+    ] = None,
+    season: Annotated[
+        bool | None, Option("--season/--no-season", help="Let it follow a yearly cycle, likewise.")
+    ] = None,
+    covariate: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Let it depend on these columns.")] = None,
+    effects: Annotated[
+        str | None, Option(metavar="NAMES", help="What all those act on: location, scale, threshold.")
+    ] = None,
+    largest: Annotated[int, Option("--largest", "--r", metavar="R", help="Fit each block's R largest values.")] = 1,
+    bound: Annotated[
+        str, Option(metavar="VALUE|auto|none", help="A value that the tail cannot pass. auto is 0 for positive minima.")
+    ] = "auto",
     out: opt.Out = None,
     report: opt.Report = None,
     seed: opt.Seed = 0,
 ) -> None:
     """Estimate how extreme a column can get, and how often."""
     from bayesad.models.extremes import analyse_extremes
-    from bayesad.reports.extremes import formatted
+    from bayesad.reports.extremes import formatted, formatted_comparison
 
     files.protect([file], [out, report])
     asked_periods, asked_levels = opt.parse_numbers("--periods", periods), opt.parse_numbers("--levels", levels)
@@ -53,6 +65,12 @@ def extremes(
         per_year=per_year,
         covariate=covariate,
         trend=trend,
+        season=season,
+        effects=effects,
+        r=largest,
+        bound={"auto": "auto", "none": None}[bound.lower()]
+        if bound.lower() in ("auto", "none")
+        else opt.parse_numbers("--bound", bound)[0],  # type: ignore[index]
         random_state=seed,
     )
     tables = [
@@ -68,4 +86,6 @@ def extremes(
     terminal.say(*result.findings())
     for table in tables:
         terminal.table(formatted(table), words=["parameter"])
+    if len(result.comparison):
+        terminal.table(formatted_comparison(result), words=["term"])
     terminal.wrote(out, report)

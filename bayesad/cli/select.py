@@ -1,5 +1,7 @@
 """`bayesad select`."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +21,15 @@ def select(
         int | None, Option(metavar="K", min=1, help="Try every K up to this. By default K grows while it helps.")
     ] = None,
     unskew: Annotated[bool, Option("--unskew", help="Also try skewed columns on a log scale.")] = False,
+    response: Annotated[str | None, Option(metavar="COLUMN", help="Compare regressions of this column.")] = None,
+    covariates: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Its covariates, if not all the other columns.")
+    ] = None,
+    entity: Annotated[str | None, Option(metavar="COLUMN", help="Give each of these an intercept of its own.")] = None,
+    exposure: Annotated[str | None, Option(metavar="COLUMN", help="The amount that each count was made in.")] = None,
+    trials: Annotated[
+        str | None, Option(metavar="COLUMN", help="The trials, if the response counts successes.")
+    ] = None,
     methods: Annotated[
         str | None,
         Option(metavar="NAMES", help="Compare detection methods instead, such as auto,knn,iforest; or usual, or all."),
@@ -49,7 +60,7 @@ def select(
         detector = Detecting("auto", context, ignore, None, 0.05, seed).detector(
             table if good is None else good, False, label_column, table.columns
         )
-        settings = {name: getattr(detector, name) for name in ("context", "ignore", "random_state")}
+        settings: dict[str, Any] = {name: getattr(detector, name) for name in ("context", "ignore", "random_state")}
         _compare(files, methods, out, report, X=table, labels=known, reference=good, **settings)
         return
     if labels or reference or context:
@@ -57,7 +68,11 @@ def select(
             "--labels, --reference and --context are for comparing detection methods. Add --methods usual."
         )
     components = None if max_components is None else range(1, max_components + 1)
-    selection = select_model(files.read(file), components, ignore=ignore or (), unskew=unskew, random_state=seed)
+    settings = {"ignore": ignore or (), "unskew": unskew, "response": response, "covariates": covariates}
+    settings |= {"entity": entity, "exposure": exposure, "trials": trials}
+    selection = select_model(files.read(file), components, random_state=seed, **settings)
+    options = {"max_components": max_components, **settings, **files.options, "seed": seed}
+    selection = replace(selection, command=_command(file, options))
     as_text = {".md": selection.to_markdown, ".tex": selection.to_latex}.get(Path(out or "").suffix.lower())
     if out and as_text:
         with replacing(out) as written:
@@ -73,8 +88,21 @@ def select(
     terminal = files.terminal(out)
     terminal.say(selection.sentence, style="bold")
     terminal.table(selection.formatted(12), words=["Model"])
-    terminal.say(*selection.notes)
+    terminal.say(*selection.notes, f"To repeat this: {selection.command}")
     terminal.wrote(out, report)
+
+
+def _command(file: str, options: dict[str, Any]) -> str:
+    words = ["bayesad", "select", file]
+    for name, given in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if isinstance(given, bool):
+            words += [flag] if given else ["--month-first"] * (name == "day_first")
+        elif given is not None:
+            words += [
+                word for own in (given if isinstance(given, list | tuple) else [given]) for word in (flag, str(own))
+            ]
+    return shlex.join(words)
 
 
 def _compare(files: Files, methods: str, out: str | None, report: str | None, **arguments: Any) -> None:

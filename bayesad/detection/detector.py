@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesad.calibration.posterior import RatePrior
 from bayesad.detection.assessment import Assessment
-from bayesad.detection.disclosure import contents, require_consent
 from bayesad.detection.fitted import BREACH, FittedDetector, ScoredRows
 from bayesad.detection.fitting import MIN_ROWS, Fitting
 from bayesad.detection.learning import Learning
@@ -23,6 +22,7 @@ from bayesad.io.frames import Table, as_frame, find_column, is_unnamed
 from bayesad.io.records import saved_as
 from bayesad.models.priors import PRIOR_RATE
 from bayesad.preprocessing.declared import Codes
+from bayesad.preprocessing.disclosure import contents, require_consent
 from bayesad.preprocessing.labels import labels_by_position
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.roles import GivenRoles
@@ -418,10 +418,12 @@ class Detector(OutlierMixin, BaseEstimator):
                 "Consent with keep_rows=True (--keep-rows), or use a method that keeps none, such as the default."
             )
         if not (keep_rows or keep_levels):
-            require_consent(fitted.layout, fitted.results)
+            require_consent(fitted.layout, fitted.results.catalogue if fitted.results else None)
         write_model(path, SavedDetector(self._settings() | {"n_jobs": -1}, fitted))
         return contents(
-            fitted.layout, "the judged cells of the training rows" if fitted.keeps_rows else "no row", fitted.results
+            fitted.layout,
+            "the judged cells of the training rows" if fitted.keeps_rows else "no row",
+            fitted.results.catalogue if fitted.results else None,
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from bayesad.errors import InputError
 from bayesad.io.records import saved_as
 
-MAX_R_HAT, MIN_ESS = 1.01, 400
+CHAINS, MAX_R_HAT, MIN_ESS = 4, 1.01, 400
 
 
 @saved_as("convergence")

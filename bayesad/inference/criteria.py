@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesad.errors import listing
+from bayesad.inference.convergence import CHAINS
+
 # A row whose log-likelihood varies more than this between draws makes WAIC unreliable; likewise a Pareto k for LOO.
 MAX_P_WAIC, MAX_PARETO_K = 0.4, 0.7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Criterion(ABC):
     """An estimate of the expected log predictive density, row by row.
 
@@ -18,10 +21,12 @@ class Criterion(ABC):
     ----------
     pointwise : (n,)
     parameters : the effective number of parameters
+    monte_carlo_error : of the deviance, by leaving out each chain in turn
     """
 
     pointwise: np.ndarray
     parameters: float
+    monte_carlo_error: float
 
     @property
     def deviance(self) -> float:
@@ -40,8 +45,20 @@ class Criterion(ABC):
     def error_of_difference(self, other: "Criterion") -> float:
         return _error_of_deviance(self.pointwise - other.pointwise)
 
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        lines = {
+            name: f"{self.deviance:10.1f}{self.error:8.1f}{self.monte_carlo_error:8.1f}",
+            "elpd": f"{-self.deviance / 2:10.1f}{self.error / 2:8.1f}{self.monte_carlo_error / 2:8.1f}",
+            f"p_{name.lower()}": f"{self.parameters:10.1f}",
+        }
+        doubt = f"in doubt because of the rows at positions {listing(self.unreliable)}"
+        verdict = f"{len(self.pointwise):,} rows; {doubt if len(self.unreliable) else 'none puts it in doubt'}"
+        table = [f"{label:6}{figures}" for label, figures in lines.items()]
+        return "\n".join([f"{'estimate':>16}{'SE':>8}{'MCSE':>8}", *table, verdict])
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class WAIC(Criterion):
     """`p_waic` is the posterior variance of each row's log-likelihood."""
 
@@ -52,7 +69,7 @@ class WAIC(Criterion):
         return _above(self.p_waic, MAX_P_WAIC)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LOO(Criterion):
     """`pareto_k` is the tail shape of each row's importance ratios."""
 
@@ -77,19 +94,42 @@ def log_mean(logs: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(logs - top).mean(axis=0))
 
 
+def _without_each_chain(values: np.ndarray) -> np.ndarray:
+    """The (chains, rows) means over the draws of all chains but one."""
+    starts = np.arange(CHAINS) * len(values) // CHAINS
+    others = 1 - np.eye(CHAINS)
+    return others @ np.add.reduceat(values, starts) / (others @ np.diff(starts, append=len(values)))[:, None]
+
+
+def _log_means_without_each_chain(logs: np.ndarray) -> np.ndarray:
+    top = logs.max(axis=0)
+    return top + np.log(_without_each_chain(np.exp(logs - top)) + 1e-300)
+
+
+def _jackknife(elpds: np.ndarray) -> float:
+    return float(2 * np.sqrt((CHAINS - 1) * elpds.sum(axis=1).var()))
+
+
 def waic(chunks: Iterable[np.ndarray]) -> Criterion:
-    """From (draws, rows) chunks of the log-likelihood."""
-    fits, variances = np.hstack([(log_mean(chunk), chunk.var(axis=0, ddof=1)) for chunk in chunks])
-    return WAIC(fits - variances, float(variances.sum()), variances)
+    """From (draws, rows) chunks of the log-likelihood, with the chains one after another."""
+    parts = []
+    for chunk in chunks:
+        centred = chunk - chunk.mean(axis=0)
+        penalties = _without_each_chain(centred**2) - _without_each_chain(centred) ** 2
+        parts.append([log_mean(chunk), chunk.var(axis=0, ddof=1), *(_log_means_without_each_chain(chunk) - penalties)])
+    fits, variances = (rows := np.hstack(parts))[:2]
+    return WAIC(fits - variances, float(variances.sum()), _jackknife(rows[2:]), variances)
 
 
 def loo(chunks: Iterable[np.ndarray]) -> Criterion:
-    """Leave-one-out by Pareto-smoothed importance sampling, from (draws, rows) chunks of the log-likelihood."""
+    """Leave-one-out by Pareto-smoothed importance sampling, from chunks as for `waic`."""
     from arviz_stats.base import array_stats
 
     parts = []
     for chunk in chunks:
         log_weights, pareto_k = array_stats.psislw(chunk.T, axis=-1)
-        parts.append((log_mean(chunk), log_mean(log_weights.T + chunk) + np.log(len(chunk)), pareto_k))
-    fits, left_out, pareto_k = np.hstack(parts)
-    return LOO(left_out, float((fits - left_out).sum()), pareto_k)
+        weighted = log_weights.T + chunk
+        partial = _log_means_without_each_chain(weighted) - _log_means_without_each_chain(log_weights.T)
+        parts.append([log_mean(chunk), log_mean(weighted) + np.log(len(chunk)), pareto_k, *partial])
+    fits, left_out, pareto_k = (rows := np.hstack(parts))[:3]
+    return LOO(left_out, float((fits - left_out).sum()), _jackknife(rows[3:]), pareto_k)

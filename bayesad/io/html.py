@@ -45,7 +45,13 @@ class Facts:
     kind = "facts"
 
 
-type Block = str | Grid | Gallery | Checks | Facts
+@dataclass(frozen=True)
+class Code:
+    text: str
+    kind = "code"
+
+
+type Block = str | Code | Grid | Gallery | Checks | Facts
 
 
 @cache

@@ -1,26 +1,29 @@
 """What the Gaussian, the mixtures and the contamination model share: fitting, prediction and description."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
 from bayesad.inference import criteria
+from bayesad.inference.convergence import CHAINS
 from bayesad.inference.distances import marginal_distances
-from bayesad.inference.mixture.chains import CHAINS, independent_draws
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import DOF_RATE, DOF_SHAPE, MixtureModel
+from bayesad.inference.mixture.prior import independent_draws, log_prior
 from bayesad.io.frames import Table, as_frame
+from bayesad.io.records import saved_as
+from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation
 from bayesad.models.fitting import Fit, sample_by_nuts, sample_model
-from bayesad.models.posterior import as_tree, parameters_of
+from bayesad.models.posterior import DIMENSIONS, parameters_of
 from bayesad.models.priors import SHARED_SD_ROWS, Prior, describe_prior
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.disclosure import contents, require_consent
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.layout import Layout
 from bayesad.randomness import Seed, generator
@@ -30,7 +33,18 @@ from bayesad.workers import serial_blas
 MAX_SAMPLED_COLUMNS = 100
 
 
-class DensityModel(DensityMixin, BaseEstimator):
+@saved_as("fitted_density")
+@dataclass(frozen=True)
+class FittedDensity:
+    """`log_jacobian` is summed over the fitted rows."""
+
+    layout: Layout
+    fit: Fit
+    rows_given: int
+    log_jacobian: float
+
+
+class DensityModel(DensityMixin, BayesianModel):
     """The base of the Bayesian models of a table's numeric columns. Empty and censored cells are integrated out.
 
     Attributes
@@ -41,15 +55,8 @@ class DensityModel(DensityMixin, BaseEstimator):
         The number of normal components.
     comparison_ : DataFrame
         WAIC by number of components.
-    convergence_ : Convergence
-        R-hat and effective sample size [1]_, and whether they met their targets.
     n_rows_ : int
         The rows that the posterior rests on, which are a random sample if the table had more than `max_rows`.
-
-    References
-    ----------
-    .. [1] Vehtari, A., Gelman, A., Simpson, D., Carpenter, B. and Bürkner, P.-C. (2021). Rank-normalization, folding,
-       and localization: an improved R-hat for assessing convergence of MCMC. Bayesian Analysis 16, 667-718.
     """
 
     covariance: str
@@ -127,29 +134,38 @@ class DensityModel(DensityMixin, BaseEstimator):
         y : None, default=None
             Ignored, as in scikit-learn.
         log_likelihood : bool, default=False
-            Whether `posterior_` also holds what `az.loo` and `az.compare` need.
+            Whether `posterior_` holds the pointwise log-likelihood however large that is.
 
         Returns
         -------
         self
             This model, fitted.
         """
-        table = as_frame(X)
-        self.layout_, self.n_features_in_ = self._learn_layout(table), table.shape[1]
-        cells = self.layout_.encode(table)[0].numbers_only()
+        self._forget(log_likelihood)
+        self.layout_ = self._learn_layout(table := as_frame(X))
+        cells, jacobians = self._encode(table)
         present = ~cells.is_blank()
         with serial_blas():
-            self.fit_ = self.fit_cells(cells[present], self.layout_.judged, generator(self.random_state))
-        self.n_components_, self.convergence_ = self.fit_.draws.n_normal, self.fit_.convergence
-        self.n_rows_, self._rows_given = len(self.fit_.waic.pointwise), int(present.sum())
-        self._jacobian = self._encode(table, quietly=True)[1][present].mean() * self.n_rows_
-        self.__dict__.pop("posterior_", None)
+            fit = self.fit_cells(cells[present], self.layout_.judged, generator(self.random_state))
+        self._restore(
+            FittedDensity(self.layout_, fit, int(present.sum()), float(jacobians[present].mean() * fit.n_rows))
+        )
+        self._table: pd.DataFrame | None = table if present.all() else table[present]
         if not self.convergence_.met:
             remedy = "Raise max_sweeps, or try fewer components." if self.engine == "gibbs" else 'Try engine="gibbs".'
             warn(f"{type(self).__name__} has {self.convergence_}. {remedy}", ConvergenceWarning)
-        if log_likelihood:
-            self.posterior_ = self._tree(table[present])
         return self
+
+    def _restore(self, fitted: FittedDensity) -> None:
+        self.fitted_, self.layout_, self.fit_, self._table = fitted, fitted.layout, fitted.fit, None
+        self.n_components_, self.convergence_ = fitted.fit.draws.n_normal, fitted.fit.convergence
+        self.n_rows_, self.n_features_in_ = fitted.fit.n_rows, len(fitted.layout.names)
+
+    def _saved(self, keep_levels: bool) -> tuple[Any, str]:
+        layout = self.layout_.without_categories()
+        if not keep_levels:
+            require_consent(layout)
+        return replace(self.fitted_, layout=layout, fit=self._fit), contents(layout, "draws of the parameters")
 
     @property
     def _fit(self) -> Fit:
@@ -167,29 +183,45 @@ class DensityModel(DensityMixin, BaseEstimator):
         jacobians = np.where(cells.is_exact, self.layout_.judged.scaling.log_jacobian(values), 0)
         return cells.numbers_only(), jacobians.sum(axis=1)
 
-    def _tree(self, table: pd.DataFrame | None = None) -> Any:
-        draws, columns = self._draws, [str(name) for name in self.layout_.judged.coordinates]
-        named = parameters_of(draws, self.layout_.judged)
-        if self.fit_.model.diagonal:
-            del named["covariance"]
-        groups = {"posterior": {name: draws.by_chain(values) for name, values in named.items()}}
-        coords: dict[str, Any] = {"column": columns, "column_2": columns}
-        if table is not None:
-            groups["log_likelihood"] = {"rows": self.log_likelihood(table)}
-            coords["row"] = list(table.index) if table.index.is_unique and table.index.nlevels == 1 else None
-        single = "component" if self._component_counts() == range(1, 2) and not hasattr(self, "n_components") else ""
-        coords = {name: labels for name, labels in coords.items() if labels is not None}
-        return as_tree(groups, coords, single, rows_fitted=self.n_rows_, rows_given=self._rows_given)
+    def _simulate(self, draws: Draws, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.layout_.judged.scaling.backward(draws.simulate(which, rng)[0])
 
-    @cached_property
-    def posterior_(self) -> Any:
-        """The posterior draws, as a DataTree for ArviZ."""
-        return self._tree()
+    def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
+        draws, model, encoding = self._draws, self.fit_.model, self.layout_.judged
+        draws = independent_draws(model, model.normal, len(draws), rng).in_order() if prior else draws
+        named, dims, columns = parameters_of(draws, encoding), DIMENSIONS, [str(own) for own in encoding.coordinates]
+        if model.diagonal:
+            del named["covariance"]
+        if self._component_counts() == range(1, 2) and not hasattr(self, "n_components"):
+            named = {name: own[:, 0] if "component" in dims.get(name, ()) else own for name, own in named.items()}
+            dims = {name: [dim for dim in own if dim != "component"] for name, own in dims.items()}
+
+        def rows() -> np.ndarray:
+            n = self.fitted_.rows_given
+            values = self._simulate(draws, np.repeat(np.arange(len(draws)), n), rng).reshape(len(draws), n, -1)
+            return values if len(columns) > 1 else values[..., 0]
+
+        return Simulation(Named(named, dims, {"column": columns, "column_2": columns}), rows)
+
+    def _log_prior(self) -> np.ndarray:
+        return log_prior(self._fit.model, self._draws)
+
+    def _fitted_rows(self) -> FittedRows | None:
+        if (table := self._table) is None:
+            return None
+        values = self.layout_.encode(table, quietly=True)[1]
+        return FittedRows(
+            table.index, values if values.shape[1] > 1 else values[:, 0], lambda: self.log_likelihood(table)
+        )
+
+    def _attributes(self) -> dict[str, Any]:
+        return {"rows_fitted": self.n_rows_, "rows_given": self.fitted_.rows_given}
 
     @property
     def comparison_(self) -> pd.DataFrame:
         """WAIC by number of components, as a DataFrame."""
-        return self._fit.comparison.assign(waic=self._fit.comparison["waic"] - 2 * self._jacobian)
+        table = pd.DataFrame(self._fit.comparison).set_index("K")
+        return table.assign(waic=table["waic"] - 2 * self.fitted_.log_jacobian)
 
     def _log_likelihoods(self, X: Table) -> Iterator[np.ndarray]:
         cells, jacobians = self._encode(X, quietly=True)
@@ -224,8 +256,9 @@ class DensityModel(DensityMixin, BaseEstimator):
         Returns
         -------
         Criterion
-            With `deviance`, its standard `error`, the effective `parameters` and the `pointwise` elpd. `unreliable`
-            gives the positions of the rows that put it in doubt, whose `p_waic` is above 0.4.
+            With `deviance`, its standard `error` and `monte_carlo_error`, the effective `parameters` and the
+            `pointwise` elpd. `unreliable` gives the positions of the rows that put it in doubt, whose `p_waic` is above
+            0.4.
 
         References
         ----------
@@ -392,7 +425,7 @@ class DensityModel(DensityMixin, BaseEstimator):
         if prior:
             draws = independent_draws(model, model.normal, n_tables, rng)
         which = np.repeat(np.resize(rng.permutation(len(draws)), n_tables), n_rows)
-        values = self.layout_.judged.scaling.backward(draws.simulate(which, rng)[0])
+        values = self._simulate(draws, which, rng)
         index = pd.MultiIndex.from_product([range(n_tables), range(n_rows)], names=["table", "row"])
         return pd.DataFrame(values, index, list(self.layout_.judged.coordinates))
 
@@ -421,8 +454,8 @@ class DensityModel(DensityMixin, BaseEstimator):
 
     def _description(self) -> list[str]:
         model, encoding = self.fit_.model, self.layout_.judged
-        sampled = f", a random sample of {self._rows_given:,}" if self._rows_given > self.n_rows_ else ""
-        chosen = ", chosen by WAIC" if len(self.fit_.comparison) > 1 else ""
+        sampled = f", a random sample of {self.fitted_.rows_given:,}" if self.fitted_.rows_given > self.n_rows_ else ""
+        chosen = ", chosen by WAIC" if len(self.fit_.comparison["K"]) > 1 else ""
         lines = [
             f"{counted(model.n_normal, 'normal component')}{chosen}; fitted to {self.n_rows_:,} rows{sampled}",
             "exact posterior" if self.fit_.exact else str(self.convergence_),
@@ -438,11 +471,6 @@ class DensityModel(DensityMixin, BaseEstimator):
             lines.append(f"prior of the anomalies, a Student-t: {describe_prior(model.anomaly, encoding)}")
             lines.append(f"prior of p: Beta({model.rate_a:g}, {model.rate_b:.4g}) below 1/2")
         return lines
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return "\n  ".join(
-            [super().__repr__(N_CHAR_MAX), *(self._description() if hasattr(self, "convergence_") else [])]
-        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,7 @@
 """The contamination model (1 − p) F0 + p F1."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
 from typing import Any, Self
 
 import numpy as np
@@ -8,21 +9,35 @@ import pandas as pd
 from scipy.special import expit, logit
 from sklearn.base import clone
 
-from bayesad.errors import ConvergenceWarning, InputError, require_share, warn
+from bayesad.errors import ConvergenceWarning, InputError, listing, require_share, warn
 from bayesad.inference.criteria import log_mean
 from bayesad.inference.mixture.gibbs import MixtureModel
 from bayesad.io.frames import Table, as_frame
 from bayesad.models.base import DensityModel
 from bayesad.models.custom import columns_of, layout_for_pymc
+from bayesad.models.estimator import FittedRows, Named, Simulation, require_rows
 from bayesad.models.fitting import Fit
 from bayesad.models.mixtures import MAX_ROWS, MAX_SWEEPS, Gaussian, GaussianMixture
-from bayesad.models.posterior import as_tree
 from bayesad.models.priors import ANOMALY_BREADTH, PRIOR_RATE, Prior
+from bayesad.models.regression import Regression
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.layout import Layout
 from bayesad.randomness import Seed, generator
 
 DRAWS_FOR_PROBABILITY = 1000
+
+
+def _or_regression(method: Callable[..., Any], name: str = "") -> Any:
+    """The method, or that of the fitted regression if F0 is one."""
+
+    @wraps(method)
+    def either(self: "ContaminationMixture", *arguments: Any, **options: Any) -> Any:
+        if hasattr(self, "regression_"):
+            return getattr(self.regression_, name or method.__name__)(*arguments, **options)
+        return method(self, *arguments, **options)
+
+    either.__doc__ = None if method.__qualname__.startswith("DensityModel") else method.__doc__
+    return either
 
 
 class ContaminationMixture(DensityModel):
@@ -32,7 +47,7 @@ class ContaminationMixture(DensityModel):
 
     Parameters
     ----------
-    normal : Gaussian, GaussianMixture, StudentMixture or callable, default=None
+    normal : Gaussian, GaussianMixture, StudentMixture, Regression or callable, default=None
         F0, as an unfitted model or a function that defines it in PyMC. The default is a Gaussian mixture with K by
         WAIC, among those whose components are too large to be anomalies.
     anomaly : Prior or callable, default=None
@@ -62,6 +77,9 @@ class ContaminationMixture(DensityModel):
     Notes
     -----
     This is the two-groups model [1]_ on the rows themselves.
+
+    With a `Regression`, F1 is fixed and ignores the covariates, so that a bad leverage point has no pull. The methods
+    then take the response and the other arguments as the regression's do, and `regression_` is the fitted F0.
 
     With a function, the model is fitted by NUTS. The function is called inside a `pymc.Model` with a mapping from
     column names to data. It creates its priors, and returns a mapping from each column that it describes, or a tuple of
@@ -108,8 +126,14 @@ class ContaminationMixture(DensityModel):
     @property
     def _normal(self) -> DensityModel:
         normal = GaussianMixture() if self.normal is None else self.normal
+        if isinstance(normal, Regression):
+            raise InputError(
+                "A regression is fitted with its response, by fit(X, y). In a Detector, use context instead."
+            )
         if not isinstance(normal, DensityModel) or isinstance(normal, ContaminationMixture):
-            raise InputError(f"normal must be Gaussian(), GaussianMixture() or StudentMixture(), not {normal!r}.")
+            raise InputError(
+                f"normal must be Gaussian(), GaussianMixture(), StudentMixture() or Regression(), not {normal!r}."
+            )
         return normal
 
     @property
@@ -172,36 +196,144 @@ class ContaminationMixture(DensityModel):
     def _columns(layout: Layout, X: Table) -> dict[str, np.ndarray]:
         return columns_of(*layout.encode(layout.align(as_frame(X))), layout.judged)
 
-    def _fit_custom(self, table: pd.DataFrame, log_likelihood: bool) -> None:
+    def _fit_custom(self, table: pd.DataFrame) -> None:
         self.layout_, self.n_features_in_, self.n_rows_ = layout_for_pymc(table), table.shape[1], len(table)
         self.custom_ = self._sample_custom(self._columns(self.layout_, table), generator(self.random_state))
-        self.contamination_, self.convergence_ = self.custom_.draws["p"].ravel(), self.custom_.convergence
-        groups = {"posterior": self.custom_.draws}
-        if log_likelihood:
-            groups["log_likelihood"] = {"rows": self.log_likelihood(table)}
-        dims = {name: list(own) for name, own in self.custom_.model.named_vars_to_dims.items()}
-        self.posterior_ = as_tree(groups, dims=dims)
+        self.contamination_, self.convergence_, self._table = self.custom_.flat["p"], self.custom_.convergence, table
 
-    def fit(self, X: Table, y: None = None, log_likelihood: bool = False) -> Self:
-        # The two kinds of fit learn different things, and none may be left over from the other kind.
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        if self.is_custom:
-            self._fit_custom(as_frame(X), log_likelihood)
+    def _regression(self) -> Regression:
+        if callable(self.anomaly):
+            raise InputError("With a Regression as F0, F1 cannot be PyMC code. Write both in PyMC, or give a Prior.")
+        own = clone(self.normal).set_params(random_state=self.random_state)
+        own._contamination = *self._rate_prior(), self.anomaly or Prior()
+        return own.set_params(engine="nuts") if self.engine == "nuts" else own
+
+    def _adopt(self, regression: Regression) -> None:
+        self.regression_, self.contamination_ = regression, regression.fitted_.draws.scalars["p"]
+        for name in "convergence_", "n_rows_", "intercept_", "coef_":
+            setattr(self, name, getattr(regression, name))
+
+    def _restore(self, fitted: Any) -> None:
+        if isinstance(self.normal, Regression):
+            (regression := self._regression())._restore(fitted)
+            self._adopt(regression)
         else:
-            self.contamination_ = super().fit(X, y, log_likelihood)._draws.rates
+            super()._restore(fitted)
+            self.contamination_ = self._draws.rates
+
+    def fit(self, X: Table, y: Any = None, log_likelihood: bool = False, **columns: Any) -> Self:
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            The table, or a regression's covariates.
+        y : column name or array-like of shape (n_rows,), default=None
+            A regression's response. Other models ignore it.
+        log_likelihood : bool, default=False
+            Whether `posterior_` holds the pointwise log-likelihood however large that is.
+        **columns : dict
+            A regression's `entity`, `exposure` or `trials`.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
+        self._forget(log_likelihood)
+        if isinstance(self.normal, Regression):
+            self._adopt(self._regression().fit(X, y, **columns))
+            self.probability_ = self.regression_._anomaly_probability()
+            return self
+        if columns:
+            raise InputError(f"{listing(columns)} is for a regression. Give normal=Regression(), or leave it out.")
+        if self.is_custom:
+            self._fit_custom(as_frame(X))
+        else:
+            super().fit(X, y, log_likelihood)
         self.probability_ = self._probability(X, quietly=True)
         return self
 
+    log_likelihood, predict = _or_regression(DensityModel.log_likelihood), _or_regression(DensityModel.predict)
+    waic, loo, bic = map(_or_regression, (DensityModel.waic, DensityModel.loo, DensityModel.bic))
+
     @property
-    def _fit(self) -> Fit:
+    def n_parameters_(self) -> int:
+        return self.regression_.n_parameters_ if hasattr(self, "regression_") else super().n_parameters_
+
+    @property
+    def entities_(self) -> pd.DataFrame:
+        """Those of a regression, as a DataFrame."""
+        return self.regression_.entities_
+
+    def score(self, X: Table, y: Any = None) -> float:
+        return float(np.nanmean(self.score_samples(X, y))) if hasattr(self, "regression_") else super().score(X)
+
+    @_or_regression
+    def _saved(self, keep_levels: bool) -> tuple[Any, str]:
         if hasattr(self, "custom_"):
             raise InputError(
-                "A model written in PyMC has no components of ours. Work with its posterior_ and to_pymc(X)."
+                "PyMC code could only be saved as a pickle, which runs code when it is opened. Keep your function, and "
+                "export the draws with to_netcdf."
             )
+        return super()._saved(keep_levels)
+
+    @_or_regression
+    def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
+        if not hasattr(self, "custom_"):
+            return super()._simulation(rng, prior)
+        own = self.custom_
+        draws = own.prior_draws(len(self.contamination_), rng) if prior else own.flat
+        dims = {name: list(each) for name, each in own.model.named_vars_to_dims.items()}
+        coords = {name: list(each) for name, each in own.model.coords.items() if each is not None}
+
+        def rows() -> np.ndarray:
+            values = own.simulate(draws, self._columns(self.layout_, self._table), rng)
+            return values if len(own.described) > 1 else values[..., 0]
+
+        return Simulation(Named(draws, dims, coords | {"column": own.described}), rows)
+
+    @_or_regression
+    def _log_prior(self) -> np.ndarray:
+        return self.custom_.log_prior() if hasattr(self, "custom_") else super()._log_prior()
+
+    @_or_regression
+    def _fitted_rows(self) -> FittedRows | None:
+        if not hasattr(self, "custom_"):
+            return super()._fitted_rows()
+        table = require_rows(self._table)
+        values = (
+            pd.DataFrame(self._columns(self.layout_, table))[self.custom_.described].squeeze(axis=1).to_numpy(float)
+        )
+        return FittedRows(table.index, values, lambda: self.log_likelihood(table))
+
+    def _attributes(self) -> dict[str, Any]:
+        return super()._attributes() if hasattr(self, "fit_") else {}
+
+    @_or_regression
+    def sample_predictive(
+        self, n_rows: int, n_tables: int = 1, prior: bool = False, random_state: Seed = 0
+    ) -> pd.DataFrame:
+        if not hasattr(self, "custom_"):
+            return super().sample_predictive(n_rows, n_tables, prior, random_state)
+        own, rng = self.custom_, generator(random_state)
+        which = np.resize(rng.permutation(len(self.contamination_)), n_tables)
+        draws = own.prior_draws(n_tables, rng) if prior else {name: each[which] for name, each in own.flat.items()}
+        # The covariates are those of the fitted rows, in turn.
+        columns = {name: np.resize(each, n_rows) for name, each in self._columns(self.layout_, self._table).items()}
+        table = pd.DataFrame({name: np.tile(columns[name], n_tables) for name in columns if name in own.data})
+        table[own.described] = own.simulate(draws, columns, rng).reshape(len(table), -1)
+        return table.set_axis(pd.MultiIndex.from_product([range(n_tables), range(n_rows)], names=["table", "row"]))
+
+    @property
+    def _fit(self) -> Fit:
+        if hasattr(self, "custom_") or hasattr(self, "regression_"):
+            raise InputError("This F0 is not a mixture, and has no components. Work with its posterior_ and to_pymc.")
         return super()._fit
 
-    def to_pymc(self, X: Table) -> Any:
+    def to_pymc(self, X: Table, *arguments: Any, **columns: Any) -> Any:
+        if isinstance(self.normal, Regression):
+            return self._regression().to_pymc(X, *arguments, **columns)
         if not self.is_custom:
             return super().to_pymc(X)
         return self._build_custom(self._columns(layout_for_pymc(as_frame(X)), X), generator(self.random_state)).model
@@ -212,6 +344,7 @@ class ContaminationMixture(DensityModel):
         parts = self.custom_.by_draw(self._columns(self.layout_, X))
         return (np.logaddexp(np.log1p(-p) + normal, np.log(p) + odd) for normal, odd, p in parts)
 
+    @_or_regression
     def score_samples(self, X: Table) -> np.ndarray:
         if not hasattr(self, "custom_"):
             return super().score_samples(X)
@@ -224,6 +357,7 @@ class ContaminationMixture(DensityModel):
         cells = self._encode(X, quietly)[0]
         return np.where(cells.is_blank(), np.nan, self._draws.thinned(DRAWS_FOR_PROBABILITY).memberships(cells)[:, -1])
 
+    @partial(_or_regression, name="_anomaly_probability")
     def anomaly_probability(self, X: Table) -> np.ndarray:
         """Compute the posterior probability that each row comes from F1.
 
@@ -242,6 +376,8 @@ class ContaminationMixture(DensityModel):
     def _description(self) -> list[str]:
         low, high = np.quantile(self.contamination_, [0.05, 0.95])
         rate = f"p = {self.contamination_.mean():.3g} (90% interval {low:.3g} to {high:.3g})"
+        if hasattr(self, "regression_"):
+            return [rate, *self.regression_._description()]
         if not hasattr(self, "custom_"):
             return [rate, *super()._description()]
         priors = self.custom_.model.str_repr().splitlines()

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from bayesad.inference import criteria
-from bayesad.inference.convergence import Convergence
+from bayesad.inference.convergence import CHAINS, Convergence
 from bayesad.inference.mixture import conjugate
-from bayesad.inference.mixture.chains import CHAINS, DRAWS, Chains, advance, independent_draws
+from bayesad.inference.mixture.chains import DRAWS, Chains, advance
 from bayesad.inference.mixture.clusters import is_large
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import MixtureModel
+from bayesad.inference.mixture.prior import independent_draws
 from bayesad.inference.mixture.search import search_components
+from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.workers import run_tasks
@@ -21,6 +22,7 @@ from bayesad.workers import run_tasks
 DRAWS_FOR_WAIC = 1000
 
 
+@saved_as("mixture_fit")
 @dataclass(frozen=True)
 class Fit:
     """A posterior on the models' scale. `exact` is its closed form, if it has one."""
@@ -28,8 +30,8 @@ class Fit:
     model: MixtureModel
     draws: Draws
     convergence: Convergence
-    waic: criteria.Criterion
-    comparison: pd.DataFrame
+    n_rows: int
+    comparison: dict[str, np.ndarray]
     exact: conjugate.NormalWishart | None = None
 
     def log_predictive(self, cells: Cells) -> np.ndarray:
@@ -70,11 +72,13 @@ def _waic(draws: Draws, cells: Cells) -> criteria.Criterion:
     return criteria.waic(draws.thinned(DRAWS_FOR_WAIC).log_likelihoods(cells))
 
 
-def _comparison(candidates: Sequence[_Candidate], chosen: _Candidate) -> pd.DataFrame:
+def _comparison(candidates: Sequence[_Candidate], chosen: _Candidate) -> dict[str, np.ndarray]:
     best = min((candidate.waic for candidate in candidates), key=lambda waic: waic.deviance)
     rows = [
         {
+            "K": own.model.n_normal,
             "waic": own.waic.deviance,
+            "mcse": own.waic.monte_carlo_error,
             "p_waic": own.waic.parameters,
             "difference": own.waic.deviance - best.deviance,
             "se_difference": own.waic.error_of_difference(best),
@@ -87,7 +91,7 @@ def _comparison(candidates: Sequence[_Candidate], chosen: _Candidate) -> pd.Data
         }
         for own in candidates
     ]
-    return pd.DataFrame(rows, pd.Index([candidate.model.n_normal for candidate in candidates], name="K"))
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
 def sample_model(
@@ -99,10 +103,13 @@ def sample_model(
         exact = conjugate.posterior_of(first.normal, cells)
         draws = independent_draws(first, exact, CHAINS * DRAWS, rng)
         only = _Candidate(first, draws, Convergence(1.0, len(draws), "none"), _waic(draws, cells), is_settled=True)
-        return Fit(first, draws, only.convergence, only.waic, _comparison([only], only), exact)
+        return Fit(first, draws, only.convergence, len(cells), _comparison([only], only), exact)
 
     generators = rng.spawn(len(models))
-    chains = {model.n_normal: Chains(model, cells, own) for model, own in zip(models, generators, strict=True)}
+    chains = {
+        model.n_normal: Chains(model, cells, own).within(max_sweeps)
+        for model, own in zip(models, generators, strict=True)
+    }
 
     def candidate(own: Chains) -> _Candidate:
         is_settled = own.convergence.met or own.sweeps + own.cost > max_sweeps
@@ -114,7 +121,7 @@ def sample_model(
 
     candidates, chosen = search_components(run, lambda own: run([own.n_components])[0], list(chains))
     draws = chosen.draws.relabelled(chains[chosen.n_components].best_draw)
-    return Fit(chosen.model, draws, chosen.convergence, chosen.waic, _comparison(candidates, chosen))
+    return Fit(chosen.model, draws, chosen.convergence, len(cells), _comparison(candidates, chosen))
 
 
 def sample_by_nuts(fit: Fit, cells: Cells, encoding: Encoding, rng: np.random.Generator) -> Fit:
@@ -122,4 +129,4 @@ def sample_by_nuts(fit: Fit, cells: Cells, encoding: Encoding, rng: np.random.Ge
     from bayesad.inference.pymc.mixture import sample_mixture
 
     draws, convergence = sample_mixture(fit.model, cells, encoding, fit.draws, rng)
-    return replace(fit, draws=draws.relabelled(0), convergence=convergence, waic=_waic(draws, cells), exact=None)
+    return replace(fit, draws=draws.relabelled(0), convergence=convergence, exact=None)

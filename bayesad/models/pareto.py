@@ -1,17 +1,22 @@
 """Peaks over a threshold."""
 
-from numbers import Integral, Real
-from typing import Any, Self
+from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError, counted
+from bayesad.inference.convergence import CHAINS, Convergence
 from bayesad.inference.extremes import thresholds
-from bayesad.inference.extremes.pareto import ParetoPrior, excess_at, log_survival, sample_pareto
+from bayesad.inference.extremes.law import Law
+from bayesad.inference.extremes.pareto import ParetoPrior, sample_pareto
+from bayesad.inference.extremes.posterior import TailPosterior
 from bayesad.inference.extremes.thresholds import MIN_EXCEEDANCES
+from bayesad.inference.metropolis import DRAWS
 from bayesad.io.frames import Table
-from bayesad.models.tails import CHAINS, DRAWS, TailModel, one_column
+from bayesad.models.covariates import one_column
+from bayesad.models.tails import Selected, TailModel
 from bayesad.randomness import Seed, generator
 
 
@@ -33,15 +38,19 @@ class GeneralizedPareto(TailModel):
         The mean of the shape's normal prior, which is cut off below -1.
     shape_sd : float, default=0.5
         Its standard deviation.
+    effects : sequence of {"threshold", "scale"}, default=None
+        What covariates act on, beside the rate of peaks. The default is both, or the scale if a threshold is given.
+    bound : float, "auto" or None, default="auto"
+        A value that the tail cannot pass. "auto" is 0 for the lower tail of values that are never negative.
     engine : {"direct", "nuts"}, default="direct"
-        Independent draws by quadrature, or NUTS in PyMC, which a covariate always uses.
+        Independent draws by quadrature, or adaptive Metropolis-Hastings with covariates or a bound; or NUTS in PyMC.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
 
     Attributes
     ----------
     threshold_ : float
-        The threshold in use.
+        The threshold in use, at the covariates' means.
     n_exceedances_ : int
         The number of values beyond it.
     extremal_index_ : float
@@ -49,8 +58,8 @@ class GeneralizedPareto(TailModel):
     run_length_ : int
         The run length in use.
     posterior_ : xarray.DataTree
-        Has `scale`, `shape`, and `rate`, the number of peaks per observation. With a covariate, `scale` is at the
-        covariate's mean, and `trend` is the change in its log per unit.
+        Has `scale`, `shape`, and `rate`, the number of peaks per observation. With covariates they are at their means,
+        and `trend` and `rate_trend` are the changes per unit in the logs of the scale and the rate.
 
     Notes
     -----
@@ -75,6 +84,15 @@ class GeneralizedPareto(TailModel):
     True
     """
 
+    _EFFECTS = ("threshold", "scale")
+    threshold_: float
+    extremal_index_: float
+    n_exceedances_: int
+    n_peaks_: int
+    n_values_: int
+    run_length_: int
+    bulk_: np.ndarray
+
     def __init__(
         self,
         threshold: float | str = "auto",
@@ -83,28 +101,38 @@ class GeneralizedPareto(TailModel):
         run_length: int | str = "auto",
         shape_mean: float = 0.0,
         shape_sd: float = 0.5,
+        effects: Sequence[str] | None = None,
+        bound: float | str | None = "auto",
         engine: str = "direct",
         random_state: Seed = 0,
     ) -> None:
         self.threshold, self.tail, self.run_length = threshold, tail, run_length
-        self.shape_mean, self.shape_sd = shape_mean, shape_sd
+        self.shape_mean, self.shape_sd, self.effects, self.bound = shape_mean, shape_sd, effects, bound
         self.engine, self.random_state = engine, random_state
 
     @property
     def _prior(self) -> ParetoPrior:
         return ParetoPrior(self.shape_mean, self.shape_sd)
 
-    def _choose_threshold(self, present: np.ndarray, rng: np.random.Generator) -> float:
+    def _usual_effects(self) -> tuple[str, ...]:
+        return self._EFFECTS if self.threshold == "auto" else ("scale",)
+
+    def _scan(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        on_scale = design if "scale" in self._effects and design.shape[1] > 1 else None
+        return thresholds.scan_thresholds(values, self._prior, self._given_run_length, rng, on_scale)
+
+    def _choose_threshold(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> float:
+        present = values[~np.isnan(values)]
         if self.threshold == "auto":
-            scan = thresholds.scan_thresholds(present, self._prior, rng) if len(present) >= 2 * MIN_EXCEEDANCES else []
+            is_enough = len(present) >= 2 * MIN_EXCEEDANCES
+            scan = self._scan(values, design, rng) if is_enough else []
             if not len(scan):
                 raise InputError(
-                    f"A tail needs {2 * MIN_EXCEEDANCES} values, of which {MIN_EXCEEDANCES} exceed the rest, "
-                    "and there "
-                    f"are {counted(len(present), 'value')}, {len(np.unique(present))} of them different. Give more "
-                    "data."
+                    f"A tail needs {2 * MIN_EXCEEDANCES} values, with {MIN_EXCEEDANCES} separate peaks above the rest, "
+                    f"and there are {counted(len(present), 'value')}, {len(np.unique(present))} of them different. "
+                    "Give more data, or set the run length to 0 to fit every exceedance."
                 )
-            return thresholds.lowest_fitting(scan)
+            return thresholds.lowest_fitting(scan, len(present))
         if not isinstance(self.threshold, Real):
             raise InputError(f'threshold must be a number or "auto", not {self.threshold!r}.')
         threshold = self._sign * float(self.threshold)
@@ -123,210 +151,107 @@ class GeneralizedPareto(TailModel):
             )
         return threshold
 
-    def _find_peaks(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        present = values[~np.isnan(values)]
-        self._level = self._choose_threshold(present, rng)
-        positions = np.flatnonzero(values > self._level)
-        # Sorted values have lost the order that clusters would show in.
-        is_sorted = (np.diff(present) >= 0).mean() > 0.98 or (np.diff(present) <= 0).mean() > 0.98
-        self.extremal_index_ = (
-            1.0 if is_sorted and (np.diff(positions) == 1).mean() > 0.9 else thresholds.extremal_index(positions)
-        )
-        if self.run_length == "auto":
-            self.run_length_ = thresholds.run_length_for(positions) if self.extremal_index_ < 1 else 0
-        elif isinstance(self.run_length, Integral) and int(self.run_length) >= 0:
-            self.run_length_ = int(self.run_length)
-        else:
-            raise InputError(f'run_length must be a whole number from 0 up, or "auto", not {self.run_length!r}.')
-        peaks = thresholds.cluster_peaks(positions, values, self.run_length_)
+    def _select(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> Selected:
+        moves, is_observed = "threshold" in self._effects and design.shape[1] > 1, ~np.isnan(values[:, 0])
+        slopes = thresholds.threshold_slopes(values[:, 0], design) if moves else np.zeros(design.shape[1])
+        level = self._choose_threshold(adjusted := values[:, 0] - design @ slopes, design, rng)
+        peaks, run_length, index = thresholds.peaks_over(adjusted, level, self._given_run_length)
+        present, count = np.sort(adjusted[is_observed]), int(np.count_nonzero(adjusted > level))
         if len(peaks) < MIN_EXCEEDANCES:
             raise InputError(
-                f"The {len(positions)} exceedances form {counted(len(peaks), 'cluster')}, and {MIN_EXCEEDANCES} are "
-                "needed. Lower the threshold, or set the run length to 0 to fit every exceedance."
+                f"The {count} exceedances form {counted(len(peaks), 'cluster')}, and {MIN_EXCEEDANCES} are needed. "
+                "Lower the threshold, or set the run length to 0 to fit every exceedance."
             )
-        self.threshold_, self.n_exceedances_, self.n_values_ = self._sign * self._level, len(positions), len(present)
-        self.extremes_, self.spacing_ = pd.Series(self._sign * values[peaks], peaks), len(present) / len(peaks)
-        knots = np.unique(np.minimum(np.quantile(present, np.linspace(0, 1, 500)), self._level))
-        self._bulk = knots, 1 - np.searchsorted(np.sort(present), knots) / len(present)
-        return peaks
-
-    @property
-    def _excesses(self) -> np.ndarray:
-        return self._sign * self.extremes_.to_numpy() - self._level
-
-    def _pymc_model(self) -> Any:
-        from bayesad.inference.pymc.tails import pareto_model
-
-        covariate = None if self._covariate is None else self._covariate[self.extremes_.index]
-        return pareto_model(self._excesses, self._prior, covariate)
-
-    def fit(self, X: Table, y: None = None, covariate: Table = None, log_likelihood: bool = False) -> Self:
-        """Fit to a series in time order.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_values,)
-            The values, or a table with one numeric column.
-        y : None, default=None
-            Ignored, as in scikit-learn.
-        covariate : array-like of shape (n_values,), default=None
-            A variable, such as the year, in which the log of the scale is linear.
-        log_likelihood : bool, default=False
-            Whether `posterior_` also holds the pointwise log-likelihood.
-
-        Returns
-        -------
-        GeneralizedPareto
-            This model, fitted.
-        """
-        values, rng = self._prepare(X, covariate), generator(self.random_state)
-        n_peaks = len(self._find_peaks(values, rng))
-        if self.engine == "nuts" or covariate is not None:
-            from bayesad.inference.pymc.nuts import sample_named
-
-            draws, divergences = sample_named(self._pymc_model(), ["scale", "shape", "trend"], rng)
-        else:
-            scale, shape = sample_pareto(self._excesses, self._prior, CHAINS * DRAWS, rng)
-            draws, divergences = {"scale": scale.reshape(CHAINS, -1), "shape": shape.reshape(CHAINS, -1)}, 0
-        draws["rate"] = rng.beta(n_peaks + 0.5, self.n_values_ - n_peaks + 0.5, draws["scale"].shape)
-        self._keep(draws, divergences)
-        if log_likelihood:
-            self.posterior_ = self._tree(log_likelihood=True)
-        return self
-
-    def to_pymc(self, X: Table, covariate: Table = None) -> Any:
-        """Write the same model of the peaks' excesses, with the same priors, in PyMC.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_values,)
-            The values, or a table with one numeric column.
-        covariate : array-like of shape (n_values,), default=None
-            As for `fit`.
-
-        Returns
-        -------
-        pymc.Model
-            With the excesses as its observed data.
-        """
-        other = type(self)(**self.get_params())
-        other._find_peaks(other._prepare(X, covariate), generator(self.random_state))
-        return other._pymc_model()
-
-    def _scale_at(self, covariate: Table) -> np.ndarray:
-        return np.exp(self._trend_at(covariate)) * self._draws["scale"]
-
-    def _scale_of_extremes(self) -> np.ndarray:
-        trend = 0 if self._covariate is None else np.outer(self._covariate[self.extremes_.index], self._draws["trend"])
-        return self._draws["scale"] * np.exp(trend)
-
-    def log_likelihood(self) -> np.ndarray:
-        scale, shape = self._scale_of_extremes(), self._draws["shape"]
-        return ((1 + shape) * log_survival(self._excesses[:, None], scale, shape) - np.log(scale)).T
-
-    def fitted_survivals(self) -> np.ndarray:
-        return np.exp(log_survival(self._excesses[:, None], self._scale_of_extremes(), self._draws["shape"])).mean(
-            axis=1
+        knots = np.unique(np.minimum(np.quantile(present, np.linspace(0, 1, min(500, len(present) // 4))), level))
+        facts = {"threshold_": self._sign * level, "extremal_index_": index, "run_length_": run_length}
+        facts |= {"n_exceedances_": count, "n_peaks_": len(peaks), "n_values_": len(present)}
+        bulk = {"bulk_": np.array([knots - level, 1 - np.searchsorted(present, knots) / len(present)])}
+        threshold = np.r_[level, slopes[1:]]
+        return Selected(
+            peaks, values[peaks], is_observed, threshold, {**facts, **bulk, "spacing_": len(present) / len(peaks)}
         )
 
-    def level_at(self, chance: np.ndarray | float, covariate: float | None = None) -> np.ndarray:
-        scale = self._scale_at(covariate)
-        return self._sign * (self._level + excess_at(np.log(chance), scale, self._draws["shape"]))
+    def _intercept_priors(self, selected: Selected, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        typical = np.median(selected.values[:, 0] - design[:, : len(selected.threshold)] @ selected.threshold)
+        return np.array([np.nan, np.log(typical)]), np.array([np.nan, self._prior.log_scale_sd]), typical
 
-    def return_level(self, period: float, covariate: float | None = None) -> np.ndarray:
-        self._trend_at(covariate)
+    def _sample(self, posterior: TailPosterior, rng: np.random.Generator) -> tuple[Law, Convergence]:
+        prior, size = posterior.prior, CHAINS * DRAWS
+        if posterior.design.shape[1] > 1 or np.isfinite(prior.bound):
+            return posterior.sample(rng)
+        scale, shape = sample_pareto(posterior.values[:, 0] - prior.fixed[0, 0], self._prior, size, rng)
+        return prior.law((np.c_[np.log(scale), shape] - prior.means) / prior.sds), Convergence(1.0, size, "none")
+
+    def _require_period(self, period: float) -> None:
         if not period >= self.spacing_:
             raise InputError(
                 f"The threshold is itself passed every {self.spacing_:.3g} observations, so the tail says nothing of a "
                 f"period of {period:g}. Ask for a longer period, or lower the threshold."
             )
-        return self.level_at(1 / (period * self._draws["rate"]), covariate)
 
-    def return_period(self, level: float, covariate: float | None = None) -> np.ndarray:
-        scale = self._scale_at(covariate)
-        if not self._sign * level >= self._level:
-            raise InputError(
-                f"The level {level:g} is short of the threshold, {self.threshold_:g}. Ask for one beyond it."
-            )
-        with np.errstate(over="ignore"):
-            return (
-                np.exp(-log_survival(self._sign * level - self._level, scale, self._draws["shape"]))
-                / self._draws["rate"]
-            )
+    def threshold_at(self, covariate: Table = None) -> np.ndarray:
+        """Compute the threshold.
 
-    def p_value(self, X: Table, covariate: float | None = None) -> np.ndarray:
+        Parameters
+        ----------
+        covariate : float, mapping or DataFrame, default=None
+            The covariates' values. The default is their means.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For each row of covariates.
+        """
+        law, design = self._at(covariate)
+        return self._sign * design @ law.location[0]
+
+    def p_value(self, X: Table, covariate: Table = None) -> np.ndarray:
         """Compute the chance that one observation is at least as extreme.
 
         Parameters
         ----------
         X : array-like of shape (n_values,)
             The values, or a table with one numeric column.
-        covariate : float, default=None
-            The covariate's value, if the model has one. The default is its mean.
+        covariate : float, mapping or DataFrame, default=None
+            The covariates' values. The default is their means. Give one row, or one for each value.
 
         Returns
         -------
         ndarray of shape (n_values,)
             By rank up to the threshold, and by the tail beyond it.
         """
-        scale, values = self._scale_at(covariate)[::4], self._sign * one_column(X)
-        p_values = np.interp(values, *self._bulk, left=1.0)
-        beyond = np.flatnonzero(values > self._level)
-        for rows in np.array_split(beyond, len(beyond) // 1000 + 1):
-            chances = np.exp(log_survival(values[rows, None] - self._level, scale, self._draws["shape"][::4]))
-            p_values[rows] = np.maximum(chances.mean(axis=1) * self.n_exceedances_ / self.n_values_, 1e-300)
-        return p_values
+        values, design, chances = self._mean_chances(X, covariate, True)
+        by_rank = np.interp(values - design @ self.fitted_.law.location[0], self.bulk_[0], self.bulk_[1], left=1.0)
+        return np.where(np.isnan(chances), by_rank, np.minimum(chances * self.n_exceedances_ / self.n_peaks_, 1))
 
-    def sample_predictive(self, size: int, prior: bool = False, random_state: Seed = 0) -> np.ndarray:
-        """Simulate peaks, each from its own draw of the parameters.
-
-        Parameters
-        ----------
-        size : int
-            How many.
-        prior : bool, default=False
-            Whether the parameters come from the prior instead of the posterior.
-        random_state : int, Generator, RandomState or None, default=0
-            The seed.
-
-        Returns
-        -------
-        ndarray of shape (size,)
-            In the values' units.
-        """
-        rng, scale = generator(random_state), self._scale_at(None)
-        picks = rng.integers(len(scale), size=size)
-        scale, shape = scale[picks], self._draws["shape"][picks]
-        if prior:
-            scale = np.median(self._excesses) * np.exp(self._prior.log_scale_sd * rng.standard_normal(size))
-            shape = self._prior_shapes(size, rng)
-        return self._sign * (self._level + excess_at(np.log(rng.random(size)), scale, shape))
-
-    def thresholds(self, X: Table) -> pd.DataFrame:
-        """Fit the tail at each of a ladder of thresholds.
+    def thresholds(self, X: Table, covariate: Table = None) -> pd.DataFrame:
+        """Fit the clusters' peaks at each of a ladder of thresholds, as the automatic choice does.
 
         Parameters
         ----------
         X : array-like of shape (n_values,)
             The values, or a table with one numeric column.
+        covariate : array-like or DataFrame of shape (n_values,) or (n_values, n_covariates), default=None
+            Those that the model was fitted with.
 
         Returns
         -------
         DataFrame
-            For each `threshold`: the `exceedances`, their `mean_excess` with its standard error, the posterior median
-            and 90% interval of the `shape`, and the `misfit`, which is the Anderson-Darling statistic.
+            For each `threshold`: the `exceedances`, `run_length` and `peaks`, the peaks' `mean_excess` with its
+            standard error, the posterior median and 90% interval of the `shape`, and the `misfit`, which is the
+            Anderson-Darling statistic.
         """
-        values = self._sign * one_column(X)
-        scan = thresholds.scan_thresholds(values[~np.isnan(values)], self._prior, generator(self.random_state))
+        values = self._sign * (
+            one_column(X) - (0 if covariate is None else self.threshold_at(covariate) - self.threshold_)
+        )
+        design = np.ones((1, 1)) if covariate is None else self._at(covariate)[1]
+        scan = self._scan(values, design, generator(self.random_state))
         return scan.assign(threshold=self._sign * scan["threshold"])
 
     def describe_data(self) -> str:
-        clusters = f", which form {len(self.extremes_):,} clusters" if self.run_length_ else ""
+        clusters = f", which form {self.n_peaks_:,} clusters" if self.run_length_ else ""
+        moves = "a moving threshold whose mean is " * bool(self.fitted_.prior.fixed[0, 1:].any())
         return (
-            f"the {self.n_exceedances_:,} of {self.n_values_:,} values beyond {self.threshold_:.6g}{clusters} "
+            f"the {self.n_exceedances_:,} of {self.n_values_:,} values beyond {moves}{self.threshold_:.6g}{clusters} "
             f"(extremal index {self.extremal_index_:.2f})"
         )
-
-    def _describe_priors(self) -> list[str]:
-        median, log_sd = np.median(self._excesses), self._prior.log_scale_sd
-        return [f"prior of the scale: log-normal with median {median:.4g} and log sd {log_sd:g}"]

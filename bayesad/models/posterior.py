@@ -1,13 +1,11 @@
-"""Draws as an ArviZ DataTree, with named dimensions and in the user's units."""
-
-from typing import Any
+"""A mixture's draws, with named dimensions and in the user's units."""
 
 import numpy as np
 
 from bayesad.inference.mixture.draws import Draws
 from bayesad.preprocessing.encoding import Encoding
 
-_DIMENSIONS = {
+DIMENSIONS = {
     "weights": ["component"],
     "mean": ["component", "column"],
     "sd": ["component", "column"],
@@ -33,23 +31,3 @@ def parameters_of(draws: Draws, encoding: Encoding) -> dict[str, np.ndarray]:
         anomalies = {"anomaly_mean": means[:, k], "anomaly_sd": deviations[:, k], "anomaly_dof": draws.dofs[:, k]}
         named = {"p": draws.rates} | named | anomalies
     return named
-
-
-def as_tree(
-    groups: dict[str, dict[str, np.ndarray]],
-    coords: dict[str, Any] | None = None,
-    without: str = "",
-    dims: dict[str, list[str]] = _DIMENSIONS,
-    **attrs: Any,
-) -> Any:
-    """A DataTree from (chain, draw, ...) arrays. `without` names a dimension of length 1 to drop."""
-    from arviz_base import from_dict
-
-    present = {name for group in groups.values() for name in group}
-    tree = from_dict(
-        groups, dims={name: own for name, own in ({"rows": ["row"]} | dims).items() if name in present}, coords=coords
-    )
-    if without:
-        tree["posterior"] = tree["posterior"].to_dataset().squeeze(without, drop=True)
-    tree["posterior"].attrs.update(attrs)
-    return tree

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesad.errors import InputError
 from bayesad.inference.mixture.conjugate import NormalWishart
 from bayesad.io.frames import require_columns
+from bayesad.io.records import saved_as
 from bayesad.preprocessing.encoding import Encoding
 
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
@@ -21,6 +22,7 @@ ANOMALY_BREADTH = 4.0
 SHARED_SD_ROWS = 8.0
 
 
+@saved_as("prior")
 @dataclass(frozen=True)
 class Prior:
     """What is believed about a component before the data. Whatever is left out takes a default scaled to the data.
@@ -61,9 +63,15 @@ class Prior:
 
     def __repr__(self) -> str:
         given = (
-            f"{part.name}={value!r}" for part in fields(self) if (value := getattr(self, part.name)) is not part.default
+            f"{part.name}={value!r}"
+            for part in fields(self)
+            if not _is_default(value := getattr(self, part.name), part.default)
         )
         return f"Prior({', '.join(given)})"
+
+    def _plain(self) -> "Prior":
+        mean, sd = (dict(own.items()) if isinstance(own, Mapping | pd.Series) else own for own in (self.mean, self.sd))
+        return replace(self, mean=mean, sd=sd)
 
     def for_anomalies(self) -> "Prior":
         """Fill in the defaults that anomalies have.
@@ -106,6 +114,10 @@ class Prior:
         if min(mean_rows, sd_rows, self.concentration, *sd) <= 0:
             raise InputError(f"In {self!r}, sd, mean_rows, sd_rows and concentration must all be above 0.")
         return NormalWishart(scaling.forward(mean), float(mean_rows), np.diag(sd_rows * sd**2), len(sd) + 1.0 + sd_rows)
+
+
+def _is_default(value: object, default: object) -> bool:
+    return value is default or (isinstance(value, float) and value == default)
 
 
 def _by_column(value: ByColumn, encoding: Encoding, name: str) -> np.ndarray:

@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bayesad.detection.disclosure import contents, require_consent
 from bayesad.errors import InputError, require_choice, require_share, suggestion
 from bayesad.io.archive import write_model
 from bayesad.io.files import PathLike
@@ -24,6 +23,7 @@ from bayesad.monitoring.limits import events_per_row
 from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
 from bayesad.preprocessing.declared import Codes
+from bayesad.preprocessing.disclosure import contents, require_consent
 from bayesad.preprocessing.people import may_name_people
 from bayesad.preprocessing.roles import GivenRoles
 from bayesad.preprocessing.rules import RuleSource

@@ -13,7 +13,7 @@ from bayesad.reports.figures import (
     plot_probabilities,
 )
 from bayesad.reports.monitor import plot_chart, plot_event, plot_sensor
-from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density
+from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density, plot_predictive
 
 __all__ = [
     "plot_against_t2",
@@ -35,6 +35,7 @@ __all__ = [
     "plot_net_benefit",
     "plot_p_values",
     "plot_precision_recall",
+    "plot_predictive",
     "plot_probabilities",
     "plot_quantiles",
     "plot_reliability",

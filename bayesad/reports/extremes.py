@@ -7,16 +7,16 @@ import pandas as pd
 
 from bayesad.errors import InputError
 from bayesad.io.files import PathLike
-from bayesad.io.formatting import figures
+from bayesad.io.formatting import figures, format_p_value
 from bayesad.io.html import Block, Gallery, Grid, write_page
-from bayesad.models.extremes import Extremes
 from bayesad.models.pareto import GeneralizedPareto
+from bayesad.models.return_levels import Extremes
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared, some_of
 
 
 def plot_extremes(result: Extremes, ax: Axes = None) -> Axes:
-    """Plot the series, with the peaks or maxima that were fitted.
+    """Plot the series, with the peaks or maxima that were fitted, and any trend or cycle in their model.
 
     Parameters
     ----------
@@ -43,8 +43,15 @@ def plot_extremes(result: Extremes, ax: Axes = None) -> Axes:
     others = series.iloc[some_of(np.setdiff1d(np.arange(len(series)), peaks))]
     dots(ax, others.index, others, QUIET, size=4)
     dots(ax, series.index[peaks], series.iloc[peaks], ODD, "fitted extremes", 14)
-    if isinstance(result.model, GeneralizedPareto):
-        ax.axhline(result.model.threshold_, color=NORMAL, lw=1, label="threshold")
+    model, rows = result.model, some_of(np.arange(len(series)), 500)
+    covariates = result.covariates.iloc[rows] if result.covariates.shape[1] else None
+    if isinstance(model, GeneralizedPareto):
+        thresholds = np.broadcast_to(model.threshold_at(covariates), len(rows))
+        ax.plot(series.index[rows], thresholds, color=QUIET, lw=1, ls="--", label="threshold")
+    if covariates is not None:
+        low, middle, high = np.quantile(model.level_at(0.5, covariates), [0.05, 0.5, 0.95], axis=1)
+        ax.fill_between(series.index[rows], low, high, color=BAND, lw=0)
+        ax.plot(series.index[rows], middle, color=NORMAL, lw=1.2, label="median extreme, with its 90% interval")
     legend(ax)
     return ax
 
@@ -74,10 +81,10 @@ def plot_return_levels(result: Extremes, ax: Axes = None) -> Axes:
     """
     model, ax = result.model, prepared(ax, f"return period in {result.unit}", result.series.name)
     spacing, n = model.spacing_ / result.per_unit, len(model.extremes_)
-    levels = result.return_levels(list(np.geomspace(1.2 * spacing, 10 * n * spacing, 60)))
+    levels = result.return_levels(list(np.geomspace(1.2 * spacing, 10 * n * spacing, 16)))
     ax.fill_between(levels.index, levels["lower"], levels["upper"], color=BAND, lw=0, label="90% interval")
     ax.plot(levels.index, levels["level"], color=NORMAL, label="median")
-    if not result.covariate:
+    if not result.last_values:
         observed = model.extremes_.sort_values(ascending=model.tail == "lower")
         dots(ax, spacing * (n + 1) / np.arange(1, n + 1), observed, ODD, "observed", 14)
     ax.set_xscale("log")
@@ -125,7 +132,10 @@ def plot_quantiles(result: Extremes, ax: Axes = None) -> Axes:
 def _plot_ladder(result: Extremes, ax: Axes, label: str, columns: Sequence[str]) -> Axes:
     if not isinstance(result.model, GeneralizedPareto):
         raise InputError("This plot is for peaks over a threshold, and the analysis used block maxima.")
-    scan, ax = result.model.thresholds(result.series.to_numpy()), prepared(ax, "threshold", label)
+    scan, ax = (
+        result.model.thresholds(result.series.to_numpy(), result.covariates if result.covariates.shape[1] else None),
+        prepared(ax, "threshold", label),
+    )
     margin = 1.645 * scan["mean_excess_se"]
     scan = scan.assign(excess_lower=scan["mean_excess"] - margin, excess_upper=scan["mean_excess"] + margin).astype(
         float
@@ -210,6 +220,24 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def formatted_comparison(result: Extremes) -> pd.DataFrame:
+    table = result.comparison.reset_index()
+    return pd.DataFrame(
+        {
+            "term": table["term"],
+            "parameters": table["parameters"].astype(str),
+            "deviance removed": table["deviance"].map("{:.1f}".format),
+            "p-value": table["p_value"].map(format_p_value),
+            "fitted": table["fitted"].map({True: "yes", False: "no"}),
+        }
+    )
+
+
+def _comparison(result: Extremes) -> list[Block]:
+    method = "Each term is tested by its likelihood ratio, against the model with the fitted terms above it."
+    return [method, Grid(formatted_comparison(result), ["term"])] if len(result.comparison) else []
+
+
 def write_report(result: Extremes, path: PathLike, periods: Sequence[float] | None) -> None:
     model, (headline, *findings) = result.model, result.findings()
     checks = [picture("If the model fits, the extremes lie inside the band.", plot_quantiles, result)]
@@ -227,7 +255,7 @@ def write_report(result: Extremes, path: PathLike, periods: Sequence[float] | No
             Gallery([curve]),
         ],
         "Data": [Gallery([picture("The values in order.", plot_extremes, result, wide=True)])],
-        "Does the model fit?": [Gallery(checks)],
+        "Does the model fit?": [Gallery(checks), *_comparison(result)],
         "Parameters": [
             Grid(formatted(model.summary()), ["parameter"]),
             *(f"{line[0].upper()}{line[1:]}." for line in model.describe_method()),

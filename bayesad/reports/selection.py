@@ -5,16 +5,18 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from bayesad.errors import listing
+from bayesad.errors import InputError, listing
 from bayesad.io.files import PathLike
 from bayesad.io.formatting import figures
-from bayesad.io.html import Block, Gallery, Grid, write_page
+from bayesad.io.html import Block, Code, Gallery, Grid, write_page
 from bayesad.io.numbers import read_numbers
+from bayesad.reports.extremes import formatted
 from bayesad.reports.page import picture, provenance
-from bayesad.reports.style import NORMAL, ODD, QUIET, Axes, dots, legend, prepared
+from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared
+from bayesad.workflows.criteria_table import KEY, marks_of
 from bayesad.workflows.selection import Selection
 
-MAX_DENSITIES = 6
+MAX_DENSITIES, MAX_PARAMETERS = 6, 120
 
 
 def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = None) -> Axes:
@@ -44,7 +46,7 @@ def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = Non
     >>> ax = plot_criterion(selection)
     """
     ax = prepared(ax, "components, K", f"{criterion.upper()} above the best (lower is better)")
-    table = selection.table
+    table = selection.table.query("converged")
     families = table.groupby(table.index.str.replace(r", K=\d+", "", regex=True), sort=False)
     for place, (name, own) in enumerate(families):
         own, nudge = own.sort_values("K"), 0.3 * (place / len(families) - 0.45)
@@ -113,13 +115,13 @@ def plot_density(selection: Selection, column: Hashable | None = None, ax: Axes 
     rows = pd.DataFrame(np.nan, range(len(grid)), data.columns)
     rows[column] = grid
     for own in selection.candidates:
-        if own.family == selection.chosen.family:
+        if own.family == selection.chosen.family and not own.family.likelihood:
             look = (
                 {"color": ODD, "lw": 2, "zorder": 5}
                 if own is selection.chosen
                 else {"lw": 0.9, "ls": "--", "color": None}
             )
-            label = f"K={own.model.n_components_}" + ", chosen" * (own is selection.chosen)
+            label = f"K={own.n_components}" + ", chosen" * (own is selection.chosen)
             ax.plot(grid, np.exp(own.model.score_samples(rows)), label=label, **look)
     legend(ax)
     return ax
@@ -160,29 +162,72 @@ def plot_joint_density(selection: Selection, ax: Axes = None) -> Axes:
     return ax
 
 
-def _parameters(selection: Selection) -> pd.DataFrame:
-    posterior, rows = selection.model.posterior_["posterior"], []
-    for name in "p", "weights", "dof", "mean", "sd":
-        if name in posterior:
-            draws = posterior[name].stack(sample=("chain", "draw"))
-            for place in list(np.ndindex(draws.shape[:-1]))[:60]:
-                labels = [
-                    f"component {at + 1}" if dim == "component" else str(draws[dim].values[at])
-                    for dim, at in zip(draws.dims, place, strict=False)
-                ]
-                median, low, high = map(figures, np.quantile(draws.values[place], [0.5, 0.05, 0.95]))
-                rows.append((name, ", ".join(labels), median, f"{low} to {high}"))
-    return pd.DataFrame(rows, columns=["parameter", "of", "median", "90% interval"])
+def plot_predictive(selection: Selection, ax: Axes = None) -> Axes:
+    """Plot each row's response against the chosen regression's prediction, with its 90% predictive interval.
+
+    Parameters
+    ----------
+    selection : Selection
+        A result of `select_model` that chose a regression.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from bayesad.diagnostics import select_model
+    >>> from bayesad.reports import plot_predictive
+    >>> table = pd.DataFrame({"dose": range(8), "effect": [0.1, 1.3, 1.9, 3.2, 3.8, 5.1, 6.3, 6.8]})
+    >>> ax = plot_predictive(select_model(table, response="effect"))
+    """
+    if not selection.chosen.family.likelihood:
+        raise InputError("This plot is for a regression, and the choice is a mixture. Use plot_density.")
+    model, y = selection.model, read_numbers(selection.data[[selection.response]], quietly=True)[0][:, 0]
+    expected, simulated = model.predict(), model.sample_predictive(n_tables=400).to_numpy()
+    if np.ptp(expected) < 1e-9 * np.abs(expected).max():
+        # With no covariate, the sorted values are compared.
+        y, simulated = np.sort(y), np.sort(simulated, axis=0)
+        expected = np.median(simulated, axis=1)
+    ax, (low, high) = (
+        prepared(ax, f"expected {selection.response}", selection.response),
+        np.quantile(simulated, [0.05, 0.95], axis=1),
+    )
+    is_odd = (
+        getattr(model, "probability_", np.zeros(len(y))) >= 0.5
+        if selection.data.shape[1] > 1
+        else np.zeros(len(y), bool)
+    )
+    ax.vlines(expected, low, high, color=BAND, lw=2, label="90% interval", rasterized=len(y) > 300)
+    dots(ax, expected[~is_odd], y[~is_odd], NORMAL, "observed", 12)
+    if is_odd.any():
+        dots(ax, expected[is_odd], y[is_odd], ODD, "probable anomalies", 22)
+    legend(ax)
+    return ax
 
 
-def write_report(selection: Selection, path: PathLike) -> None:
-    data = selection.data
+def _plot_models(selection: Selection, ax: Axes) -> Axes:
+    table, ax = selection.table.query("converged")[11::-1], prepared(ax, "WAIC above the best (lower is better)", "")
+    ax.errorbar(table["d_waic"], table.index, xerr=table["se_d_waic"], fmt="o", ms=4, color=NORMAL, elinewidth=1)
+    ax.scatter(table["d_waic"][table["chosen"]], table.index[table["chosen"]], 130, "none", edgecolors="black")
+    ax.set_xscale("symlog", linthresh=10, linscale=1.5)
+    ax.set_xlim(left=min(-3, table["d_waic"].min() - 2))
+    ax.xaxis.set_major_formatter(lambda value, _: figures(value))
+    return ax
+
+
+def _pictures(selection: Selection) -> dict[str, list[Block]]:
+    data, bars = selection.data, "Bars are standard errors of the difference; the ring is the choice."
+    if selection.chosen.family.likelihood:
+        fits = picture("About nine rows in ten should lie within their intervals.", plot_predictive, selection)
+        return {"Criteria and fit": [Gallery([picture(bars, _plot_models, selection), fits])]}
     densities = [
         picture(
-            f"The posterior predictive density of {name}, for {selection.chosen.family}.",
-            plot_density,
-            selection,
-            name,
+            f"The posterior predictive density of {name}, for {selection.chosen.family}.", plot_density, selection, name
         )
         for name in data.columns[:MAX_DENSITIES]
     ]
@@ -191,35 +236,27 @@ def write_report(selection: Selection, path: PathLike) -> None:
             picture("Contours around 50%, 90% and 99% of the chosen model.", plot_joint_density, selection)
         )
     curves = [
-        picture(
-            f"{name.upper()} against K. Bars are standard errors of the difference; the ring is the choice.",
-            plot_criterion,
-            selection,
-            name,
-        )
+        picture(f"{name.upper()} of the models that converged. {bars}", plot_criterion, selection, name)
         for name in ("waic", "loo")
     ]
+    return {"Criteria against K": [Gallery(curves)], "Fitted densities": [Gallery(densities)]}
+
+
+def write_report(selection: Selection, path: PathLike) -> None:
+    cells = selection.formatted()
     sections: dict[str, list[Block]] = {
-        "Criteria against K": [Gallery(curves)],
-        "Fitted densities": [Gallery(densities)],
+        **_pictures(selection),
         "All models": [
-            "Criteria are on the deviance scale, and lower is better. p is the effective number of parameters, and Δ "
-            "the "
-            "difference from the best, with its standard error. BIC is at the best posterior point found. Odd rows "
-            "counts "
-            "those that make WAIC / LOO unreliable.",
-            Grid(selection.formatted(), ["Model"]),
+            Grid(cells, ["Model"]),
+            " ".join([*KEY, "BIC is at the best posterior point found."]),
+            *marks_of(cells),
         ],
-        "The chosen model": [Grid(_parameters(selection), ["parameter", "of"])],
+        "The chosen model": [Grid(formatted(selection.model.summary()[:MAX_PARAMETERS]), ["parameter"])],
         "To reproduce": [
-            f"Columns: {listing(data.columns, 30)}. Four chains of blocked Gibbs sampling, with the default priors.",
-            provenance(data, {"seed": selection.seed}),
+            f"Columns: {listing(selection.data.columns, 30)}. Each model has four chains, and the default priors.",
+            provenance(selection.data, {"seed": selection.seed}),
+            Code(selection.command),
         ],
     }
-    write_page(
-        path,
-        "bayesad: model selection",
-        f"Chosen model: {selection.chosen.name}",
-        [selection.sentence, *selection.notes],
-        sections,
-    )
+    opening = [selection.sentence, *(note for note in selection.notes if note not in marks_of(cells))]
+    write_page(path, "bayesad: model selection", f"Chosen model: {selection.chosen.name}", opening, sections)

@@ -9,6 +9,7 @@ from bayesad.classical import HotellingT2, RobustDistance
 from bayesad.errors import InputError, suggestion
 from bayesad.models import ContaminationMixture, Gaussian, GaussianMixture, StudentMixture
 from bayesad.models.base import DensityModel
+from bayesad.models.estimator import BayesianModel
 from bayesad.models.priors import PRIOR_RATE
 from bayesad.scorers.bayesian import bayesian_fitter, custom_fitter
 from bayesad.scorers.distances import fit_classical, fit_hotelling, fit_knn, fit_lof, fit_mahalanobis
@@ -106,6 +107,8 @@ def resolve(model: Any) -> Method:
         return _of_methods("+".join(member.name for member in members), members)
     if isinstance(model, DensityModel):
         return _of_given_model(model)
+    if isinstance(model, BayesianModel):
+        raise InputError(f"{type(model).__name__} is fitted by itself. To judge rows given covariates, use context.")
     if isinstance(model, HotellingT2 | RobustDistance):
         fit = partial(fit_classical, model)
         return Method(type(model).__name__, lambda _: fit, in_nats=True, sequential=True, unskew=False)

@@ -1,99 +1,34 @@
-"""Comparing models of a table: how many components, of which kind, and with or without anomalies."""
+"""Comparing models of a table: its likelihood, its number of components, and whether it has anomalies."""
 
-import re
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesad.errors import ConvergenceWarning, DataWarning, counted, listing
-from bayesad.inference.criteria import MAX_P_WAIC, MAX_PARETO_K, Criterion
-from bayesad.inference.mixture.search import search_components, simplest_adequate
+from bayesad.errors import ConvergenceWarning, DataWarning, InputError, counted, listing
+from bayesad.inference.criteria import MAX_P_WAIC, MAX_PARETO_K
+from bayesad.inference.mixture.search import simplest_adequate
 from bayesad.io.files import PathLike
-from bayesad.io.frames import Table, as_frame, row_names
+from bayesad.io.frames import Table, as_frame, require_columns, row_names
 from bayesad.io.html import Grid, fragment
-from bayesad.models import ContaminationMixture, GaussianMixture, StudentMixture
-from bayesad.models.base import DensityModel
+from bayesad.io.numbers import read_numbers
+from bayesad.models.regression import Regression
 from bayesad.preprocessing.layout import Layout
 from bayesad.randomness import Seed, generator
-from bayesad.workers import run_tasks
+from bayesad.workflows.candidates import ERRORS, Candidate, Family, Search, best_of, could_change_choice, deciding
+from bayesad.workflows.criteria_table import as_latex, as_markdown, cells_of, marks_of
 
-MAX_COMPONENTS = 8
-FIRST_SWEEPS, LAST_SWEEPS = 2000, 32_000
-
-
-@dataclass(frozen=True)
-class Family:
-    student: bool
-    covariance: str
-    contaminated: bool
-    unskew: bool
-
-    def model(self, k: int, sweeps: int, seed: int) -> DensityModel:
-        settings: dict[str, Any] = {"max_sweeps": sweeps, "random_state": seed}
-        normal = (StudentMixture if self.student else GaussianMixture)(
-            k, self.covariance, unskew=self.unskew, **settings
-        )
-        return ContaminationMixture(normal, **settings) if self.contaminated else normal
-
-    def __str__(self) -> str:
-        words = ["Student-t" if self.student else "Gaussian", "diagonal" * (self.covariance == "diag")]
-        return ", ".join(filter(None, [*words, "log scale" * self.unskew, "contaminated" * self.contaminated]))
+# Whole numbers whose median is above this are taken as measurements.
+MAX_TYPICAL_COUNT = 1000
 
 
-@dataclass(frozen=True)
-class Candidate:
-    family: Family
-    model: DensityModel
-    waic: Criterion
-    loo: Criterion
-    bic: float
-
-    @property
-    def name(self) -> str:
-        return f"{self.family}, K={self.model.n_components_}"
-
-    @property
-    def n_components(self) -> int:
-        return self.model.n_components_
-
-    @property
-    def n_parameters(self) -> int:
-        return self.model.n_parameters_
-
-    @property
-    def is_settled(self) -> bool:
-        return self.model.convergence_.met or self.model.max_sweeps == LAST_SWEEPS
-
-    @property
-    def is_eligible(self) -> bool:
-        return bool(self.model.comparison_["eligible"].item())
-
-
-def _fit(family: Family, k: int, table: pd.DataFrame, sweeps: int, seed: int) -> Candidate:
-    model = family.model(k, sweeps, seed).fit(table)
-    return Candidate(family, model, model.waic(table), model.loo(table), model.bic(table))
-
-
-def _search(
-    families: list[Family], table: pd.DataFrame, counts: list[int] | None, seed: int, n_jobs: int | None
-) -> tuple[list[Candidate], Candidate]:
-    """Every family at each K. K grows while it helps, unless the values to try are given."""
-
-    def fit_all(values: Sequence[int]) -> list[Candidate]:
-        tasks = list(product(families, values))
-        return run_tasks(lambda task: _fit(*task, table, FIRST_SWEEPS, seed), tasks, n_jobs, "Comparing models")
-
-    def run_longer(own: Candidate) -> Candidate:
-        return _fit(own.family, own.n_components, table, LAST_SWEEPS, seed)
-
-    if counts:
-        return search_components(fit_all, run_longer, counts, first=len(counts))
-    return search_components(fit_all, run_longer, range(1, max(min(MAX_COMPONENTS, len(table) // 5), 1) + 1))
+def _noise(first: Candidate, second: Candidate) -> float:
+    """How far Monte Carlo error might move the difference of their WAICs."""
+    return float(ERRORS * np.hypot(first.waic.monte_carlo_error, second.waic.monte_carlo_error))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -114,6 +49,12 @@ class Selection:
         Where the rows of `data` are in `index`.
     seed : int
         The seed of every fit.
+    response : column name or None
+        The column that regressions were fitted to.
+    remarks : list of str
+        On how the table was understood.
+    command : str
+        What repeats this selection exactly.
 
     Examples
     --------
@@ -131,59 +72,88 @@ class Selection:
     index: pd.Index
     positions: np.ndarray
     seed: int
+    response: Hashable | None
+    remarks: list[str]
+    command: str
 
     @property
-    def model(self) -> DensityModel:
+    def model(self) -> Any:
         """The chosen model, fitted."""
         return self.chosen.model
 
-    def _best(self, criterion: str) -> Candidate:
-        return min(
-            (own for own in self.candidates if own.is_eligible), key=lambda own: getattr(own, criterion).deviance
-        )
-
     @property
     def table(self) -> pd.DataFrame:
-        """All models as a DataFrame, best WAIC first. Criteria are on the deviance scale, so lower is better."""
-        rows = {}
-        for own in sorted(self.candidates, key=lambda own: own.waic.deviance):
-            row = {"K": own.model.n_components_, **vars(own.family), "parameters": own.model.n_parameters_}
+        """All models as a DataFrame, by WAIC and with any unconverged ones last. On this deviance scale, lower is
+        better.
+        """
+        rows, ranked = {}, deciding(self.candidates)
+        for own in sorted(self.candidates, key=lambda own: (not own.is_converged, own.waic.deviance)):
+            row = {"K": own.n_components, **vars(own.family), "parameters": own.n_parameters}
             for name in "waic", "loo":
-                criterion, best = getattr(own, name), getattr(self._best(name), name)
-                row |= {name: criterion.deviance, f"p_{name}": criterion.parameters}
+                criterion, best = getattr(own, name), getattr(best_of(self.candidates, name), name)
+                row |= {
+                    name: criterion.deviance,
+                    f"mcse_{name}": criterion.monte_carlo_error,
+                    f"p_{name}": criterion.parameters,
+                }
                 row |= {
                     f"d_{name}": criterion.deviance - best.deviance,
                     f"se_d_{name}": criterion.error_of_difference(best),
                 }
                 row[f"{name}_unreliable"] = list(self.data.index[criterion.unreliable])
-            chains = own.model.convergence_
+            chains, better = (
+                own.model.convergence_,
+                sum(own.waic.deviance - each.waic.deviance > _noise(own, each) for each in ranked),
+            )
             row |= {"bic": own.bic, "r_hat": chains.r_hat, "ess": chains.ess, "converged": chains.met}
+            row["rank"] = 1 + better if own in ranked else np.nan
             rows[own.name] = row | {"eligible": own.is_eligible, "chosen": own is self.chosen}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
     @property
     def sentence(self) -> str:
         """Which model was chosen, and why."""
-        chosen, best = self.chosen, self._best("waic")
+        chosen, best = self.chosen, best_of(self.candidates)
+        is_lowest = all(best.waic.deviance <= own.waic.deviance for own in self.candidates)
+        lowest = "the lowest WAIC" + " of the unmarked models" * (not is_lowest)
         if chosen is best:
-            return (
-                f"Chose {chosen.name}: it has the lowest WAIC, and no simpler model is within one standard error of it."
-            )
+            return f"Chose {chosen.name}: it has {lowest}, and no simpler one is within one standard error of it."
         return (
-            f"Chose {chosen.name}: it is the simplest model within one standard error of the lowest WAIC, that of "
+            f"Chose {chosen.name}: it is the simplest model within one standard error of {lowest}, that of "
             f"{best.name} (difference {chosen.waic.deviance - best.waic.deviance:.1f}, standard error "
             f"{chosen.waic.error_of_difference(best.waic):.1f})."
         )
 
+    def _doubts(self) -> list[str]:
+        chosen, best = self.chosen, best_of(self.candidates)
+        close = [
+            own.name
+            for own in deciding(self.candidates)
+            if (own is chosen or own.n_parameters < chosen.n_parameters)
+            and own is not best
+            and abs(own.waic.deviance - best.waic.deviance - own.waic.error_of_difference(best.waic))
+            < _noise(own, best)
+        ]
+        notes = [
+            f"It is a close call: {'; '.join(close)} could be on the other side of that limit by Monte Carlo error."
+        ] * bool(close)
+        if rivals := [own.name for own in could_change_choice(self.candidates)]:
+            notes.append(f"With far longer chains, these marked models might change the choice: {'; '.join(rivals)}.")
+        return notes
+
     @property
     def notes(self) -> list[str]:
         """Whether PSIS-LOO and BIC agree, and what puts the choice in doubt, as a list of sentences."""
-        by_loo, by_bic = simplest_adequate(self.candidates, "loo"), min(self.candidates, key=lambda own: own.bic)
+        ranked = deciding(self.candidates)
+        by_loo, by_bic = simplest_adequate(ranked, "loo"), min(ranked, key=lambda own: own.bic)
+        of_bic = "agrees" if by_bic is self.chosen else f"would choose {by_bic.name}"
         notes = [
+            *self.remarks,
             "By the same rule, PSIS-LOO "
             + ("agrees" if by_loo is self.chosen else f"would choose {by_loo.name}")
-            + ". "
-            "BIC " + ("agrees" if by_bic is self.chosen else f"is lowest for {by_bic.name}") + ".",
+            + "."
+            + f" BIC {of_bic}." * (not np.isnan(by_bic.bic)),
+            *self._doubts(),
             f"The chosen model has {self.model.convergence_}.",
         ]
         for name, criterion, sign in (
@@ -193,19 +163,13 @@ class Selection:
             if len(rows := criterion.unreliable):
                 named = listing(row_names(self.index, self.positions[rows]))
                 notes.append(f"Its {name} is in doubt because of {counted(len(rows), 'row')} with a {sign}: {named}.")
-        if unsettled := sum(not own.model.convergence_.met for own in self.candidates):
-            notes.append(
-                f"{unsettled} of the {len(self.candidates)} models did not converge, which is usual with spare "
-                "components. Their criteria are rough."
-            )
-        if not all(own.is_eligible for own in self.candidates):
-            notes.append("Models marked † were not eligible: a normal component is small enough to be the anomalies.")
+        notes += marks_of(self.formatted())
         if len(self.data) < len(self.index):
             notes.append(f"Models were compared on {len(self.data):,} of the {len(self.index):,} rows.")
         return notes
 
     def formatted(self, most: int | None = None) -> pd.DataFrame:
-        """Format the table as text. † marks a model that is not eligible.
+        """Format the table as text. Marked models play no part in the choice, and `notes` says why.
 
         Parameters
         ----------
@@ -217,24 +181,7 @@ class Selection:
         DataFrame
             One row per model.
         """
-        table = self.table
-        table = table[(np.arange(len(table)) < (most or len(table))) | table["chosen"]]
-        cells = {"Model": table.index + np.where(table["chosen"], " (chosen)", np.where(table["eligible"], "", " †"))}
-        cells["Par."] = table["parameters"].astype(str)
-        for name, label in ("waic", "WAIC"), ("loo", "LOO"):
-            cells[label], cells[f"p {label}"] = (table[column].map("{:.1f}".format) for column in (name, f"p_{name}"))
-            cells[f"Δ{label} (SE)"] = [
-                f"{d:.1f} ({se:.1f})" for d, se in zip(table[f"d_{name}"], table[f"se_d_{name}"], strict=True)
-            ]
-        cells |= {
-            "BIC": table["bic"].map("{:.1f}".format),
-            "R-hat": table["r_hat"].map("{:.2f}".format),
-            "ESS": table["ess"].map("{:.0f}".format),
-        }
-        cells["Odd rows"] = (
-            table["waic_unreliable"].map(len).astype(str) + "/" + table["loo_unreliable"].map(len).astype(str)
-        )
-        return pd.DataFrame(cells).reset_index(drop=True)
+        return cells_of(self.table, most)
 
     def to_markdown(self, most: int | None = None) -> str:
         """Format the table as Markdown.
@@ -249,9 +196,7 @@ class Selection:
         str
             A pipe table.
         """
-        cells = self.formatted(most)
-        rows = [cells.columns, [":--", *["--:"] * (cells.shape[1] - 1)], *cells.to_numpy()]
-        return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        return as_markdown(self.formatted(most))
 
     def to_latex(self, most: int | None = None) -> str:
         """Format the table as LaTeX.
@@ -264,15 +209,9 @@ class Selection:
         Returns
         -------
         str
-            A tabular for the booktabs package.
+            A tabular for the booktabs package, with its notes.
         """
-        cells = self.formatted(most)
-        head, *body = (
-            re.sub(r"(?<=& )-", "$-$", " & ".join(row)).replace("Δ", r"$\Delta$").replace("†", r"$\dagger$") + r" \\"
-            for row in [cells.columns, *cells.to_numpy()]
-        )
-        opening = rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}"
-        return "\n".join([opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+        return as_latex(self.formatted(most))
 
     def report(self, path: PathLike) -> None:
         """Write one HTML file with the table, the criteria against K, and the fitted densities.
@@ -293,20 +232,81 @@ class Selection:
         return fragment([self.sentence, *self.notes, Grid(self.formatted(10), words=["Model"])])
 
 
+class _Scope(NamedTuple):
+    families: list[Family]
+    data: pd.DataFrame
+    is_usable: np.ndarray
+    columns: dict[str, Any]
+    remarks: list[str]
+
+
+def _are_counts(column: pd.Series) -> bool:
+    values, censoring = read_numbers(column.to_frame(), quietly=True)
+    values = values[~np.isnan(values)]
+    is_whole = len(values) and not censoring.any() and ((values >= 0) & (values % 1 == 0)).all()
+    return bool(is_whole and np.gcd.reduce(values.astype(np.int64)) == 1 and np.median(values) <= MAX_TYPICAL_COUNT)
+
+
+def _families_of(*likelihoods: str) -> list[Family]:
+    return [Family(own == "student", "", odd, False, own) for own, odd in product(likelihoods, [False, True])]
+
+
+def _regressions(table: pd.DataFrame, columns: dict[str, Any]) -> _Scope:
+    y, likelihoods = table[columns["y"]], ["gaussian", "student"]
+    if "trials" in columns or (
+        _are_counts(y)
+        and read_numbers(y.to_frame(), quietly=True)[0][y.notna()].max() <= 1
+        and "exposure" not in columns
+    ):
+        likelihoods = ["binomial"]
+    elif "exposure" in columns or _are_counts(y):
+        likelihoods = ["poisson", "negative_binomial", *likelihoods * ("exposure" not in columns)]
+    response, model, _, _, is_usable = Regression(likelihoods[0])._prepare(table, columns)
+    terms = listing(response.design.terms[1:], 12) or "nothing else"
+    remark = (
+        f"Each model is a regression of {y.name} on {terms}"
+        + f", with an intercept for each {columns.get('entity')}" * model.has_entities
+    )
+    return _Scope(_families_of(*likelihoods), table, is_usable, columns, [f"{remark}."])
+
+
+def _mixtures(table: pd.DataFrame, ignore: list[Hashable], unskew: bool) -> _Scope:
+    layout = Layout.fit(table, ignore=ignore, transform=unskew, sort=False)
+    layout.require_numbers("Model selection", "To use them as covariates, name a response.")
+    data, is_usable = table[list(layout.judged.continuous)], ~layout.encode(table)[0].numbers_only().is_blank()
+    covariances, scales = ["full", "diag"][: data.shape[1]], [False, True][: 1 + bool(layout.judged.scaling.bend.any())]
+    families = [Family(*choice) for choice in product([False, True], covariances, [False, True], scales)]
+    counts = [name for name, column in data.items() if _are_counts(column)]
+    if counts and data.shape[1] == 1:
+        remark = f"{layout.label(counts[0])} holds counts, so Poisson and negative binomial models were compared too."
+        return _Scope(
+            families + _families_of("poisson", "negative_binomial"), data, is_usable, {"y": counts[0]}, [remark]
+        )
+    counts = [name for name in counts if data[name].nunique() > 3 and data[name].isin([0, 1]).any()]
+    remark = f"{listing(map(layout.label, counts))} could be counts. To model one as such, name it as the response."
+    return _Scope(families, data, is_usable, {}, [remark] * bool(counts))
+
+
 def select_model(
     X: Table,
     components: Iterable[int] | None = None,
     *,
     ignore: Iterable[Hashable] = (),
     unskew: bool = False,
+    response: Hashable | None = None,
+    covariates: Iterable[Hashable] | None = None,
+    entity: Hashable | None = None,
+    exposure: Hashable | None = None,
+    trials: Hashable | None = None,
     max_rows: int = 2000,
     random_state: Seed = 0,
     n_jobs: int | None = -1,
 ) -> Selection:
-    """Compare Gaussian and Student-t mixtures, full and diagonal, with and without contamination.
+    """Compare mixtures of a table, or regressions of a response, each with and without contamination.
 
-    The choice is the model with the fewest parameters within one standard error of the best WAIC [1]_. PSIS-LOO [2]_
-    and BIC [3]_ are reported beside it.
+    Mixtures are Gaussian or Student-t, and full or diagonal. Counts also get Poisson and negative binomial models. The
+    choice is the converged model with the fewest parameters within one standard error of the best WAIC [1]_. PSIS-LOO
+    [2]_ and BIC [3]_ are reported beside it.
 
     Parameters
     ----------
@@ -318,6 +318,16 @@ def select_model(
         Columns to leave out.
     unskew : bool, default=False
         Whether to also try every model with the skewed columns on a log scale.
+    response : column name, default=None
+        The column to regress on the others.
+    covariates : iterable of column names, default=None
+        Its covariates. The default is all the other columns.
+    entity : column name, default=None
+        As for `Regression.fit`.
+    exposure : column name, default=None
+        As for `Regression.fit`.
+    trials : column name, default=None
+        As for `Regression.fit`.
     max_rows : int, default=2000
         A larger table is compared on a random sample of this many rows.
     random_state : int, Generator, RandomState or None, default=0
@@ -347,21 +357,44 @@ def select_model(
     >>> selection.table[["waic", "loo", "bic"]].shape
     (4, 3)
     """
-    table, rng = as_frame(X), generator(random_state)
-    layout = Layout.fit(table, ignore=ignore, transform=unskew, sort=False)
-    layout.require_numbers("Model selection")
-    present = np.flatnonzero(~layout.encode(table)[0].numbers_only().is_blank())
-    positions = np.sort(rng.permutation(present)[:max_rows])
-    data = table[list(layout.judged.continuous)].iloc[positions]
-    counts, seed = None if components is None else sorted(set(components)), int(rng.integers(2**31))
-
-    covariances, scales = (
-        ["full", "diag"][: min(data.shape[1], 2)],
-        [False, True][: 1 + bool(layout.judged.scaling.bend.any())],
+    table, counts = as_frame(X), None if components is None else sorted(set(components))
+    seed = (
+        int(random_state)
+        if isinstance(random_state, int | np.integer)
+        else int(generator(random_state).integers(2**31))
     )
-    families = [Family(*choice) for choice in product([False, True], covariances, [False, True], scales)]
+    given = {"y": response, "entity": entity, "exposure": exposure, "trials": trials}
+    columns = {
+        key: require_columns([name], table.columns, key if key != "y" else "response")[0]
+        for key, name in given.items()
+        if name is not None
+    }
+    ignore = require_columns(ignore, table.columns, "ignore")
+    named = require_columns(covariates, table.columns, "covariates")
+    settings = {"components": counts, "ignore": ignore, "unskew": unskew, "response": response, "covariates": named}
+    settings |= {"entity": entity, "exposure": exposure, "trials": trials, "max_rows": max_rows}
+    command = "".join(
+        f"{name}={own!r}, " for name, own in settings.items() if own is not None and own is not False and own != []
+    )
+
+    if response is not None:
+        used = (
+            table.drop(columns=ignore)
+            if covariates is None
+            else table[list(dict.fromkeys([*named, *columns.values()]))]
+        )
+        scope = _regressions(used, columns)
+    elif columns or covariates is not None:
+        raise InputError("Covariates, entity, exposure and trials are for a regression. Name its response too.")
+    else:
+        scope = _mixtures(table, ignore, unskew)
+    positions = np.sort(generator(seed).permutation(np.flatnonzero(scope.is_usable))[:max_rows])
+    data = scope.data.iloc[positions]
     with warnings.catch_warnings():
         for category in ConvergenceWarning, DataWarning, RuntimeWarning:
             warnings.simplefilter("ignore", category)
-        candidates, chosen = _search(families, data, counts, seed, n_jobs)
-    return Selection(candidates, chosen, data, table.index, positions, seed)
+        candidates = Search(scope.families, data, scope.columns, seed, n_jobs).run(counts)
+    chosen, command = simplest_adequate(deciding(candidates)), f"select_model(X, {command}random_state={seed})"
+    return Selection(
+        candidates, chosen, data, table.index, positions, seed, scope.columns.get("y"), scope.remarks, command
+    )

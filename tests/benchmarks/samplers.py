@@ -1,29 +1,32 @@
 """Whether the samplers are right, and how fast Gibbs is beside NUTS.
 
 uv run --with nutpie python -m tests.benchmarks.samplers [ranks] [agreement] [components] [coverage] [efficiency]
+
+`selection` needs --data DATA.
 """
 
 import time
+from itertools import product
 
 import numpy as np
 from arviz_stats.base import array_stats
 from scipy import stats
 from sklearn.base import clone
 
-from bayesad import models
-from bayesad.inference.mixture.chains import CHAINS, Chains
+from bayesad import models, read_table
+from bayesad.diagnostics import select_model
+from bayesad.inference.mixture.chains import Chains, advance
 from bayesad.preprocessing.layout import Layout
-from bayesad.workers import run_tasks
 from tests.benchmarks.running import run_studies
-from tests.calibration_by_simulation import TRIALS, uniformity_of_ranks, wrong_trial
+from tests.calibration_by_simulation import SLOW_TRIALS, TRIALS, uniformity_of_ranks, wrong_trial
 from tests.support import contaminated
 
 
 def ranks():
     """Simulation-based calibration: the p-value of uniform ranks."""
-    trials = TRIALS | {"a wrong update": wrong_trial}
+    trials = TRIALS | SLOW_TRIALS | {"a wrong update": wrong_trial}
     return {
-        name: uniformity_of_ranks(trial, 500 if name == "GEV" else 2000, np.random.default_rng(1))
+        name: uniformity_of_ranks(trial, 200 if name in SLOW_TRIALS else 2000, np.random.default_rng(1))
         for name, trial in trials.items()
     }
 
@@ -43,9 +46,24 @@ def agreement():
         "GeneralizedPareto": (models.GeneralizedPareto(0), stats.genpareto(0.2).rvs(100, random_state=rng)),
         "GeneralizedExtremeValue": (models.GeneralizedExtremeValue(), rng.gumbel(size=60)),
     }
+    x, entity = rng.normal(size=(90, 2)), np.arange(90) % 15
+    counts = rng.poisson(np.exp(1 + x[:, 0] / 2 + rng.normal(0, 0.5, 15)[entity]) * rng.gamma(4, 1 / 4, 90))
+    cases |= {
+        "GEV, three largest, trends": (
+            models.GeneralizedExtremeValue(10, r=3, effects=["location", "scale"]),
+            rng.normal(size=600),
+            {"covariate": np.arange(600)},
+        ),
+        "Regression, entities": (models.Regression("negative_binomial"), x, {"y": counts, "entity": entity}),
+        "Regression, contaminated": (
+            models.ContaminationMixture(models.Regression("student")),
+            x,
+            {"y": x[:, 0] + rng.standard_t(2, 90)},
+        ),
+    }
     figures = {}
-    for name, (model, data) in cases.items():
-        fits = model.fit(data), clone(model).set_params(engine="nuts").fit(data)
+    for name, (model, data, *given) in cases.items():
+        fits = [own.fit(data, **dict(*given)) for own in (model, clone(model).set_params(engine="nuts"))]
         gaps = []
         for variable in set(fits[0].posterior_["posterior"].data_vars) - {"covariance", "anomaly_sd"}:
             first, second = (
@@ -92,7 +110,10 @@ def _least_ess(weights, means):
 
 
 def efficiency():
-    """Effective samples per second, warm-up included and compilation left out: 4 chains of 500 draws on 2 cores."""
+    """Effective samples per second, warm-up included and compilation left out: 4 chains on 2 cores.
+
+    Ours run as a fit does, until they converge, and only the last run's draws count.
+    """
     import nutpie
     import pandas as pd
     import pymc as pm
@@ -105,11 +126,12 @@ def efficiency():
         )
         encoding = Layout.fit(table, transform=False).judged
         cells, mixture = encoding.encode(table)[0], models.GaussianMixture(3)._mixture(3, encoding)
-        Chains(mixture, cells[:50], rng).run(0, 1)
-        start, chains = time.perf_counter(), Chains(mixture, cells, rng)
-        chains.collect(run_tasks(lambda chain, own=chains: own.run(chain, 500), range(CHAINS), 2))
+        for _ in range(2):  # The first time compiles.
+            start, chains = time.perf_counter(), Chains(mixture, cells, rng)
+            while not (chains.sweeps and chains.convergence.met):
+                advance([chains], 2)
         taken, draws = time.perf_counter() - start, chains.draws
-        ours = _least_ess(draws.by_chain(draws.weights), draws.by_chain(draws.means)) / taken
+        ours = _least_ess(draws.by_chain(draws.weights), draws.by_chain(draws.means)), taken
 
         if compiled is None:
             with pm.Model() as model:
@@ -122,13 +144,25 @@ def efficiency():
             compiled = nutpie.compile_pymc_model(model, jitter_rvs=set())
         start = time.perf_counter()
         posterior = nutpie.sample(
-            compiled.with_data(values=cells.values), draws=500, tune=400, chains=4, cores=2, seed=0, progress_bar=False
+            compiled.with_data(values=cells.values), draws=2000, tune=400, chains=4, cores=2, seed=0, progress_bar=False
         ).posterior
         taken = time.perf_counter() - start
-        theirs = _least_ess(posterior["weights"].to_numpy(), posterior["means"].to_numpy()) / taken
-        figures |= {f"{name}, Gibbs": ours, f"{name}, nutpie": theirs, f"{name}, ratio": ours / theirs}
+        theirs = _least_ess(posterior["weights"].to_numpy(), posterior["means"].to_numpy()), taken
+        for sampler, (size, seconds) in ("ours", ours), ("nutpie", theirs):
+            figures[f"{name}, {sampler}"] = f"{size:.0f} effective samples in {seconds:.1f} s"
+        figures[f"{name}, ratio"] = ours[0] / ours[1] / (theirs[0] / theirs[1])
+    return figures
+
+
+def selection(data):
+    """The choice, the time and the unconverged models, over five seeds."""
+    figures = {}
+    for name, seed in product(["diabetes", "milk"], range(5)):
+        start, found = time.perf_counter(), select_model(read_table(data / f"mixtures/{name}.csv"), random_state=seed)
+        unconverged = f"{(~found.table['converged']).sum()} of {len(found.table)} unconverged"
+        figures[f"{name}, seed {seed}"] = f"{found.chosen.name}; {time.perf_counter() - start:.0f} s; {unconverged}"
     return figures
 
 
 if __name__ == "__main__":
-    run_studies(ranks, agreement, components, coverage, efficiency)
+    run_studies(ranks, agreement, components, coverage, efficiency, selection)

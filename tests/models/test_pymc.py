@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from bayesad import Detector, InputError
+from bayesad.inference.pymc.glm import point_of
 from bayesad.inference.pymc.mixture import start_at
 from bayesad.models import (
     ContaminationMixture,
@@ -14,8 +15,10 @@ from bayesad.models import (
     GaussianMixture,
     GeneralizedExtremeValue,
     GeneralizedPareto,
+    Regression,
     StudentMixture,
 )
+from tests.models.test_every_model import check_arviz
 
 
 @pytest.mark.filterwarnings("ignore::bayesad.ConvergenceWarning")
@@ -39,11 +42,33 @@ def test_nuts_and_quadrature_agree_on_a_pareto_tail(rng):
 
 
 def test_a_trend_in_maxima_is_recovered(rng):
-    years = np.arange(1900, 2020)
+    years = np.arange(1720, 2020)
     maxima = stats.gumbel_r(10 + 0.05 * (years - 1900), 1).rvs(random_state=rng)
     model = GeneralizedExtremeValue().fit(maxima, covariate=years)
     assert model.summary().loc["trend", "median"] == pytest.approx(0.05, abs=0.007)
     assert np.median(model.return_level(10, covariate=2020)) == pytest.approx(stats.gumbel_r(16, 1).isf(0.1), abs=0.6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student", "poisson", "negative_binomial", "binomial"])
+def test_the_pymc_regression_has_the_likelihood_of_ours(family, rng):
+    x, y = rng.normal(size=(30, 2)), rng.binomial(6, 0.5, 30)
+    given = {"entity": np.arange(30) % 5} | ({"trials": np.full(30, 6)} if family == "binomial" else {})
+    model = ContaminationMixture(Regression(family)) if family == "student" else Regression(family)
+    built, fitted = model.fit(x, y, **given).to_pymc(x, y, **given), getattr(model, "regression_", model).fitted_
+    point = {built[name]: value for name, value in point_of(fitted.draws, 7).items()}
+    logs = pm.logp(built["rows"], built.rvs_to_values[built["rows"]]).eval(point, mode="FAST_COMPILE")
+    np.testing.assert_allclose(logs - np.log(fitted.response.unit), model.log_likelihood()[0, 7], rtol=1e-4)
+
+
+def test_the_pymc_model_of_the_largest_values_has_the_likelihood_of_ours(rng):
+    values, model = rng.lognormal(size=300), GeneralizedExtremeValue(10, "lower", r=2, effects=["location", "scale"])
+    built, fitted = model.fit(values, covariate=range(300)).to_pymc(values, range(300)), model.fitted_
+    point = {
+        built["standard_coefficients"]: fitted.prior.points(fitted.law)[7, :-1],
+        built["shape"]: fitted.law.shape[7, 0],
+    }
+    logs = pm.logp(built["rows"], built.rvs_to_values[built["rows"]]).eval(point, mode="FAST_COMPILE")
+    np.testing.assert_allclose(logs, model.log_likelihood()[7], rtol=1e-6)
 
 
 def defects(data):
@@ -81,6 +106,15 @@ def test_a_users_own_f0_and_f1_flow_through_detector(line, tmp_path):
 def test_a_faulty_definition_gets_its_cause(normal, cause, line):
     with pytest.raises(InputError, match=cause):
         ContaminationMixture(normal, jammed).fit(line)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_users_own_f0_simulates(line):
+    model = ContaminationMixture(defects).fit(line)
+    simulated = model.sample_predictive(200, 20)
+    usual = simulated[simulated["defects"].between(0, 12)]
+    assert usual["defects"].corr(usual["speed"]) > 0.4 and 0.01 < 1 - len(usual) / 4000 < 0.1
+    check_arviz(model.posterior_)
 
 
 def test_set_params_moves_between_our_own_parts_and_pymc_code(line):

@@ -33,6 +33,7 @@ RESULTS = {
     "batch": lambda table, found: Detector(clean=True).fit(table[~found.table["flag"]]).assess(table),
     "evaluation": lambda table, found: found.evaluate(table[SCRIPT].abs() > 2.5),
     "selection": lambda table, found: select_model(table[:60], [1]),
+    "regressions": lambda table, found: select_model(table[:60], response=SCRIPT),
     "extremes": lambda table, found: analyse_extremes(table, SCRIPT),
     "monitor": lambda table, found: Monitor().fit(table[~found.table["flag"]]).run(table),
     "comparison": lambda table, found: compare_methods(table, ["auto", "pca"]),

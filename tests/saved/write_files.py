@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayesad import Detector, Monitor, load
+from bayesad import models as bayesian
 from bayesad.classical import HotellingT2
 from bayesad.monitoring.logbook import event_lines
 
@@ -96,7 +97,11 @@ def batch(name):
 
 def answers(model, name):
     rows = batch(name)
-    if isinstance(model, Monitor):
+    if "model-tail" in name:
+        found = {"p_value": model.p_value(rows["wear"], rows[["flow"]]).tolist()}
+    elif "model-" in name:
+        found = {"score": model.score_samples(rows).tolist()}
+    elif isinstance(model, Monitor):
         found = {"rows_seen": model.state_.rows_seen} | model.run(rows, resume=True).table.to_dict("list")
     else:
         fixed = model.assess(rows, rate=0.05).table
@@ -141,15 +146,23 @@ def models():
         ),
     )
     yield "monitor-batches", Monitor(entity="unit", ignore=[*numbers, "age", "lead"]).fit(batches(wider(200)))
+    rows = table(80)
+    yield "model-gaussian", bayesian.Gaussian(prior=bayesian.Prior(mean={"flow": 2})).fit(rows)
+    yield (
+        "model-regression",
+        bayesian.ContaminationMixture(bayesian.Regression("student")).fit(rows, "flow", entity="crew"),
+    )
+    yield "model-tail", bayesian.GeneralizedPareto().fit(rows["wear"], covariate=rows[["flow"]])
     yield "monitor-resaved", load(FOLDER / "format-1-monitor.bayesad")
 
 
 def save_small(model, name):
-    """Save with ten of the thousand posterior draws, which would otherwise be most of the file."""
+    """Save with a few of the posterior draws, which would otherwise be most of the file."""
     path = FOLDER / "draft.npz"
     model.save(path, **({"keep_rows": True} if isinstance(model, Detector) else {}))
+    kept = {960: 10, 1000: 10, 2000: 12, 4000: 12}
     with np.load(path) as archive:
-        arrays = {key: own[:10] if own.ndim and len(own) in (960, 1000) else own for key, own in archive.items()}
+        arrays = {key: own[: kept.get(len(own))] if own.ndim else own for key, own in archive.items()}
     np.savez_compressed(path, **arrays)
     return path.rename(FOLDER / f"format-{json.loads(arrays['description'].item())['format']}-{name}.bayesad")
 

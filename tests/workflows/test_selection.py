@@ -1,15 +1,22 @@
+import html
+import re
+import shlex
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from bayesad import Detector
 from bayesad.diagnostics import prior_sensitivity, select_model
 from bayesad.models import ContaminationMixture, Gaussian
-from tests.support import contaminated, shared_table
+from bayesad.workflows.criteria_table import as_latex, cells_of
+from tests.support import contaminated, run, shared_table
 
 
 @pytest.fixture(scope="module")
 def acidity():
-    return select_model(shared_table("mixtures/acidity.csv"))
+    return select_model(shared_table("mixtures/acidity.csv"), [1, 2, 3])
 
 
 def test_acidity_has_two_components_and_the_published_likelihood(acidity):
@@ -48,3 +55,32 @@ def test_clear_anomalies_hardly_move_with_the_prior(model, rng):
 def test_a_small_batch_moves_with_the_prior(rng):
     shares = prior_sensitivity(Detector(clean=True), rng.normal(size=(200, 2)), rng.normal(size=(5, 2)))["p"]
     assert shares["prior_rate 0.2"] > 5 * shares["prior_rate 0.0125"]
+
+
+def test_marked_models_decide_nothing_and_every_mark_has_its_note(acidity):
+    table, latex = acidity.table, acidity.to_latex()
+    ranked = table.dropna(subset="rank")
+    assert ranked["converged"].all() and ranked["chosen"].sum() == 1 and ranked["d_waic"].min() == 0
+    assert ranked["waic"].idxmin() in acidity.sentence
+    body, _, notes = latex.partition(r"\bottomrule")
+    marks = set(re.findall(r"\\d?dagger|\\S\b", body))
+    assert all(mark in notes for mark in marks) and bool(marks) == table["rank"].isna().any()
+    marked = as_latex(cells_of(table.assign(eligible=table["K"] < 3, converged=table["K"] > 1), None))
+    assert marked.count(r"\footnotesize $\d") == 2 and marked.isascii()
+
+
+def test_counts_are_noticed_and_a_response_takes_covariates(rng):
+    assert select_model(rng.poisson(2, 200), [1]).chosen.name == "Poisson"
+    selection = select_model(shared_table("regression/quine.csv"), response="Days")
+    assert selection.chosen.name == "negative binomial" and selection.table.loc["Poisson", "d_waic"] > 1000
+
+
+def test_the_command_in_the_report_repeats_it(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame({"x 1": rng.normal(size=40), "y": rng.standard_t(3, 40), "other": range(40)})
+    table.to_csv("my data.csv", sep=";", index=False)
+    first = run("select", "my data.csv", "--response", "y", "--ignore", "other", "--seed", 7, "--report", "r.html")
+    command = html.unescape(re.search(r"<code>(.*)</code></pre>\s*</section>\s*</main>", Path("r.html").read_text())[1])
+    assert first.stdout.startswith(run(*shlex.split(command)[1:]).stdout)
+    drawn = select_model(table, response="y", random_state=None)
+    assert eval(drawn.command, {"select_model": select_model, "X": table}).table.equals(drawn.table)

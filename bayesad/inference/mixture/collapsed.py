@@ -15,7 +15,7 @@ from bayesad.inference.mixture.gibbs import MixtureModel, Rows, State, Trace, dr
 
 # Taking a row further out than this from a component's sums would leave only rounding error.
 WILD = 1e3
-PLAIN_SWEEPS = 4
+PLAIN_SWEEPS = 3
 
 
 class Tally(NamedTuple):

@@ -8,9 +8,11 @@ import numpy as np
 from bayesad.compiling import compiled, innermost
 from bayesad.inference.mixture.density import NONE_HIDDEN, weighted_log_densities
 from bayesad.inference.mixture.mixture import Mixture, whitener_of
+from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 
 
+@saved_as("normal_wishart")
 class NormalWishart(NamedTuple):
     """covariance ~ InverseWishart(dof, scatter), and the mean ~ Normal(centre, covariance / centre_rows).
 

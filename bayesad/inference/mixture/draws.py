@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from bayesad.inference.mixture.density import normalise
 from bayesad.inference.mixture.mixture import Mixture, log_det_of
+from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 
 # Rows are taken in chunks, so that no array of draws × components × rows has more entries than this.
@@ -17,6 +18,7 @@ MAX_ENTRIES = 1_000_000
 _ARRAYS = ("weights", "means", "whiteners", "dofs")
 
 
+@saved_as("mixture_draws")
 @dataclass(frozen=True)
 class Draws:
     """S draws, chain after chain, of C components. Those past the first `n_normal` are the anomalies.
@@ -71,6 +73,12 @@ class Draws:
         d = self.means.shape[2]
         means, whiteners = self.means.reshape(-1, d), self.whiteners.reshape(-1, d, d)
         return Mixture(self.weights.ravel() / len(self), means, whiteners, self.dofs.ravel())
+
+    def in_order(self) -> Self:
+        """With each draw's normal components in order of their first mean."""
+        order = np.tile(np.arange(self.weights.shape[1]), (len(self), 1))
+        order[:, : self.n_normal] = self.means[:, : self.n_normal, 0].argsort(axis=1)
+        return self._select((np.arange(len(self))[:, None], order))
 
     def relabelled(self, pivot: int) -> Self:
         """Match each draw's normal components to those of draw `pivot`, which are put in order of their first mean."""

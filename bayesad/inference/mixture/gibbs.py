@@ -14,6 +14,7 @@ from bayesad.compiling import compiled, vectorised
 from bayesad.inference.distances import condition, find_hidden, marginalise, squared_distances
 from bayesad.inference.mixture.conjugate import NormalWishart, cholesky_in_place, draw_component, update
 from bayesad.inference.mixture.density import log_kernel, log_normaliser, weighted_log_densities
+from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 
 # Degrees of freedom are 1 + Gamma(DOF_SHAPE, rate DOF_RATE), after Juárez and Steel.
@@ -22,6 +23,7 @@ DOF_SHAPE, DOF_RATE = 2.0, 0.1
 MIN_SCALE = 1e-6
 
 
+@saved_as("mixture_model")
 class MixtureModel(NamedTuple):
     """A model with its priors, on the models' scale.
 

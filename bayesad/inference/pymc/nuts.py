@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesad.inference.mixture.chains import CHAINS
+from bayesad.inference.convergence import CHAINS
 from bayesad.workers import announce
 
 DRAWS, TUNE = 1000, 1000

@@ -4,17 +4,16 @@ from collections.abc import Hashable, Iterable
 
 import pandas as pd
 
-from bayesad.detection.lines import LongResults
 from bayesad.errors import InputError, listing
 from bayesad.io.names import is_of_staff, is_personal
 from bayesad.preprocessing.kinds import Categories
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.people import evidently_people, may_name_people
-from bayesad.preprocessing.results import A_NUMBER
+from bayesad.preprocessing.results import A_NUMBER, Catalogue
 from bayesad.preprocessing.scaling import LONG
 
 
-def _verbatim(layout: Layout, results: LongResults | None) -> dict[Hashable, tuple[str, ...]]:
+def _verbatim(layout: Layout, catalogue: Catalogue | None) -> dict[Hashable, tuple[str, ...]]:
     """By column, the cells that a model keeps as they are: levels, and a constant that could be someone's key."""
     kept = {}
     for encoding in filter(None, [layout.judged, layout.context]):
@@ -26,8 +25,8 @@ def _verbatim(layout: Layout, results: LongResults | None) -> dict[Hashable, tup
         ):
             if is_constant and centre >= LONG and not centre % 1 and len(f"{centre:.0f}".rstrip("0")) >= 5:
                 kept[column.name] = (f"{centre:.0f}",)
-    if results and (form := layout.structure.long):
-        series = results.catalogue.series
+    if catalogue and (form := layout.structure.long):
+        series = catalogue.series
         kept[form.test] = tuple(dict.fromkeys(own.test for own in series))
         kept[form.value] = tuple(
             dict.fromkeys(level for own in series for level in own.levels.names if level != A_NUMBER)
@@ -48,9 +47,9 @@ def _may_be_people(layout: Layout, name: Hashable, levels: tuple[str, ...]) -> b
     return may_name_people(name, levels)
 
 
-def require_consent(layout: Layout, results: LongResults | None = None) -> None:
+def require_consent(layout: Layout, catalogue: Catalogue | None = None) -> None:
     if doubtful := [
-        name for name, levels in _verbatim(layout, results).items() if _may_be_people(layout, name, levels)
+        name for name, levels in _verbatim(layout, catalogue).items() if _may_be_people(layout, name, levels)
     ]:
         raise InputError(
             f"The model needs the levels of {listing(map(repr, doubtful))}, which might name people, and anyone with "
@@ -59,13 +58,13 @@ def require_consent(layout: Layout, results: LongResults | None = None) -> None:
         )
 
 
-def contents(layout: Layout, rows: str, results: LongResults | None = None, held: Iterable[Hashable] = ()) -> str:
+def contents(layout: Layout, rows: str, catalogue: Catalogue | None = None, held: Iterable[Hashable] = ()) -> str:
     """What the file holds, in sentences. `rows` says which rows, and `held` names more columns whose text it has."""
-    levels = [f"{layout.label(name)} ({listing(own, 6)})" for name, own in _verbatim(layout, results).items() if own]
+    levels = [f"{layout.label(name)} ({listing(own, 6)})" for name, own in _verbatim(layout, catalogue).items() if own]
     modelled = {
         *layout.judged.names,
         *(layout.context.names if layout.context else ()),
-        *_verbatim(layout, results),
+        *_verbatim(layout, catalogue),
         *held,
     }
     carried = [layout.label(name) for name in layout.names if name not in modelled]

@@ -1,0 +1,1 @@
+"""Generalized linear models, with intercepts by entity and a share of anomalies."""

@@ -1,0 +1,500 @@
+"""Regression of a measurement, a count or a proportion on covariates."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
+from bayesad.inference import criteria
+from bayesad.inference.convergence import CHAINS
+from bayesad.inference.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies
+from bayesad.inference.glm.model import GLM, GLMDraws, Observed
+from bayesad.inference.glm.sampling import sample_glm
+from bayesad.io.frames import Table
+from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation, require_rows
+from bayesad.models.priors import ANOMALY_BREADTH, Prior
+from bayesad.models.responses import Arguments, FittedRegression, Response, is_complete
+from bayesad.preprocessing.disclosure import contents, require_consent
+from bayesad.preprocessing.spread import core_spread
+from bayesad.randomness import Seed, generator
+from bayesad.workers import announce, serial_blas
+
+MAX_ROWS, MAX_ENTITIES = 50_000, 5000
+# These parameters are in the response's units, if it is a measurement.
+_SPREADS = ("sigma", "entity_sd")
+
+
+class Regression(RegressorMixin, BayesianModel):
+    """A generalized linear model [1]_, with partly pooled intercepts by entity if there are any.
+
+    As the F0 of a `ContaminationMixture`, it is fitted jointly with p and each row's probability of being an anomaly.
+
+    Parameters
+    ----------
+    family : {"gaussian", "student", "poisson", "negative_binomial", "binomial"}, default="gaussian"
+        The likelihood. Counts have a log link, and the binomial a logit.
+    prior_sd : float, default=5.0
+        Of each coefficient, for a covariate's robust spread. For a measurement it is in spreads of the response.
+    engine : {"direct", "nuts"}, default="direct"
+        Adaptive Metropolis-Hastings, or NUTS in PyMC.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed.
+
+    Attributes
+    ----------
+    posterior_ : xarray.DataTree
+        Has `intercept` and `coefficients`, for the covariates in their own units, and as far as they apply `sigma`,
+        `dof`, `overdispersion`, `entity_sd` and `entity_intercepts`.
+    intercept_ : float
+        The posterior mean of the intercept.
+    coef_ : Series
+        Those of the coefficients, by term.
+    entities_ : DataFrame
+        The entities, with the one that stands out most first.
+
+    Notes
+    -----
+    The negative binomial's variance is mean + (overdispersion × mean)². With entities, WAIC and LOO are for a further
+    row of a known entity.
+
+    References
+    ----------
+    .. [1] McCullagh, P. and Nelder, J. A. (1989). Generalized Linear Models, second edition. Chapman and Hall.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bayesad.models import Regression
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 1))
+    >>> model = Regression("poisson").fit(X, rng.poisson(np.exp(2 + 0.5 * X[:, 0])))
+    >>> model.coef_.round(1).tolist()
+    [0.5]
+    """
+
+    # A `ContaminationMixture` sets these on its copy: the prior of p, and that of F1.
+    _contamination: tuple[float, float, Prior] | None = None
+
+    def __init__(
+        self, family: str = "gaussian", *, prior_sd: float = 5.0, engine: str = "direct", random_state: Seed = 0
+    ) -> None:
+        self.family, self.prior_sd, self.engine, self.random_state = family, prior_sd, engine, random_state
+
+    def _anomalies(self, response: Response, typical: float, y: np.ndarray) -> Anomalies | None:
+        if self._contamination is None:
+            return None
+        a, b, prior = self._contamination
+        is_measured = FAMILIES[self.family].link == "identity"
+        if any(own is not None and not (is_measured and np.isscalar(own)) for own in (prior.mean, prior.sd)):
+            raise InputError(
+                "For a regression, the anomalies' mean and sd are single numbers, and counts take only widen."
+            )
+        if not is_measured:
+            return Anomalies(a, b, typical, prior.widen)
+        centre = 0 if prior.mean is None else (np.asarray(prior.mean, float) - response.centre) / response.unit
+        breadth = ANOMALY_BREADTH * core_spread(y) if prior.sd is None else np.asarray(prior.sd, float) / response.unit
+        return Anomalies(a, b, float(centre), float(prior.widen * breadth))
+
+    def _prepare(self, X: Table, given: dict[str, Any]) -> tuple[Response, GLM, Observed, pd.Index, np.ndarray]:
+        """With the complete rows, the index of all the rows, and which those are."""
+        require_choice("family", self.family, FAMILIES)
+        require_choice("engine", self.engine, ["direct", "nuts"])
+        if not self.prior_sd > 0:
+            raise InputError(f"prior_sd must be above 0, not {self.prior_sd!r}.")
+        if given["y"] is None:
+            raise InputError("A regression needs a response. Give y, as values or as the name of a column of X.")
+        arguments = Arguments.of(X, given, {})
+        if len(index := arguments.covariates.index) > MAX_ROWS:
+            raise InputError(
+                f"A regression takes up to {MAX_ROWS:,} rows, and there are {len(index):,}. Give a sample."
+            )
+        response = Response.fit(self.family, arguments)
+        rows, has_entities = response.read(arguments), "entity" in arguments.columns
+        is_used = is_complete(rows) & ((rows.entity >= 0) | (not has_entities))
+        if is_used.sum() < 3:
+            raise InputError(
+                f"A regression needs 3 rows with no empty cell, and has {is_used.sum()}. Give more, or fewer columns."
+            )
+        if not is_used.all():
+            warn(f"{counted((~is_used).sum(), 'row')} with an empty or censored cell played no part in the regression.")
+        rows = rows.part(is_used)
+        if has_entities:
+            present, numbers = np.unique(rows.entity, return_inverse=True)
+            if not 2 <= len(present) <= MAX_ENTITIES:
+                raise InputError(
+                    f"entity must have 2 to {MAX_ENTITIES:,} values, and has {len(present):,}. Check the column."
+                )
+            response = replace(response, entities=tuple(response.entities[own] for own in present))
+            rows = rows._replace(entity=numbers)
+        typical = float(np.median(FAMILIES[self.family].linked(rows.y, rows.size)))
+        means = np.r_[typical, np.zeros(rows.design.shape[1] - 1)]
+        model = GLM(self.family, means, float(self.prior_sd), has_entities, self._anomalies(response, typical, rows.y))
+        return response, model, rows, index, is_used
+
+    def fit(
+        self,
+        X: Table,
+        y: Any = None,
+        entity: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        log_likelihood: bool = False,
+    ) -> Self:
+        """Sample the posterior. Rows with an empty cell are left out, with a warning.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), or None
+            The covariates. Text is a category. Columns that the next arguments name are not covariates.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response.
+        entity : column name or array-like of shape (n_rows,), default=None
+            The patient, site or batch of each row.
+        exposure : column name or array-like of shape (n_rows,), default=None
+            For counts: the time, area or other amount that each was counted in.
+        trials : column name or array-like of shape (n_rows,), default=None
+            For the binomial. The default is 1.
+        log_likelihood : bool, default=False
+            Whether `posterior_` holds the pointwise log-likelihood however large that is.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
+        self._forget(log_likelihood)
+        given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
+        (response, model, rows, index, is_used), rng = self._prepare(X, given), generator(self.random_state)
+        announce("Sampling")
+        with serial_blas():
+            draws, convergence = sample_glm(model, rows, response.design.terms, rng)
+        if self.engine == "nuts":
+            from bayesad.inference.pymc.glm import sample_by_nuts
+
+            draws, convergence = sample_by_nuts(model, rows, response.design.terms, draws, rng)
+        self._restore(FittedRegression(response, model, draws, convergence, len(rows.y)))
+        self._rows: tuple[Observed, pd.Index, np.ndarray] | None = rows, index, is_used
+        if not convergence.met:
+            remedy = 'Try engine="nuts", or fewer covariates.' if self.engine == "direct" else "Try fewer covariates."
+            warn(f"The regression has {convergence}. {remedy}", ConvergenceWarning)
+        return self
+
+    def _restore(self, fitted: FittedRegression) -> None:
+        self.fitted_, self.convergence_, self.n_rows_, self._rows = fitted, fitted.convergence, fitted.n_rows, None
+        self.n_parameters_ = len(fitted.model.prior_means) + len(fitted.model.scalar_names)
+        named = self._named(fitted.draws)
+        self.intercept_ = float(named.draws["intercept"].mean())
+        slopes = named.draws["coefficients"].mean(axis=0) if "coefficients" in named.draws else np.empty(0)
+        self.coef_ = pd.Series(slopes, fitted.response.design.terms[1:], float)
+
+    def _saved(self, keep_levels: bool) -> tuple[Any, str]:
+        fitted, layout = self.fitted_, self.fitted_.response.design.layout
+        if not keep_levels:
+            fitted = replace(
+                fitted, response=replace(fitted.response, entities=()), draws=fitted.draws.without_entities()
+            )
+            if layout:
+                require_consent(layout)
+        held = "draws of the parameters" + ", the entities' names and intercepts" * bool(fitted.response.entities)
+        return fitted, contents(layout, held) if layout else f"The file holds {held}."
+
+    def _named(self, draws: GLMDraws) -> Named:
+        response = self.fitted_.response
+        coefficients = draws.coefficients @ response.design.to_own_units * response.unit
+        named = {"intercept": coefficients[:, 0] + response.centre, "coefficients": coefficients[:, 1:]}
+        named |= {name: own * (response.unit if name in _SPREADS else 1) for name, own in draws.scalars.items()}
+        if draws.intercepts is not None:
+            named["entity_intercepts"] = draws.intercepts[:, :-1] * response.unit
+        return Named(
+            {name: own for name, own in named.items() if own.size},
+            {"coefficients": ["term"], "entity_intercepts": ["entity"]},
+            {"term": response.design.terms[1:], "entity": list(response.entities)},
+        )
+
+    def _read(
+        self, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True
+    ) -> tuple[Observed, pd.Index, np.ndarray]:
+        """The complete rows, the index of all the rows, and which those are."""
+        check_is_fitted(self, "fitted_")
+        if X is None and y is None:
+            return require_rows(self._rows)
+        for name in columns:
+            require_choice("The further argument", name, ["entity", "exposure", "trials"])
+        response = self.fitted_.response
+        usual = {key: name for key, name in response.names.items() if needs_y or key != "y"}
+        arguments = Arguments.of(X, {"y": y} | columns, usual)
+        if needs_y and "y" not in arguments.columns:
+            raise InputError("These rows need their response. Give y.")
+        rows = response.read(arguments)
+        return rows.part(is_complete(rows)), arguments.covariates.index, is_complete(rows)
+
+    def _by_row(self, function: Any, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True) -> np.ndarray:
+        """A function of the draws and a chunk of rows, with NaN for the rows that are not complete."""
+        rows, _, is_used = self._read(X, y, columns, needs_y)
+        out, draws = np.full(len(is_used), np.nan), self.fitted_.draws
+        out[is_used] = np.concatenate([[], *(function(draws, own) for own in rows.chunks(len(draws.coefficients)))])
+        return out
+
+    def _pointwise(self, draws: GLMDraws, rows: Observed) -> np.ndarray:
+        return self.fitted_.model.log_likelihood(draws, rows) - np.log(self.fitted_.response.unit)
+
+    def _log_likelihoods(self, X: Table, y: Any, columns: dict[str, Any]) -> Iterator[np.ndarray]:
+        rows, draws = self._read(X, y, columns)[0], self.fitted_.draws
+        return (self._pointwise(draws, own) for own in rows.chunks(len(draws.coefficients)))
+
+    def _anomaly_probability(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
+        return self._by_row(lambda draws, rows: self.fitted_.model.memberships(draws, rows).mean(axis=0), X, y, columns)
+
+    def log_likelihood(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
+        """Compute the pointwise log-likelihood of the complete rows.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response. The default is its column, if it was fitted by name.
+        **columns : dict
+            `entity`, `exposure` or `trials`, likewise.
+
+        Returns
+        -------
+        ndarray of shape (n_chains, n_draws, n_rows)
+            In the response's units.
+        """
+        by_draw = np.hstack(list(self._log_likelihoods(X, y, columns)))
+        return by_draw.reshape(CHAINS, -1, by_draw.shape[1])
+
+    def waic(self, X: Table = None, y: Any = None, **columns: Any) -> criteria.Criterion:
+        """Compute WAIC.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response. The default is its column, if it was fitted by name.
+        **columns : dict
+            `entity`, `exposure` or `trials`, likewise.
+
+        Returns
+        -------
+        Criterion
+            As for `DensityModel.waic`.
+        """
+        return criteria.waic(self._log_likelihoods(X, y, columns))
+
+    def loo(self, X: Table = None, y: Any = None, **columns: Any) -> criteria.Criterion:
+        """Compute PSIS-LOO.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response. The default is its column, if it was fitted by name.
+        **columns : dict
+            `entity`, `exposure` or `trials`, likewise.
+
+        Returns
+        -------
+        Criterion
+            As for `DensityModel.loo`.
+        """
+        return criteria.loo(self._log_likelihoods(X, y, columns))
+
+    def bic(self, X: Table = None, y: Any = None, **columns: Any) -> float:
+        """Compute BIC at the best draw.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response. The default is its column, if it was fitted by name.
+        **columns : dict
+            `entity`, `exposure` or `trials`, likewise.
+
+        Returns
+        -------
+        float
+            Lower is better. It is NaN with entities, whose intercepts have no fixed count of parameters.
+        """
+        sums = [(own.sum(axis=1), own.shape[1]) for own in self._log_likelihoods(X, y, columns)]
+        fit, n = np.max(sum(own for own, _ in sums)), sum(count for _, count in sums)
+        return np.nan if self.fitted_.model.has_entities else float(self.n_parameters_ * np.log(n) - 2 * fit)
+
+    def score_samples(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
+        """Compute the log posterior predictive density of each row's response.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response. The default is its column, if it was fitted by name.
+        **columns : dict
+            `entity`, `exposure` or `trials`, likewise.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Lower is more anomalous.
+        """
+        return self._by_row(lambda draws, rows: criteria.log_mean(self._pointwise(draws, rows)), X, y, columns)
+
+    def predict(self, X: Table = None, **columns: Any) -> np.ndarray:
+        """Compute the posterior mean of a normal row's expected response. An unknown entity is taken as a new one.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        **columns : dict
+            `entity`, `exposure` or `trials`. The default is the column, for one that was fitted by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            NaN for a row with an empty cell or an unknown level.
+        """
+        family = FAMILIES[self.family]
+        means = self._by_row(
+            lambda draws, rows: family.mean(draws.eta(rows), rows.size).mean(axis=0), X, None, columns, False
+        )
+        return self.fitted_.response.centre + self.fitted_.response.unit * means
+
+    def _simulate(self, draws: GLMDraws, rows: Observed, rng: np.random.Generator) -> np.ndarray:
+        model, response = self.fitted_.model, self.fitted_.response
+        return response.centre + response.unit * model.simulate(draws, rows, rng)
+
+    def _prior_draws(self, size: int, rng: np.random.Generator) -> GLMDraws:
+        return self.fitted_.model.prior_draws(size, len(self.fitted_.response.entities), rng)
+
+    def sample_predictive(
+        self, X: Table = None, n_tables: int = 1, prior: bool = False, random_state: Seed = 0, **columns: Any
+    ) -> pd.DataFrame:
+        """Simulate the response, each time from one draw of the parameters.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), default=None
+            The covariates. The default is the fitted rows.
+        n_tables : int, default=1
+            How many times.
+        prior : bool, default=False
+            Whether the parameters come from the prior instead of the posterior.
+        random_state : int, Generator, RandomState or None, default=0
+            The seed.
+        **columns : dict
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame of shape (n_rows, n_tables)
+            Indexed like X.
+        """
+        (rows, index, is_used), rng = self._read(X, None, columns, False), generator(random_state)
+        which = np.resize(rng.permutation(len(self.fitted_.draws.coefficients)), n_tables)
+        out = np.full((len(index), n_tables), np.nan)
+        out[is_used] = self._simulate(
+            self._prior_draws(n_tables, rng) if prior else self.fitted_.draws[which], rows, rng
+        ).T
+        return pd.DataFrame(out, index).rename_axis(columns="table")
+
+    @property
+    def entities_(self) -> pd.DataFrame:
+        """A DataFrame of each entity's `intercept`, `lower` to `upper`, and `z`, its ratio to `entity_sd`."""
+        check_is_fitted(self, "fitted_")
+        (draws, _, coords) = self._named(self.fitted_.draws)
+        if "entity_intercepts" not in draws:
+            raise AttributeError("The model has no entities. Give entity to fit, and keep_levels=True to save.")
+        ends = np.quantile(draws["entity_intercepts"], [0.5, 0.05, 0.95], axis=0).T
+        table = pd.DataFrame(ends, pd.Index(coords["entity"], name="entity"), ["intercept", "lower", "upper"])
+        table["z"] = (draws["entity_intercepts"] / draws["entity_sd"][:, None]).mean(axis=0)
+        return table.sort_values("z", key=np.abs, ascending=False)
+
+    def to_pymc(self, X: Table, y: Any = None, entity: Any = None, *, exposure: Any = None, trials: Any = None) -> Any:
+        """Write this model and its priors in PyMC.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns), or None
+            The covariates.
+        y : column name or array-like of shape (n_rows,), default=None
+            The response.
+        entity : column name or array-like of shape (n_rows,), default=None
+            As for `fit`.
+        exposure : column name or array-like of shape (n_rows,), default=None
+            As for `fit`.
+        trials : column name or array-like of shape (n_rows,), default=None
+            As for `fit`.
+
+        Returns
+        -------
+        pymc.Model
+            Its free variables are on the standardised scale, and `intercept` and `coefficients` in the data's units.
+        """
+        import pymc as pm
+
+        from bayesad.inference.pymc.glm import build_glm
+
+        response, model, rows, _, _ = self._prepare(
+            X, {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
+        )
+        with build_glm(model, rows, response.design.terms) as built:
+            coefficients = built["scaled_coefficients"] @ response.design.to_own_units * response.unit
+            pm.Deterministic("intercept", coefficients[0] + response.centre)
+            pm.Deterministic("coefficients", coefficients[1:])
+        return built
+
+    def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
+        draws = self._prior_draws(len(self.fitted_.draws.coefficients), rng) if prior else self.fitted_.draws
+        return Simulation(self._named(draws), lambda: self._simulate(draws, require_rows(self._rows)[0], rng))
+
+    def _log_prior(self) -> np.ndarray:
+        return self.fitted_.model.log_prior(self.fitted_.draws)
+
+    def _fitted_rows(self) -> FittedRows | None:
+        if self._rows is None:
+            return None
+        (rows, index, is_used), response = self._rows, self.fitted_.response
+        return FittedRows(index[is_used], response.centre + response.unit * rows.y, self.log_likelihood)
+
+    def _description(self) -> list[str]:
+        model, response = self.fitted_.model, self.fitted_.response
+        unit, typical = response.unit, response.centre + response.unit * model.prior_means[0]
+        lines = [
+            f"{model.family.title} likelihood with the {model.family.link} link; fitted to {self.n_rows_:,} rows",
+            str(self.convergence_),
+            f"prior of the linear predictor at the covariates' medians: Normal({typical:.4g}, "
+            f"{model.prior_sd * unit:.4g})",
+        ]
+        spreads = model.prior_sd * unit * response.design.to_own_units.diagonal()
+        lines += [
+            f"prior of {term}: Normal(0, {own:.4g})" for term, own in zip(response.design.terms, spreads, strict=True)
+        ][1:]
+        for name in [name for name in model.scalar_names if name != "p"]:
+            shape, rate = GAMMA_PRIORS[name]
+            lines.append(
+                f"prior of {name}: {'1 + ' * (name == 'dof')}Gamma({shape:g}, rate "
+                f"{rate / (unit if name in _SPREADS else 1):.4g})"
+            )
+        if own := model.anomalies:
+            laws = {
+                "identity": f"Student-t({own.dof:g}) about {response.centre + unit * own.centre:.4g} with scale "
+                "{unit * own.breadth:.4g}",
+                "log": f"log-logistic with median {own.breadth:g} × (1 + {np.exp(own.centre):.4g} × exposure)",
+                "logit": "uniform from 0 to the trials",
+            }
+            lines += [
+                f"the anomalies are {laws[model.family.link]}",
+                f"prior of p: Beta({own.rate_a:g}, {own.rate_b:.4g}) below 1/2",
+            ]
+        return [*lines, *self.summary().to_string(float_format="{:.4g}".format).splitlines()]

@@ -1,0 +1,134 @@
+"""A regression's arguments as arrays, and everything that it learns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.inference.convergence import Convergence
+from bayesad.inference.glm.families import FAMILIES
+from bayesad.inference.glm.model import GLM, GLMDraws, Observed
+from bayesad.io.frames import Table, as_frame, find_column, row_names
+from bayesad.io.numbers import as_text, read_numbers
+from bayesad.io.records import saved_as
+from bayesad.preprocessing.design import Design, column_of, is_name
+from bayesad.preprocessing.levels import level_keys
+from bayesad.preprocessing.spread import robust_scale, rounding_step
+
+# By link, the argument that gives each row's size.
+SIZES = {"log": "exposure", "logit": "trials"}
+
+
+class Arguments(NamedTuple):
+    """The covariates, and by argument the other columns and the names of those that were given by name."""
+
+    covariates: pd.DataFrame
+    columns: dict[str, pd.Series]
+    names: dict[str, Hashable]
+
+    @classmethod
+    def of(cls, X: Table, given: dict[str, Any], usual: dict[str, Hashable]) -> Self:
+        """An argument that is not given is taken from its `usual` column, if the table has that."""
+        if X is None and (given["y"] is None or is_name(given["y"])):
+            raise InputError("Give the covariates as X, or at least the response as y.")
+        table = as_frame(given["y"]).iloc[:, :0] if X is None else as_frame(X)
+        present = {key: name for key, name in usual.items() if find_column(name, table.columns) is not None}
+        given = present | {key: own for key, own in given.items() if own is not None}
+        columns = {key: column_of(table, own, key) for key, own in given.items()}
+        # A column that is passed by itself and is still in X must not also be a covariate.
+        own = {key: column.name for key, column in columns.items() if column.name in table}
+        repeated = [name for key, name in own.items() if table[name].equals(columns[key])]
+        names = {key: column.name for key, column in columns.items() if is_name(given[key]) or column.name != key}
+        return cls(table if usual else table.drop(columns=repeated), columns, names)
+
+    def numbers(self, key: str) -> np.ndarray:
+        values, censoring = read_numbers(self.columns[key].to_frame())
+        return np.where(censoring[:, 0], np.nan, values[:, 0])
+
+
+def _require(is_right: np.ndarray, values: np.ndarray, index: pd.Index, need: str) -> None:
+    if len(wrong := np.flatnonzero(~is_right & ~np.isnan(values))):
+        raise InputError(
+            f"{need}, and {row_names(index, wrong[:1])[0]} has {values[wrong[0]]:g}. Mend it, or empty it."
+        )
+
+
+@saved_as("response")
+@dataclass(frozen=True)
+class Response:
+    """How a regression reads its arguments. A measurement becomes (y − centre) / unit, and has a rounding `step`."""
+
+    family: str
+    design: Design
+    names: dict[str, Hashable]
+    has_sizes: bool
+    centre: float
+    unit: float
+    step: float
+    entities: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, family: str, given: Arguments) -> Self:
+        link, y = FAMILIES[family].link, given.numbers("y")
+        if misplaced := set(SIZES.values()) & set(given.columns) - {SIZES.get(link)}:
+            raise InputError(
+                f"The family {family!r} takes no {misplaced.pop()}. Counts take exposure, and binomial trials."
+            )
+        if len(np.unique(y := y[~np.isnan(y)])) < (2 if link == "identity" else 1):
+            raise InputError(f"The response {given.columns['y'].name!r} must hold numbers that vary. Check the column.")
+        scaling = (np.median(y), robust_scale(y), rounding_step(y)) if link == "identity" else (0, 1, 0)
+        entities: list[str] = []
+        if "entity" in given.columns:
+            text = as_text(given.columns["entity"])
+            entities = text[~(keys := level_keys(text)).duplicated() & keys.notna()].tolist()
+        centre, unit, step = map(float, scaling)
+        has_sizes = SIZES.get(link) in given.columns
+        return cls(family, Design.fit(given.covariates), given.names, has_sizes, centre, unit, step, tuple(entities))
+
+    def _sizes(self, given: Arguments, link: str) -> np.ndarray:
+        index, key = given.covariates.index, SIZES.get(link)
+        if key is None or key not in given.columns:
+            if self.has_sizes:
+                raise InputError(f"The model was fitted with {key}. Give it for these rows too.")
+            # An exact fit needs some floor on its scale.
+            return np.full(len(index), 1.0 if key else max(self.step / self.unit, 1e-7))
+        size = given.numbers(key)
+        _require(size > 0, size, index, f"{key} must be above 0")
+        _require((size % 1 == 0) | (link == "log"), size, index, "trials must be whole numbers")
+        return size
+
+    def read(self, given: Arguments) -> Observed:
+        """NaN marks what is empty. Without a response, that is 0."""
+        link, index = FAMILIES[self.family].link, given.covariates.index
+        y = (given.numbers("y") - self.centre) / self.unit if "y" in given.columns else np.zeros(len(index))
+        size, entity = self._sizes(given, link), np.full(len(index), -1)
+        if link != "identity":
+            _require(
+                (y >= 0) & (y % 1 == 0),
+                y,
+                index,
+                f"The family {self.family!r} needs counts, which are whole and not negative",
+            )
+        if link == "logit":
+            _require(~(y > size), y, index, "Successes cannot pass trials, which are 1 unless given")
+        if self.entities and "entity" in given.columns:
+            known = pd.Index(level_keys(pd.Series(self.entities, dtype="str")))
+            entity = known.get_indexer(level_keys(as_text(given.columns["entity"])))
+        return Observed(self.design.matrix(given.covariates), y, size, entity)
+
+
+def is_complete(rows: Observed) -> np.ndarray:
+    return ~np.isnan(rows.design.sum(axis=1) + rows.y + rows.size)
+
+
+@saved_as("fitted_regression")
+@dataclass(frozen=True)
+class FittedRegression:
+    response: Response
+    model: GLM
+    draws: GLMDraws
+    convergence: Convergence
+    n_rows: int
