@@ -193,8 +193,10 @@ class DensityModel(DensityMixin, BayesianModel):
         if model.diagonal:
             del named["covariance"]
         if self._component_counts() == range(1, 2) and not hasattr(self, "n_components"):
-            named = {name: own[:, 0] if "component" in dims.get(name, ()) else own for name, own in named.items()}
-            dims = {name: [dim for dim in own if dim != "component"] for name, own in dims.items()}
+            named = {
+                name: own[:, 0] if "mixture_component" in dims.get(name, ()) else own for name, own in named.items()
+            }
+            dims = {name: [dim for dim in own if dim != "mixture_component"] for name, own in dims.items()}
 
         def rows() -> np.ndarray:
             n = self.fitted_.rows_given

@@ -5,11 +5,12 @@ import numpy as np
 from bayesad.inference.mixture.draws import Draws
 from bayesad.preprocessing.encoding import Encoding
 
+# ArviZ's psense_summary fails on a dimension that is called "component".
 DIMENSIONS = {
-    "weights": ["component"],
-    "mean": ["component", "column"],
-    "sd": ["component", "column"],
-    "covariance": ["component", "column", "column_2"],
+    "weights": ["mixture_component"],
+    "mean": ["mixture_component", "column"],
+    "sd": ["mixture_component", "column"],
+    "covariance": ["mixture_component", "column", "column_2"],
     "anomaly_mean": ["column"],
     "anomaly_sd": ["column"],
 }

@@ -69,9 +69,14 @@ class Extremes:
             rows = self.covariates.iloc[order[((np.arange(SEASON_ROWS) + 0.5) * len(order) / SEASON_ROWS).astype(int)]]
         return rows.assign(**(self.last_values | dict(at or {})))
 
+    @property
+    def shortest_period(self) -> float:
+        """Within a year, a seasonal model says nothing of levels that are short of some season's threshold."""
+        return max(1.2 * self.model.spacing_ / self.per_unit, float(self._is_seasonal.any()))
+
     def usual_periods(self) -> list[float]:
         """Round periods, from a few extremes' worth to about ten times the length of the record."""
-        shortest, longest = 2 * self.model.spacing_ / self.per_unit, 10 * len(self.series) / self.per_unit
+        shortest, longest = 1.6 * self.shortest_period, 10 * len(self.series) / self.per_unit
         return [
             step * 10.0**power
             for power in range(-3, 12)

@@ -81,12 +81,14 @@ def plot_return_levels(result: Extremes, ax: Axes = None) -> Axes:
     """
     model, ax = result.model, prepared(ax, f"return period in {result.unit}", result.series.name)
     spacing, n = model.spacing_ / result.per_unit, len(model.extremes_)
-    levels = result.return_levels(list(np.geomspace(1.2 * spacing, 10 * n * spacing, 16)))
+    levels = result.return_levels(list(np.geomspace(result.shortest_period, 10 * n * spacing, 24)))
     ax.fill_between(levels.index, levels["lower"], levels["upper"], color=BAND, lw=0, label="90% interval")
     ax.plot(levels.index, levels["level"], color=NORMAL, label="median")
     if not result.last_values:
         observed = model.extremes_.sort_values(ascending=model.tail == "lower")
-        dots(ax, spacing * (n + 1) / np.arange(1, n + 1), observed, ODD, "observed", 14)
+        periods = spacing * (n + 1) / np.arange(1, n + 1)
+        is_shown = periods >= 0.8 * result.shortest_period
+        dots(ax, periods[is_shown], observed[is_shown], ODD, "observed", 14)
     ax.set_xscale("log")
     ax.xaxis.set_major_formatter(lambda value, _: figures(value))
     legend(ax)

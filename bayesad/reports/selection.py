@@ -46,7 +46,7 @@ def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = Non
     >>> ax = plot_criterion(selection)
     """
     ax = prepared(ax, "components, K", f"{criterion.upper()} above the best (lower is better)")
-    table = selection.table.query("converged")
+    table = selection.table.query("converged and eligible")
     families = table.groupby(table.index.str.replace(r", K=\d+", "", regex=True), sort=False)
     for place, (name, own) in enumerate(families):
         own, nudge = own.sort_values("K"), 0.3 * (place / len(families) - 0.45)
@@ -236,7 +236,7 @@ def _pictures(selection: Selection) -> dict[str, list[Block]]:
             picture("Contours around 50%, 90% and 99% of the chosen model.", plot_joint_density, selection)
         )
     curves = [
-        picture(f"{name.upper()} of the models that converged. {bars}", plot_criterion, selection, name)
+        picture(f"{name.upper()} of the eligible models that converged. {bars}", plot_criterion, selection, name)
         for name in ("waic", "loo")
     ]
     return {"Criteria against K": [Gallery(curves)], "Fitted densities": [Gallery(densities)]}

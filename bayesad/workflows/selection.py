@@ -83,9 +83,7 @@ class Selection:
 
     @property
     def table(self) -> pd.DataFrame:
-        """All models as a DataFrame, by WAIC and with any unconverged ones last. On this deviance scale, lower is
-        better.
-        """
+        """All models as a DataFrame, with the lowest WAIC first and any unconverged ones last."""
         rows, ranked = {}, deciding(self.candidates)
         for own in sorted(self.candidates, key=lambda own: (not own.is_converged, own.waic.deviance)):
             row = {"K": own.n_components, **vars(own.family), "parameters": own.n_parameters}

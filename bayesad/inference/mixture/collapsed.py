@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesad.compiling import compiled, innermost
 from bayesad.inference.mixture.conjugate import cholesky_in_place
-from bayesad.inference.mixture.gibbs import MixtureModel, Rows, State, Trace, draw_latents, draw_parameters
+from bayesad.inference.mixture.gibbs import MIN_SCALE, MixtureModel, Rows, State, Trace, draw_latents, draw_parameters
 
 # Taking a row further out than this from a component's sums would leave only rounding error.
 WILD = 1e3
@@ -159,6 +159,19 @@ def _both_scales(model: MixtureModel, state: State, rng: np.random.Generator) ->
     return scales
 
 
+@innermost
+def _log_weight_of_widths(model: MixtureModel, state: State, tally: Tally) -> float:
+    """The terms that depend on the log of the shared scale: its prior, and the marginal of the rows that are in."""
+    d, total = len(state.scatter), 0.0
+    dof = model.normal.dof - (d - 1) * model.diagonal
+    for a in range(d):
+        factor = state.scatter[a, a] / model.normal.scatter[a, a]
+        total += (1 + model.n_normal * dof / 2) * math.log(factor) - factor - (1e30 if factor < MIN_SCALE / 2 else 0.0)
+    for k in range(model.n_normal):
+        total -= (dof + tally.sizes[k, 0]) / 2 * tally.sizes[k, 2]
+    return total
+
+
 @compiled
 def _move_block(
     model: MixtureModel, state: State, tally: Tally, scales: np.ndarray, rounding: np.ndarray, rng: np.random.Generator
@@ -181,9 +194,17 @@ def _move_block(
             order[count] = order[place]
             order[place] = i
             count += 1
-    gain, labels = 0.0, np.empty(count, np.int64)
+    gain, labels, scatter = 0.0, np.empty(count, np.int64), state.scatter.copy()
     for is_new in False, True:
+        # Another mode may need other widths and latent scales, so these are sometimes proposed too.
+        if is_new and model.shared_scale and rng.random() < 0.5:
+            factor = math.exp(1.2 / math.sqrt(d) * rng.standard_normal())
+            for a in range(d):
+                state.scatter[a, a] *= factor
+        for place in range(count if is_new and model.student and rng.random() < 0.3 else 0):
+            scales[order[place], 0] = 2 * rng.standard_gamma(state.dofs[0] / 2) / state.dofs[0]
         _count(model, state, tally, rounding, is_out)
+        gain += _log_weight_of_widths(model, state, tally) * (1 if is_new else -1)
         for place in range(count):
             i = order[place]
             given = -1 if is_new else state.labels[i]
@@ -195,6 +216,9 @@ def _move_block(
         for place in range(count):
             i = order[place]
             state.labels[i], state.latent_scales[i] = labels[place], scales[i, int(labels[place] >= model.n_normal)]
+    else:
+        for a in range(d):
+            state.scatter[a, a] = scatter[a, a]
 
 
 @compiled
@@ -202,8 +226,8 @@ def _reallocate(
     model: MixtureModel, state: State, tally: Tally, rounding: np.ndarray, rng: np.random.Generator
 ) -> None:
     """One move of a block of rows, and then one of each row by itself. The parameters must be drawn next."""
+    _move_block(model, state, tally, _both_scales(model, state, rng), rounding, rng)
     (n, d), size, scales = state.filled.shape, len(tally.sizes), _both_scales(model, state, rng)
-    _move_block(model, state, tally, scales, rounding, rng)
     _count(model, state, tally, rounding, np.zeros(n, np.bool_))
     is_open, terms = np.ones(size, np.bool_), np.empty((2, size))
     for i in range(n):
