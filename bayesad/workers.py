@@ -36,6 +36,21 @@ def announce(label: str) -> None:
         listener(label, 0, 0)
 
 
+def progress_of[T](items: Sequence[T], label: str) -> Iterator[T]:
+    """The items, one after another, with the listener told of each."""
+    for done, item in enumerate(items):
+        if listener := _listener.get():
+            listener(label, done, len(items))
+        yield item
+
+
+@contextmanager
+def every_core() -> Iterator[None]:
+    """Lift the limit of `serial_blas` for a pretrained network, whose results are rounded to half precision anyway."""
+    with _native_pools().limit(limits=effective_n_jobs(-1)):
+        yield
+
+
 @cache
 def _native_pools() -> ThreadpoolController:
     return ThreadpoolController()

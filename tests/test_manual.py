@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 
+from tests.meaning import album, cloth, log, notes, plain_network
 from tests.support import ROOT, autoregressive, run, simulated_results, simulated_visits
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,7 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")
-    yield
+    with plain_network():
+        yield
     pyplot.close("all")
 
 
@@ -42,12 +44,16 @@ def write_files(rng):
         "visits": simulated_visits(rng, 40),
         "today": simulated_visits(rng, 5, 1).assign(date="2024-06-01"),
         "results": simulated_results(rng),
+        "jobs": pd.DataFrame({"note": notes(rng, 100), "minutes": rng.lognormal(3, 0.3, 100)}),
+        "log": log(rng, 40),
         "line": line,
         "good": line[:1000],
         "payments": pd.DataFrame(rng.integers(100, size=(500, 3)), columns=["from", "to", "amount"]),
     }
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
+    for name in "good", "new":
+        album(Path(name), [cloth(rng) for _ in range(12)])
 
 
 def blocks(page, language):
@@ -84,6 +90,7 @@ def test_the_readme_shows_what_its_first_command_prints(capsys):
         ("research_script", "calibration: pass"),
         ("model_selection", "Chose "),
         ("trial_monitoring", "too little spread"),
+        ("maintenance_notes", "note is unusual in its wording"),
         ("factory", "flow is frozen"),
         ("gallery", "flagged by all 6 methods"),
     ],

@@ -27,7 +27,8 @@ def detect(
         str | None,
         Argument(
             metavar="FILE",
-            help="A CSV, TSV, xlsx, Parquet or .xpt file, or - for standard input. With --edges, the nodes.",
+            help="A CSV, TSV, xlsx, Parquet or .xpt file, a folder of Parquet files or photographs, or - for "
+            "standard input. With --edges, the nodes.",
         ),
     ] = None,
     reference: opt.Reference = None,
@@ -39,6 +40,7 @@ def detect(
     long: opt.Long = None,
     rules: opt.Rules = None,
     missing: opt.Missing = None,
+    embedding: opt.Embedding = None,
     history: Annotated[
         str | None, Option(metavar="FILE", help="Other rows of the same entities, for --model or --reference.")
     ] = None,
@@ -76,10 +78,13 @@ def detect(
     from bayesad.calibration.decisions import Rule
     from bayesad.detection.export import levels_grid, levels_verdict, with_cells
     from bayesad.io.frames import require_columns
+    from bayesad.io.photographs import is_album
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
-    detecting = Detecting(model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing))
-    if file and Path(file).is_dir():
+    detecting = Detecting(
+        model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
+    )
+    if file and Path(file).is_dir() and not (embedding or is_album(file)):
         if labels or report or review or edges or by or history:
             raise InputError(
                 "--labels, --report, --review, --edges, --by and --history need a table in memory. Use them on one "

@@ -22,6 +22,7 @@ def fit(
     long: opt.Long = None,
     rules: opt.Rules = None,
     missing: opt.Missing = None,
+    embedding: opt.Embedding = None,
     labels: opt.Labels = None,
     normal: opt.Normal = None,
     keep_rows: Annotated[
@@ -36,7 +37,7 @@ def fit(
     files.protect([file, labels, *(rules or ())], [out])
     read = files.open(file)
     detector = Detecting(
-        model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing)
+        model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
     ).fit(read, clean, *read_labels(files, read, labels, normal))
     found, contents = detector.assess(), detector.save(out, keep_rows, keep_levels)
 

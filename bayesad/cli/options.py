@@ -25,7 +25,8 @@ Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns to 
 Role = Annotated[
     list[str] | None,
     Option(
-        metavar="COLUMN=ROLE", help="Set a column's role: number, angle, category, identifier, timestamp or ignored."
+        metavar="COLUMN=ROLE",
+        help="Set a column's role: number, angle, category, text, event, image, identifier, timestamp or ignored.",
     ),
 ]
 Entity = Annotated[
@@ -49,6 +50,10 @@ Rules = Annotated[
 ]
 Missing = Annotated[
     list[str] | None, Option(metavar="[COLUMN=]CODES", help="Codes for an empty cell, as in insulin=0 or -999,ND.")
+]
+Embedding = Annotated[
+    str | None,
+    Option(metavar="NAME|FOLDER", help="A pretrained model for text or photographs, such as facebook/dinov2-small."),
 ]
 Keep = Annotated[list[str] | None, Option(metavar="COLUMNS", help="More columns to show and write beside each row.")]
 KeepLevels = Annotated[bool, Option("--keep-levels", help="Consent to saving levels that might name people.")]
@@ -96,14 +101,18 @@ def parse_roles(pairs: list[str] | None) -> dict[Any, str]:
 
 
 def parse_shape(
-    entity: str | None, long: str | None, rules: list[str] | None, missing: list[str] | None
+    entity: str | None,
+    long: str | None,
+    rules: list[str] | None,
+    missing: list[str] | None,
+    embedding: str | None = None,
 ) -> dict[str, Any]:
     """The options that were given, as the estimators' keywords."""
     codes: dict[str | None, list[str]] = {}
     for name, _, listed in (own.rpartition("=") for own in missing or ()):
         codes.setdefault(name or None, []).extend(listed.split(","))
     named = {name: own.lower() != "none" and own for name, own in [("entity", entity), ("long", long)] if own}
-    return named | {name: own for name, own in [("rules", rules), ("missing", codes)] if own}
+    return named | {name: own for name, own in [("rules", rules), ("missing", codes), ("embedding", embedding)] if own}
 
 
 def parse_numbers(option: str, text: str | None) -> list[float] | None:

@@ -52,9 +52,12 @@ class Files:
         )
 
     def open(self, path: str, usual: "Conventions | None" = None) -> "Read":
-        from bayesad.io.conversion import Conventions
+        from bayesad.io.conversion import Conventions, Read
+        from bayesad.io.photographs import is_album, table_of_photographs
 
         with naming(path):
+            if is_album(path):
+                return Read(table_of_photographs(path))
             return self.reading.read(path, usual or Conventions())
 
     def read(self, path: str) -> "pd.DataFrame":

@@ -17,7 +17,7 @@ from bayesad.detection.diagnosis import Diagnosis
 from bayesad.detection.export import expected_errors, formatted_answers, identifying_columns, site_columns, with_carried
 from bayesad.detection.findings import Findings
 from bayesad.detection.fitted import FittedDetector, ScoredRows
-from bayesad.detection.images import Reconstruction, reconstruct
+from bayesad.detection.images import Reconstruction, likeness_of, reconstruct
 from bayesad.detection.learning import Learning
 from bayesad.detection.levels import ByLevel
 from bayesad.detection.long_explanations import LongExplanations
@@ -164,7 +164,7 @@ class Assessment:
                 f"The model of normal rests on a random {MAX_FITTED_ROWS:,} of the {self.fitted.summary.n_rows:,} "
                 "fitted rows, and the intervals allow for that. All rows were scored and calibrated on."
             )
-        if self.fitted.keeps_rows:
+        if self.fitted.keeps_rows and not self.fitted.layout.judged.one_sided.any():
             notes.append(f"The method {self.fitted.method} keeps training rows in its model.")
         if n_labelled := np.count_nonzero(~np.isnan(self.rows.labels)):
             notes.append(f"Labelled rows, whose probability is their label: {n_labelled:,}.")
@@ -565,12 +565,13 @@ class Assessment:
 
         Returns
         -------
-        DataFrame or Reconstruction
+        DataFrame, Reconstruction or Likeness
             By column, the most telling first: `seen` and `expected`; `low` to `high`, which holds 95% of normal rows
             that have the same context and the same other values; `deviations`, the departure from `expected`; and
             `t2_contribution`, how far T² falls without the column [1]_. With an entity, `usual_low` and `usual_high`
             are from its other rows. For a long table it is by test of the row's specimen. For an image, it has the
-            arrays `input`, `reconstruction` and `difference`.
+            arrays `input`, `reconstruction` and `difference`. For a photograph it has `input`, the `heat` of its
+            patches, and the `nearest` normal one with its `nearest_name`.
 
         References
         ----------
@@ -580,6 +581,8 @@ class Assessment:
         position = self.position_of(row)
         if self.fitted.layout.image_shape:
             return Reconstruction(*(stack[0] for stack in reconstruct(self.fitted, self.rows, np.array([position]))))
+        if (likeness := likeness_of(self.fitted.layout, self.rows.table, position)) is not None:
+            return likeness
         return self._explanations.by_column(position)
 
     def headline(self) -> str:

@@ -17,16 +17,21 @@ from bayesad.detection.learning import Learning
 from bayesad.detection.partitioned import PartitionedAssessment, is_partitioned, posterior_of_partitions, sample_of
 from bayesad.errors import InputError, require_choice, require_share
 from bayesad.io.archive import write_model
+from bayesad.io.embedding import Embedding
 from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, find_column, is_unnamed
+from bayesad.io.photographs import table_of_photographs
 from bayesad.io.records import saved_as
 from bayesad.models.priors import PRIOR_RATE
+from bayesad.preprocessing import kinds
 from bayesad.preprocessing.declared import Codes
 from bayesad.preprocessing.disclosure import contents, require_consent
 from bayesad.preprocessing.labels import labels_by_position
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.roles import GivenRoles
 from bayesad.preprocessing.rules import RuleSource
+from bayesad.preprocessing.semantic.oddness import Oddness
+from bayesad.preprocessing.semantic.photographs import Photographs
 from bayesad.preprocessing.structure import Shaping
 from bayesad.randomness import Seed, generator
 from bayesad.scorers.methods import resolve
@@ -34,10 +39,12 @@ from bayesad.scorers.registry import Method
 from bayesad.workers import serial_blas
 
 
-def _as_rows(X: Table) -> pd.DataFrame:
+def _as_rows(X: Table, takes_photographs: bool = False) -> pd.DataFrame:
+    if takes_photographs and (photographs := table_of_photographs(X)) is not None:
+        return photographs
     if is_partitioned(X):
         raise InputError("Only fit and assess take a Dask DataFrame. Use assess(X).table.")
-    if isinstance(X, np.ndarray) and X.ndim == 1 and not X.dtype.names:
+    if isinstance(X, np.ndarray) and X.ndim == 1 and not X.dtype.names and not (len(X) and isinstance(X[0], str)):
         raise InputError(
             "A 1-D array may be one column or one row. Reshape your data: X.reshape(-1, 1) or X.reshape(1, -1)."
         )
@@ -64,8 +71,8 @@ class Detector(OutlierMixin, BaseEstimator):
     random_state : int, Generator, RandomState or None, default=0
         The seed. Results are the same on any number of threads.
     roles : mapping, default=None
-        From columns to "number", "category", "identifier", "timestamp" or "ignored", where the guess in `columns_` is
-        wrong.
+        From columns to "number", "angle", "category", "text", "event", "image", "identifier", "timestamp" or "ignored",
+        where the guess in `columns_` is wrong.
     n_jobs : int or None, default=-1
         Threads; -1 is one per core.
     entity : column name, False or None, default=None
@@ -78,6 +85,9 @@ class Detector(OutlierMixin, BaseEstimator):
         that breaks one is flagged, and does not shape the model.
     missing : mapping or list, default=None
         The codes that stand for an empty cell: by column, as in ``{"insulin": [0]}``, or one list for all columns.
+    embedding : str or path-like, default=None
+        A pretrained model, by its name on huggingface.co or its folder, with which to judge the meaning of free text
+        or photographs. It needs the extra `semantic`.
 
     Attributes
     ----------
@@ -132,7 +142,9 @@ class Detector(OutlierMixin, BaseEstimator):
         long: Any = None,
         rules: RuleSource = (),
         missing: Codes = None,
+        embedding: PathLike | None = None,
     ) -> None:
+        self.embedding = embedding
         self.entity, self.long, self.rules, self.missing = entity, long, rules, missing
         self.model, self.clean, self.context, self.ignore = model, clean, context, ignore
         self.prior_rate, self.random_state, self.roles, self.n_jobs = prior_rate, random_state, roles, n_jobs
@@ -144,7 +156,8 @@ class Detector(OutlierMixin, BaseEstimator):
         ----------
         X : array-like or DataFrame of shape (n_rows, n_columns)
             An array, or a pandas, polars or Dask DataFrame. Dask is fitted on a random sample of about 100,000 rows. An
-            array with more axes is a stack of images.
+            array with more axes is a stack of images. With an `embedding`, also a folder of photographs, or a list of
+            their paths or pixels.
         y : None, default=None
             Ignored, as in scikit-learn.
         labels : Series or array-like of shape (n_rows,), default=None
@@ -162,10 +175,11 @@ class Detector(OutlierMixin, BaseEstimator):
             if labels is not None:
                 raise InputError("Labels need a table in memory. Fit on a pandas table that holds the labelled rows.")
             X = sample_of(X, generator(self.random_state))
-        method, table = resolve(self.model), _as_rows(X)
+        method, embedding = resolve(self.model), None if self.embedding is None else Embedding.named(self.embedding)
+        table = _as_rows(X, bool(embedding and embedding.takes_images))
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
-        is_images = getattr(X, "ndim", 2) > 2
+        is_images = getattr(X, "ndim", 2) > 2 and embedding is None
         if is_images and any((self.context, self.ignore, self.roles, self.entity, self.long, self.rules, self.missing)):
             raise InputError("Images have no columns to name in context, ignore, roles or the like. Leave those out.")
         if not table.shape[1]:
@@ -177,7 +191,7 @@ class Detector(OutlierMixin, BaseEstimator):
             layout = (
                 Layout.of_images(table, X.shape[1:])
                 if is_images
-                else Layout.shaped(table, self._shaping(table, method), method.unskew, find_codes=True)
+                else Layout.shaped(table, self._shaping(table, method, embedding), method.unskew, find_codes=True)
             )
             fitting = Fitting(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs)
             fitted, rows = fitting.run(table, known, generator(self.random_state))
@@ -185,7 +199,7 @@ class Detector(OutlierMixin, BaseEstimator):
         self._own_rows: ScoredRows | None = rows
         return self
 
-    def _shaping(self, table: pd.DataFrame, method: Method) -> Shaping:
+    def _shaping(self, table: pd.DataFrame, method: Method, embedding: Embedding | None) -> Shaping:
         entity, long = self.entity, self.long
         if self._partitions is not None:
             if entity or long:
@@ -198,7 +212,8 @@ class Detector(OutlierMixin, BaseEstimator):
                 )
             long = False
         given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
-        return Shaping(given, entity, long, self.missing, self.rules, guesses_angles=method.takes_context)
+        learning, compresses = kinds.Learning(bool(self.clean), embedding), method.name == "compression"
+        return Shaping(given, entity, long, self.missing, self.rules, method.takes_context, learning, compresses)
 
     def _rate_prior(self, method: Method) -> RatePrior:
         if method.rate_prior is None:
@@ -299,7 +314,11 @@ class Detector(OutlierMixin, BaseEstimator):
         if isinstance(X, pd.Series) and X.index.is_unique and not (len(needed) == 1 and is_unnamed(X.index)):
             is_one_row = all(find_column(name, X.index) is not None for name in needed)
             X = pd.DataFrame([X.to_dict()], None if X.name is None else [X.name]) if is_one_row else X
-        return self._fitted.score_table(_as_rows(X), self.n_jobs, None if history is None else _as_rows(history))
+        return self._fitted.score_table(
+            _as_rows(X, any(isinstance(own, Photographs) for own in self._fitted.layout.judged.kinds)),
+            self.n_jobs,
+            None if history is None else _as_rows(history),
+        )
 
     def _scores_alone(self, X: Table) -> np.ndarray:
         encoded = self._fitted.layout.encode_plain(X)
@@ -392,7 +411,8 @@ class Detector(OutlierMixin, BaseEstimator):
     def _settings(self) -> dict[str, Any]:
         """The parameters as plain values."""
         plain = self._fitted.layout.settings(self.roles, self.random_state)
-        return self.get_params(deep=False) | plain | {"model": self._fitted.method}
+        embedding = None if self.embedding is None else str(self.embedding)
+        return self.get_params(deep=False) | plain | {"model": self._fitted.method, "embedding": embedding}
 
     def save(self, path: PathLike, keep_rows: bool = False, keep_levels: bool = False) -> str:
         """Write one file that `bayesad.load` reads. Without consent, it holds no row and nothing that names a person.
@@ -412,6 +432,11 @@ class Detector(OutlierMixin, BaseEstimator):
             What the file holds.
         """
         fitted = self._fitted
+        if held := [own.noun for own in fitted.layout.judged.kinds if isinstance(own, Oddness) and not keep_rows]:
+            raise InputError(
+                f"The model holds the normal {' and '.join(held)}, so anyone with the file could read them. "
+                "If they may be shared, consent with keep_rows=True (--keep-rows)."
+            )
         if fitted.keeps_rows and not keep_rows:
             raise InputError(
                 f"The method {fitted.method} keeps training rows, so anyone with the file could read them. "

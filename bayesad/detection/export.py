@@ -46,6 +46,9 @@ def with_carried(carried: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(columns), answers.reset_index(drop=True)], axis=1)
 
 
+MAX_SHOWN_TEXT = 100
+
+
 def identifying_columns(
     layout: Layout, table: pd.DataFrame, positions: np.ndarray, kept: Sequence[Hashable]
 ) -> dict[str, np.ndarray]:
@@ -66,8 +69,11 @@ def identifying_columns(
             for name in (entities.column, entities.time, *shown)
             if (own := find_column(name, table.columns)) is not None
         ]
-    for name in dict.fromkeys([*shown, *kept]):
+    texts = [own.name for own in layout.judged.columns if own.kind.role == "text"]
+    for name in dict.fromkeys([*shown, *texts, *kept]):
         cells = _tidy(table[name].iloc[positions]).astype(object).map(cell_words, "ignore").fillna("").to_numpy()
+        if name in texts:
+            cells = np.array([own if len(own) <= MAX_SHOWN_TEXT else f"{own[: MAX_SHOWN_TEXT - 1]}…" for own in cells])
         if name in kept or (cells != columns["row"].astype(str)).any():
             columns[f"{name} "] = cells
     return columns

@@ -209,7 +209,9 @@ class Fitting:
         return Calibrated(scoring, boundaries, calibration, plain, is_fitted, is_doubtful)
 
     def _point_to_monitor(self, values: np.ndarray) -> None:
-        if not (self.layout.image_shape or self.occasions) and len(wandering := wandering_columns(values)):
+        if not (self.layout.image_shape or self.occasions) and len(
+            wandering := np.setdiff1d(wandering_columns(values), np.flatnonzero(self.layout.judged.one_sided))
+        ):
             warn(
                 "Neighbouring rows are strongly correlated in "
                 f"{listing(self.layout.judged.coordinates[j] for j in wandering)}. "
@@ -318,7 +320,7 @@ class Fitting:
     ) -> FittedDetector:
         return FittedDetector(
             method=self.method.name,
-            keeps_rows=self.method.keeps_rows,
+            keeps_rows=self.method.keeps_rows or bool(self.layout.judged.one_sided.any()),
             layout=self.layout,
             correction=None,
             calibration=calibration,

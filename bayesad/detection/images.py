@@ -1,10 +1,13 @@
-"""Explaining an image by its reconstruction."""
+"""Explaining an image by its reconstruction, and a photograph by its likeness to the normal ones."""
 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesad.detection.fitted import FittedDetector, ScoredRows
+from bayesad.preprocessing.layout import Layout
+from bayesad.preprocessing.semantic.photographs import Likeness, Photographs
 from bayesad.scorers.points import OnPoints, Reconstructing
 
 CHUNK_ROWS = 256
@@ -47,3 +50,11 @@ def image_reasons(fitted: FittedDetector, rows: ScoredRows, positions: np.ndarra
             )
             reasons.append(f"differs most from its reconstruction around pixel ({row}, {column})")
     return reasons
+
+
+def likeness_of(layout: Layout, table: pd.DataFrame, position: int) -> Likeness | None:
+    """For a row's first photograph, if the table has any."""
+    for own in layout.judged.columns:
+        if isinstance(own.kind, Photographs):
+            return own.kind.models[own.place].likeness(table[own.name].iloc[position])
+    return None

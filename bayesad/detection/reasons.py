@@ -17,6 +17,7 @@ from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Column
 from bayesad.preprocessing.kinds import Explained
 from bayesad.preprocessing.layout import Layout
+from bayesad.preprocessing.semantic.oddness import Oddness
 from bayesad.scorers.context import InContext
 
 # Expected ranges hold 95% of normal rows.
@@ -79,8 +80,16 @@ class Reasons:
             return f"{text} given {self.layout.label(given.name)} {given.kind.words(explained(given))[0]}"
 
         clauses: dict[Hashable, tuple[float, str]] = {}
+        is_one_sided = self.layout.judged.one_sided
         for j, strength, partner in zip(expected.named, expected.strengths, expected.partners, strict=True):
-            clauses.setdefault(owners[j].name, (strength, clause(owners[j], owners[partner] if partner >= 0 else None)))
+            if not is_one_sided[j]:
+                given = owners[partner] if partner >= 0 and not is_one_sided[partner] else None
+                clauses.setdefault(owners[j].name, (strength, clause(owners[j], given)))
+        for j, (name, kind, place, *_) in enumerate(owners):
+            # Where a row has nothing else, its text or photograph gets words however ordinary it is.
+            least = -np.inf if len(self.layout.judged.names) == 1 else RANGE_Z
+            if isinstance(kind, Oddness) and (size := self.cells.values[row, j]) > least:
+                clauses[name] = max(size, 2) ** 2, f"{self.layout.label(name)} {kind.reason(place, self.table, row)}"
         for column, code, chances in zip(
             self._discrete, self.cells.codes[row], expected.level_probabilities, strict=True
         ):

@@ -14,6 +14,7 @@ from bayesad.detection.images import image_reasons
 from bayesad.detection.reasons import NO_CELLS, Reasons
 from bayesad.io.formatting import cell_words, format_seen
 from bayesad.preprocessing.entries import Occasions
+from bayesad.preprocessing.semantic.oddness import Oddness
 
 # The probability of a row above this is shared among the cells that its reason names.
 BLAMED = 0.2
@@ -51,7 +52,8 @@ class WideExplanations:
         return notes
 
     def unscored(self, positions: np.ndarray) -> list[str]:
-        return [NO_CELLS] * len(positions)
+        is_photograph = [own.kind.role for own in self.fitted.layout.judged.columns] == ["image"]
+        return ["no probability: the photograph could not be read" if is_photograph else NO_CELLS] * len(positions)
 
     def judged(self, positions: np.ndarray, is_adapted: bool = False) -> tuple[JudgedCells | None, np.ndarray]:
         """Cells that include those of these rows, and the rows' numbers there. A batch can have its own error rates."""
@@ -90,7 +92,11 @@ class WideExplanations:
         if judged is None:
             return lines
         # A slip is one of a number as it was written, and not of a coordinate such as an angle's sine.
-        derived = [j for j, own in enumerate(fitted.layout.judged.owners) if len(own.kind.parts) > 1]
+        derived = [
+            j
+            for j, own in enumerate(fitted.layout.judged.owners)
+            if len(own.kind.parts) > 1 or isinstance(own.kind, Oddness)
+        ]
         is_suspect = (
             judged.entries.sum_by_row((judged.verdicts.by_itself > -1) & ~np.isin(judged.entries.series, derived)) > 0
         )

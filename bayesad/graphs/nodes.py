@@ -1,17 +1,19 @@
 """From a list of edges to the features of each node that mark laundering and intrusion."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesad.errors import InputError, listing
+from bayesad.graphs.attributes import attribute_features
+from bayesad.graphs.cycles import cycles_within_limits
 from bayesad.graphs.structure import busiest_spell, triangles
 from bayesad.io.dates import as_seconds, read_times
 from bayesad.io.frames import Table, as_frame, require_columns
 from bayesad.io.numbers import as_text, read_numbers
-from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.roles import guess_role
 
 # Fan-in and fan-out count new partners within this share of the whole record.
@@ -71,11 +73,10 @@ def _number_nodes(edges: pd.DataFrame, nodes: pd.DataFrame | None) -> tuple[pd.I
 
 
 def _flows(sources: np.ndarray, targets: np.ndarray, amounts: np.ndarray, n: int) -> dict[str, np.ndarray]:
-    amounts = np.abs(np.nan_to_num(amounts))
-    received, sent = np.bincount(targets, amounts, n), np.bincount(sources, amounts, n)
-    counts = np.bincount(targets, minlength=n) + np.bincount(sources, minlength=n)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return {"flow_in": received, "flow_out": sent, "mean_amount": (received + sent) / counts}
+    received, sent = (np.bincount(own, np.abs(np.nan_to_num(amounts)), n) for own in (targets, sources))
+    by_node = pd.Series(np.tile(np.abs(amounts), 2)).groupby(np.r_[sources, targets])
+    sizes = by_node.agg(mean_amount="mean", smallest_amount="min", largest_amount="max").reindex(range(n))
+    return {"flow_in": received, "flow_out": sent} | {str(name): own.to_numpy() for name, own in sizes.items()}
 
 
 def _fans(sources: np.ndarray, targets: np.ndarray, times: np.ndarray, n: int) -> dict[str, np.ndarray]:
@@ -95,21 +96,26 @@ def _fans(sources: np.ndarray, targets: np.ndarray, times: np.ndarray, n: int) -
     }
 
 
-def _difference_from_neighbours(attributes: pd.DataFrame, neighbours: sparse.csr_array) -> dict[str, np.ndarray]:
-    if not len(attributes.select_dtypes("number").dropna(axis=1, how="all").columns):
-        return {}
+def _window(given: Any, times: np.ndarray) -> float:
+    if given is None:
+        return float(np.nanmax(times) - np.nanmin(times)) / 4
     try:
-        scaled = np.clip(Layout.fit(attributes).encode(attributes, quietly=True)[0].values, -5, 5)
-    except InputError:  # Every attribute is an identifier or a time.
-        return {}
-    present = ~np.isnan(scaled)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        squares = (scaled - (neighbours @ np.nan_to_num(scaled)) / (neighbours @ present.astype(float))) ** 2
-        return {"difference_from_neighbours": np.sqrt(np.nansum(squares, axis=1) / np.isfinite(squares).sum(axis=1))}
+        return float(given) if isinstance(given, int | float) else pd.Timedelta(given).total_seconds()
+    except ValueError:
+        raise InputError(
+            f"cycle_time is a length of time such as '30D', or a number in the times' unit, not {given!r}."
+        ) from None
 
 
 def node_table(
-    edges: Table, nodes: Table = None, *, amount: Hashable | None = None, time: Hashable | None = None
+    edges: Table,
+    nodes: Table = None,
+    *,
+    amount: Hashable | None = None,
+    time: Hashable | None = None,
+    cycle_length: int = 10,
+    cycle_time: Any = None,
+    cycle_tolerance: float = 0.2,
 ) -> pd.DataFrame:
     """Turn a list of edges into one row per node, for `Detector`.
 
@@ -123,11 +129,18 @@ def node_table(
         The column of `edges` that holds amounts, if names and contents do not show which it is.
     time : column name, default=None
         Likewise for times.
+    cycle_length : int, default=10
+        The most edges in a longer cycle. Those are sought if the edges have times.
+    cycle_time : float, str or Timedelta, default=None
+        The most time from its first edge to its last, such as "30D". The default is a quarter of the record.
+    cycle_tolerance : float, default=0.2
+        The share by which each of its amounts may differ from the one before.
 
     Returns
     -------
     DataFrame
-        Indexed by node: degrees, flows, short cycles and egonet features [1]_. docs/graphs.md describes the columns.
+        Indexed by node: degrees, flows, cycles, odd attributes and egonet features [1]_. docs/graphs.md describes the
+        columns.
 
     References
     ----------
@@ -145,6 +158,8 @@ def node_table(
     edges, nodes = as_frame(edges), None if nodes is None else as_frame(nodes)
     if edges.shape[1] < 2 or not len(edges):
         raise InputError(f"Edges need a source and a target column and at least one row, and have shape {edges.shape}.")
+    if not (isinstance(cycle_length, int) and cycle_length >= 4 and cycle_tolerance >= 0):
+        raise InputError("cycle_length must be a whole number from 4 up, and cycle_tolerance a share such as 0.2.")
     amount, time = _amount_and_time(edges, amount, time)
     index, sources, targets = _number_nodes(edges, nodes)
     n, is_link = len(index), sources != targets
@@ -158,10 +173,13 @@ def node_table(
         columns["repeated_edges"] = (
             np.bincount(np.r_[sources, targets], minlength=n) - columns["in_degree"] - columns["out_degree"]
         )
+    amounts = np.ones(len(edges)) if amount is None else read_numbers(edges[[amount]])[0][:, 0]
     if amount is not None:
-        columns |= _flows(sources, targets, read_numbers(edges[[amount]])[0][:, 0], n)
-    if time is not None:
-        columns |= _fans(sources, targets, as_seconds(read_times(edges[time])), n)
+        columns |= _flows(sources, targets, amounts, n)
+    if time is not None and len(edges):
+        columns |= _fans(sources, targets, times := as_seconds(read_times(edges[time])), n)
+        limits = 4, cycle_length, _window(cycle_time, times), float(cycle_tolerance)
+        columns["longer_cycles"] = cycles_within_limits(sources, targets, times, amounts, n, limits)
     columns |= {"cycles_of_2": links.multiply(links.T).sum(axis=1), "cycles_of_3": cycles}
     with np.errstate(invalid="ignore", divide="ignore"):
         columns["egonet_density"] = 2 * (degrees + closed) / (degrees * (degrees + 1))
@@ -177,5 +195,5 @@ def node_table(
     if nodes is None:
         return table
     attributes = nodes.reset_index(drop=True).reindex(range(n)).set_axis(index)
-    table = table.assign(**_difference_from_neighbours(attributes, neighbours))
+    table = table.assign(**attribute_features(attributes, neighbours))
     return table.join(attributes.rename(columns={name: f"{name}_given" for name in table}))

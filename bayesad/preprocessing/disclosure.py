@@ -11,6 +11,7 @@ from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.people import evidently_people, may_name_people
 from bayesad.preprocessing.results import A_NUMBER, Catalogue
 from bayesad.preprocessing.scaling import LONG
+from bayesad.preprocessing.semantic.oddness import Oddness
 
 
 def _verbatim(layout: Layout, catalogue: Catalogue | None) -> dict[Hashable, tuple[str, ...]]:
@@ -70,5 +71,9 @@ def contents(layout: Layout, rows: str, catalogue: Catalogue | None = None, held
     carried = [layout.label(name) for name in layout.names if name not in modelled]
     text = f"The file holds the column names, summaries of the numbers, {rows}, and "
     text += f"the levels of {listing(levels)}." if levels else "no text from any cell."
+    if held := [own.noun for own in layout.judged.kinds if isinstance(own, Oddness)]:
+        text = (
+            f"{text.replace('no text from any cell', 'no level')} It holds the normal {' and '.join(held)} themselves."
+        )
     text += " It holds the rules as they were written." * bool(layout.structure.declared.rules)
     return text + f" It holds no value of {listing(carried, 12)}." * bool(carried)

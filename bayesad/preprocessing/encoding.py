@@ -13,8 +13,9 @@ from bayesad.io.records import saved_as
 from bayesad.preprocessing.basis import Basis
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.judged import KINDS
-from bayesad.preprocessing.kinds import ColumnKind, Numbers, Readings
+from bayesad.preprocessing.kinds import ColumnKind, Learning, Numbers, Readings
 from bayesad.preprocessing.scaling import Scaling
+from bayesad.preprocessing.semantic.oddness import Oddness
 
 MAX_SCALED_ROWS = 50_000
 
@@ -30,7 +31,7 @@ class Column(NamedTuple):
 
 
 def _read(kinds: Sequence[ColumnKind], table: pd.DataFrame, quietly: bool) -> Readings:
-    parts = [kind.read(table[list(kind.names)], quietly) for kind in kinds] or [
+    parts = [kind.read(table[list(kind.needed)], quietly) for kind in kinds] or [
         Readings.of_values(np.empty((len(table), 0)))
     ]
     return parts[0] if len(parts) == 1 else Readings(*map(np.hstack, zip(*parts, strict=True)))
@@ -53,10 +54,15 @@ class Encoding:
         is_context: bool,
         context: Cells | None = None,
         find_codes: bool = False,
+        learning: Learning | None = None,
     ) -> Self:
         """Encode the columns that `roles` names, in its order within each kind."""
         by_kind = {kind: [name for name, own in roles.items() if own == role] for role, kind in KINDS.items()}
-        kinds = tuple(kind.fit(table[names], is_context) for kind, names in by_kind.items() if names)
+        kinds = tuple(
+            kind.fit(table[names], is_context).learnt(table, learning or Learning())
+            for kind, names in by_kind.items()
+            if names
+        )
         kinds = tuple(kind.with_codes(table[list(kind.names)]) for kind in kinds) if find_codes else kinds
         values, censoring, _ = _read([kind for kind in kinds if kind.parts], table, quietly=True)
         if (empty := np.isnan(values).all(axis=0)).any():
@@ -107,6 +113,11 @@ class Encoding:
     def owners(self) -> list[Column]:
         """The column of each coordinate."""
         return [column for column in self.columns for _ in column.kind.parts]
+
+    @cached_property
+    def one_sided(self) -> np.ndarray:
+        """Which coordinates say how odd a text, an event or a photograph is."""
+        return np.array([isinstance(own.kind, Oddness) for own in self.owners], bool)
 
     @cached_property
     def coordinates(self) -> tuple[Hashable, ...]:

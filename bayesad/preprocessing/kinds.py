@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bayesad.io.embedding import Embedding
 from bayesad.io.formatting import format_range, format_seen
 from bayesad.io.limits import MAX_CONTEXT_LEVELS, MAX_LEVELS
 from bayesad.io.numbers import read_numbers
@@ -58,6 +59,17 @@ class Explained:
     probabilities: np.ndarray
 
 
+class Learning(NamedTuple):
+    """What a kind may need beyond its own cells: whether the rows are all normal, a pretrained model, and other
+    columns.
+    """
+
+    clean: bool = False
+    embedding: Embedding | None = None
+    entity: Hashable | None = None
+    roles: dict[Hashable, str] | None = None
+
+
 @dataclass(frozen=True)
 class ColumnKind(ABC):
     """All the columns of one role. `parts` names the coordinates that each gives; one that has none gives a code."""
@@ -70,6 +82,15 @@ class ColumnKind(ABC):
     def fit(cls, table: pd.DataFrame, is_context: bool) -> Self:
         """Learn whatever is needed to read these columns again."""
         return cls(tuple(table.columns))
+
+    def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:
+        """The same, with any model of its normal cells. `table` has all the columns."""
+        return self
+
+    @property
+    def needed(self) -> tuple[Hashable, ...]:
+        """The columns that `read` is given."""
+        return self.names
 
     def with_codes(self, table: pd.DataFrame) -> Self:
         """The same, but reading as empty any value that these columns evidently use for a missing one."""

@@ -18,7 +18,7 @@ from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.judged import KINDS
-from bayesad.preprocessing.kinds import Numbers
+from bayesad.preprocessing.kinds import Learning, Numbers
 from bayesad.preprocessing.roles import CARRIED, GivenRoles
 from bayesad.preprocessing.scaling import Scaling
 from bayesad.preprocessing.structure import Shaping, Structure
@@ -74,12 +74,17 @@ class Layout:
         else:
             settings = given.encode(table, quietly=True)[0] if context else None
             others = {name: assigned[name][0] for name in names if name not in context}
-            judged = Encoding.fit(table, others, transform, False, settings, find_codes)
+            roles, entity = (
+                {name: own[0] for name, own in assigned.items()},
+                structure.entities and structure.entities.column,
+            )
+            learning = (shaping.learning or Learning())._replace(entity=entity, roles=roles)
+            judged = Encoding.fit(table, others, transform, False, settings, find_codes, learning)
         if not judged.names:
             found = listing(
                 f"{name!r} is {'context' if name in context else role}" for name, (role, _) in assigned.items()
             )
-            raise InputError(f"No column is left to judge: {found}. Give a column the role {' or '.join(KINDS)}.")
+            raise InputError(f"No column is left to judge: {found}. Give a column one of the roles {listing(KINDS)}.")
         kinds = tuple("context" if name in context else role for name, (role, _) in assigned.items())
         grounds = tuple(why for _, why in assigned.values())
         return cls(tuple(assigned), kinds, grounds, judged, given if context else None, (), conventions, structure)
@@ -99,6 +104,7 @@ class Layout:
         own, entities = self.structure, self.structure.entities
         needed = [
             *self.judged.names,
+            *(name for kind in self.judged.kinds for name in kind.needed),
             *(self.context.names if self.context else ()),
             *(own.long.columns if own.long else ()),
         ]
@@ -193,6 +199,7 @@ class Layout:
     @cached_property
     def _plain_places(self) -> np.ndarray | None:
         is_plain = not self.context and self.judged.coordinates == self.judged.names and not self.judged.codes
+        is_plain &= not self.judged.one_sided.any()
         places = {name: place for place, name in enumerate(self.names)}
         return np.array([places[name] for name in self.judged.names]) if is_plain and not self.structure else None
 

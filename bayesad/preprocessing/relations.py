@@ -67,7 +67,8 @@ type Relation = LinearRelation | CategoryRelation
 
 
 def _precision(rows: np.ndarray) -> np.ndarray:
-    return np.linalg.inv(np.cov(rows, rowvar=False) + 1e-10 * np.eye(rows.shape[1]))
+    covariance = np.atleast_2d(np.cov(rows, rowvar=False))
+    return np.linalg.inv(covariance + 1e-10 * np.diag(np.maximum(covariance.diagonal(), 1)))
 
 
 def _concentrated(rows: np.ndarray) -> np.ndarray:

@@ -8,14 +8,17 @@ import pandas as pd
 
 from bayesad.errors import InputError
 from bayesad.io import names
+from bayesad.io.frames import require_columns
 from bayesad.io.numbers import read_numbers
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.angles import is_angle
 from bayesad.preprocessing.declared import Codes, Declared
 from bayesad.preprocessing.entities import MAX_TRIED_COLUMNS, Entities, repeating_keys
+from bayesad.preprocessing.kinds import Learning
 from bayesad.preprocessing.long import LongForm, numbers_of
 from bayesad.preprocessing.roles import Assigned, GivenRoles
 from bayesad.preprocessing.rules import RuleSource
+from bayesad.preprocessing.semantic_roles import semantic_roles
 
 MAX_TRIED_TESTS = 20
 
@@ -63,6 +66,8 @@ class Shaping:
     missing: Codes = None
     rules: RuleSource = None
     guesses_angles: bool = False
+    learning: Learning | None = None
+    compresses: bool = False
 
     def _long_form(self, table: pd.DataFrame) -> tuple[LongForm | None, list[str]]:
         free = [name for name in table if name not in self.given.context and self.given.roles.get(name) != "ignored"]
@@ -115,6 +120,10 @@ class Shaping:
         for name, (role, _) in assigned.items() if self.guesses_angles and not long else ():
             if role == "number" and name not in self.given.roles and is_angle(name, table[name]):
                 assigned[name] = "angle", ""
+        if self.learning and not long:
+            entity = require_columns([self.entity], table.columns, "entity")[0] if self.entity else None
+            learning = self.learning._replace(entity=entity, roles={name: own[0] for name, own in assigned.items()})
+            assigned |= semantic_roles(table, assigned, self.given, learning, self.compresses)
         entities, more_hints = self._entities(table, assigned, long)
         if entities:
             if entities.column in self.given.context:

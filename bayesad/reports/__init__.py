@@ -13,6 +13,7 @@ from bayesad.reports.figures import (
     plot_probabilities,
 )
 from bayesad.reports.monitor import plot_chart, plot_event, plot_sensor
+from bayesad.reports.photographs import plot_photograph
 from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density, plot_predictive
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "plot_mean_excess",
     "plot_net_benefit",
     "plot_p_values",
+    "plot_photograph",
     "plot_precision_recall",
     "plot_predictive",
     "plot_probabilities",

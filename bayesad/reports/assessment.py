@@ -15,6 +15,7 @@ from bayesad.io.formatting import format_probability, percent
 from bayesad.io.html import Block, Checks, Facts, Gallery, Grid, write_page
 from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
+from bayesad.reports.photographs import photographs_section
 
 MAX_ROWS, OPENING_ROWS, T2_ALPHA = 200, 5, 0.01
 
@@ -157,12 +158,17 @@ def write_report(found: Assessment, path: PathLike, rule: Rule, by: Any) -> None
         .reset_index()
     )
     sections: dict[str, list[Block]] = {
+        **({"Photographs": photographs_section(found, order, len(flagged))} if "image" in layout.roles else {}),
         "How many, and how sure": [Gallery(overview)],
         **({"Groups": _groups_section(found)} if len(found.groups) else {}),
         **{f"By {name}": clinical.levels_section(found, name) for name in by},
         **_clinical_sections(found, decided, flagged),
         "Flagged rows": _flagged_section(found, decided, flagged),
-        "Beside the T² test": _t2_section(found, decided, order),
+        **(
+            {}
+            if layout.judged.one_sided.any() and layout.judged.one_sided.all()
+            else {"Beside the T² test": _t2_section(found, decided, order)}
+        ),
         "Diagnostics": [Checks(found.diagnostics)],
         "To reproduce": [
             Grid(roles, list(roles.columns)),

@@ -282,6 +282,8 @@ def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes 
     >>> found = Detector().fit(np.random.default_rng(0).normal(size=(50, 2))).assess()
     >>> ax = plot_explanation(found, row=0)
     """
+    if "image" in found.fitted.layout.roles:
+        raise InputError("For a photograph, use plot_photograph.")
     if found.fitted.layout.image_shape:
         seen, rebuilt, difference = (own.reshape(*own.shape[:2], -1).mean(axis=2) for own in found.explain(row))
         ax, low = prepared(ax, "", ""), np.nanmin(seen)

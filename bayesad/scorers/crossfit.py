@@ -13,8 +13,10 @@ from bayesad.inference.distances import WIDE
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
+from bayesad.preprocessing.semantic.oddness import Oddness
 from bayesad.scorers.context import ScoreStandardiser, in_context, innermost
 from bayesad.scorers.mixtures import MixtureEnsemble
+from bayesad.scorers.one_sided import with_oddness
 from bayesad.scorers.protocol import CellScorer, Fitter
 from bayesad.scorers.registry import Method
 from bayesad.scorers.stacked import Stack
@@ -136,6 +138,16 @@ def _cross_fit(
     return folds, scores, errors
 
 
+def _fitter_of(method: Method, encoding: Encoding) -> Fitter:
+    if not (places := encoding.one_sided).any():
+        return method.fitter_for(encoding)
+    rest = Encoding(
+        tuple(own for own in encoding.kinds if not isinstance(own, Oddness)),
+        encoding.scaling.of_columns(np.flatnonzero(~places)),
+    )
+    return with_oddness(method.fitter_for(rest) if rest.names else None, places, method.in_nats)
+
+
 @saved_as("cross_fitted_scorer")
 @dataclass(frozen=True)
 class CrossFittedScorer:
@@ -160,7 +172,7 @@ class CrossFittedScorer:
 
         The rows of an `entity` stay in one fold, so that they are scored as a new entity's would be.
         """
-        fitter = in_context(method.fitter_for(encoding))
+        fitter = in_context(_fitter_of(method, encoding))
         # Networks and k-means get a fixed budget on purpose, and held-out scores are valid wherever they stop.
         with warnings.catch_warnings(action="ignore", category=BudgetSpent):
             folds, held_out, errors = _cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, max_rows, entity)

@@ -11,14 +11,16 @@ from bayesad.models import ContaminationMixture, Gaussian, GaussianMixture, Stud
 from bayesad.models.base import DensityModel
 from bayesad.models.estimator import BayesianModel
 from bayesad.models.priors import PRIOR_RATE
+from bayesad.scorers.adversarial import fit_adversarial
 from bayesad.scorers.bayesian import bayesian_fitter, custom_fitter
+from bayesad.scorers.compression import fit_chow_liu
 from bayesad.scorers.distances import fit_classical, fit_hotelling, fit_knn, fit_lof, fit_mahalanobis
 from bayesad.scorers.ensemble import ensemble_of
 from bayesad.scorers.kernels import fit_kde, fit_ocsvm, gaussian_bandwidth
 from bayesad.scorers.mixtures import fit_mixture_ensemble
 from bayesad.scorers.reconstruction import fit_autoencoder, fit_hopfield, fit_pca
 from bayesad.scorers.registry import ENTRY_POINTS, METHODS, Method, add_method, find_method
-from bayesad.scorers.third_party import fit_deep_svdd, fit_gan, fit_iforest, fit_third_party, fit_vae
+from bayesad.scorers.third_party import fit_deep_svdd, fit_iforest, fit_third_party, fit_vae
 
 
 def _of_model(name: str, model: DensityModel, **traits: Any) -> Method:
@@ -59,11 +61,12 @@ for _method in [
     Method.of_points("hopfield", fit_hopfield),
     Method.of_points("vae", fit_vae, sequential=True),
     Method.of_points("deep_svdd", fit_deep_svdd, sequential=True),
-    Method.of_points("gan", fit_gan, sequential=True),
+    Method.of_points("gan", fit_adversarial, in_nats=True),
+    Method("compression", lambda _: fit_chow_liu, in_nats=True),
 ]:
     add_method(_method)
 add_method(_of_methods("ensemble", [METHODS[name] for name in ("auto", "knn", "iforest")]))
-NEED_PYTORCH = ("vae", "deep_svdd", "gan")
+NEED_PYTORCH = ("vae", "deep_svdd")
 
 
 def method_names() -> list[str]:

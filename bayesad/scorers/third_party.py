@@ -120,6 +120,3 @@ fit_vae = _deep_fitter(
 fit_deep_svdd = _deep_fitter(
     lambda d, batch: _deep("deep_svdd", "DeepSVDD")(d, epochs=15, batch_size=batch, preprocessing=False, verbose=0)
 )
-fit_gan = _deep_fitter(
-    lambda d, batch: _deep("alad", "ALAD")(epochs=200, batch_size=batch, add_recon_loss=True, verbose=0)
-)

@@ -32,6 +32,10 @@ def scorecard(data):
     return _on_scorecard(data, [name for name in METHODS if name not in NEED_PYTORCH])
 
 
+def gan(data):
+    return _on_scorecard(data, ["gan", "compression"])
+
+
 def deep(data):
     return _on_scorecard(data, NEED_PYTORCH)
 
@@ -49,14 +53,14 @@ def images(data):
 
 def graphs(data):
     figures = {}
-    for name, edges in ("amlsim", "edges.csv.gz"), ("books", "edges.csv"), ("reddit", "edges.csv.gz"):
-        nodes = read_table(data / f"graphs/{name}/nodes.csv.gz")
+    for name in "amlsim", "books", "reddit", "disney", "enron":
+        edges, nodes = (read_table(next((data / "graphs" / name).glob(f"{own}.csv*"))) for own in ("edges", "nodes"))
         nodes = nodes.set_index(nodes.columns[0]).drop(columns="fraudStep", errors="ignore")
         labels = nodes.pop("isFraud" if name == "amlsim" else "label")
-        found = Detector().fit(node_table(read_table(data / f"graphs/{name}/{edges}"), nodes)).assess()
+        found = Detector().fit(node_table(edges, nodes)).assess()
         figures[f"{name}, AUROC"] = roc_auc_score(labels, found.table["score"])
     return figures
 
 
 if __name__ == "__main__":
-    run_studies(scorecard, images, graphs, on_request=[deep])
+    run_studies(scorecard, images, graphs, on_request=[deep, gan])

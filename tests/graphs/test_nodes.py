@@ -37,6 +37,33 @@ def test_flows_fans_and_attributes_by_hand():
     assert table["difference_from_neighbours"].notna().tolist() == [True] * 5 + [False]
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.sampled_from([100, 90, 50])), max_size=25), st.randoms()
+)
+def test_longer_cycles_equal_a_search_of_all_paths(extra, random):
+    ring = [(own, (own + 1) % 5, 100) for own in range(5)]
+    days = random.sample(range(40), len(extra))
+    edges = [(*own, day) for own, day in zip([*ring, *extra], [0.5, 5.5, 9.5, 14.5, 19.5, *days], strict=True)]
+    paths, expected = [[own] for own in edges if own[0] != own[1]], np.zeros(5)
+    for path in paths:
+        visited, (_, end, amount, day) = [own[0] for own in path], path[-1]
+        if end in visited:
+            expected[visited] += end == visited[0] and len(path) >= 4
+            continue
+        follows = (own for own in edges if own[0] == end != own[1] and day < own[3] <= path[0][3] + 20)
+        paths += [[*path, own] for own in follows if abs(own[2] - amount) <= 0.2 * amount]
+    table = node_table(pd.DataFrame([*edges, (5, 0, 1, 0)], columns=["from", "to", "amount", "day"]), cycle_time=20)
+    assert table["longer_cycles"][:5].tolist() == expected.tolist() and expected.min() >= 1
+
+
+def test_attributes_that_belong_to_another_community_rank_first(rng):
+    side = np.arange(300) % 2
+    sources = rng.integers(300, size=2400)
+    edges = np.c_[sources, 2 * rng.integers(150, size=2400) + side[sources]]
+    attributes = pd.DataFrame(rng.normal(size=(300, 3)) + 5 * (side ^ (np.arange(300) < 2))[:, None]).add_prefix("x")
+    assert set(Detector().fit(node_table(edges, attributes)).assess().table.nlargest(2, "score").index) == {0, 1}
+
+
 def test_a_hub_does_not_multiply_its_neighbours():
     spokes = np.arange(1, 200_001)
     table = node_table(np.r_[np.c_[spokes, 0 * spokes], np.c_[0 * spokes, -spokes]])

@@ -2,8 +2,7 @@
 
     uv run python -m tests.saved.write_files
 
-It uses public names alone, so it also runs on the commit that defines an older format. Files of a released format are
-never written again.
+Files of a released format are never written again.
 """
 
 import json
@@ -18,9 +17,11 @@ from bayesad import Detector, Monitor, load
 from bayesad import models as bayesian
 from bayesad.classical import HotellingT2
 from bayesad.monitoring.logbook import event_lines
+from tests.meaning import FOR_IMAGES, FOR_TEXT, NOTES, ODD_NOTE, plain_network
 
 FOLDER = Path(__file__).parent
 SAVEABLE = "gaussian mixture student contamination hotelling mahalanobis knn lof kde ocsvm pca autoencoder hopfield"
+SAVEABLE += " gan compression"
 
 
 def table(n):
@@ -81,8 +82,23 @@ def images(n):
     return np.sin(np.arange(n * 16.0) ** 2).reshape(n, 4, 4) + np.eye(4)
 
 
+def worded(n):
+    steps = np.arange(n)
+    return table(n)[["flow"]].assign(
+        note=[NOTES[own**3 % len(NOTES)] for own in range(n)], event=np.array(["open", "read", "close"])[steps % 3]
+    )
+
+
+def photographs(n):
+    return list(np.round(128 + 40 * np.sin(np.arange(n * 48.0) ** 2)).astype(np.uint8).reshape(n, 4, 4, 3))
+
+
 def batch(name):
     """Rows that run from ordinary to far out, with an empty cell and an unseen level."""
+    if "photographs" in name:
+        return [*photographs(23)[12:], 255 * np.eye(4, dtype=np.uint8)]
+    if "words" in name:
+        return worded(42)[30:].replace({"note": {NOTES[33**3 % len(NOTES)]: ODD_NOTE}, "event": {"read": "open"}})
     if "images" in name:
         return images(52)[40:] * np.geomspace(1, 9, 12)[:, None, None]
     rows = wider(212)[200:].assign(wear=lambda own: own["wear"].mask(own.index == 203) * np.geomspace(1, 50, 12))
@@ -95,6 +111,7 @@ def batch(name):
     return related(rows).assign(total=lambda own: own["total"] + (own.index == 202)) if "related" in name else rows
 
 
+@plain_network()
 def answers(model, name):
     rows = batch(name)
     if "model-tail" in name:
@@ -127,6 +144,9 @@ def models():
     yield "long", Detector(context=["age"], entity="patient", long=("test", "value")).fit(results(wider(60)))
     yield "classical", Detector(HotellingT2(), ignore=["mode"]).fit(table(30))
     yield "images", Detector("pca", clean=True).fit(images(40))
+    with plain_network():
+        yield "words", Detector(clean=True, roles={"event": "event"}, embedding=FOR_TEXT).fit(worded(30))
+        yield "photographs", Detector(clean=True, embedding=FOR_IMAGES).fit(photographs(12))
     for place, name in enumerate(SAVEABLE.split()):
         yield f"method-{name}", Detector(name, clean=place % 2 == 0, ignore=["mode"]).fit(table(30))
     for name, monitor, rows in [

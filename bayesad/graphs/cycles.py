@@ -1,0 +1,68 @@
+"""Money that goes round: cycles whose payments follow each other in time, and keep about the same amount."""
+
+import numpy as np
+
+from bayesad.compiling import compiled
+
+# The search from one payment gives up after this many steps, so that the time stays linear in the edges.
+MAX_STEPS = 3000
+
+
+@compiled
+def _search(
+    starts: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    times: np.ndarray,
+    amounts: np.ndarray,
+    limits: tuple[int, int, float, float],
+) -> np.ndarray:
+    """Depth first from each edge, over edges that are sorted by source and then time."""
+    shortest, longest, window, tolerance = limits
+    counts, on_path = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.bool_)
+    path, cursor = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    for first in range(len(sources)):
+        depth, edge, steps = -1, first, 0
+        while True:
+            if edge >= 0:
+                depth, node = depth + 1, targets[edge]
+                path[depth], on_path[node] = edge, True
+                cursor[depth] = starts[node] + np.searchsorted(times[starts[node] : starts[node + 1]], times[edge])
+            last, edge = path[depth], cursor[depth]
+            cursor[depth], steps = edge + 1, steps + 1
+            if steps > MAX_STEPS or edge >= starts[targets[last] + 1] or times[edge] > times[first] + window:
+                on_path[targets[last]], depth, edge = False, depth - 1, -1
+                if depth < 0:
+                    break
+            elif abs(amounts[edge] - amounts[last]) > tolerance * amounts[last] or (
+                times[edge] == times[first] and edge < first
+            ):
+                edge = -1
+            elif targets[edge] == sources[first]:
+                if depth + 2 >= shortest:
+                    counts[sources[first]] += 1
+                    for step in range(depth + 1):
+                        counts[targets[path[step]]] += 1
+                edge = -1
+            elif on_path[targets[edge]] or depth + 2 >= longest:
+                edge = -1
+    return counts
+
+
+def cycles_within_limits(
+    sources: np.ndarray,
+    targets: np.ndarray,
+    times: np.ndarray,
+    amounts: np.ndarray,
+    n: int,
+    limits: tuple[int, int, float, float],
+) -> np.ndarray:
+    """For each of n nodes, the cycles through it.
+
+    `limits` are the fewest and the most edges, the time from the first to the last, and the share by which an amount
+    may differ from the one before. Edges with no time or amount are left out.
+    """
+    order = np.lexsort((times, sources))
+    order = order[~np.isnan(times + amounts)[order]]
+    starts = np.searchsorted(sources[order], np.arange(n + 1))
+    return _search(starts, sources[order], targets[order], times[order], np.abs(amounts[order]), limits)

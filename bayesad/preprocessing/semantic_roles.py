@@ -1,0 +1,43 @@
+"""Which columns are judged as texts, events or photographs without being given that role."""
+
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.io.photographs import is_photograph
+from bayesad.preprocessing.judged import KINDS
+from bayesad.preprocessing.kinds import Learning
+from bayesad.preprocessing.roles import Assigned, GivenRoles
+from bayesad.preprocessing.semantic.events import EventModel
+from bayesad.preprocessing.semantic.texts import is_free_text
+
+
+def semantic_roles(
+    table: pd.DataFrame, assigned: Assigned, given: GivenRoles, learning: Learning, compresses: bool
+) -> Assigned:
+    """Free text counts only if an embedding or the method `compression` asks for it, or nothing else could be judged."""
+    free = [name for name in table if name not in given.roles and name not in given.context and name != learning.entity]
+    worded = [
+        name for name in free if assigned[name][0] in ("identifier", "category") and table[name].dtype.kind == "O"
+    ]
+    embedding, found = learning.embedding, {}
+    wanted = "image" if embedding and embedding.takes_images else "text"
+    is_bare = not any(role in KINDS for name, (role, _) in assigned.items() if name not in given.context)
+    if wanted not in given.roles.values() and (embedding or compresses or is_bare):
+        pictured = [name for name in worded if table[name].dropna()[:50].map(is_photograph).all()][-1:]
+        if wanted == "image" or (pictured and is_bare and not embedding):
+            wanted, chosen = "image", pictured
+        else:
+            chosen = [
+                name
+                for name in worded
+                if (embedding or assigned[name][0] == "identifier") and is_free_text(table[name])
+            ]
+        if embedding and not chosen:
+            raise InputError(
+                f"The embedding is for {wanted}s, and no column evidently holds any. Give one the role {wanted}."
+            )
+        found = dict.fromkeys(chosen, (wanted, ""))
+    for name in free if compresses else ():
+        if assigned[name][0] == "category" and EventModel.fit(table, name, learning).is_sequence:
+            found[name] = "event", ""
+    return found

@@ -1,0 +1,73 @@
+"""A photograph beside its heat map and the nearest normal one."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from bayesad.detection.assessment import Assessment
+from bayesad.detection.images import likeness_of
+from bayesad.errors import InputError
+from bayesad.io.formatting import format_probability
+from bayesad.io.html import Block, Gallery
+from bayesad.io.photographs import FILE
+from bayesad.reports.page import picture
+from bayesad.reports.style import Axes, literal, prepared
+
+MAX_SHOWN, MIN_SHOWN = 24, 4
+
+
+def _draw(found: Assessment, position: int, ax: Axes) -> Axes:
+    if (likeness := likeness_of(found.fitted.layout, found.rows.table, position)) is None:
+        raise InputError("This plot is for photographs, which need an embedding. Use plot_explanation.")
+    ax, starts = prepared(ax, "", ""), 1.06 * np.arange(3)
+    for start, image in zip(starts, [likeness.input, likeness.input, likeness.nearest], strict=True):
+        ax.imshow(image, extent=(start, start + 1, 0, 1))
+    # A patch shows from where a normal photograph's worst ones lie.
+    heat = np.clip(likeness.heat / max(likeness.heat.max(), 3), 0, 1)
+    colours = np.dstack([np.ones_like(heat), 0.75 * heat**2, 0 * heat, 0.8 * np.sqrt(heat)])
+    ax.imshow(colours, extent=(starts[1], starts[1] + 1, 0, 1), interpolation="bilinear")
+    ax.set_xticks(starts + 0.5, ["photograph", "odd patches", literal(f"nearest: {likeness.nearest_name[-22:]}")])
+    ax.set(xlim=(0, starts[2] + 1), ylim=(0, 1), yticks=[])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def plot_photograph(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
+    """Show a photograph, a heat map of its odd patches, and the nearest normal photograph.
+
+    Parameters
+    ----------
+    found : Assessment
+        Of photographs.
+    row : hashable
+        A label that is once in the index of `table`.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from bayesad import Detector
+    >>> from bayesad.reports import plot_photograph
+    >>> detector = Detector(clean=True, embedding="facebook/dinov2-small")
+    >>> ax = plot_photograph(detector.fit("good").assess("new"), 0)  # doctest: +SKIP
+    """
+    return _draw(found, found.position_of(row), ax)
+
+
+def photographs_section(found: Assessment, order: np.ndarray, n_flagged: int) -> list[Block]:
+    table, pictures = found.rows.table, []
+    column = next(j for j, own in enumerate(found.fitted.layout.judged.owners) if own.kind.role == "image")
+    for position in order[~np.isnan(found.rows.values[order, column])][: int(np.clip(n_flagged, MIN_SHOWN, MAX_SHOWN))]:
+        name = table[FILE].iloc[position] if FILE in table else f"Row {position + 1}"
+        caption = f"{name}: probability {format_probability(found.table['probability'].iloc[position])}."
+        pictures.append(picture(caption, _draw, found, position, height=1.9))
+    return [
+        "The most anomalous come first. A patch is coloured if no normal photograph has one like it.",
+        Gallery(pictures),
+    ]

@@ -1,0 +1,66 @@
+"""Texts and photographs, fitted on half of the normal rows, and judged on the rest with the anomalies.
+
+uv run --extra semantic python -m tests.benchmarks.semantic --data DATA [code_length] [meaning] [tiles] [cifar]
+"""
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from bayesad import Detector, read_table
+from tests.benchmarks.running import run_studies
+from tests.meaning import FOR_IMAGES, FOR_TEXT
+
+# The first splits took part in the design.
+SEEDS = range(101, 107)
+
+
+def measured(rows, truth, embedding, seed):
+    rng = np.random.default_rng(seed)
+    good, held = np.array_split(rng.permutation(np.flatnonzero(truth == 0)), 2)
+    batch = np.r_[held, np.flatnonzero(truth)]
+    table = Detector(clean=True, embedding=embedding).fit(rows[good]).assess(rows[batch]).table
+    truth = truth[batch]
+    return {
+        "AUROC": roc_auc_score(truth, table["score"]),
+        "false alarms": np.mean(table["p_value"][truth == 0] <= 0.01),
+        "skill": 1 - np.mean((table["probability"] - truth) ** 2) / truth.var(),
+    }
+
+
+def means(figures):
+    return pd.DataFrame(figures).mean().round(4).to_dict()
+
+
+def of_texts(data, embedding):
+    figures = {}
+    for name in "sms_spam", "ag_news":
+        texts, truth = (read_table(data / f"text/{name}.csv.gz")[own].to_numpy() for own in ("text", "anomaly"))
+        found = means([measured(texts, truth, embedding, seed) for seed in SEEDS])
+        figures |= {f"{name}, {key}": value for key, value in found.items()}
+    return figures
+
+
+def code_length(data):
+    return of_texts(data, None)
+
+
+def meaning(data):
+    return of_texts(data, FOR_TEXT)
+
+
+def tiles(data):
+    table = pd.read_csv(data / "images/magnetic_tile.csv")
+    paths = np.array([str(data / "images" / own) for own in table["file"]])
+    return means([measured(paths, table["anomaly"].to_numpy(), FOR_IMAGES, seed) for seed in SEEDS])
+
+
+def cifar(data):
+    """Each class in turn is normal, and the others are its anomalies."""
+    with np.load(data / "images/cifar10_2000.npz") as archive:
+        images, labels = archive["images"], archive["labels"]
+    return means([measured(images, (labels != own).astype(int), FOR_IMAGES, 100 + own) for own in range(10)])
+
+
+if __name__ == "__main__":
+    run_studies(code_length, meaning, tiles, cifar)
