@@ -73,7 +73,8 @@ class Encoding:
             np.random.default_rng(0).permutation(len(table))[:MAX_SCALED_ROWS], np.isnan(values).argmin(axis=0)
         )
         design = Basis.fit(context).design(context[rows])[0] if context else None
-        return cls(kinds, Scaling.fit(values[rows], censoring[rows], transform, design))
+        own = cls(kinds, Scaling.fit(values[rows], censoring[rows], transform, design))
+        return cls(kinds, own.scaling.unchanged_at(own.one_sided))
 
     @classmethod
     def of_numbers(cls, names: Iterable[Hashable], scaling: Scaling) -> Self:

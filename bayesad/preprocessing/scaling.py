@@ -105,6 +105,11 @@ class Scaling:
         joined: dict[str, Any] = {name: np.concatenate(own) for name, own in parts.items()}
         return replace(self, **joined)
 
+    def unchanged_at(self, is_scaled: np.ndarray) -> Self:
+        """For columns that are on the models' scale already."""
+        d = len(is_scaled)
+        return self.joined(self.linear(np.zeros(1), 1)).of_columns(np.where(is_scaled, d, np.arange(d)))
+
     @cached_property
     def is_constant(self) -> np.ndarray:
         return self.scale == 0

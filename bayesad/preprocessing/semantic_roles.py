@@ -14,7 +14,7 @@ from bayesad.preprocessing.semantic.texts import is_free_text
 def semantic_roles(
     table: pd.DataFrame, assigned: Assigned, given: GivenRoles, learning: Learning, compresses: bool
 ) -> Assigned:
-    """Free text counts only if an embedding or the method `compression` asks for it, or nothing else could be judged."""
+    """Free text counts only if an embedding or the method `compression` asks for it, or nothing else is judged."""
     free = [name for name in table if name not in given.roles and name not in given.context and name != learning.entity]
     worded = [
         name for name in free if assigned[name][0] in ("identifier", "category") and table[name].dtype.kind == "O"

@@ -62,7 +62,7 @@ for _method in [
     Method.of_points("vae", fit_vae, sequential=True),
     Method.of_points("deep_svdd", fit_deep_svdd, sequential=True),
     Method.of_points("gan", fit_adversarial, in_nats=True),
-    Method("compression", lambda _: fit_chow_liu, in_nats=True),
+    Method("compression", lambda _: fit_chow_liu, in_nats=True, has_boundaries=True),
 ]:
     add_method(_method)
 add_method(_of_methods("ensemble", [METHODS[name] for name in ("auto", "knn", "iforest")]))

@@ -37,7 +37,7 @@ def test_code_length_approaches_the_entropy_of_a_markov_chain(rng):
 def test_a_table_of_texts_alone_is_judged_and_the_costly_words_are_named(rng):
     found = Detector().fit(pd.DataFrame({"note": [ODD_NOTE, *notes(rng, 300)]})).assess().table
     assert found["flag"].tolist() == [True] + [False] * 300
-    assert '"evacuated"' in found["reason"][0]
+    assert '"Smoke"' in found["reason"][0]
 
 
 def test_text_beside_numbers_counts_only_when_asked_for(rng):

@@ -169,7 +169,8 @@ class PhotographModel:
 
     def _see(self, cells: Sequence[Any]) -> dict[int, _Seen]:
         """By position, those that can be read."""
-        seen, remembered = {}, self._remembered
+        seen: dict[int, _Seen] = {}
+        remembered = self._remembered
         for places, images in _chunks(cells, self.embedding.image_size):
             keys = [hashlib.sha256(own).digest() for own in images]
             if len(remembered) > MAX_REMEMBERED:
@@ -236,7 +237,7 @@ class Photographs(Oddness):
         column = table[self.names[place]]
         oddness = self.models[place].oddness(column.tolist())
         if not quietly and len(failed := np.flatnonzero(np.isnan(oddness) & column.notna().to_numpy())):
-            named = listing(_name_of(column.iloc[own], own) for own in failed)
+            named = listing(_name_of(column.iloc[own], own) for own in failed.tolist())
             warn(f"Skipped {counted(len(failed), 'photograph')} that could not be read: {named}.")
         return oddness
 

@@ -137,7 +137,7 @@ class TextModel:
             others = self.vectors[(self._own_folds != fold) | (self._own_folds == fold).all()].astype(np.float32)
             k = self._k(len(others))
             nearest = np.argpartition(-others @ others.T, k - 1, axis=1)[:, :k]
-            topics.append(unit_length(sum(others[own] for own in nearest.T)))
+            topics.append(unit_length(sum((others[own] for own in nearest.T), 0 * others)))
         return topics
 
     def _k(self, n: int) -> int:
