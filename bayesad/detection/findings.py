@@ -79,7 +79,9 @@ class Findings:
         probabilities, may_belong = np.nan_to_num(self.probabilities) * ~is_apart, may_belong & ~rows.is_broken
         with serial_blas():
             finder = GroupFinder(fitted.explainer, rows.cells, self.adjusted, rows.values, probabilities, may_belong)
-            return finder.groups(minorities)
+            groups, is_one_sided = finder.groups(minorities), fitted.layout.judged.one_sided
+        # Texts or photographs that are equally odd need have nothing else in common.
+        return [own for own in groups if not is_one_sided[own.coordinates[:1] or slice(None)].any()]
 
     def is_homogeneous(self, group: Group) -> bool:
         """Whether one label speaks for all. In a group that is hardly suspect, an anomaly may be there by chance."""

@@ -36,7 +36,9 @@ def table_of_photographs(given: Any) -> pd.DataFrame | None:
     if not (isinstance(given, list | tuple | np.ndarray) and len(given) and all(map(is_photograph, given))):
         return None
     if all(isinstance(own, str | os.PathLike) for own in given):
-        return pd.DataFrame({name: [str(own) for own in given] for name in (FILE, IMAGE)})
+        paths = [Path(own).absolute() for own in given]
+        shared = os.path.commonpath([own.parent for own in paths])
+        return pd.DataFrame({FILE: [own.relative_to(shared).as_posix() for own in paths], IMAGE: map(str, paths)})
     cells = np.empty(len(given), object)
     for place, own in enumerate(given):
         cells[place] = own

@@ -24,7 +24,7 @@ def _draw(found: Assessment, position: int, ax: Axes) -> Axes:
         ax.imshow(image, extent=(start, start + 1, 0, 1))
     # A patch shows from where a normal photograph's worst ones lie.
     heat = np.clip(likeness.heat / max(likeness.heat.max(), 3), 0, 1)
-    colours = np.dstack([np.ones_like(heat), 0.75 * heat**2, 0 * heat, 0.8 * np.sqrt(heat)])
+    colours = np.dstack([np.ones_like(heat), 0.75 * heat**2, 0 * heat, 0.8 * heat])
     ax.imshow(colours, extent=(starts[1], starts[1] + 1, 0, 1), interpolation="bilinear")
     ax.set_xticks(starts + 0.5, ["photograph", "odd patches", literal(f"nearest: {likeness.nearest_name[-22:]}")])
     ax.set(xlim=(0, starts[2] + 1), ylim=(0, 1), yticks=[])

@@ -12,12 +12,14 @@ from tests.benchmarks.running import run_studies
 from tests.meaning import FOR_IMAGES, FOR_TEXT
 
 # The first splits took part in the design.
-SEEDS = range(101, 107)
+SEEDS = 101, 102, 103
+# Each half is the reference in turn, since false alarms hang on which half gets the few oddest normal rows.
+WAYS = 1, -1
 
 
-def measured(rows, truth, embedding, seed):
+def measured(rows, truth, embedding, seed, way=1):
     rng = np.random.default_rng(seed)
-    good, held = np.array_split(rng.permutation(np.flatnonzero(truth == 0)), 2)
+    good, held = np.array_split(rng.permutation(np.flatnonzero(truth == 0)), 2)[::way]
     batch = np.r_[held, np.flatnonzero(truth)]
     table = Detector(clean=True, embedding=embedding).fit(rows[good]).assess(rows[batch]).table
     truth = truth[batch]
@@ -36,7 +38,7 @@ def of_texts(data, embedding):
     figures = {}
     for name in "sms_spam", "ag_news":
         texts, truth = (read_table(data / f"text/{name}.csv.gz")[own].to_numpy() for own in ("text", "anomaly"))
-        found = means([measured(texts, truth, embedding, seed) for seed in SEEDS])
+        found = means([measured(texts, truth, embedding, seed, way) for seed in SEEDS for way in WAYS])
         figures |= {f"{name}, {key}": value for key, value in found.items()}
     return figures
 
@@ -52,7 +54,9 @@ def meaning(data):
 def tiles(data):
     table = pd.read_csv(data / "images/magnetic_tile.csv")
     paths = np.array([str(data / "images" / own) for own in table["file"]])
-    return means([measured(paths, table["anomaly"].to_numpy(), FOR_IMAGES, seed) for seed in SEEDS])
+    return means(
+        [measured(paths, table["anomaly"].to_numpy(), FOR_IMAGES, seed, way) for seed in SEEDS for way in WAYS]
+    )
 
 
 def cifar(data):
