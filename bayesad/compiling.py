@@ -39,6 +39,16 @@ def vectorised[F: Callable[..., Any]](function: F) -> F:
     return compiled(function, fastmath={"reassoc", "contract"})
 
 
+def vectorised_finite[F: Callable[..., Any]](function: F) -> F:
+    """`vectorised` for maxima too. No value may be NaN or infinite."""
+    return compiled(function, fastmath={"reassoc", "contract", "nnan", "ninf", "nsz"})
+
+
 def innermost[F: Callable[..., Any]](function: F) -> F:
     """`compiled` without reference counts, which would dominate a small function. It may not allocate arrays."""
     return compiled(function, _nrt=False)
+
+
+def fused[F: Callable[..., Any]](function: F) -> F:
+    """`innermost`, with each product fused into its sum. A row's result is still the same in any batch."""
+    return compiled(function, _nrt=False, fastmath={"contract"})

@@ -5,7 +5,8 @@ from typing import Any
 # Importing the estimators binds every tag that their files can hold.
 import bayesad.detection.detector
 import bayesad.models
-import bayesad.monitoring.monitor  # noqa: F401
+import bayesad.monitoring.monitor
+import bayesad.scorers.given  # noqa: F401
 from bayesad.io.archive import read_model
 from bayesad.io.files import PathLike
 

@@ -8,11 +8,14 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+import numpy as np
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 # Called with what is being done, the tasks finished and their total.
 type Listener = Callable[[str, int, int], None]
+
+CHUNK_ROWS = 8192
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
@@ -98,3 +101,11 @@ def run_tasks[T, R](task: Callable[[T], R], items: Sequence[T], n_jobs: int | No
     if listener:
         listener(label, len(items), len(items))
     return results
+
+
+def in_chunks(task: Callable[[slice], Any], n_rows: int, n_jobs: int | None, label: str = "") -> Any:
+    """Apply `task` to slices of the rows, and join its arrays along their last axis."""
+    if n_rows <= CHUNK_ROWS:
+        return task(slice(None))
+    chunks = [slice(start, start + CHUNK_ROWS) for start in range(0, n_rows, CHUNK_ROWS)]
+    return np.concatenate(run_tasks(task, chunks, n_jobs, label), axis=-1)

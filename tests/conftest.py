@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +8,8 @@ settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# With so many libraries loaded, frequent collections are a large part of the time.
+gc.set_threshold(200_000)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ log odds that are linear in its features. A doubtful minority is treated alike.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,7 +37,7 @@ from bayesad.preprocessing.relations import Relation, find_relations
 RELATION_SPACING = 1e-3
 # Gaps with lower log odds than this are dropped.
 MIN_LOG_ODDS = -6.5
-MAX_SAMPLED_ROWS = 2000
+MAX_SAMPLED_ROWS, MAX_EXTREME_ROWS = 2000, 20_000
 
 
 def _axes(relations: tuple[Relation, ...], cells: Cells, values: np.ndarray) -> np.ndarray:
@@ -110,26 +111,31 @@ class GapEvidence:
     def of(cls, cells: Cells, values: np.ndarray, scores: np.ndarray) -> Self:
         (n, d), normal_scores = values.shape, NormalScores.fit(cells)
         relations = find_relations(_axes((), cells, values), cells.codes, cells.n_levels)
-        axes, extremeness = _axes(relations, cells, values), _extremeness(normal_scores, cells)
-        found = Gaps.joined(
-            [
-                own
-                for j, axis in enumerate(axes.T)
-                for own in axis_gaps(axis, j, min_spacing=RELATION_SPACING * (j >= d))
-            ]
-        )
+        axes = _axes(relations, cells, values)
+        by_axis = (axis_gaps(own, j, min_spacing=RELATION_SPACING * (j >= d)) for j, own in enumerate(axes.T))
+        found = Gaps.joined(list(chain.from_iterable(by_axis)))
         gaps, widest = found[(found.count > 0) & ~(found.is_next_count & (found.axis < d))], np.zeros(axes.shape[1])
         np.maximum.at(widest, gaps.axis, np.clip(gaps.log_width, 0, 4) * (gaps.axis < d))
         crowding = (widest.sum() - widest) / max(d - 1, 1)
+        extremeness = _extremeness(normal_scores, cells[:: -(-n // MAX_EXTREME_ROWS)])
         usual = np.array([_elsewhere(extremeness, j).mean() for j in range(axes.shape[1])])
-        company, copies, step = np.zeros(len(gaps)), np.zeros(len(gaps)), -(-n // MAX_SAMPLED_ROWS)
-        by_row, (ranks, varied) = shares_below(scores, scores), np.zeros((2, len(gaps)))
-        for place, (j, side, outer) in enumerate(zip(gaps.axis, gaps.side, gaps.outer, strict=True)):
-            rows, some = np.flatnonzero(side * axes[:, j] >= outer), axes[::step, j]
-            ranks[place], varied[place] = by_row[rows].mean(), np.log(len(np.unique(axes[rows[:30], j])))
-            if j < d:
-                company[place] = _elsewhere(extremeness, j, rows).mean() - usual[j]
-                copies[place] = _likeness_to_copy(axes[rows, j], some[side * some < outer]) if len(rows) > 3 else 0
+        company, copies, ranks, varied = np.zeros((4, len(gaps)))
+        by_row = shares_below(scores, scores)
+        for j, places in groupby(range(len(gaps)), lambda place: gaps.axis[place]):
+            axis = axes[:, j].copy()
+            some = axis[:: -(-n // MAX_SAMPLED_ROWS)]
+            for place in places:
+                side, outer = gaps.side[place], gaps.outer[place]
+                rows = np.flatnonzero(axis >= outer if side > 0 else axis <= -outer)
+                ranks[place], varied[place] = by_row[rows].mean(), np.log(len(np.unique(axis[rows[:30]])))
+                if j >= d:
+                    continue
+                if n <= MAX_EXTREME_ROWS:
+                    company[place] = _elsewhere(extremeness, j, rows).mean() - usual[j]
+                else:
+                    beyond = cells[rows[:: -(-len(rows) // MAX_SAMPLED_ROWS)]]
+                    company[place] = _elsewhere(_extremeness(normal_scores, beyond), j).mean() - usual[j]
+                copies[place] = _likeness_to_copy(axis[rows], some[side * some < outer]) if len(rows) > 3 else 0
         features = gap_features(replace(gaps, count=gaps.own_counts), d, max(axes.shape[1], 1), n)
         features |= {
             "company": company,
@@ -238,7 +244,9 @@ class Boundaries:
     def crossings(self, cells: Cells, values: np.ndarray, adjusted: Cells, scores: np.ndarray) -> Crossings:
         """`adjusted` has the cells with any context taken out, and `scores` are the first ones."""
         axes, d = _axes(self.relations, cells, values), values.shape[1]
-        rows, axis = np.nonzero((axes < self._limits[0]) | (axes > self._limits[1]))
+        rows, axis = np.divmod(
+            np.flatnonzero((axes < self._limits[0]) | (axes > self._limits[1])), max(axes.shape[1], 1)
+        )
         seen = axes[rows, axis]
         side = np.where(seen > self._limits[1, axis], 1, -1)
         # A value that its context explains is beyond no boundary.
@@ -300,18 +308,27 @@ class Boundaries:
     def first_odds(self, scores: np.ndarray) -> np.ndarray:
         return rising_odds(scores, self.grid, self.odds, self.grid[0], self.unit)
 
-    def apply(self, scores: np.ndarray, errors: np.ndarray, crossings: Crossings) -> tuple[np.ndarray, np.ndarray]:
-        """The new scores and their errors."""
-        odds = self.first_odds(scores + np.array([[-1], [0], [1]]) * errors)
+    def raised(self, scores: np.ndarray, crossings: Crossings) -> np.ndarray:
+        """The new scores."""
+        out = scores.copy() if self.keeps_scale else self.first_odds(scores)
+        if not len(crossings.row):
+            return out
         rows, places = np.unique(crossings.row, return_inverse=True)
         with np.errstate(invalid="ignore"):  # A row with no cell has no score.
-            hazards = np.logaddexp(0, odds[:, rows]) + np.bincount(places, crossings.hazard)
-        odds[:, rows] = hazards + np.log(-np.expm1(-hazards))
+            hazards = np.logaddexp(0, self.first_odds(scores[rows])) + np.bincount(places, crossings.hazard)
+        odds = hazards + np.log(-np.expm1(-hazards))
+        out[rows] = (
+            np.maximum(scores[rows], np.interp(odds, self.first_odds(self.grid), self.grid))
+            if self.keeps_scale
+            else odds
+        )
+        return out
+
+    def apply(self, scores: np.ndarray, errors: np.ndarray, crossings: Crossings) -> tuple[np.ndarray, np.ndarray]:
+        """The new scores and their errors."""
         if not self.keeps_scale:
-            return odds[1], (odds[2] - odds[0]) / 2
-        raised = scores.copy()
-        raised[rows] = np.maximum(scores[rows], np.interp(odds[1, rows], self.first_odds(self.grid), self.grid))
-        return raised, errors.copy()
+            errors = (self.raised(scores + errors, crossings) - self.raised(scores - errors, crossings)) / 2
+        return self.raised(scores, crossings), errors.copy()
 
     def posterior(
         self,

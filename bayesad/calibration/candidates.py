@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesad.inference.mixture.mixture import Mixture
+from bayesad.inference.mixture.mixture import Components
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.normal_scores import NormalScores
@@ -47,8 +47,8 @@ class Candidates:
     n_levels: tuple[int, ...]
     normal_scores: NormalScores
     common: np.ndarray
-    on_values: tuple[Mixture, ...]
-    on_ranks: tuple[Mixture, ...]
+    on_values: tuple[Components, ...]
+    on_ranks: tuple[Components, ...]
     row_ranks: NormalScores | None = None
     centres: np.ndarray | None = None
     units: np.ndarray | None = None

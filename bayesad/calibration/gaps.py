@@ -120,8 +120,9 @@ def tail_gaps(
     outer = np.r_[np.inf, near][places]
     # Under an exponential tail the k-th gap has the mean spacing / k (Rényi), so inner ones count for more.
     widths = (outer - near[places]) / spacings * np.sqrt(np.clip(places, 1, WINDOW))
-    kept = np.sort(np.argsort(-widths, kind="stable")[: MAX_GAPS + 1])
-    kept = kept[widths[kept] > 0.7]
+    kept = np.flatnonzero(widths > 0.7)
+    kept = kept[widths[kept] >= np.sort(widths[kept])[-MAX_GAPS - 1 :][:1]]
+    kept = np.sort(kept[np.argsort(-widths[kept], kind="stable")[: MAX_GAPS + 1]])
 
     far_end = distinct[np.searchsorted(beyond, 0.9 * counts.sum(), "right") - 1]
     has_one_sign = (near[kept] * far_end >= 0) & (near[kept] != 0)
@@ -140,6 +141,7 @@ def axis_gaps(
     min_spacing: float = 0.0,
     outer_share: float = OUTER_SHARE,
 ) -> list[Gaps]:
+    values = np.ascontiguousarray(values)
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     return [
         tail_gaps(side * distinct[::-side], counts[::-side], axis, side, min_spacing, outer_share)

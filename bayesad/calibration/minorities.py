@@ -10,7 +10,7 @@ from bayesad.calibration.posterior import RatePrior
 from bayesad.inference.mixture.clusters import separate_clusters
 from bayesad.inference.mixture.density import normalise
 from bayesad.inference.mixture.em import VARIANCE_FLOOR
-from bayesad.inference.mixture.mixture import Mixture, whitener_of
+from bayesad.inference.mixture.mixture import Components, Mixture, whitener_of
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 
@@ -24,9 +24,10 @@ MIN_LOG_ODDS = -4.0
 
 def _shifted_minority(rows: np.ndarray) -> Mixture | None:
     """Two Gaussians with one covariance, the second small, if BIC prefers them to one."""
-    (n, d), centre = rows.shape, rows.mean(axis=0)
+    n, d = rows.shape
     if n < 50 + 10 * d or not 0 < d <= MAX_COLUMNS:
         return None
+    centre = rows.mean(axis=0)
     covariance = np.atleast_2d(np.cov(rows, rowvar=False, ddof=0)) + VARIANCE_FLOOR * np.eye(d)
     z = (rows - centre) @ whitener_of(covariance).T
     # The third moments point towards a minority.
@@ -57,9 +58,9 @@ class Minorities:
     log_odds: np.ndarray
 
     @classmethod
-    def find(cls, clusters: Mixture, inliers: Cells, plain: float, rate_prior: RatePrior) -> Self | None:
+    def find(cls, clusters: Components, inliers: Cells, plain: float, rate_prior: RatePrior) -> Self | None:
         """Among a table's large `clusters`, or within its only one. Only a plain table's are in doubt."""
-        if len(clusters.weights) == 1:
+        if not isinstance(clusters, Mixture) or len(clusters.weights) == 1:
             complete = inliers.values[inliers.is_exact.all(axis=1)]
             if (odds := np.log(plain * ODDS_AGAINST_SKEW + 1e-300)) < MIN_LOG_ODDS or not (
                 two := _shifted_minority(complete)

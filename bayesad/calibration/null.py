@@ -6,14 +6,11 @@ from typing import Self
 import numpy as np
 
 from bayesad.inference.extremes.pareto import ParetoPrior, log_survival, sample_pareto
-from bayesad.inference.extremes.thresholds import extremal_index
 from bayesad.io.records import saved_as
 
 # Ranks are used up to the row with this many above it, and the Pareto tail from there on.
 RANKED_ROWS = 5
 TAIL_PRIOR = ParetoPrior(shape_mean=0.1, shape_sd=0.25)
-# A stream's score is a maximum of smooth statistics, whose tail varies less from case to case.
-DEPENDENT_TAIL_PRIOR = ParetoPrior(shape_mean=0.1, shape_sd=0.1)
 KNOTS = 400
 MIN_P_VALUE = 1e-300
 
@@ -39,33 +36,12 @@ class NullDistribution:
         """From the scores of independent rows."""
         n = len(held_out)
         tail_rows = min(max(round(3 * np.sqrt(n)), RANKED_ROWS), n - 1, max(n // 2, RANKED_ROWS))
-        return cls._of(np.sort(held_out), min(RANKED_ROWS, n), tail_rows, 1.0, TAIL_PRIOR, rng)
-
-    @classmethod
-    def fit_dependent(cls, held_out: np.ndarray, rng: np.random.Generator) -> Self:
-        """From scores in time order. High ones come in clusters, so the tail starts lower and each counts for less."""
-        ordered, n = np.sort(held_out), len(held_out)
-        high = np.flatnonzero(held_out > ordered[int(0.9 * n)])
-        worth = max(extremal_index(high), 0.02) if len(high) > 2 else 1.0
-        tail_rows = int(min(n / 4, 3 * np.sqrt(n / worth)))
-        return cls._of(ordered, tail_rows, tail_rows, worth, DEPENDENT_TAIL_PRIOR, rng)
-
-    @classmethod
-    def _of(
-        cls,
-        ordered: np.ndarray,
-        first_rank: int,
-        tail_rows: int,
-        worth: float,
-        prior: ParetoPrior,
-        rng: np.random.Generator,
-    ) -> Self:
-        n = len(ordered)
+        ordered, first_rank = np.sort(held_out), min(RANKED_ROWS, n)
         ranks = np.r_[np.geomspace(first_rank, n, KNOTS // 2), np.linspace(first_rank, n, KNOTS // 2)]
         knots = np.unique(ordered[n - np.round(ranks).astype(int)])
         # A tied score gets the largest rank among its ties, which keeps the p-value valid.
         log_p = np.log((n - np.searchsorted(ordered, knots)) / (n + 1))
-        beyond, log_decay = _tail(ordered, knots[-1], ordered[-1 - tail_rows], worth, prior, rng)
+        beyond, log_decay = _tail(ordered, knots[-1], ordered[-1 - tail_rows], rng)
         return cls(np.r_[knots, beyond], np.r_[log_p, log_p[-1] + log_decay], n)
 
     def p_value(self, scores: np.ndarray) -> np.ndarray:
@@ -73,7 +49,7 @@ class NullDistribution:
 
 
 def _tail(
-    ordered: np.ndarray, start: float, threshold: float, worth: float, prior: ParetoPrior, rng: np.random.Generator
+    ordered: np.ndarray, start: float, threshold: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Knots above `start`, and the log posterior predictive chance of passing each, given that `start` is passed."""
     excesses = ordered[ordered > threshold] - threshold
@@ -81,10 +57,7 @@ def _tail(
         # With a few distinct scores there is no tail to fit: a higher one is just rarer than all that were seen.
         top = ordered[-1] + 1e-9 * max(abs(ordered[-1]), 1)
         return np.array([top]), np.array([-np.log(np.count_nonzero(ordered >= start))])
-    if worth < 1:
-        count = max(int(worth * len(excesses)), RANKED_ROWS)
-        excesses = np.quantile(excesses, (np.arange(count) + 0.5) / count)
-    scale, shape = sample_pareto(excesses, prior, 1000, rng)
+    scale, shape = sample_pareto(excesses, TAIL_PRIOR, 1000, rng)
     # A score has no upper bound, however light the tail seen so far.
     steps = np.median(excesses) * np.r_[np.geomspace(0.05, 1e3, 120), np.geomspace(2e3, 1e20, 40)]
     lead = max(start - threshold, 0)

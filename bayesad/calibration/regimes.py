@@ -26,7 +26,7 @@ from bayesad.calibration.posterior import (
     with_mean,
 )
 from bayesad.calibration.shape import Shape
-from bayesad.models.priors import PRIOR_RATE
+from bayesad.inference.prior_rate import PRIOR_RATE
 
 LOG_EXCESSES = np.r_[np.arange(-1.5, 6, 0.1), np.arange(6, 20, 0.5)]
 # Below this probability the plain regime is not worth sampling.

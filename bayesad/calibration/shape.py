@@ -1,13 +1,14 @@
 """How nearly a table's bulk is made of Gaussian clusters, which decides how far its Gaussian fit is trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from bayesad.inference.mixture.mixture import Mixture
+from bayesad.inference.mixture.mixture import Components
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.spread import column_quantiles
 from bayesad.scorers.mixtures import fit_clusters
 
 MAX_ROWS = 5000
@@ -26,11 +27,6 @@ def _chance_of_tie(values: np.ndarray) -> float:
     return float(counts @ (counts - 1)) / max(int(counts.sum() * (counts.sum() - 1)), 1)
 
 
-def _quantiles(values: np.ndarray, shares: np.ndarray | list[float]) -> np.ndarray:
-    """Of each column's cells that are not NaN."""
-    return np.nanquantile(values, shares, axis=0) if np.isnan(values).any() else np.quantile(values, shares, axis=0)
-
-
 @dataclass(frozen=True)
 class Shape:
     """The large clusters of some `rows` of a table.
@@ -44,7 +40,7 @@ class Shape:
     gain : nats a row that a finer mixture would add
     """
 
-    clusters: Mixture
+    clusters: Components
     rows: np.ndarray
     core: np.ndarray
     residuals: np.ndarray
@@ -67,9 +63,13 @@ class Shape:
         steps = (cells.steps / np.median(clusters.spreads, axis=0))[used]
         return cls(clusters, rows, core, residuals, steps, distances, float(ties), gain)
 
+    def as_irregular(self) -> Self:
+        """As flawed as a table can be, so that no Gaussian tail is trusted."""
+        return replace(self, ties=1.0, gain=max(self.gain, 1.0))
+
     def regularity(self) -> dict[str, float]:
         """Ties, the bend of the normal quantile plot beyond its sampling noise, and the gain from finer structure."""
-        quantiles, z = _quantiles(self.residuals[self.core], BULK), ndtri(BULK)
+        quantiles, z = column_quantiles(self.residuals[self.core], BULK), ndtri(BULK)
         quantiles = quantiles - quantiles.mean(axis=0)
         explained = (z @ quantiles) ** 2 / np.maximum((z @ z) * (quantiles**2).sum(axis=0), 1e-18)
         bend = np.sqrt(np.maximum(1 - explained, 0)).mean() if explained.size else 1.0
@@ -92,8 +92,11 @@ class Shape:
         residuals = (residuals + dither)[:, np.isfinite(residuals).sum(axis=0) > 3]
         if not residuals.size:
             return {"peakedness": 0.0}
-        residuals = residuals - _quantiles(residuals, [0.5])
-        middle, shoulders = _quantiles(np.abs(residuals), [0.5])[0], np.abs(_quantiles(residuals, [0.05, 0.95]))
+        residuals = residuals - column_quantiles(residuals, [0.5])
+        middle, shoulders = (
+            column_quantiles(np.abs(residuals), [0.5])[0],
+            np.abs(column_quantiles(residuals, [0.05, 0.95])),
+        )
         ratios = (shoulders.min(axis=0) + 1e-9) / (middle + 1e-9) * ndtri(0.75) / ndtri(0.95)
         peak = np.clip(np.log(ratios) + LESSER_BIAS / np.sqrt(np.isfinite(residuals).sum(axis=0)), -0.5, 1).mean()
         log_ratio = (peak - STUDENT_PEAK / 2) * STUDENT_PEAK * np.isfinite(residuals).sum() / PEAK_ERROR**2

@@ -1,11 +1,12 @@
 """The assumptions of the contamination model: anomalies are few, outlying and sparse. And whether p is determined."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
+from bayesad.checks.arrays import as_columns, present, shares
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.checks.fit import as_columns, present, shares
+from bayesad.inference.prior_rate import PRIOR_RATE
 
 MAX_SHARE, MIN_GROUP_SIZE, MAX_GROUPED = 0.2, 5, 2000
 # Rows are neighbours within this multiple of the distance at which as many normal rows would be.
@@ -110,15 +111,15 @@ def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
     spacings = []
     for _ in range(5):
         like = np.nan_to_num(points[rng.choice(normal, min(len(sample), len(normal)), replace=False)])
-        spacings.append(np.median(KDTree(like).query(like, [min(count, len(like))])[0]))
+        spacings.append(np.median(scipy.spatial.KDTree(like).query(like, [min(count, len(like))])[0]))
     # Distances bunch together in many dimensions, where a smaller margin is needed.
     reach = (1 + (RADIUS_FACTOR - 1) / np.sqrt(max(points.shape[1] / 3, 1))) * np.mean(spacings) + 1e-9
-    from sklearn.cluster import DBSCAN
-
-    # Only a sample is clustered, and every flagged row then joins its nearest core point.
-    clustering = DBSCAN(reach, min_samples=count).fit(sample)
-    if len(cores := clustering.core_sample_indices_):
-        tree, joined = KDTree(sample[cores]), clustering.labels_[cores]
+    # The sample's core points are joined as in DBSCAN, and every flagged row then follows the nearest of them.
+    if (is_core := scipy.spatial.KDTree(sample).query_ball_point(sample, reach, return_length=True) >= count).any():
+        tree = scipy.spatial.KDTree(sample[is_core])
+        pairs = tree.query_pairs(reach, output_type="ndarray")
+        links = scipy.sparse.coo_array((np.ones(len(pairs)), pairs.T), (tree.n, tree.n))
+        joined = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
         distances, nearest = tree.query(np.nan_to_num(points[flagged]), distance_upper_bound=1.5 * reach)
         labels = np.where(np.isfinite(distances), np.r_[joined, -1][nearest], -1)
         sizes = np.bincount(labels[labels >= 0])
@@ -169,7 +170,7 @@ def sparse_given(groups: np.ndarray, n_flagged: int) -> Diagnostic:
     )
 
 
-def determined_by_data(contamination: ArrayLike, prior_rate: float = 0.05) -> Diagnostic:
+def determined_by_data(contamination: ArrayLike, prior_rate: float = PRIOR_RATE) -> Diagnostic:
     """Check how much of the variance of p's Beta(1, b) prior the data removed.
 
     Parameters

@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from bayesad.checks.arrays import LEVEL, MIN_ROWS, as_columns, effective_size, present, shares
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.checks.fit import LEVEL, MIN_ROWS, as_columns, effective_size, present, shares
 from bayesad.errors import InputError, listing
 from bayesad.preprocessing.scaling import Scaling
 from bayesad.preprocessing.spread import trimmed_moments

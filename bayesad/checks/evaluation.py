@@ -11,8 +11,8 @@ from scipy.special import betaincinv, chdtri
 
 from bayesad.calibration.decisions import Rule
 from bayesad.calibration.posterior import TAILS
+from bayesad.checks.arrays import LEVEL, shares
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.checks.fit import LEVEL, shares
 from bayesad.checks.metrics import BINS, Outcomes, bin_of
 from bayesad.errors import InputError, counted
 from bayesad.io.files import PathLike
@@ -303,7 +303,7 @@ def evaluate(
     if t2_p_values is not None and not np.isnan(classical[rows]).all():
         classical = np.nan_to_num(classical, nan=1.0)
         methods[CLASSICAL] = Outcomes(known, -classical, classical <= alpha, None)[rows]
-    return Evaluation(methods, index[rows], (costs[0], costs[1]) if costs else (1, 1))
+    return Evaluation(methods, index[rows], (1, 1) if costs is None else (costs[0], costs[1]))
 
 
 def evaluate_table(table: pd.DataFrame, labels: Any, rule: Rule) -> Evaluation:

@@ -1,12 +1,13 @@
 """The mean and covariance behind T², for tables with empty cells and redundant columns."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from bayesad.inference.distances import expected_rows, marginal_distances
+from bayesad.inference.hidden import expected_rows, marginal_distances
 from bayesad.inference.mixture.mixture import whitener_of
 from bayesad.io.records import saved_as
 
@@ -50,7 +51,9 @@ class Moments:
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
         if not np.isnan(values).any():
-            return cls.of(values.mean(axis=0), np.atleast_2d(np.cov(values, rowvar=False)))
+            mean = values.mean(axis=0)
+            parts = (own - mean for own in np.array_split(values, -(-len(values) // EM_ROWS)))
+            return cls.of(mean, reduce(np.add, (own.T @ own for own in parts)) / (len(values) - 1))
         centre, unit = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
         varying = unit > 1e-14 * np.abs(centre)
         mean, covariance = np.zeros(len(unit)), np.zeros((len(unit), len(unit)))

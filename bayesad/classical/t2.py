@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 from scipy.special import chdtrc
 
 from bayesad.classical.moments import EM_ROWS, Moments
 from bayesad.io.records import saved_as
+from bayesad.workers import in_chunks
 
 type Dimensions = np.ndarray | int
 
@@ -58,7 +60,7 @@ class T2Distribution:
 
     def p_value(self, t2: np.ndarray, d: Dimensions, phase: int) -> np.ndarray:
         if self.n == 1 and phase == 1:
-            return special.betaincc(d / 2, (self.m - d - 1) / 2, np.minimum(t2 * self.m / (self.m - 1) ** 2, 1))
+            return special.betainc((self.m - d - 1) / 2, d / 2, np.maximum(1 - t2 * self.m / (self.m - 1) ** 2, 0))
         factor, dof = self._f_form(d, phase)
         return special.fdtrc(d, dof, t2 / factor)
 
@@ -88,7 +90,7 @@ def _matching_size(m: int, by_em: np.ndarray, by_all: np.ndarray, dims: np.ndarr
         return float(m)
     if tail(least, by_em) <= target:
         return least
-    return float(optimize.brentq(lambda size: tail(size, by_em) - target, least, m, rtol=1e-3))
+    return float(scipy.optimize.brentq(lambda size: tail(size, by_em) - target, least, m, rtol=1e-3))
 
 
 def _bootstrap_sizes(moments: Moments, empty: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -120,7 +122,7 @@ class T2Test:
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
-        values = values[~np.isnan(values).all(axis=1)]
+        values = values[~is_blank] if (is_blank := np.isnan(values).all(axis=1)).any() else values
         distribution = T2Distribution(len(values))
         n_varying = np.count_nonzero(np.nanmax(values, axis=0) > np.nanmin(values, axis=0)) if len(values) else 0
         if note := distribution.why_undefined(n_varying) if n_varying else "T² needs a numeric column that varies":
@@ -136,7 +138,8 @@ class T2Test:
         """T² with its chi-square and exact p-values: Phase I for rows that were fitted, and Phase II for others."""
         if self.moments is None:
             return {name: np.full(len(values), np.nan) for name in ("t2", "t2_p_chi2", "t2_p_exact")}
-        t2, dims = self.moments.squared_distances(values)
+        moments = self.moments
+        t2, dims = in_chunks(lambda own: np.array(moments.squared_distances(values[own])), len(values), 1)
         exact, were_fitted = np.empty(len(values)), np.broadcast_to(were_fitted, len(values))
         for phase, rows in (1, were_fitted), (2, ~were_fitted):
             exact[rows] = self.distribution.p_value(t2[rows], dims[rows], phase)

@@ -1,5 +1,6 @@
 """The `bayesad` command. Each subcommand imports the library inside its body, so that help is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -33,4 +34,10 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="bayesad")
+    # Imports make a great many objects and no garbage. Searching them, at the start and at exit, would take a third of
+    # a short run.
+    gc.set_threshold(500_000)
+    try:
+        app(prog_name="bayesad")
+    finally:
+        gc.freeze()

@@ -53,8 +53,8 @@ class Log:
     def _csv(self, table: "pd.DataFrame", header: bool) -> str:
         from bayesad.io.writing import write_csv
 
-        write_csv(table, text := io.StringIO(), self._separator, header)
-        return text.getvalue()
+        write_csv(table, text := io.BytesIO(), self._separator, header)
+        return text.getvalue().decode()
 
     def lines(self, table: "pd.DataFrame") -> tuple[str, str, str]:
         """The path, the text to add, and the header that a new file needs."""

@@ -10,14 +10,10 @@ import bayesad.cli.options as opt
 from bayesad.cli.detecting import Detecting, is_saved, read_labels
 from bayesad.cli.folders import detect_in_folder
 from bayesad.cli.running import Files
-from bayesad.errors import InputError, counted
+from bayesad.cli.showing import Showing
+from bayesad.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from bayesad.calibration.decisions import Rule
-    from bayesad.cli.terminal import Terminal
-    from bayesad.detection.assessment import Assessment
     from bayesad.io.conversion import Read
 
 
@@ -76,7 +72,7 @@ def detect(
     import numpy as np
 
     from bayesad.calibration.decisions import Rule
-    from bayesad.detection.export import levels_grid, levels_verdict, with_cells
+    from bayesad.detection.export import with_cells
     from bayesad.io.frames import require_columns
     from bayesad.io.photographs import is_album
 
@@ -85,21 +81,11 @@ def detect(
         model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
     )
     if file and Path(file).is_dir() and not (embedding or is_album(file)):
-        if labels or report or review or edges or by or history:
-            raise InputError(
-                "--labels, --report, --review, --edges, --by and --history need a table in memory. Use them on one "
-                "file of the folder."
-            )
-        detect_in_folder(
-            files,
-            file,
-            detecting,
-            reference,
-            rule,
-            out,
-            scheduler,
-            keep,
-        )
+        if edges or history:
+            raise InputError("--edges and --history need a table in memory. Use them on one file of the folder.")
+        files.protect([reference, labels, *(rules or ()), model if is_saved(model) else None], [report])
+        showing = Showing(top, by, review, report)
+        detect_in_folder(files, file, detecting, reference, (labels, normal), rule, out, scheduler, keep, showing)
         return
     if scheduler:
         raise InputError("--scheduler is for a folder of Parquet files, and FILE is not a folder.")
@@ -126,26 +112,7 @@ def detect(
         files.write(table, out, marks)
     elif out:
         files.write(found.with_identifiers(decided), out)
-    if report:
-        found.report(report, by, **vars(rule))
-
-    terminal = files.terminal(out)
-    _print_verdict(terminal, found, decided, rule)
-    if top:
-        terminal.table(found.top_rows(decided, top).cells, words=["reason"])
-    for name in found.compared_columns(by):
-        terminal.say(levels_verdict(levels := found.by(name)))
-        if by:
-            terminal.table(levels_grid(levels, max(top, 1)).cells, words=["reason"])
-    if len(to_review):
-        terminal.say(
-            "To review. Record each outcome in a file with the columns row and label, and pass it with --labels."
-        )
-        terminal.table(found.top_rows(decided, review, to_review).cells, words=["reason"])
-    terminal.columns(found.columns)
-    terminal.say(*found.notes)
-    terminal.checks(found.diagnostics)
-    terminal.wrote(out, report)
+    Showing(top, by, review, report).show(files, found._outcome(rule), out, (found, to_review))
 
 
 def _nodes(files: Files, edges: str, file: str | None, amount: str | None, unused: list[str | None]) -> "Read":
@@ -169,16 +136,3 @@ def _nodes(files: Files, edges: str, file: str | None, amount: str | None, unuse
         if name in nodes and name in [*table, *aside] and f"{name}_given" not in table
     }
     return Read(table.join(nodes[aside].reset_index(drop=True)), text)
-
-
-def _print_verdict(terminal: "Terminal", found: "Assessment", decided: "pd.DataFrame", rule: "Rule") -> None:
-    from bayesad.detection.export import expected_errors
-
-    count = decided["flag"].sum()
-    terminal.say(found.headline(), style="bold")
-    terminal.say(
-        f"Flagged {count:,} of {counted(len(decided), 'row')}, at {rule}. {expected_errors(decided, found.has_drifted)}"
-    )
-    if not count:
-        terminal.say(found.flag_by(rule).attrs["why_empty"])
-    terminal.say(*found.findings)

@@ -45,7 +45,7 @@ def evaluate(
     from bayesad.preprocessing.labels import read_labels as read_flags
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
-    files.protect([file, reference, labels, model if is_saved(model) else None], [out, report])
+    files.protect([file, reference, labels, *(rules or ()), model if is_saved(model) else None], [out, report])
     detecting = Detecting(model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing))
     usual = detecting.normal(files, reference)
     read, unjudged = files.open(file, usual.conventions), []

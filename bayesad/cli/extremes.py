@@ -50,7 +50,8 @@ def extremes(
 ) -> None:
     """Estimate how extreme a column can get, and how often."""
     from bayesad.models.extremes import analyse_extremes
-    from bayesad.reports.extremes import formatted, formatted_comparison
+    from bayesad.reports.extremes import formatted_comparison
+    from bayesad.reports.page import formatted
 
     files.protect([file], [out, report])
     asked_periods, asked_levels = opt.parse_numbers("--periods", periods), opt.parse_numbers("--levels", levels)

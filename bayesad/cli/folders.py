@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from bayesad.cli.detecting import Detecting, is_saved
+from bayesad.cli.detecting import Detecting, is_saved, read_labels
 from bayesad.cli.running import Files
+from bayesad.cli.showing import Showing
 from bayesad.errors import InputError
 from bayesad.io.files import new_draft
 
@@ -23,28 +24,84 @@ def _check_output(folder: Path, out: str | None) -> Path:
     return target
 
 
+def _rows_with(column: Any, keys: Any) -> Any:
+    """The cells of a Dask column that are among the keys, as a table; or None if it has any of them twice."""
+    from bayesad.preprocessing.labels import loosely
+
+    wanted = set(loosely(keys))
+    found = column.map_partitions(
+        lambda own: own[loosely(own).isin(wanted).to_numpy()][: len(wanted) + 1], meta=column._meta
+    )
+    return cells.to_frame() if (cells := found.compute()).is_unique and len(cells) else None
+
+
+def _labels(files: Files, table: Any, labels: str | None, normal: list[str] | None) -> tuple[Any, list]:
+    """As `read_labels` gives them. Only the rows that may be labelled are brought into memory."""
+    import pandas as pd
+
+    from bayesad.detection.partitions import Partitions
+    from bayesad.io.conversion import Read
+    from bayesad.io.frames import find_column
+
+    if labels is None:
+        return None, []
+    partitions, rows = Partitions.of(table), table._meta
+    if (column := find_column(labels, table.columns)) is not None:
+        rows = partitions.filled(table[column]).to_frame()
+    elif Path(labels).is_file():
+        named = files.open(labels).as_text()
+        # As for a file, a column that identifies the rows comes before their numbers.
+        for name in named:
+            if (key := find_column(name, table.columns)) is not None and key != find_column("label", table.columns):
+                found = _rows_with(table[key], named[name])
+                if found is not None:
+                    return read_labels(files, Read(found), labels, normal)
+        if (row := find_column("row", named.columns)) is not None:
+            numbers = pd.to_numeric(named[row], errors="coerce").drop_duplicates()
+            numbers = numbers[numbers.between(1, len(partitions))].to_numpy(int)
+            rows = pd.DataFrame({"row": numbers}, numbers - 1)
+    return read_labels(files, Read(rows), labels, normal)
+
+
+def _assess(files: Files, table: Any, detecting: Detecting, reference: str | None, labels: Any, ignored: list) -> Any:
+    if is_saved(detecting.model):
+        return detecting.load(reference).assess(table, labels=labels)
+    if reference is None:
+        return detecting.detector(table, False, ignored).fit(table, labels=labels).assess()
+    return detecting.fit(files.open(reference), True, None, ignored, table.columns).assess(table, labels=labels)
+
+
+def _write(part: Any, path: Path, rule: Any) -> Any:
+    from bayesad.detection.totals import Totals
+    from bayesad.io.writing import write_table
+
+    write_table(part, path)
+    return Totals.of(part, rule)
+
+
 def detect_in_folder(
     files: Files,
     folder: str,
     detecting: Detecting,
     reference: str | None,
+    labelling: tuple[str | None, list[str] | None],
     rule: Any,
     out: str | None,
     scheduler: str | None,
     keep: list[str] | None,
+    showing: Showing,
 ) -> None:
+    """`labelling` is --labels and --normal."""
     try:
         import dask
         from dask.distributed import Client
     except ImportError as error:
         raise InputError('A folder needs Dask. Install the extra: pip install ".[dask]" in a clone.') from error
-    import numpy as np
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
     from pyarrow import ArrowException
 
+    from bayesad.detection.totals import Totals
     from bayesad.io.columnar import parquet_folder
-    from bayesad.io.writing import write_table
+    from bayesad.io.frames import require_columns
 
     source = Path(folder).resolve()
     target = _check_output(source, out)
@@ -52,41 +109,16 @@ def detect_in_folder(
     try:
         with Client(scheduler, timeout=10) if scheduler else nullcontext():
             table = parquet_folder(source)
-            if is_saved(detecting.model):
-                detector = detecting.load(reference)
-            else:
-                training = table if reference is None else files.read(reference)
-                detector = detecting.detector(training, reference is not None, [], table.columns).fit(training)
-            found: Any = detector.assess(table)
-            decided = found.decided(rule, with_identifiers=True, kept=tuple(keep or ()))
+            require_columns(showing.by, table.columns, "--by")
+            found = _assess(files, table, detecting, reference, *_labels(files, table, *labelling)).keeping(keep or ())
+            parts = found.decided(applied := found.applied(rule), with_identifiers=True).to_delayed()
             draft.mkdir()
-            dask.compute(
-                *(
-                    dask.delayed(write_table)(part, draft / f"part.{number:05}.parquet")
-                    for number, part in enumerate(decided.to_delayed())
-                )
-            )
-            counts = [
-                np.array([pc.sum(own).as_py() or 0, len(own)])
-                for own in (pq.read_table(path, columns=["flag"])["flag"] for path in draft.iterdir())
-            ]
-            summary = "Flagged {:,} of {:,} rows".format(*np.sum(counts, axis=0)) + f", at {rule}."
-        draft.replace(target)
+            tasks = [dask.delayed(_write)(own, draft / f"part.{n:05}.parquet", rule) for n, own in enumerate(parts)]
+            outcome = found._outcome(rule, applied, Totals.merged(list(dask.compute(*tasks))))
+            draft.replace(target)
+            offered = found._shown(found._reviewable()) if showing.review else outcome.top
+            showing.show(files, outcome, out, (offered, offered.positions_to_review(showing.review)))
     except ArrowException as error:
         raise InputError(f"A file in {folder} is damaged, or its columns differ from the others' ({error}).") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-    terminal = files.terminal()
-    terminal.say(found.headline(), style="bold")
-    terminal.say(
-        summary,
-        *found.findings,
-        *(
-            []
-            if reference or is_saved(detecting.model)
-            else [f"The model was fitted to a sample of {found.fitted.summary.n_rows:,} rows."]
-        ),
-    )
-    terminal.columns(detector.columns_)
-    terminal.wrote(out)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,16 @@ from bayesad.calibration.posterior import TAILS, TwoGroupsPosterior
 from bayesad.checks.diagnostic import Diagnostics
 from bayesad.checks.evaluation import Evaluation, evaluate_table
 from bayesad.detection.diagnosis import Diagnosis
-from bayesad.detection.export import expected_errors, formatted_answers, identifying_columns, site_columns, with_carried
+from bayesad.detection.export import formatted_answers, identifying_columns, site_columns, with_carried
 from bayesad.detection.findings import Findings
 from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.images import Reconstruction, likeness_of, reconstruct
 from bayesad.detection.learning import Learning
-from bayesad.detection.levels import ByLevel
+from bayesad.detection.levels import NOTABLE_P_VALUE, NOTABLE_PROBABILITY, ByLevel
 from bayesad.detection.long_explanations import LongExplanations
 from bayesad.detection.review import split_uncertainty
+from bayesad.detection.sampling import is_sampled
+from bayesad.detection.totals import Tally, Totals, in_words
 from bayesad.detection.wide_explanations import WideExplanations
 from bayesad.errors import InputError, counted, warn
 from bayesad.io.files import PathLike
@@ -30,17 +32,6 @@ from bayesad.io.frames import require_columns
 from bayesad.io.html import Grid, fragment
 from bayesad.scorers.crossfit import MAX_FITTED_ROWS
 from bayesad.workers import serial_blas
-
-# Rows past either of these get a reason in `table`.
-NOTABLE_PROBABILITY, NOTABLE_P_VALUE = 0.2, 0.01
-
-
-def share_in_words(posterior: TwoGroupsPosterior) -> str:
-    low, high = np.quantile(posterior.rates, TAILS)
-    return (
-        f"Estimated share of anomalies: {percent(posterior.rates.mean())} (90% interval {percent(low)} to "
-        f"{percent(high)})"
-    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,12 +112,20 @@ class Assessment:
         return lines.tolist()
 
     @cached_property
-    def table(self) -> pd.DataFrame:
-        """The answers for each row, as a DataFrame that is indexed like the input."""
+    def _figures(self) -> pd.DataFrame:
+        """`table` without the reasons, which take most of its time."""
         rows, probability, p_value = self.rows, self._findings.probabilities, self._findings.p_values
         lower, upper = (
             np.where(np.isnan(rows.known), own, rows.known) for own in self.posterior.interval(*self._evidence)
         )
+        answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
+        answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
+        return pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value)}, rows.table.index)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The answers for each row, as a DataFrame that is indexed like the input."""
+        rows, probability, p_value = self.rows, self._findings.probabilities, self._findings.p_values
         notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | self._explanations.needs_words
         reason = np.full(len(probability), "", object)
         reason[notable] = self._sentences(np.flatnonzero(notable))
@@ -135,28 +134,37 @@ class Assessment:
         reason[rows.labels == 1] = [
             f"confirmed by its label{'; ' * bool(own)}{own}" for own in reason[rows.labels == 1]
         ]
-        answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
-        answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
-        table = pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value), "reason": reason}, rows.table.index)
+        table = self._figures.assign(reason=reason)
         table.attrs["notes"] = self.fitted.layout.unjudged(rows.table) + self.notes
         return table
 
-    @property
-    def findings(self) -> list[str]:
-        """In sentences: the columns that were not judged, the table's shape, broken rules, groups and missing codes."""
+    @cached_property
+    def _sample(self) -> Self:
+        in_sample = is_sampled(self.rows.table, self.fitted.layout.structure.entities)
+        return self if in_sample.all() else replace(self, rows=self.rows.only(in_sample))
+
+    def _checks(self) -> Diagnostics:
+        return Diagnosis(self.fitted, self.rows, self.posterior, self._figures, self._findings).checks()
+
+    def _headline(self) -> str:
+        if self._findings.has_drifted:
+            return self._findings.drift.finding.removesuffix(".")
+        low, high = np.quantile(rates := self.posterior.rates, TAILS)
+        return f"Estimated share of anomalies: {percent(rates.mean())} (90% interval {percent(low)} to {percent(high)})"
+
+    def _findings_given(self, tally: Tally) -> list[str]:
         layout = self.fitted.layout
-        return layout.unjudged(self.rows.table) + layout.structure.announcements() + self._findings.sentences()
+        return layout.unjudged(self.rows.table) + layout.structure.announcements() + in_words(tally)
 
-    @property
-    def has_drifted(self) -> bool:
-        """Whether these rows are a batch that differs as a whole from the fitted rows."""
-        return self._findings.has_drifted
+    def _noted(self) -> Tally:
+        tally = self._explanations.tally()
+        tally["Labelled rows, whose probability is their label: ", "", "."] = np.isfinite(self.rows.labels).sum()
+        return tally
 
-    @property
-    def notes(self) -> list[str]:
-        """What else a reader should know, such as why T² is undefined."""
+    def _notes_given(self, tally: Tally) -> list[str]:
         notes = [f"T² is undefined: {self.fitted.t2_test.note}."] if self.fitted.t2_test.note else []
-        notes += [*self._explanations.notes(), *self.fitted.layout.structure.hints]
+        notes += self._explanations.notes() if isinstance(self._explanations, LongExplanations) else []
+        notes += [*in_words(tally), *self.fitted.layout.structure.hints]
         if self.fitted.summary.n_suspects:
             notes.append(self.fitted.summary.doubts)
         if self.fitted.scorer and self.fitted.summary.n_rows > MAX_FITTED_ROWS:
@@ -166,9 +174,26 @@ class Assessment:
             )
         if self.fitted.keeps_rows and not self.fitted.layout.judged.one_sided.any():
             notes.append(f"The method {self.fitted.method} keeps training rows in its model.")
-        if n_labelled := np.count_nonzero(~np.isnan(self.rows.labels)):
-            notes.append(f"Labelled rows, whose probability is their label: {n_labelled:,}.")
         return notes
+
+    def _flags(self, rule: Rule) -> np.ndarray:
+        flags = rule.flags(self._findings.probabilities, self._findings.p_values)
+        return flags & (self.rows.labels != 0) | (self.rows.labels == 1)
+
+    @property
+    def findings(self) -> list[str]:
+        """In sentences: the columns that were not judged, the table's shape, broken rules, groups and missing codes."""
+        return self._findings_given(self._findings.tally()) + self._findings.sentences()
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether these rows are a batch that differs as a whole from the fitted rows."""
+        return self.rows.is_batch and self._sample._findings.has_drifted
+
+    @property
+    def notes(self) -> list[str]:
+        """What else a reader should know, such as why T² is undefined."""
+        return self._notes_given(self._noted())
 
     def flag(
         self,
@@ -216,14 +241,13 @@ class Assessment:
         Series of bool
             Indexed like `table`. A labelled row follows its label.
         """
-        flags = rule.flags(self.table["probability"].to_numpy(), self.table["p_value"].to_numpy())
-        flagged = pd.Series(flags & (self.rows.labels != 0) | (self.rows.labels == 1), self.table.index, name="flag")
+        flagged = pd.Series(self._flags(rule), self.rows.table.index, name="flag")
         if not flagged.any():
             flagged.attrs["why_empty"] = self._why_empty(rule)
         return flagged
 
     def _why_empty(self, rule: Rule) -> str:
-        table = self.table[self.rows.labels != 0].dropna(subset="probability")
+        table = self._figures[self.rows.labels != 0].dropna(subset="probability")
         if table.empty:
             return "There is no row that could be flagged."
         if rule.alpha is not None:
@@ -252,7 +276,7 @@ class Assessment:
         Index
             Their index labels, most anomalous first.
         """
-        return self.table.index[self.positions_to_review(n)]
+        return self.rows.table.index[self.positions_to_review(n)]
 
     def positions_to_review(self, n: int) -> np.ndarray:
         """Do what `to_review` does, by position.
@@ -284,9 +308,9 @@ class Assessment:
         """
         parts = split_uncertainty(self.posterior, *self._evidence)
         reducible, inherent = (np.where(np.isnan(self.rows.known), part, 0) for part in parts)
-        in_doubt = (self.table["lower"] < 0.5) & (self.table["upper"] >= 0.5)
+        in_doubt = (self._figures["lower"] < 0.5) & (self._figures["upper"] >= 0.5)
         return pd.DataFrame(
-            {"reducible": reducible, "inherent": inherent, "in_doubt": in_doubt.to_numpy()}, self.table.index
+            {"reducible": reducible, "inherent": inherent, "in_doubt": in_doubt.to_numpy()}, self.rows.table.index
         )
 
     @cached_property
@@ -365,8 +389,8 @@ class Assessment:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        """Every check that needs no labels."""
-        return Diagnosis(self.fitted, self.rows, self.posterior, self.table, self._findings).checks()
+        """Every check that needs no labels. Past 100,000 rows they rest on a sample."""
+        return self._sample._checks()
 
     def evaluate(self, labels: Any, **rule: Any) -> Evaluation:
         """Compare the answers, and the T² test beside them, with known outcomes.
@@ -399,12 +423,15 @@ class Assessment:
         """
         from bayesad.reports.assessment import write_report
 
-        write_report(self, path, Rule(**rule), by)
+        write_report(self._outcome(Rule(**rule)), path, by)
+
+    def _outcome(self, rule: Rule) -> "Outcome":
+        return Outcome(self, rule, rule, Totals.of(self._figures.assign(flag=self._flags(rule)), rule), self, self)
 
     def _repr_html_(self) -> str:
         table, top = self.table, self._leading(10)
         flagged = f"{table['flag'].sum():,} of {counted(len(table), 'row')} flagged"
-        summary = f"{flagged}. {self.headline()}. {expected_errors(table, self.has_drifted)}"
+        summary = f"{flagged}. {self.headline()}. {Totals.of(table, Rule()).expected_errors(self.has_drifted)}"
         rows = self.top_rows(table, 10)
         # In a notebook, rows are looked up by index label.
         return fragment(
@@ -526,8 +553,11 @@ class Assessment:
         ndarray of int
             The positions of the highest scores, highest first.
         """
-        scores = self._evidence[0]
-        return np.argsort(-scores, kind="stable")[: min(most, np.count_nonzero(~np.isnan(scores)))]
+        return self._order[:most].copy()
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-(scores := self._evidence[0]), kind="stable")[: np.count_nonzero(~np.isnan(scores))]
 
     def _leading(self, most: int, among: np.ndarray | None = None) -> np.ndarray:
         """The first rows to show. One wrong specimen of a long table must not fill the list with its lines."""
@@ -549,7 +579,7 @@ class Assessment:
         int
             Its position, from 0.
         """
-        positions = self.table.index.get_indexer_for([row])
+        positions = self.rows.table.index.get_indexer_for([row])
         if len(positions) != 1 or positions[0] < 0:
             problem = "More than one row" if len(positions) > 1 else "No row"
             raise InputError(f"{problem} has the index label {row!r}. Give a label that is once in found.table.index.")
@@ -593,7 +623,7 @@ class Assessment:
         str
             The share's posterior mean and 90% interval, or the columns that have changed.
         """
-        return self._findings.drift.finding.removesuffix(".") if self.has_drifted else share_in_words(self.posterior)
+        return self._sample._headline()
 
     def __repr__(self) -> str:
         positions = self._leading(5)
@@ -604,6 +634,24 @@ class Assessment:
         return "\n".join(
             [f"{counts}. {self.headline()}.", *self.findings, *self.notes, top.to_string(float_format="{:.3g}".format)]
         )
+
+
+class Outcome(NamedTuple):
+    """What a summary or a report tells of a `whole` table, in memory or in partitions, under one `rule`.
+
+    `top` has at least its highest rows and `sample` a fair share of all. `applied` flags those as the rule does.
+    """
+
+    whole: Any
+    rule: Rule
+    applied: Rule
+    totals: Totals
+    top: Assessment
+    sample: Assessment
+
+    @property
+    def why_empty(self) -> str:
+        return self.top._why_empty(self.rule)
 
 
 def diagnose(found: Assessment) -> Diagnostics:

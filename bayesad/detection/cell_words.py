@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from bayesad.detection.reasons import RANGE_Z
+from bayesad.detection.slip_causes import PROBABLE, SlipCauses
 from bayesad.inference.cellwise.model import Verdicts
-from bayesad.inference.cellwise.slips import DECIMAL_FACTORS, Slips
+from bayesad.inference.cellwise.slips import DECIMAL_FACTORS
 from bayesad.io.formatting import format_range
 from bayesad.preprocessing.entries import Entries
 
 MAX_NAMED = 3
-# A cell is named from these log odds, and a slip is sought from the next.
-NOTABLE, PROBABLE = -2.0, -0.5
+# A cell is named from these log odds.
+NOTABLE = -2.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class CellWords:
     seen: Callable[[int], str]
     noun: str
     never_negative: np.ndarray
+    causes: SlipCauses | None = None
 
     def ends(self, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         """The (3, cells) low end, centre and high end in the cells' own units."""
@@ -38,8 +40,8 @@ class CellWords:
         return (self.entries.standard - self.verdicts.centre) / self.verdicts.deviation
 
     @cached_property
-    def _factors(self) -> np.ndarray:
-        return Slips().likely_factors(self.entries, self.verdicts.centre, self.verdicts.deviation)
+    def _causes(self) -> SlipCauses:
+        return self.causes or SlipCauses.of(self.entries, self.verdicts, len(self.entries))
 
     def label(self, cell: int) -> str:
         return self.labels[self.entries.series[cell]]
@@ -68,29 +70,17 @@ class CellWords:
         low, _, high = self.ends(own.typical_centre, own.typical_deviation)[:, cell]
         return f"{start}, expected {format_range(low, high)}" + " in the population" * bool(self.noun)
 
-    def _exchanged_with(self, cell: int) -> int | None:
-        own, entries = self.verdicts, self.entries
-        theirs = (entries.forward(np.full(len(entries), entries.value[cell])) - own.centre) / own.deviation
-        ours = (entries[np.array([cell])].forward(entries.value[:, None])[:, 0] - own.centre[cell]) / own.deviation[
-            cell
-        ]
-        gains = np.minimum(self.departures**2, 50) - theirs**2 - ours**2
-        fits = (
-            (np.abs(theirs) < 3)
-            & (np.abs(ours) < 3)
-            & (np.abs(self.departures) > 3)
-            & (np.arange(len(entries)) != cell)
-        )
-        return int(np.where(fits, gains, -np.inf).argmax()) if fits.any() and abs(self.departures[cell]) > 3 else None
-
     def slip(self, cell: int) -> str:
         """The recording error that would explain a cell, or "". Many odd cells in one row are no slip of the pen."""
         odds = self.verdicts.by_itself
         if odds[cell] < PROBABLE or np.isnan(self.entries.value[cell]):
             return ""
-        if (other := self._exchanged_with(cell)) is not None:
-            return f"{self.label(min(cell, other))} and {self.label(max(cell, other))} may be exchanged"
-        if (factor := self._factors[cell]) == 1 or np.count_nonzero((odds > 0) & (self._factors == 1)) > 0:
+        factors, partners = self._causes
+        if partners[cell] >= 0:
+            first, second = sorted([cell, int(np.argmax(self.entries.series == partners[cell]))])
+            is_alone = not np.delete((odds > 0) & (factors == 1), [first, second]).any()
+            return f"{self.label(first)} and {self.label(second)} may be exchanged" * is_alone
+        if (factor := factors[cell]) == 1 or np.count_nonzero((odds > 0) & (factors == 1)) > 0:
             return ""
         size, way = round(max(factor, 1 / factor), 2), "large" if factor > 1 else "small"
         cause = "a slipped decimal point" if size in DECIMAL_FACTORS else "another unit"

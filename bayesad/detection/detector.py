@@ -1,6 +1,6 @@
 """`Detector`: a table goes in, and calibrated anomaly probabilities come out."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
@@ -9,20 +9,22 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayesad.calibration.posterior import RatePrior
+from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior
 from bayesad.detection.assessment import Assessment
 from bayesad.detection.fitted import BREACH, FittedDetector, ScoredRows
 from bayesad.detection.fitting import MIN_ROWS, Fitting
-from bayesad.detection.learning import Learning
-from bayesad.detection.partitioned import PartitionedAssessment, is_partitioned, posterior_of_partitions, sample_of
+from bayesad.detection.learning import after_labels
+from bayesad.detection.partitioned import Judging, PartitionedAssessment, known_of, sample_of
+from bayesad.detection.partitions import POSITION, Partitions, is_partitioned, positions_of
+from bayesad.detection.sampling import is_sampled
 from bayesad.errors import InputError, require_choice, require_share
+from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io.archive import write_model
 from bayesad.io.embedding import Embedding
 from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, find_column, is_unnamed
 from bayesad.io.photographs import table_of_photographs
 from bayesad.io.records import saved_as
-from bayesad.models.priors import PRIOR_RATE
 from bayesad.preprocessing import kinds
 from bayesad.preprocessing.declared import Codes
 from bayesad.preprocessing.disclosure import contents, require_consent
@@ -36,14 +38,16 @@ from bayesad.preprocessing.structure import Shaping
 from bayesad.randomness import Seed, generator
 from bayesad.scorers.methods import resolve
 from bayesad.scorers.registry import Method
-from bayesad.workers import serial_blas
+from bayesad.workers import in_chunks, serial_blas
+
+NOT_FOR_DASK = "Only fit and assess take a Dask DataFrame. Use assess(X).table."
 
 
 def _as_rows(X: Table, takes_photographs: bool = False) -> pd.DataFrame:
     if takes_photographs and (photographs := table_of_photographs(X)) is not None:
         return photographs
     if is_partitioned(X):
-        raise InputError("Only fit and assess take a Dask DataFrame. Use assess(X).table.")
+        raise InputError(NOT_FOR_DASK)
     if isinstance(X, np.ndarray) and X.ndim == 1 and not X.dtype.names and not (len(X) and isinstance(X[0], str)):
         raise InputError(
             "A 1-D array may be one column or one row. Reshape your data: X.reshape(-1, 1) or X.reshape(1, -1)."
@@ -155,7 +159,7 @@ class Detector(OutlierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n_rows, n_columns)
-            An array, or a pandas, polars or Dask DataFrame. Dask is fitted on a random sample of about 100,000 rows. An
+            An array, or a pandas, polars or Dask DataFrame. Dask is fitted on a sample of about 100,000 rows. An
             array with more axes is a stack of images. With an `embedding`, also a folder of photographs, or a list of
             their paths or pixels.
         y : None, default=None
@@ -170,12 +174,12 @@ class Detector(OutlierMixin, BaseEstimator):
         """
         require_share("prior_rate", self.prior_rate, below=0.5)
         require_choice("clean", self.clean, [False, True])
-        self._partitions = X if is_partitioned(X) else None
-        if self._partitions is not None:
-            if labels is not None:
-                raise InputError("Labels need a table in memory. Fit on a pandas table that holds the labelled rows.")
-            X = sample_of(X, generator(self.random_state))
         method, embedding = resolve(self.model), None if self.embedding is None else Embedding.named(self.embedding)
+        self._partitions: tuple[Partitions, np.ndarray] | None = None
+        entity, long = self.entity, self.long
+        if is_partitioned(X):
+            X, labels, entity = self._sample_of(X, labels, method)
+            long = False
         table = _as_rows(X, bool(embedding and embedding.takes_images))
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
@@ -187,24 +191,49 @@ class Detector(OutlierMixin, BaseEstimator):
         if len(table) < MIN_ROWS:
             raise InputError(f"At least {MIN_ROWS} rows are needed, and the table has {len(table)} sample(s).")
         known = np.full(len(table), np.nan) if labels is None else labels_by_position(labels, table.index)
-        with serial_blas():
+
+        def run(entity: Any) -> tuple[FittedDetector, ScoredRows]:
             layout = (
                 Layout.of_images(table, X.shape[1:])
                 if is_images
-                else Layout.shaped(table, self._shaping(table, method, embedding), method.unskew, find_codes=True)
+                else Layout.shaped(
+                    table, self._shaping(table, method, embedding, entity, long), method.unskew, find_codes=True
+                )
             )
             fitting = Fitting(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs)
-            fitted, rows = fitting.run(table, known, generator(self.random_state))
+            return fitting.run(table, known, generator(self.random_state))
+
+        with serial_blas():
+            fitted, rows = run(entity)
+            if fitted.refutes_entity:
+                fitted, rows = run(False)
         self._adopt(fitted)
         self._own_rows: ScoredRows | None = rows
         return self
 
-    def _shaping(self, table: pd.DataFrame, method: Method, embedding: Embedding | None) -> Shaping:
-        entity, long = self.entity, self.long
-        if self._partitions is not None:
-            if entity or long:
-                raise InputError("entity and long need a table in memory. Use them on a pandas table.")
-            entity = long = False
+    def _sample_of(self, X: Table, labels: Any, method: Method) -> tuple[pd.DataFrame, np.ndarray, Any]:
+        """The rows of a Dask table that are fitted, their labels, and the setting of `entity` that suits them."""
+        if self.long:
+            raise InputError("long needs a table in memory. Use it on a pandas table, or pivot this one.")
+        partitions, entity = Partitions.of(X), self.entity
+        positions = (known := partitions.labels(labels)).index.to_numpy()
+        rows = partitions.excerpt(positions, with_sample=True)
+        if len(rows) < len(partitions):
+            table = _as_rows(rows.drop(columns=POSITION))
+            entities = self._shaping(table, method, None, entity, False).of(table)[0].entities
+            by_entity = replace(partitions, entities=entities)
+            if entities and entities.is_given:
+                rows = sample_of(by_entity, positions)
+            elif entities and by_entity.has_entities_enough(whole := by_entity.excerpt(positions, with_sample=True)):
+                rows = whole
+            else:
+                entity = False
+        self._partitions = partitions, positions_of(rows)
+        return rows.drop(columns=POSITION), known.reindex(positions_of(rows)).to_numpy(), entity
+
+    def _shaping(
+        self, table: pd.DataFrame, method: Method, embedding: Embedding | None, entity: Any, long: Any
+    ) -> Shaping:
         if method.name != "auto":
             if long:
                 raise InputError(
@@ -281,33 +310,51 @@ class Detector(OutlierMixin, BaseEstimator):
             require_share("rate", rate)
         if history is not None and (X is None or is_partitioned(X) or not fitted.layout.structure.entities):
             raise InputError("history goes with a batch in memory, and a detector that was fitted with an entity.")
-        if X is None and getattr(self, "_partitions", None) is not None:
-            X = self._partitions
-        if is_partitioned(X):
-            if labels is not None:
-                raise InputError("Labels need a table in memory. Give them to fit, or assess a pandas table.")
-            fitted.layout.align(X._meta, "Detector")
-            merged = fitted.calibration.posterior.at_rate(rate) if rate else posterior_of_partitions(fitted, X)
-            return cast(Assessment, PartitionedAssessment(fitted, X, merged))
+        if X is None and labels is not None:
+            raise InputError("Labels of the fitted rows belong in fit(X, labels=...).")
+        if is_partitioned(X) or (X is None and getattr(self, "_partitions", None)):
+            return cast(Assessment, self._assess_partitions(X, rate, labels))
         with serial_blas():
             rows = getattr(self, "_own_rows", None) if X is None else self._score(X, history)
             if rows is None:
                 raise InputError("A saved or copied Detector holds no rows. Pass the table to judge: assess(table).")
-            if rate is not None:
-                posterior = fitted.calibration.posterior.at_rate(rate)
-            elif X is None and not fitted.is_reference:
-                posterior = fitted.calibration.posterior.with_known(rows.is_broken.mean())
-            else:
-                posterior = fitted.given_counts(fitted.counts_of(rows))
+            posterior = self._posterior(rows, rate)
             if labels is not None:
-                if X is None:
-                    raise InputError("Labels of the fitted rows belong in fit(X, labels=...).")
                 rows = replace(rows, labels=labels_by_position(labels, rows.table.index))
-                if rate is None and not np.isnan(rows.labels + rows.scores).all():
-                    learning = Learning.of(fitted, rows, posterior, np.random.default_rng(fitted.seed))
-                    correction = learning.correction(rows.labels)[0]
-                    posterior = learning.posterior_after(correction, rows.labels)
+                if rate is None:
+                    in_sample = is_sampled(rows.table, fitted.layout.structure.entities)
+                    posterior, correction = after_labels(fitted, rows, in_sample, posterior)
         return Assessment(fitted, rows, posterior, self._settings(), correction)
+
+    def _posterior(self, rows: ScoredRows, rate: float | None) -> TwoGroupsPosterior:
+        fitted, posterior = self._fitted, self._fitted.calibration.posterior
+        if rate is not None:
+            return posterior.at_rate(rate)
+        if rows.is_batch or fitted.is_reference:
+            return fitted.given_counts(fitted.counts_of(rows))
+        return posterior.with_known(rows.is_broken.mean())
+
+    def _assess_partitions(self, X: Table, rate: float | None, labels: Any) -> PartitionedAssessment:
+        fitted, structure, posterior = self._fitted, self._fitted.layout.structure, self._fitted.calibration.posterior
+        if structure.long or "event" in fitted.layout.roles:
+            raise InputError(
+                "Long tables and events are judged in memory, since their rows belong together. Give a pandas table."
+            )
+        posterior = posterior if rate is None else posterior.at_rate(rate)
+        if X is None:
+            assert self._partitions and self._own_rows
+            partitions, known = self._partitions[0], known_of(self._own_rows, self._partitions[1])
+            is_batch = len(known) < len(partitions)
+            posterior = posterior if is_batch else self._posterior(self._own_rows, rate)
+        else:
+            fitted.layout.align(X._meta, "Detector")
+            partitions, is_batch = Partitions.of(X), True
+            known = partitions.labels(labels).to_frame("labels")
+        judging = Judging(fitted, known, is_batch, posterior, None, self._settings())
+        found = PartitionedAssessment(replace(partitions, entities=structure.entities), judging)
+        if rate is not None or not is_batch:
+            return found
+        return found.given_counts() if labels is None else found.given_counts().given_labels()
 
     def _score(self, X: Table, history: Table = None) -> ScoredRows:
         needed = self._fitted.layout.needed
@@ -320,9 +367,11 @@ class Detector(OutlierMixin, BaseEstimator):
             None if history is None else _as_rows(history),
         )
 
-    def _scores_alone(self, X: Table) -> np.ndarray:
-        encoded = self._fitted.layout.encode_plain(X)
-        return self._score(X).scores if encoded is None else self.fitted_.score(*encoded, self.n_jobs)[0]
+    def _of_scores(self, X: Table, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of each row's score."""
+        if (rows := self._fitted.layout.plain_rows(X)) is None:
+            return function(self._score(X).scores)
+        return in_chunks(lambda own: function(self.fitted_.plain_scores(rows[own])), len(rows), self.n_jobs)
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Score rows with scikit-learn's sign.
@@ -337,7 +386,7 @@ class Detector(OutlierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             Minus the score, so that lower is more anomalous.
         """
-        return -self._scores_alone(X)
+        return self._of_scores(X, np.negative)
 
     def decision_function(self, X: Table) -> np.ndarray:
         """Score rows relative to `offset_`.
@@ -386,6 +435,8 @@ class Detector(OutlierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             -1 for an anomaly, and +1 for a normal row.
         """
+        if is_partitioned(X):
+            raise InputError(NOT_FOR_DASK)
         rows = self.fit(X, **fit_params)._own_rows
         assert rows is not None
         return np.where(-rows.scores < self.offset_, -1, 1)
@@ -406,7 +457,7 @@ class Detector(OutlierMixin, BaseEstimator):
         if self._fitted.layout.structure.declared.rules:
             rows = self._score(X)
             return np.where(rows.is_broken, 1.0, self._fitted.calibration.posterior.probability(rows.scores))
-        return self._fitted.calibration.posterior.probability(self._scores_alone(X))
+        return self._of_scores(X, self._fitted.calibration.posterior.probability)
 
     def _settings(self) -> dict[str, Any]:
         """The parameters as plain values."""

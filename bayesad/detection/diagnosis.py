@@ -10,6 +10,7 @@ from scipy.special import chdtr, chdtri
 from bayesad.calibration.null import NullDistribution
 from bayesad.calibration.posterior import TwoGroupsPosterior
 from bayesad.checks import assumptions, change, fit
+from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.diagnostic import Diagnostic, Diagnostics
 from bayesad.detection.findings import Findings
 from bayesad.detection.fitted import FittedDetector, ScoredRows
@@ -59,7 +60,7 @@ class Diagnosis:
             return fit.uniformity(self.table["p_value"][self._is_independent], self._null_size)
         # A table's own ranks are uniform by construction, so its later half is judged by its earlier half.
         earlier, later = np.array_split(self.rows.scores[is_ordinary & self._is_independent], 2)
-        if len(later) < fit.MIN_ROWS:
+        if len(later) < MIN_ROWS:
             return fit.uniformity(later[:0])
         check = fit.uniformity(NullDistribution.fit(earlier, np.random.default_rng(0)).p_value(later), len(earlier))
         return check.unless(not self._is_timed, SORTED)
@@ -75,7 +76,7 @@ class Diagnosis:
             & ~adjusted.censoring.any(axis=1)
         )
         rows = np.sort(rng.permutation(np.flatnonzero(kept & adjusted.is_exact.any(axis=1)))[:MAX_CHECKED_ROWS])
-        if min(len(rows), self.fitted.summary.n_rows) < max(fit.MIN_ROWS, 10 * adjusted.n_numbers):
+        if min(len(rows), self.fitted.summary.n_rows) < max(MIN_ROWS, 10 * adjusted.n_numbers):
             why = "It needs ten rows for each numeric column."
             return [Diagnostic.skipped(f"predictive {part}", why) for part in ("bulk", "tail")], p_values
         log_joint, distances, dims = model.log_joint(adjusted[rows])

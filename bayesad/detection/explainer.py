@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Self, cast
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from bayesad.checks.assumptions import find_groups
-from bayesad.inference.mixture.mixture import Mixture
+from bayesad.inference.mixture.mixture import Components
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.context import InContext, in_context, innermost
 from bayesad.scorers.mixtures import fit_surrogate
 from bayesad.scorers.protocol import CellScorer
 
-MAX_FITTED_ROWS = 5000
+MAX_FITTED_ROWS, MAX_COMPARED_ROWS = 5000, 20_000
 CHUNK_ROWS = 256
 
 
@@ -38,22 +38,6 @@ class Expectation:
     strengths: list[float]
     partners: list[int]
     level_probabilities: list[np.ndarray]
-
-
-def _conditionals(precision: np.ndarray, offsets: np.ndarray, hidden: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of each coordinate of a centred Gaussian, given all the others that are not `hidden`."""
-    offsets = offsets.copy()
-    offsets[hidden] = 0
-    gradient, diagonal = precision @ offsets, precision.diagonal()
-    if not hidden:
-        return offsets - gradient / diagonal, 1 / diagonal
-    cross = precision[:, hidden]
-    block = np.linalg.inv(cross[hidden])
-    shift = -block @ gradient[hidden]
-    variances = 1 / np.maximum(diagonal - ((cross @ block) * cross).sum(axis=1), 1e-12 * diagonal)
-    means = offsets - (gradient + cross @ shift) * variances
-    means[hidden], variances[hidden] = shift, block.diagonal()
-    return means, variances
 
 
 @saved_as("explainer")
@@ -83,8 +67,8 @@ class Explainer:
         return cls(in_context(fit_surrogate)(cells[rows], clean, rng), ~(values < 0).any(axis=0))
 
     @property
-    def mixture(self) -> Mixture:
-        return cast(Mixture, innermost(self.surrogate))
+    def mixture(self) -> Components:
+        return cast(Components, innermost(self.surrogate))
 
     def adjusted(self, cells: Cells) -> tuple[Cells, np.ndarray, np.ndarray]:
         """The cells with their context taken out, and the (n, d) centres and deviations that did it."""
@@ -98,7 +82,13 @@ class Explainer:
 
     def group_numbers(self, adjusted: Cells, flags: np.ndarray) -> np.ndarray:
         """As from `find_groups`, in units of the normal rows' spread."""
-        return find_groups(adjusted.values / (self.mixture.weights @ self.mixture.spreads), flags)
+        # The other rows serve only to say how dense normal rows are.
+        is_used, numbers = flags.copy(), np.full(len(flags), -1)
+        is_used[:: max(len(flags) // MAX_COMPARED_ROWS, 1)] = True
+        numbers[is_used] = find_groups(
+            adjusted.values[is_used] / (self.mixture.weights @ self.mixture.spreads), flags[is_used]
+        )
+        return numbers
 
     def has_company(self, adjusted: Cells, among: np.ndarray) -> np.ndarray:
         """Which of the rows `among` have three others of them about as near as two normal rows are to each other."""
@@ -107,47 +97,51 @@ class Explainer:
             among.copy(),
         )
         if points.size:
-            near[among] = KDTree(points).query(points, [4])[0][:, 0] < 1.2 * np.sqrt(2 * points.shape[1])
+            near[among] = scipy.spatial.KDTree(points).query(points, [4])[0][:, 0] < 1.2 * np.sqrt(2 * points.shape[1])
         return near
 
-    def _expect(
-        self, offsets: np.ndarray, censoring: np.ndarray, precision: np.ndarray, spreads: np.ndarray
-    ) -> Expectation:
-        """Set aside the oddest cell until the rest are ordinary, so that one wild value spoils no expectation."""
-        hidden = np.flatnonzero(np.isnan(offsets) | (censoring != 0)).tolist()
-        means, variances = _conditionals(precision, offsets, hidden)
-        # A censored cell is evidence only if its expected value lies on the wrong side of the limit.
-        if against := np.flatnonzero(censoring * (offsets - means) > 0).tolist():
-            hidden = [j for j in hidden if j not in against]
-            means, variances = _conditionals(precision, offsets, hidden)
+    def _expect(self, k: int, offsets: np.ndarray, censoring: np.ndarray) -> Iterator[Expectation]:
+        """For rows of component k, set aside the oddest cell until the rest are ordinary, so that one wild value spoils
+        no expectation."""
+        model, (n, d) = self.mixture, offsets.shape
+        spreads, is_hidden, is_named = model.spreads[k], np.isnan(offsets) | (censoring != 0), np.zeros((n, d), bool)
+        if censoring.any():
+            # A censored cell is evidence only if its expected value lies on the wrong side of the limit.
+            is_hidden &= ~(censoring * (offsets - model.conditionals(k, offsets, is_hidden)[0]) > 0)
         # Cells that are far out together must not vouch for each other: that would be extrapolation.
-        far = [j for j in np.flatnonzero(np.abs(offsets) > self.far_beyond * spreads).tolist() if j not in hidden]
-        if far:
-            means, variances = _conditionals(precision, offsets, hidden + far)
-        named: list[int] = []
-        strengths: list[float] = []
-        while len(named) < min(self.max_named, len(offsets) - len(hidden)):
-            squares = (offsets - means) ** 2 / variances
-            squares[hidden + named] = -1
-            worst = int(squares.argmax())
-            if named and squares[worst] < 5 + 2 * np.log(len(offsets)):
-                break
-            named.append(worst)
-            strengths.append(float(squares[worst]))
-            if worst not in far:
-                means, variances = _conditionals(precision, offsets, sorted({*hidden, *far, *named}))
+        is_aside = is_hidden | (np.abs(offsets) > self.far_beyond * spreads)
+        means, variances = model.conditionals(k, offsets, is_aside)
+        named, partners, strengths = (
+            np.full((n, self.max_named), -1),
+            np.full((n, self.max_named), -1),
+            np.zeros((n, self.max_named)),
+        )
+        rows = np.arange(n)
+        for turn in range(self.max_named * bool(d)):
+            squares = np.where((is_hidden | is_named)[rows], -1, (offsets - means)[rows] ** 2 / variances[rows])
+            is_odd = squares.max(axis=1) >= (5 + 2 * np.log(d) if turn else 0)
+            rows, worst = rows[is_odd], squares[is_odd].argmax(axis=1)
+            named[rows, turn], strengths[rows, turn] = worst, squares[is_odd].max(axis=1)
+            is_aside[rows, worst] = is_named[rows, worst] = True
+            means[rows], variances[rows] = model.conditionals(k, offsets[rows], is_aside[rows])
 
-        sizes = np.maximum(np.abs(offsets), spreads)
-        sizes[hidden + far + named] = 0
-        partners = [
-            int((np.abs(precision[j]) * sizes).argmax())
-            if abs(offsets[j]) < self.ordinary_within * spreads[j]
-            and variances[j] < 0.75 * spreads[j] ** 2
-            and sizes.any()
-            else -1
-            for j in named
-        ]
-        return Expectation(means, np.sqrt(variances), named, strengths, partners, [])
+        sizes = np.where(is_aside, 0, np.maximum(np.abs(offsets), spreads))
+        is_relative = (np.abs(offsets) < self.ordinary_within * spreads) & (variances < 0.75 * spreads**2)
+        rows, turns = np.nonzero(named >= 0)
+        if len(columns := named[rows, turns]):
+            closest = (np.abs(model.precision_rows(k, columns)) * sizes[rows]).argmax(axis=1)
+            partners[rows, turns] = np.where(is_relative[rows, columns] & sizes[rows].any(axis=1), closest, -1)
+        levels, counts = [table[k] for table in model.levels], (named >= 0).sum(axis=1).tolist()
+        for centres, deviations, count, *lists in zip(
+            means + model.means[k],
+            np.sqrt(variances),
+            counts,
+            named.tolist(),
+            strengths.tolist(),
+            partners.tolist(),
+            strict=True,
+        ):
+            yield Expectation(centres, deviations, lists[0][:count], lists[1][:count], lists[2][:count], levels)
 
     def expectations(self, cells: Cells) -> Iterator[Expectation]:
         model = self.mixture
@@ -156,12 +150,15 @@ class Explainer:
             # Judging column by column, with heavy tails, finds the row's own component despite a few wild cells.
             misfits = np.log1p(((rows.values[:, None] - model.means) / model.spreads) ** 2 / 4)
             fits = np.log(model.weights) - np.nansum(2.5 * misfits + np.log(model.spreads), axis=2)
-            for i, k in enumerate(fits.argmax(axis=1)):
-                offsets = rows.values[i] - model.means[k]
-                own = self._expect(offsets, rows.censoring[i], model.precisions[k], model.spreads[k])
-                yield replace(
-                    own,
-                    centres=shifts[i] + stretches[i] * (model.means[k] + own.centres),
-                    deviations=stretches[i] * own.deviations,
-                    level_probabilities=[table[k] for table in model.levels],
+            owners = fits.argmax(axis=1)
+            by_owner = {
+                k: self._expect(k, rows.values[owners == k] - model.means[k], rows.censoring[owners == k])
+                for k in np.unique(owners).tolist()
+            }
+            for k, shift, stretch in zip(owners.tolist(), shifts, stretches, strict=True):
+                own = next(by_owner[k])
+                yield (
+                    replace(own, centres=shift + stretch * own.centres, deviations=stretch * own.deviations)
+                    if cells.context
+                    else own
                 )

@@ -46,9 +46,6 @@ def with_carried(carried: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(columns), answers.reset_index(drop=True)], axis=1)
 
 
-MAX_SHOWN_TEXT = 100
-
-
 def identifying_columns(
     layout: Layout, table: pd.DataFrame, positions: np.ndarray, kept: Sequence[Hashable]
 ) -> dict[str, np.ndarray]:
@@ -72,25 +69,9 @@ def identifying_columns(
     texts = [own.name for own in layout.judged.columns if own.kind.role == "text"]
     for name in dict.fromkeys([*shown, *texts, *kept]):
         cells = _tidy(table[name].iloc[positions]).astype(object).map(cell_words, "ignore").fillna("").to_numpy()
-        if name in texts:
-            cells = np.array([own if len(own) <= MAX_SHOWN_TEXT else f"{own[: MAX_SHOWN_TEXT - 1]}…" for own in cells])
         if name in kept or (cells != columns["row"].astype(str)).any():
             columns[f"{name} "] = cells
     return columns
-
-
-DRIFTED = "Flags mark rows that differ from the fitted ones, and the usual error rates do not apply."
-
-
-def expected_errors(decided: pd.DataFrame, has_drifted: bool) -> str:
-    if has_drifted:
-        return DRIFTED
-    probability, flags = decided["probability"], decided["flag"]
-    false, missed = (
-        f"about {count:,.0f}" if count >= 0.5 else "under 1"
-        for count in ((1 - probability[flags]).sum(), probability[~flags].sum())
-    )
-    return f"Expected false alarms: {false}. " * bool(flags.any()) + f"Expected missed anomalies: {missed}."
 
 
 def formatted_answers(rows: pd.DataFrame) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """What is true of many judged rows at once: the groups among them, and a batch that has changed as a whole."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.change import drift_of_moments
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.checks.fit import MIN_ROWS
 from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.groups import SUSPECT, Group, GroupFinder
-from bayesad.errors import counted, listing
+from bayesad.detection.totals import Tally
+from bayesad.errors import listing
 from bayesad.io.formatting import format_probability
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.spread import trimmed_moments
@@ -121,14 +123,17 @@ class Findings:
         )
         return f"{text}{format_probability(group.probability)}.{' One label would settle it.' * bool(is_open)}"
 
+    def tally(self) -> Tally:
+        """Of broken rules, and of codes for a missing value."""
+        layout, table = self.fitted.layout, self.rows.table
+        breaches = zip(layout.structure.declared.rules, self.rows.breaches.sum(axis=0), strict=True)
+        tally = Counter({(f"The rule {rule.text} is broken in ", "row", "."): count for rule, count in breaches})
+        end = ". That is taken as a code for a missing value, and those rows are judged on their other cells."
+        for name, code in layout.judged.codes.items():
+            tally[f"{layout.label(name)} is {code:g} in ", "row", end] = (
+                pd.to_numeric(table[name], errors="coerce") == code
+            ).sum()
+        return tally
+
     def sentences(self) -> list[str]:
-        counts = zip(self.fitted.layout.structure.declared.rules, self.rows.breaches.sum(axis=0), strict=True)
-        lines = [f"The rule {rule.text} is broken in {counted(count, 'row')}." for rule, count in counts if count]
-        lines += [self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)]
-        for name, code in self.fitted.layout.judged.codes.items():
-            if count := (pd.to_numeric(self.rows.table[name], errors="coerce") == code).sum():
-                lines.append(
-                    f"{self.fitted.layout.label(name)} is {code:g} in {counted(count, 'row')}. That is taken as a "
-                    "code for a missing value, and those rows are judged on their other cells."
-                )
-        return lines
+        return [self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)]

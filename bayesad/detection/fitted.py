@@ -26,6 +26,21 @@ from bayesad.scorers.crossfit import CrossFittedScorer
 
 # Added to the score of a row that breaks a rule, so that it ranks above those that do not.
 BREACH = 1e6
+# Samples are hardly ever mixed up more often than this.
+MAX_SWAP_RATE = 0.05
+
+_BY_ROW = (
+    "table",
+    "cells",
+    "values",
+    "scores",
+    "errors",
+    "were_fitted",
+    "labels",
+    "is_doubtful",
+    "breaches",
+    "is_by_history",
+)
 
 type Calibration = ContaminatedCalibration | ReferenceCalibration
 
@@ -80,6 +95,16 @@ class ScoredRows:
         return (
             np.where(self.is_broken, np.fmax(scores, 0) % BREACH + BREACH, scores) if self.is_broken.any() else scores
         )
+
+    def only(self, is_kept: np.ndarray) -> Self:
+        """Some of the rows, for what is true of them together. The others are left as their history."""
+        if is_kept.all():
+            return self
+        kept: dict[str, Any] = {name: own[is_kept] for name in _BY_ROW if (own := getattr(self, name)) is not None}
+        if self.judged:
+            places = np.r_[np.where(is_kept, np.cumsum(is_kept) - 1, len(is_kept)), len(is_kept)]
+            kept["judged"] = replace(self.judged, line=places[np.minimum(self.judged.line, len(is_kept))])
+        return replace(self, **kept)
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -158,6 +183,12 @@ class FittedDetector:
     def is_reference(self) -> bool:
         return isinstance(self.calibration, ReferenceCalibration)
 
+    @property
+    def refutes_entity(self) -> bool:
+        """Whether an entity was guessed, and so many rows seem to be another's that the guess must be wrong."""
+        is_guessed = (entities := self.layout.structure.entities) and not entities.is_given and not self.results
+        return bool(is_guessed and self.cell_model and self.cell_model.swap_rate > MAX_SWAP_RATE)
+
     def _in_population(
         self, cells: Cells, values: np.ndarray, n_jobs: int | None
     ) -> tuple[np.ndarray, np.ndarray, Cells]:
@@ -174,6 +205,15 @@ class FittedDetector:
         """For unrelated rows of a wide table."""
         scores, errors, adjusted = self._in_population(cells, values, n_jobs)
         return self.correction.apply(scores, adjusted) if self.correction else (scores, errors)
+
+    def plain_scores(self, rows: np.ndarray) -> np.ndarray:
+        """The scores alone, of some `Layout.plain_rows`."""
+        assert self.scorer
+        cells, values = self.layout.encode_plain(rows)
+        scores = self.scorer.score(cells, 1)[0]
+        if self.boundaries:
+            scores = self.boundaries.raised(scores, self.boundaries.crossings(cells, values, cells, scores))
+        return self.correction.apply(scores, cells)[0] if self.correction else scores
 
     def _score_lines(self, table: pd.DataFrame, both: pd.DataFrame, n_jobs: int | None) -> ScoredRows:
         assert self.results and self.cell_model

@@ -125,6 +125,8 @@ class Fitting:
     def _by_scores(self, adjusted: Cells, scores: np.ndarray, in_nats: bool, rng: np.random.Generator) -> Unlabelled:
         prior = fitted_prior()
         shape, tail = Shape.of(adjusted, rng), tail_prior(in_nats, adjusted)
+        # The oddness of texts or photographs has a long tail however bell-shaped its bulk.
+        shape = shape.as_irregular() if self.layout.judged.one_sided.any() else shape
         evidence = ScoreEvidence.of(scores, shape, self.rate_prior, tail, rng, prior)
         posterior, plain = (
             evidence.posterior(prior, self.rate_prior, rng),

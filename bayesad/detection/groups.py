@@ -1,6 +1,5 @@
 """Groups of rows that depart from the others in the same way, and what evidently caused them."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,20 +13,22 @@ from bayesad.calibration.gaps import axis_gaps
 from bayesad.calibration.minorities import Minorities
 from bayesad.calibration.posterior import log_odds
 from bayesad.detection.explainer import Explainer
+from bayesad.inference.cellwise.slips import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.inference.mixture.clusters import separate_clusters
+from bayesad.inference.mixture.mixture import Mixture
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.codes import is_code
-from bayesad.preprocessing.spread import robust_scale
+from bayesad.preprocessing.spread import column_quantiles, robust_scale
+from bayesad.workers import in_chunks
 
-MIN_SIZE, MAX_GROUPS, MAX_COLUMNS = 3, 10, 3
+MIN_SIZE, MAX_GROUPS, MAX_COLUMNS, MAX_DESCRIBED = 3, 10, 3, 10_000
 # A group that is less probably anomalous is reported only if it is clearly separate.
 SUSPECT = 0.15
 # A column tells a group apart if the group's median lies this many deviations from the other rows'.
 TELLING = 3.0
 # A gap is clear at the first width, in spacings. At the second it marks a group whatever the rows' probability.
 CLEAR, WIDE = 2.0, 8.0
-# Conversions that are often forgotten: powers of ten, minutes, inches, pounds, and laboratory units.
-FACTORS = np.array([2.2, 2.54, 10, 18, 38.67, 60, 88.4, 100, 1000, 1e4, 1e6])
+FACTORS = np.sort([*DECIMAL_FACTORS, *UNIT_FACTORS, 1e4, 1e6])
 
 
 @dataclass(frozen=True)
@@ -98,27 +99,27 @@ class GroupFinder:
     def _is_varied(self, j: int) -> bool:
         return len(np.unique(self.values[self._sample, j])) > 20
 
-    def _beyond_gaps(self) -> Iterator[tuple[np.ndarray, int, bool]]:
+    def _beyond_gaps(self, j: int) -> Iterator[tuple[np.ndarray, int, bool]]:
         """The rows past each clear gap in a column, that column, and whether the gap is wide."""
-        for j, column in enumerate(self.values.T):
-            column = np.where(self.cells.censoring[:, j], np.nan, column)
-            distinct = np.unique(column[~np.isnan(column)])
-            step = np.quantile(np.diff(distinct), 0.9) if len(distinct) > 20 else np.inf
-            for gaps in axis_gaps(column, j, outer_share=0.45):
-                outer = gaps.side * gaps.outer
-                # A stand-in for a missing value needs no wide gap: only more than a few of the column's usual steps.
-                is_stand_in = ((outer == 0) | is_code(outer)) & (gaps.outer - gaps.inner > 4 * step)
-                is_clear = (gaps.count >= MIN_SIZE) & ((gaps.log_width > np.log(CLEAR)) | is_stand_in)
-                for place in np.flatnonzero(is_clear)[np.argsort(-gaps.log_width[is_clear])][:2]:
-                    rows = np.flatnonzero(gaps.side[place] * column >= gaps.outer[place])
-                    if self.cells.context is None or np.median(np.abs(self.adjusted.values[rows, j])) > TELLING:
-                        yield rows, j, gaps.log_width[place] > np.log(WIDE)
+        column = np.where(self.cells.censoring[:, j], np.nan, self.values[:, j])
+        distinct = np.unique((some := column[:: -(-len(column) // (10 * MAX_DESCRIBED))])[~np.isnan(some)])
+        step = np.quantile(np.diff(distinct), 0.9) if len(distinct) > 20 else np.inf
+        for gaps in axis_gaps(column, j, outer_share=0.45):
+            outer = gaps.side * gaps.outer
+            # A stand-in for a missing value needs no wide gap: only more than a few of the column's usual steps.
+            is_stand_in = ((outer == 0) | is_code(outer)) & (gaps.outer - gaps.inner > 4 * step)
+            is_clear = (gaps.count >= MIN_SIZE) & ((gaps.log_width > np.log(CLEAR)) | is_stand_in)
+            for place in np.flatnonzero(is_clear)[np.argsort(-gaps.log_width[is_clear])][:2]:
+                rows = np.flatnonzero(gaps.side[place] * column >= gaps.outer[place])
+                if self.cells.context is None or np.median(np.abs(self.adjusted.values[rows, j])) > TELLING:
+                    yield rows, j, gaps.log_width[place] > np.log(WIDE)
 
     def _clusters(self) -> Iterator[np.ndarray]:
         """The rows of the separate clusters beside the largest, in a table that has only a few."""
         mixture = self.explainer.mixture
-        if self.adjusted.n_numbers and 1 < len(mixture.weights) <= 3:
-            labels = separate_clusters(mixture)[mixture.log_joint(self.adjusted)[0].argmax(axis=0)]
+        if isinstance(mixture, Mixture) and self.adjusted.n_numbers and 1 < len(mixture.weights) <= 3:
+            owners = in_chunks(lambda own: mixture.log_joint(self.adjusted[own])[0].argmax(axis=0), len(self.cells), 1)
+            labels = separate_clusters(mixture)[owners]
             yield from (np.flatnonzero(labels == own) for own, _ in Counter(labels.tolist()).most_common()[1:])
 
     def _leaders(self) -> Iterator[np.ndarray]:
@@ -127,20 +128,18 @@ class GroupFinder:
         drops = -np.diff(log_odds(self.probabilities[order])) * (self.probabilities[order[:-1]] > 0.1)
         if len(drops) >= MIN_SIZE and drops[MIN_SIZE - 1 :].max() > 0.7 and self.adjusted.n_numbers:
             rows, mixture = order[: MIN_SIZE + drops[MIN_SIZE - 1 :].argmax()], self.explainer.mixture
-            k = mixture.weights.argmax()
-            offsets = np.nan_to_num(self.adjusted.values[rows] - mixture.means[k]) @ mixture.whiteners[k].T
+            k = int(mixture.weights.argmax())
+            offsets = mixture.whitened(k, np.nan_to_num(self.adjusted.values[rows] - mixture.means[k]))
             centre = offsets.mean(axis=0)
             if np.linalg.norm(offsets - centre, axis=1).max() < 0.3 * np.linalg.norm(centre):
                 yield np.sort(rows)
 
     def _describe(self, rows: np.ndarray, first: int | None = None, probability: float | None = None) -> Group:
-        others = np.setdiff1d(self._sample, rows)
-        inside, outside = self.adjusted.values[rows], self.adjusted.values[others]
-        with warnings.catch_warnings(action="ignore"):  # A column may be empty in the group.
-            low, middle, high = np.nanquantile(outside, [0.16, 0.5, 0.84], axis=0)
-            departures = np.nan_to_num(
-                np.abs(np.nanmedian(inside, axis=0) - middle) / np.maximum((high - low) / 2, 0.05)
-            )
+        others = self._sample[~np.isin(self._sample, rows, kind="table")]
+        some = rows[:: -(-len(rows) // MAX_DESCRIBED)]
+        inside, outside = self.adjusted.values[some], self.adjusted.values[others]
+        (low, middle, high), centre = column_quantiles(outside, [0.16, 0.5, 0.84]), column_quantiles(inside, [0.5])[0]
+        departures = np.nan_to_num(np.abs(centre - middle) / np.maximum((high - low) / 2, 0.05))
         coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
         if probability is None:
             probability = float(np.mean(self.probabilities[rows]))
@@ -151,16 +150,16 @@ class GroupFinder:
             coordinates = [j for j, _ in named.most_common(2)]
         coordinates = list(dict.fromkeys(coordinates if first is None else [first, *coordinates]))[:MAX_COLUMNS]
         cause = (
-            _cause(self.values[np.ix_(rows, coordinates)], self.values[np.ix_(others, coordinates)])
+            _cause(self.values[np.ix_(some, coordinates)], self.values[np.ix_(others, coordinates)])
             if coordinates
             else ""
         )
         points = np.nan_to_num(inside)
-        typical = int(rows[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
+        typical = int(some[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
         return Group(rows, typical, coordinates, probability, cause)
 
     def _candidates(self, minorities: Minorities | None) -> Iterator[Group]:
-        for rows, j, is_wide in self._beyond_gaps():
+        for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, range(self.values.shape[1]))):
             if self.may_belong[rows].mean() > 0.5:
                 group, is_varied = self._describe(rows, j), self._is_varied(j)
                 is_large = is_wide and len(rows) > 0.05 * len(self.cells)

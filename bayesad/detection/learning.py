@@ -84,3 +84,17 @@ class Learning:
         picks = np.r_[typical, picks].astype(int)
         picks = np.r_[picks, ranked[~np.isin(ranked, picks)]][:count]
         return picks[np.argsort(-self.scores[picks], kind="stable")]
+
+
+def after_labels(
+    fitted: FittedDetector, rows: ScoredRows, in_sample: np.ndarray, posterior: TwoGroupsPosterior
+) -> tuple[TwoGroupsPosterior, LabelCorrection | None]:
+    """What the labels of a batch teach, beside a sample of its other rows."""
+    if np.isnan(rows.labels + rows.scores).all():
+        return posterior, None
+    is_used = in_sample | ~np.isnan(rows.labels)
+    rows, rng = rows.only(is_used), np.random.default_rng(fitted.seed)
+    correction = Learning.of(fitted, rows, posterior, rng).correction(rows.labels)[0]
+    # Labelled rows are seldom typical, so the share of anomalies rests on the sample alone.
+    sample = rows.only(in_sample[is_used])
+    return Learning.of(fitted, sample, posterior, rng).posterior_after(correction, sample.labels), correction

@@ -1,5 +1,6 @@
 """The reasons and the cells of an assessment of a long table."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from bayesad.detection.cell_words import CellWords
 from bayesad.detection.cellwise import JudgedCells
 from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.reasons import NO_CELLS
+from bayesad.detection.totals import Tally
 from bayesad.errors import InputError, listing
 from bayesad.io.formatting import cell_words, format_seen
 from bayesad.preprocessing.results import Catalogue, Lines
@@ -67,13 +69,15 @@ class LongExplanations:
     def _is_unknown(self, positions: np.ndarray) -> np.ndarray:
         return (self._lines.text.to_numpy() != "")[positions]
 
+    def tally(self) -> Tally:
+        blank = np.flatnonzero(np.isnan(self.rows.scores))
+        return Counter({("Rows with no result get no probability: ", "", "."): np.sum(~self._is_unknown(blank))})
+
     def notes(self) -> list[str]:
         blank, notes = np.flatnonzero(np.isnan(self.rows.scores)), self._catalogue.doubtful_units()
         if len(unknown := blank[self._is_unknown(blank)]):
             tests = dict.fromkeys(map(cell_words, self._columns[0][unknown]))
             notes.append(f"Tests that had too few results in fitting get no probability: {listing(tests)}.")
-        if count := len(blank) - len(unknown):
-            notes.append(f"Rows with no result get no probability: {count:,}.")
         return notes
 
     def unscored(self, positions: np.ndarray) -> list[str]:

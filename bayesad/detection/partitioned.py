@@ -1,132 +1,241 @@
-"""Assessing a Dask DataFrame. Workers score the partitions, and only small summaries come back."""
+"""Assessing a Dask DataFrame. Workers score the partitions, and only counts, the top rows and a sample come back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesad.calibration.decisions import Rule, fdr_threshold
+from bayesad.calibration.labels import LabelCorrection
 from bayesad.calibration.posterior import TwoGroupsPosterior
-from bayesad.detection.assessment import Assessment, share_in_words
-from bayesad.detection.fitted import FittedDetector
+from bayesad.checks.diagnostic import Diagnostics
+from bayesad.detection.assessment import Assessment, Outcome
+from bayesad.detection.fitted import FittedDetector, ScoredRows
+from bayesad.detection.learning import after_labels
+from bayesad.detection.partitions import POSITION, Partitions, positions_of
+from bayesad.detection.sampling import SAMPLE_ROWS
+from bayesad.detection.totals import Tally, Totals
+from bayesad.errors import InputError
+from bayesad.io.files import PathLike
+from bayesad.io.frames import require_columns
+from bayesad.workers import serial_blas
 
-SAMPLE_ROWS, BINS = 100_000, 4096
-
-
-def is_partitioned(table: object) -> bool:
-    return type(table).__module__.startswith("dask.dataframe")
-
-
-def sample_of(table: Any, rng: np.random.Generator) -> pd.DataFrame:
-    """A random sample from all partitions, which is the whole table if that is small."""
-    n = len(table)
-    return (
-        table if n <= SAMPLE_ROWS else table.sample(frac=SAMPLE_ROWS / n, random_state=int(rng.integers(2**31)))
-    ).compute()
+BINS, TOP_ROWS = 4096, 1000
 
 
-def _probabilities(part: pd.DataFrame, fitted: FittedDetector, posterior: TwoGroupsPosterior) -> np.ndarray:
-    rows = fitted.score_table(part, 1)
-    return np.where(rows.is_broken, 1, posterior.probability(rows.scores))[~np.isnan(rows.scores)]
+@dataclass(frozen=True)
+class Judging:
+    """What a worker needs. `known` has fields of `ScoredRows` by position: labels, and fitted rows' held-out scores."""
+
+    fitted: FittedDetector
+    known: pd.DataFrame
+    is_batch: bool
+    posterior: TwoGroupsPosterior
+    correction: LabelCorrection | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    kept: tuple[Hashable, ...] = ()
+
+    def rows(self, part: pd.DataFrame) -> ScoredRows:
+        rows = self.fitted.score_table(part.drop(columns=POSITION), 1)
+        places = self.known.index.get_indexer(positions_of(part))
+        merged: dict[str, Any] = {str(name): getattr(rows, str(name)).copy() for name in self.known}
+        for name, own in merged.items():
+            own[places >= 0] = self.known[name].to_numpy()[places[places >= 0]]
+        return replace(rows, is_batch=self.is_batch, **merged)
+
+    def of(self, part: pd.DataFrame) -> Assessment:
+        return Assessment(self.fitted, self.rows(part), self.posterior, self.settings, self.correction, self.kept)
 
 
-def _counts(part: pd.DataFrame, fitted: FittedDetector) -> np.ndarray:
-    return fitted.counts_of(fitted.score_table(part, 1))
+def _counts(part: pd.DataFrame, judging: Judging) -> np.ndarray:
+    return judging.fitted.counts_of(judging.rows(part))
 
 
-def _bin_of(probabilities: np.ndarray) -> np.ndarray:
-    return np.minimum((probabilities * BINS).astype(int), BINS - 1)
+def _probabilities(part: pd.DataFrame, judging: Judging) -> tuple[np.ndarray, np.ndarray]:
+    """Those that there are, and their bins."""
+    probabilities = (own := judging.of(part)._findings.probabilities)[~np.isnan(own)]
+    return probabilities, np.minimum((probabilities * BINS).astype(int), BINS - 1)
 
 
-def _histogram(part: pd.DataFrame, fitted: FittedDetector, posterior: TwoGroupsPosterior) -> np.ndarray:
-    probabilities = _probabilities(part, fitted, posterior)
-    return np.array([np.bincount(_bin_of(probabilities), weights, BINS) for weights in (None, probabilities)])
+def _histogram(part: pd.DataFrame, judging: Judging) -> np.ndarray:
+    probabilities, bins = _probabilities(part, judging)
+    return np.array([np.bincount(bins, weights, BINS) for weights in (None, probabilities)])
 
 
-def _within_bin(part: pd.DataFrame, fitted: FittedDetector, posterior: TwoGroupsPosterior, number: int) -> np.ndarray:
-    probabilities = _probabilities(part, fitted, posterior)
-    return np.array(np.unique(probabilities[_bin_of(probabilities) == number], return_counts=True))
+def _within_bins(part: pd.DataFrame, judging: Judging, wanted: np.ndarray) -> np.ndarray:
+    probabilities, bins = _probabilities(part, judging)
+    return np.array(np.unique(probabilities[np.isin(bins, wanted)], return_counts=True))
 
 
-def _answers(
-    part: pd.DataFrame,
-    fitted: FittedDetector,
-    posterior: TwoGroupsPosterior,
-    rule: Rule,
-    with_identifiers: bool,
-    kept: tuple,
-) -> pd.DataFrame:
-    found = Assessment(fitted, fitted.score_table(part, 1), posterior)
+def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Tally, Tally, pd.Series]:
+    found = judging.of(part)
+    top = found.ranking(TOP_ROWS)
+    return found._findings.tally(), found._noted(), pd.Series(found._evidence[0][top], positions_of(part)[top])
+
+
+def _totals(part: pd.DataFrame, judging: Judging, rule: Rule) -> Totals:
+    return judging.of(part)._outcome(rule).totals
+
+
+def _answers(part: pd.DataFrame, judging: Judging, rule: Rule, with_identifiers: bool) -> pd.DataFrame:
+    found = judging.of(part)
     decided = found.decided(rule).astype({"reason": "str"})
+    if with_identifiers:
+        decided = found.with_identifiers(decided).set_axis(part.index)
+        decided = decided if "row" in part else decided.assign(row=positions_of(part) + 1)
     decided.attrs = {}
-    if not with_identifiers:
-        return decided
-    # Positions within a partition mean nothing to the reader.
-    return (
-        found.keeping(kept).with_identifiers(decided).drop(columns=[] if "row" in part else "row").set_axis(part.index)
-    )
+    return decided.assign(**{POSITION: positions_of(part)})
 
 
-def _on_partitions(table: Any, function: Any, *arguments: Any) -> tuple:
-    import dask
+def _summed(tallies: Iterable[Tally]) -> Tally:
+    total: Tally = Counter()
+    for own in tallies:
+        total.update(own)
+    return total
 
-    shared = [dask.delayed(argument, traverse=False) for argument in arguments]
-    return dask.compute(*(dask.delayed(function)(part, *shared) for part in table.to_delayed()))
+
+def known_of(rows: ScoredRows, positions: np.ndarray) -> pd.DataFrame:
+    """What a fit found of its own rows, as `Judging` takes it."""
+    names = "scores", "errors", "were_fitted", "labels", "is_doubtful", "is_by_history"
+    return pd.DataFrame({name: own for name in names if (own := getattr(rows, name)) is not None}, positions)
 
 
-def posterior_of_partitions(fitted: FittedDetector, table: Any) -> TwoGroupsPosterior:
-    return fitted.given_counts(np.sum(_on_partitions(table, _counts, fitted), axis=0))
+def sample_of(partitions: Partitions, positions: np.ndarray) -> pd.DataFrame:
+    """With the rows at these positions."""
+    if not partitions.has_entities_enough(excerpt := partitions.excerpt(positions, with_sample=True)):
+        raise InputError(
+            "The entities are too large for a sample of a Dask table to hold several. Pass entity=False "
+            "(--entity none), or give the entity as context."
+        )
+    return excerpt
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PartitionedAssessment:
-    """What `Detector.assess` returns for a Dask DataFrame. `table` and `flag` are lazy, and as in `Assessment`."""
+    """What `Detector.assess` returns for a Dask DataFrame. docs/large-tables.md lists its members."""
 
-    fitted: FittedDetector
-    rows: Any
-    posterior: TwoGroupsPosterior
+    partitions: Partitions
+    judging: Judging
+
+    def given_counts(self) -> Self:
+        counts = np.sum(self.partitions.each(_counts, self.judging), axis=0)
+        return replace(self, judging=replace(self.judging, posterior=self.fitted.given_counts(counts)))
+
+    def given_labels(self) -> Self:
+        excerpt = sample_of(self.partitions, self.judging.known.index.to_numpy())
+        with serial_blas():
+            posterior, correction = after_labels(
+                self.fitted, self.judging.rows(excerpt), self.partitions.in_sample(excerpt), self.judging.posterior
+            )
+        return replace(self, judging=replace(self.judging, posterior=posterior, correction=correction))
+
+    def keeping(self, columns: Iterable[Hashable]) -> Self:
+        kept = require_columns(columns, self.fitted.layout.align(self.partitions.table._meta).columns, "keep")
+        return replace(self, judging=replace(self.judging, kept=tuple(kept)))
+
+    @property
+    def fitted(self) -> FittedDetector:
+        return self.judging.fitted
 
     @property
     def contamination(self) -> np.ndarray:
-        return self.posterior.rates.copy()
+        return self.judging.posterior.rates.copy()
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        return self.fitted.layout.describe()
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self.partitions) <= SAMPLE_ROWS
+
+    @cached_property
+    def _sampled_rows(self) -> pd.DataFrame:
+        return sample_of(self.partitions, np.empty(0, int))
+
+    @cached_property
+    def _sample(self) -> Assessment:
+        return self.judging.of(self._sampled_rows)
+
+    @cached_property
+    def _surveyed(self) -> tuple[Tally, Tally, np.ndarray]:
+        """The tallies of the findings and of the notes, and the positions of the highest rows."""
+        findings, notes, scores = zip(*self.partitions.each(_survey, self.judging), strict=True)
+        return _summed(findings), _summed(notes), pd.concat(scores).sort_index().nlargest(TOP_ROWS).index.to_numpy()
 
     @property
     def findings(self) -> list[str]:
-        return self.fitted.layout.unjudged(self.fitted.layout.align(self.rows._meta))
+        within = "" if self._is_small else f"In a sample of {len(self._sampled_rows):,} rows: "
+        groups = [within + own for own in self._sample._findings.sentences()]
+        return self._sample._findings_given(self._surveyed[0]) + groups
+
+    @property
+    def notes(self) -> list[str]:
+        sampled = (
+            f"The diagnostics, groups, verdicts on levels and plots of rows rest on a sample of "
+            f"{len(self._sampled_rows):,} rows. Counts and lists of flagged rows are of all {len(self.partitions):,}."
+        )
+        return self._sample._notes_given(self._surveyed[1]) + [sampled] * (not self._is_small)
+
+    @property
+    def has_drifted(self) -> bool:
+        return self._sample._findings.has_drifted
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        return self._sample._checks()
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        return self._sample.groups
+
+    def by(self, column: Hashable) -> pd.DataFrame:
+        return self._sample.by(column)
+
+    def headline(self) -> str:
+        return self._sample._headline()
+
+    def _reviewable(self) -> pd.DataFrame:
+        return self._sampled_rows if self._is_small else sample_of(self.partitions, self._surveyed[2])
+
+    def to_review(self, n: int = 20) -> pd.Index:
+        return self.judging.of(self._reviewable()).to_review(n)
 
     @cached_property
     def table(self) -> Any:
         return self.decided(Rule())
 
-    def _fdr_threshold(self, fdr: float) -> float:
-        """Bins of probability locate the end of the list, and the rows of the last bin then settle it exactly."""
-        counts, sums = np.sum(_on_partitions(self.rows, _histogram, self.fitted, self.posterior), axis=0)
+    @cached_property
+    def _histogram(self) -> np.ndarray:
+        return np.sum(self.partitions.each(_histogram, self.judging), axis=0)
+
+    def applied(self, rule: Rule) -> Rule:
+        """A rule that flags the same rows, in each partition by itself."""
+        if rule.fdr is None:
+            return rule
+        # Bins of probability locate the end of the list, and the rows of the last bins then settle it exactly.
+        counts, sums = self._histogram
         used = np.flatnonzero(counts)
         means = sums[used] / counts[used]
-        reached = means >= fdr_threshold(means, fdr, counts[used])
-        # A floor on the probability may end the list within the last whole bin, or within the next.
+        reached = means >= fdr_threshold(means, rule.fdr, counts[used])
         edge = used[max(len(used) - reached.sum() - 1, 0) :][:2]
-        parts = [
-            part
-            for number in edge
-            for part in _on_partitions(self.rows, _within_bin, self.fitted, self.posterior, int(number))
-        ]
         above = used > edge.max(initial=0)
+        parts = self.partitions.each(_within_bins, self.judging, edge)
         probabilities, weights = np.hstack([*parts, [means[above], counts[used][above]]])
-        return fdr_threshold(probabilities, fdr, weights)
+        # No probability reaches the last figure, which therefore stands for an empty list.
+        return Rule(min(fdr_threshold(probabilities, rule.fdr, weights), 1 - 1e-15))
 
-    def decided(self, rule: Rule, with_identifiers: bool = False, kept: tuple = ()) -> Any:
+    def decided(self, rule: Rule, with_identifiers: bool = False) -> Any:
         import dask
 
-        if rule.fdr is not None:
-            # No probability reaches the last figure, which therefore stands for an empty list.
-            rule = Rule(min(self._fdr_threshold(rule.fdr), 1 - 1e-15))
-        meta = _answers(self.rows._meta, self.fitted, self.posterior, rule, with_identifiers, kept)
-        shared = (dask.delayed(argument, traverse=False) for argument in (self.fitted, self.posterior, rule))
-        return self.rows.map_partitions(_answers, *shared, with_identifiers, kept, meta=meta)
+        rows, rule = self.partitions.grouped, self.applied(rule)
+        meta = _answers(rows._meta, self.judging, rule, with_identifiers)
+        shared = (dask.delayed(argument, traverse=False) for argument in (self.judging, rule))
+        return self.partitions.in_order(rows.map_partitions(_answers, *shared, with_identifiers, meta=meta))
 
     def flag(
         self,
@@ -138,8 +247,23 @@ class PartitionedAssessment:
     ) -> Any:
         return self.decided(Rule(probability, alpha, fdr, costs))["flag"]
 
-    def headline(self) -> str:
-        return share_in_words(self.posterior)
+    def _shown(self, excerpt: pd.DataFrame) -> Assessment:
+        """Rows that have no labels of their own are counted from 1, as they are in memory."""
+        is_counted = excerpt.index.equals(pd.Index(positions := positions_of(excerpt)))
+        return self.judging.of(excerpt.set_axis(positions + 1) if is_counted else excerpt)
+
+    def _outcome(self, rule: Rule, applied: Rule | None = None, totals: Totals | None = None) -> Outcome:
+        if self._is_small:
+            return self._sample._outcome(rule)
+        applied = applied or self.applied(rule)
+        totals = totals or Totals.merged(self.partitions.each(_totals, self.judging, applied))
+        top = self._shown(self.partitions.excerpt(self._surveyed[2], with_sample=False))
+        return Outcome(self, rule, applied, totals, top, self._shown(self._sampled_rows))
+
+    def report(self, path: PathLike, by: Any = None, **rule: Any) -> None:
+        from bayesad.reports.assessment import write_report
+
+        write_report(self._outcome(Rule(**rule)), path, by)
 
     def __repr__(self) -> str:
-        return f"{self.rows.npartitions:,} partitions. {self.headline()}.{''.join(f' {own}' for own in self.findings)}"
+        return " ".join([f"{self.partitions.table.npartitions:,} partitions. {self.headline()}.", *self.findings])

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from bayesad.calibration.boundaries import Boundaries
 from bayesad.detection.crossings import Crossed, CrossingWords
-from bayesad.detection.explainer import Expectation, Explainer
+from bayesad.detection.explainer import CHUNK_ROWS, Expectation, Explainer
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Column
 from bayesad.preprocessing.kinds import Explained
@@ -44,33 +44,45 @@ class Reasons:
         return {name: self.table[name].array for name in self.layout.needed}
 
     @cached_property
+    def _of_oddness(self) -> dict[int, Callable[[int], str]]:
+        owners = enumerate(self.layout.judged.owners)
+        return {j: own.kind.reasons(own.place, self.table) for j, own in owners if isinstance(own.kind, Oddness)}
+
+    @cached_property
     def _discrete(self) -> list[Column]:
         return [column for column in self.layout.judged.columns if column.code is not None]
 
-    def _explaining(self, row: int, expected: Expectation) -> Callable[[Column], Explained]:
-        ends = expected.centres + np.array([[-RANGE_Z], [0], [RANGE_Z]]) * expected.deviations
-        ends = np.maximum(
-            self.layout.judged.scaling.backward(ends), np.where(self.explainer.never_negative, 0, -np.inf)
-        )
-        censoring, departures = (
-            self.cells.censoring[row],
-            (self.cells.values[row] - expected.centres) / expected.deviations,
-        )
-        departures[censoring * departures < 0] = 0
+    def _expected(self, rows: np.ndarray) -> Iterator[tuple[Expectation, Callable[[Column], Explained]]]:
+        """For each row, what was expected, and the function that gives that in a column's own units."""
+        for start in range(0, len(rows), CHUNK_ROWS):
+            expected = list(self.explainer.expectations(chosen := self.cells[own := rows[start : start + CHUNK_ROWS]]))
+            centres, deviations = np.array([[each.centres, each.deviations] for each in expected]).swapaxes(0, 1)
+            ends = self.layout.judged.scaling.backward(
+                centres[:, None] + np.c_[[-RANGE_Z, 0, RANGE_Z]] * deviations[:, None]
+            )
+            ends = np.maximum(ends, np.where(self.explainer.never_negative, 0, -np.inf))
+            departures = (chosen.values - centres) / deviations
+            departures[chosen.censoring * departures < 0] = 0
+            yield from zip(expected, map(self._explaining, own.tolist(), expected, ends, departures), strict=True)
 
+    def _explaining(
+        self, row: int, expected: Expectation, ends: np.ndarray, departures: np.ndarray
+    ) -> Callable[[Column], Explained]:
         def explained(column: Column) -> Explained:
             own, code, probabilities = column.coordinates, -1, np.empty(0)
             if column.code is not None:
                 code, probabilities = self.cells.codes[row, column.code], expected.level_probabilities[column.code]
             low, centre, high = ends[:, own]
-            seen = self._raw[column.name][row], self.values[row, own], censoring[own]
+            seen = self._raw[column.name][row], self.values[row, own], self.cells.censoring[row, own]
             return Explained(column.place, *seen, low, centre, high, departures[own], code, probabilities)
 
         return explained
 
-    def _clauses(self, row: int, expected: Expectation) -> dict[Hashable, tuple[float, str]]:
+    def _clauses(
+        self, row: int, expected: Expectation, explained: Callable[[Column], Explained]
+    ) -> dict[Hashable, tuple[float, str]]:
         """By column, each odd cell's strength as a squared number of deviations, and its words. The oddest is first."""
-        owners, explained = self.layout.judged.owners, self._explaining(row, expected)
+        owners = self.layout.judged.owners
 
         def clause(column: Column, given: Column | None = None) -> str:
             seen, usual = column.kind.words(explained(column))
@@ -85,11 +97,12 @@ class Reasons:
             if not is_one_sided[j]:
                 given = owners[partner] if partner >= 0 and not is_one_sided[partner] else None
                 clauses.setdefault(owners[j].name, (strength, clause(owners[j], given)))
-        for j, (name, kind, place, *_) in enumerate(owners):
+        for j in np.flatnonzero(is_one_sided).tolist():
+            name = owners[j].name
             # Where a row has nothing else, its text or photograph gets words however ordinary it is.
             least = -np.inf if len(self.layout.judged.names) == 1 else RANGE_Z
-            if isinstance(kind, Oddness) and (size := self.cells.values[row, j]) > least:
-                clauses[name] = max(size, 2) ** 2, f"{self.layout.label(name)} {kind.reason(place, self.table, row)}"
+            if (size := self.cells.values[row, j]) > least:
+                clauses[name] = max(size, 2) ** 2, f"{self.layout.label(name)} {self._of_oddness[j](row)}"
         for column, code, chances in zip(
             self._discrete, self.cells.codes[row], expected.level_probabilities, strict=True
         ):
@@ -139,11 +152,11 @@ class Reasons:
             crossed = CrossingWords(self.layout, self.boundaries).of(
                 chosen, self.values[rows], adjusted, NOTABLE_HAZARD
             )
-        for place, (row, expected) in enumerate(zip(rows, self.explainer.expectations(chosen), strict=True)):
+        for place, (row, expected) in enumerate(zip(rows, self._expected(rows), strict=True)):
             unseen = self._unseen_levels(row) + self._far_values(row)
             least = 9 if unseen else RANGE_Z**2
             clauses = {
-                name: text for name, (strength, text) in self._clauses(row, expected).items() if strength > least
+                name: text for name, (strength, text) in self._clauses(row, *expected).items() if strength > least
             }
             telling = self._with_crossed(clauses, crossed.get(place, []), adjusted.values[place])
             lines.append(
@@ -156,8 +169,8 @@ class Reasons:
         owners, chosen = self.layout.judged.owners, self.cells[rows]
         discrete = zip(self._discrete, chosen.codes.T, chosen.n_levels, strict=True)
         unseen = {column.name: codes == size - 1 for column, codes, size in discrete}
-        for place, (row, expected) in enumerate(zip(rows, self.explainer.expectations(chosen), strict=True)):
-            strengths = {name: strength for name, (strength, _) in self._clauses(row, expected).items()}
+        for place, (row, (expected, explained)) in enumerate(zip(rows, self._expected(rows), strict=True)):
+            strengths = {name: strength for name, (strength, _) in self._clauses(row, expected, explained).items()}
             # Of two cells that disagree with each other, either may be the wrong one.
             pairs = {
                 owners[j].name: owners[k].name for j, k in zip(expected.named, expected.partners, strict=True) if k >= 0
@@ -171,10 +184,7 @@ class Reasons:
 
     def by_column(self, row: int) -> pd.DataFrame:
         """Seen and expected values of every judged column, the most telling first."""
-        judged, explained = (
-            self.layout.judged,
-            self._explaining(row, next(self.explainer.expectations(self.cells[row : row + 1]))),
-        )
+        judged, explained = self.layout.judged, next(self._expected(np.array([row])))[1]
         lines = pd.DataFrame(
             [column.kind.summary(explained(column)) for column in judged.columns],
             pd.Index(judged.names, name="column", tupleize_cols=False),

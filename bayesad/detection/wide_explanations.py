@@ -1,5 +1,6 @@
 """The reasons and the cells of an assessment of a wide table."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,17 +8,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesad.detection.cell_words import CellWords
+from bayesad.detection.cell_words import MAX_NAMED, CellWords
 from bayesad.detection.cellwise import JudgedCells, entries_of
 from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.images import image_reasons
 from bayesad.detection.reasons import NO_CELLS, Reasons
+from bayesad.detection.slip_causes import SlipCauses
+from bayesad.detection.totals import Tally
 from bayesad.io.formatting import cell_words, format_seen
 from bayesad.preprocessing.entries import Occasions
 from bayesad.preprocessing.semantic.oddness import Oddness
 
 # The probability of a row above this is shared among the cells that its reason names.
 BLAMED = 0.2
+CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,19 @@ class WideExplanations:
         """The rows that get a reason whatever their probability."""
         return self.rows.cells.has_unseen_level() | self._reasons.far_contexts.any(axis=1)
 
-    def notes(self) -> list[str]:
-        notes = []
-        if n_blank := np.isnan(self.rows.scores).sum():
-            notes.append(f"Rows with no judged cell get no probability: {n_blank:,}.")
-        if n_unseen := (self.rows.cells.has_unseen_level() & ~self.rows.were_fitted).sum():
-            notes.append(f"Rows with a level that was unseen in fitting: {n_unseen:,}. Their reasons name it.")
-        if n_far := self._reasons.far_contexts.any(axis=1).sum():
-            notes.append(f"Rows with a context far outside the fitted range: {n_far:,}. Their reasons name it.")
-        return notes
+    def tally(self) -> Tally:
+        rows, named = self.rows, ". Their reasons name it."
+        return Counter(
+            {
+                ("Rows with no judged cell get no probability: ", "", "."): np.isnan(rows.scores).sum(),
+                ("Rows with a level that was unseen in fitting: ", "", named): (
+                    rows.cells.has_unseen_level() & ~rows.were_fitted
+                ).sum(),
+                ("Rows with a context far outside the fitted range: ", "", named): self._reasons.far_contexts.any(
+                    axis=1
+                ).sum(),
+            }
+        )
 
     def unscored(self, positions: np.ndarray) -> list[str]:
         is_photograph = [own.kind.role for own in self.fitted.layout.judged.columns] == ["image"]
@@ -67,7 +75,7 @@ class WideExplanations:
         entries = model.rescaled(entries_of(fitted.layout, fitted.explainer, *own))
         return JudgedCells.of(model.adapted(entries) if is_adapted else model, entries, -1), np.arange(len(positions))
 
-    def words(self, judged: JudgedCells, row: int, position: int) -> CellWords:
+    def words(self, judged: JudgedCells, row: int, position: int, causes: SlipCauses | None = None) -> CellWords:
         layout, places = self.fitted.layout, judged.in_row(row)
         entries, entities = judged.entries[places], layout.structure.entities
 
@@ -81,13 +89,25 @@ class WideExplanations:
 
         never_negative = np.r_[self.fitted.explainer.never_negative, np.zeros(len(self.rows.cells.n_levels), bool)]
         return CellWords(
-            entries, judged.verdicts[places], self.labels, seen, entities.noun if entities else "", never_negative
+            entries,
+            judged.verdicts[places],
+            self.labels,
+            seen,
+            entities.noun if entities else "",
+            never_negative,
+            causes and SlipCauses(*(own[places] for own in causes)),
         )
 
     def sentences(self, positions: np.ndarray) -> list[str]:
         fitted, rows = self.fitted, self.rows
         if fitted.layout.image_shape:
             return image_reasons(fitted, rows, positions)
+        if len(positions) > CHUNK_ROWS and not rows.judged:
+            return [
+                line
+                for own in np.array_split(positions, 1 + len(positions) // CHUNK_ROWS)
+                for line in self.sentences(own)
+            ]
         lines, (judged, places) = self._reasons.sentences(positions), self.judged(positions)
         if judged is None:
             return lines
@@ -97,14 +117,15 @@ class WideExplanations:
             for j, own in enumerate(fitted.layout.judged.owners)
             if len(own.kind.parts) > 1 or isinstance(own.kind, Oddness)
         ]
-        is_suspect = (
-            judged.entries.sum_by_row((judged.verdicts.by_itself > -1) & ~np.isin(judged.entries.series, derived)) > 0
-        )
+        causes = SlipCauses.of(judged.entries, judged.verdicts, MAX_NAMED)
+        is_derived = np.isin(judged.entries.series, derived)
+        causes.factors[is_derived], causes.partners[is_derived | np.isin(causes.partners, derived)] = 1, -1
+        is_suspect = judged.entries.sum_by_row((causes.factors != 1) | (causes.partners >= 0)) > 0
         for place, (row, position) in enumerate(zip(places, positions, strict=True)):
             if rows.is_by_history is not None and rows.is_by_history[position]:
-                lines[place] = self.words(judged, row, position).by_history()
+                lines[place] = self.words(judged, row, position, causes).by_history()
                 continue
-            slips = self.words(judged, row, position).slips() if is_suspect[row] else []
+            slips = self.words(judged, row, position, causes).slips() if is_suspect[row] else []
             lines[place] = "against the population: " * bool(rows.judged) + "; ".join([lines[place], *slips])
         return lines
 

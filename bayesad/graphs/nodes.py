@@ -100,7 +100,7 @@ def _window(given: Any, times: np.ndarray) -> float:
     if given is None:
         return float(np.nanmax(times) - np.nanmin(times)) / 4
     try:
-        return float(given) if isinstance(given, int | float) else pd.Timedelta(given).total_seconds()
+        return float(given) if np.asarray(given).dtype.kind in "iuf" else pd.Timedelta(given).total_seconds()
     except ValueError:
         raise InputError(
             f"cycle_time is a length of time such as '30D', or a number in the times' unit, not {given!r}."

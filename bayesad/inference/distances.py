@@ -1,10 +1,11 @@
-"""Mahalanobis distances to many components, with empty and censored cells integrated out."""
+"""Mahalanobis distances to many components, and a Gaussian given some of a row's cells."""
 
 import math
 
 import numpy as np
+from scipy.special import gammaln
 
-from bayesad.compiling import compiled
+from bayesad.compiling import compiled, innermost
 
 # Rows are taken in blocks, transposed, so that the innermost loops run over rows and vectorise.
 BLOCK = 64
@@ -20,7 +21,33 @@ def log_normal_cdf(z: float) -> float:
     return -0.5 * (z * z + LOG_2PI) - math.log(-z)
 
 
-@compiled
+def log_student_constant(dofs: np.ndarray | float) -> np.ndarray:
+    return gammaln((dofs + 1) / 2) - gammaln(dofs / 2) - np.log(dofs * np.pi) / 2
+
+
+@innermost
+def invert_block(precision: np.ndarray, hidden: np.ndarray, covariance: np.ndarray) -> float:
+    """Write the covariance of the `hidden` cells given the others, and return its log determinant."""
+    size, log_det = len(hidden), 0.0
+    for a in range(size):
+        for b in range(size):
+            covariance[a, b] = precision[hidden[a], hidden[b]]
+    for a in range(size):  # Gauss-Jordan inversion in place; the block is positive definite.
+        pivot = covariance[a, a]
+        log_det -= math.log(pivot)
+        covariance[a, a] = 1.0
+        for b in range(size):
+            covariance[a, b] /= pivot
+        for c in range(size):
+            if c != a:
+                factor = covariance[c, a]
+                covariance[c, a] = 0.0
+                for b in range(size):
+                    covariance[c, b] -= factor * covariance[a, b]
+    return log_det
+
+
+@innermost
 def condition(
     row: np.ndarray,
     censoring: np.ndarray,
@@ -36,30 +63,13 @@ def condition(
     the change to the squared distance that has those cells at their means, and the log determinant of their
     covariance. Censored cells add -2 log of their probability: exactly for one, by moment matching for more.
     """
-    size = len(hidden)
-    gradient = covariance[-1]
+    size, gradient, log_det = len(hidden), covariance[-1], invert_block(precision, hidden, covariance)
     for a in range(size):
         total = 0.0
         for j in range(len(row)):
             if censoring[j] == 0 and not math.isnan(row[j]):
                 total += precision[hidden[a], j] * (row[j] - mean[j])
         gradient[a] = total
-        for b in range(size):
-            covariance[a, b] = precision[hidden[a], hidden[b]]
-
-    log_det = 0.0
-    for a in range(size):  # Gauss-Jordan inversion in place; the block is positive definite.
-        pivot = covariance[a, a]
-        log_det -= math.log(pivot)
-        covariance[a, a] = 1.0
-        for b in range(size):
-            covariance[a, b] /= pivot
-        for c in range(size):
-            if c != a:
-                factor = covariance[c, a]
-                covariance[c, a] = 0.0
-                for b in range(size):
-                    covariance[c, b] -= factor * covariance[a, b]
 
     change = 0.0
     for a in range(size):
@@ -87,7 +97,7 @@ def condition(
     return change, log_det
 
 
-@compiled
+@innermost
 def find_hidden(row: np.ndarray, censoring: np.ndarray, hidden: np.ndarray) -> int:
     size = 0
     for j in range(len(row)):
@@ -133,64 +143,28 @@ def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarr
 
 
 @compiled
-def marginalise(
-    values: np.ndarray, censoring: np.ndarray, means: np.ndarray, precisions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """What `condition` returns for every component and row, as two (K, n) arrays."""
-    n, d = values.shape
-    changes, log_dets = np.zeros((len(means), n)), np.zeros((len(means), n))
-    hidden, shift, covariance = np.empty(d, np.int64), np.empty(d), np.empty((d + 1, d))
+def conditionals(precision: np.ndarray, offsets: np.ndarray, is_hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, d) mean and variance of each cell of a centred Gaussian, given the others that are not hidden."""
+    n, d = offsets.shape
+    means, variances, exact = np.empty((n, d)), np.empty((n, d)), np.zeros(d, np.int8)
+    row, origin, hidden, covariance = np.empty(d), np.zeros(d), np.empty(d, np.int64), np.empty((d + 1, d))
+    shift = np.empty(d)
     for i in range(n):
-        which = hidden[: find_hidden(values[i], censoring[i], hidden)]
-        for k in range(len(means)):
-            change, log_det = condition(values[i], censoring[i], means[k], precisions[k], which, shift, covariance)
-            changes[k, i], log_dets[k, i] = change, log_det
-    return changes, log_dets
-
-
-def _by_matrix_products(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
-    empty = np.isnan(values)
-    parts = (whitener @ np.where(empty, 0, values - mean).T for mean, whitener in zip(means, whiteners, strict=True))
-    return np.array([np.einsum("ij,ij->j", part, part) for part in parts])
-
-
-def marginal_distances(
-    values: np.ndarray, censoring: np.ndarray, means: np.ndarray, whiteners: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Distances on the cells that each row has.
-
-    Returns
-    -------
-    distances : (K, n) squared distances
-    hidden_log_dets : (K, n) log determinants of the hidden cells' covariance given the exact ones
-    n_exact : (n,) exact cells per row
-    """
-    hidden = np.isnan(values) | (censoring != 0)
-    n_exact = values.shape[1] - hidden.sum(axis=1)
-    partial = np.flatnonzero(n_exact < values.shape[1])
-    measure = _by_matrix_products if values.shape[1] > WIDE else squared_distances
-    distances = measure(np.where(hidden, np.nan, values) if len(partial) else values, means, whiteners)
-    log_dets = np.zeros(distances.shape)
-    if len(partial):
-        precisions = whiteners.transpose(0, 2, 1) @ whiteners
-        changes, log_dets[:, partial] = marginalise(values[partial], censoring[partial], means, precisions)
-        distances[:, partial] = np.maximum(distances[:, partial] + changes, 0)
-    return distances, log_dets, n_exact
-
-
-@compiled
-def expected_rows(
-    values: np.ndarray, censoring: np.ndarray, mean: np.ndarray, precision: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with hidden cells at their conditional means, and the weighted sum of their conditional covariances."""
-    n, d = values.shape
-    filled, uncertainty = values.copy(), np.zeros((d, d))
-    hidden, shift, covariance = np.empty(d, np.int64), np.empty(d), np.empty((d + 1, d))
-    for i in range(n):
-        which = hidden[: find_hidden(values[i], censoring[i], hidden)]
-        condition(values[i], censoring[i], mean, precision, which, shift, covariance)
+        for j in range(d):
+            row[j] = math.nan if is_hidden[i, j] else offsets[i, j]
+        which = hidden[: find_hidden(row, exact, hidden)]
+        condition(row, exact, origin, precision, which, shift, covariance)
         for a in range(len(which)):
-            filled[i, which[a]] = mean[which[a]] + shift[a]
-            for b in range(len(which)):
-                uncertainty[which[a], which[b]] += weights[i] * covariance[a, b]
-    return filled, uncertainty
+            row[which[a]] = shift[a]
+        for j in range(d):
+            gradient, remaining = 0.0, precision[j, j]
+            for other in range(d):
+                gradient += precision[j, other] * row[other]
+            for a in range(len(which)):
+                for b in range(len(which)):
+                    remaining -= precision[j, which[a]] * covariance[a, b] * precision[j, which[b]]
+            variances[i, j] = 1 / max(remaining, 1e-12 * precision[j, j])
+            means[i, j] = row[j] - gradient * variances[i, j]
+        for a in range(len(which)):
+            means[i, which[a]], variances[i, which[a]] = shift[a], covariance[a, a]
+    return means, variances

@@ -64,14 +64,12 @@ def contrasts(features: np.ndarray, level: np.ndarray, n_levels: int, are_shares
     variance = (np.nansum(variances * dof, axis=0) + 2 * overall[1]) / (dof.sum(axis=0) + 2)
     if are_shares:
         # Anscombe's correction, without which a count of 0 would seem farther out than it is.
-        events = 3 / 8 * np.maximum(overall[1] / (overall[0] * (1 - overall[0]) + 1e-12), 0.02)
+        dispersion = np.maximum(overall[1] / (overall[0] * (1 - overall[0]) + 1e-12), 0.02)
+        events = 3 / 8 * dispersion
         shares = np.where(
             means < overall[0], np.minimum((means * sizes + events) / (sizes + 2 * events), overall[0]), means
         )
-        means, variance = (
-            np.arcsin(np.sqrt(shares)),
-            np.maximum(overall[1] / (overall[0] * (1 - overall[0]) + 1e-12), 0.02) / 4,
-        )
+        means, variance = np.arcsin(np.sqrt(shares)), dispersion / 4
     used = np.flatnonzero((overall[1] > 1e-12) & ((sizes > 0).sum(axis=0) > 1))
     means, out = means / np.sqrt(np.where(variance > 0, variance, 1)), np.full((3, *means.shape), np.nan)
 

@@ -1,10 +1,10 @@
 """Sequential Monte Carlo with adaptive tempering, for posteriors of a few parameters."""
 
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 
 from bayesad.io.records import saved_as
 
@@ -39,14 +39,14 @@ class SMC:
     ess_share: float = 0.6
 
     def _next_rise(self, log_likelihoods: np.ndarray, most: float) -> float:
+        """By bisection on its logarithm."""
         possible = log_likelihoods[np.isfinite(log_likelihoods)]
 
-        def spare_size(log_rise: float) -> float:
-            return 1 / (_weights(possible, np.exp(log_rise)) ** 2).sum() - self.ess_share * len(possible)
+        def is_too_far(rise: float) -> bool:
+            return 1 / (_weights(possible, rise) ** 2).sum() < self.ess_share * len(possible)
 
-        if spare_size(np.log(most)) >= 0:
-            return most
-        return float(np.exp(-40 if spare_size(-40) <= 0 else brentq(spare_size, -40, np.log(most))))
+        rises = most * np.exp(np.linspace(-40, 0, 8192))
+        return float(rises[max(bisect(rises, False, key=is_too_far) - 1, 0)])
 
     def sample(
         self, log_likelihood: Callable[[np.ndarray], np.ndarray], n_dims: int, rng: np.random.Generator

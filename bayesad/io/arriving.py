@@ -106,7 +106,7 @@ class Stream:
         return replace(read, table=read.table.set_axis(rows))
 
     def whole(self, source: sources.Source) -> Read:
-        cells, found = self.reading.cells(sources.read_bytes(source), self.expected)
+        cells, found = self.reading.cells(source, self.expected)
         if cells.empty:
             raise InputError("The file has a header but no rows of data.")
         return self._counted(Read(cells)) if found is None else self._typed(cells, found.separator)
@@ -129,7 +129,7 @@ class Stream:
             text = [
                 line.decode()
                 if line.isascii()
-                else sources.decode(line, self.reading.encoding, ["utf-8", "utf-8-sig", legacy])[0]
+                else sources.decoded(io.BytesIO(line), self.reading.encoding, ["utf-8", "utf-8-sig", legacy])[0].read()
                 for line in lines or ()
             ]
             if (cells := reader.feed(text, is_last=lines is None)) is not None and len(cells):

@@ -1,6 +1,7 @@
 """Files whose columns have types: Parquet, alone or in a folder, and SAS transport files."""
 
 import io
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -50,13 +51,15 @@ def parquet_table(content: bytes) -> pd.DataFrame:
     return _with_index_as_columns(table)
 
 
-def _partition(piece: tuple[Path, int | None, dict[str, str]], schema: pa.Schema, columns: Any = None) -> pd.DataFrame:
+def _partition(
+    piece: tuple[Path, int | None, dict[str, str]], start: int, schema: pa.Schema, columns: Any = None
+) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     path, group, keys = piece
     with pq.ParquetFile(path) as file:
         cells = file.read() if group is None else file.read_row_group(group)
-    table = _frame(cells, schema, keys)
+    table = _frame(cells, schema, keys).set_axis(pd.RangeIndex(start, start + len(cells)))
     return table if columns is None else table[columns]
 
 
@@ -77,7 +80,7 @@ def _plain_fields(schema: pa.Schema) -> pa.Schema:
 
 
 def parquet_folder(folder: Path) -> Any:
-    """A Dask DataFrame of the files. Writers keep their own working files under names that start with _ or a dot."""
+    """A Dask DataFrame, indexed by position. Writers keep working files under names that start with _ or a dot."""
     import dask.dataframe as dd
     import pyarrow.parquet as pq
 
@@ -99,7 +102,9 @@ def parquet_folder(folder: Path) -> Any:
         for path, own in about.items()
         for group in (range(own.num_row_groups) if own.num_rows > MAX_PARTITION_ROWS else [None])
     ]
-    return dd.from_map(_partition, pieces, schema=schema, meta=_frame(schema.empty_table(), schema, blank))
+    sizes = [(about[path] if group is None else about[path].row_group(group)).num_rows for path, group, _ in pieces]
+    starts = list(accumulate(sizes[:-1], initial=0))
+    return dd.from_map(_partition, pieces, starts, schema=schema, meta=_frame(schema.empty_table(), schema, blank))
 
 
 def sas_table(content: bytes) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from bayesad.io.dates import OFFSETS, Dates, looks_like_dates, offset_changes
 from bayesad.io.frames import find_column
 from bayesad.io.numbers import NATIVE, Numerals, as_text, is_empty
 from bayesad.io.records import saved_as
+from bayesad.io.spelling import Spellings
 
 # Whole numbers past this lose digits in a float.
 EXACT_WHOLE = 2**53
@@ -41,7 +42,7 @@ class Conventions:
 
 @dataclass(frozen=True)
 class Read:
-    """A table with numbers and dates, and the `text` of those of its columns that were converted."""
+    """A table with numbers and dates, and the `text` that its columns were read from."""
 
     table: pd.DataFrame
     text: Mapping[Hashable, pd.Series] = field(default_factory=dict)
@@ -74,9 +75,9 @@ def _is_spelling_needed(cells: Numerals, name: Hashable, values: np.ndarray) -> 
         return True
     if np.nanmax(np.abs(values), initial=0) >= EXACT_WHOLE and (cells.text.str.isdigit() | ~cells.is_number).all():
         return True
-    if not (text := cells.text[cells.is_number]).str.fullmatch(r"\d+\.\d*0").any():
+    if not cells.text[cells.text.str.endswith("0")].str.fullmatch(r"\d+\.\d*0").any():
         return False
-    is_label = names.may_be_label(name)
+    text, is_label = cells.text[cells.is_number], names.may_be_label(name)
     return (is_label or (text.iloc[:1000].is_unique and text.is_unique)) and (
         text.nunique() > len(np.unique(values[cells.is_number])) or (is_label and not text.str.endswith(".0").all())
     )
@@ -94,7 +95,8 @@ def _numbers(cells: Numerals, values: np.ndarray) -> pd.Series:
 
 
 def numerals_of(text: pd.Series) -> Numerals:
-    return Numerals(text.str.removesuffix(NATIVE[1:]).reset_index(drop=True))
+    has_joiner = text.str.endswith(NATIVE[1:]).any()
+    return Numerals((text.str.removesuffix(NATIVE[1:]) if has_joiner else text).reset_index(drop=True))
 
 
 @dataclass(frozen=True)
@@ -184,4 +186,4 @@ class Typing:
         table.attrs["conventions"] = vars(replace(found, decimal=self.decimal or shared, dates=dates))
         if zoned := [name for name in dates if isinstance(table[name].dtype, pd.DatetimeTZDtype)]:
             table.attrs[OFFSETS] = {name: offset_changes(cells[name], table[name]) for name in zoned}
-        return Read(table, dict(cells.items()))
+        return Read(table, Spellings(cells, table))

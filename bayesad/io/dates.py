@@ -39,6 +39,9 @@ MAX_YEARS_AHEAD = 10
 def looks_like_dates(text: pd.Series) -> bool:
     """Whether most of the first filled cells of a column of trimmed text are dates or times of day."""
     sample = text[text != ""].iloc[:200]
+    # Plain numbers are told first, since the pattern of dates is slow to compile.
+    if sample.str.fullmatch(r"-?\d+(?:\.\d+)?").sum() >= 0.2 * len(sample):
+        return False
     sample = sample[~is_empty(sample, among_numbers=True)]
     return bool(len(sample) and sample.str.fullmatch(_MOMENT, case=False).mean() > 0.8)
 

@@ -46,10 +46,8 @@ def figures(value: float) -> str:
 def cell_words(cell: object) -> str:
     """A user's cell in a sentence or a table."""
     text = f"{cell:.10g}" if isinstance(cell, float) else str(cell).strip().removesuffix(" 00:00:00")
-    return (
-        "empty"
-        if text in ("nan", "NaT", "None", "<NA>")
-        else text
-        if len(text) <= MAX_SHOWN
-        else f"{text[: MAX_SHOWN - 1]}…"
-    )
+    return "empty" if text in ("nan", "NaT", "None", "<NA>") else shortened(text, MAX_SHOWN)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"

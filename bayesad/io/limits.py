@@ -19,14 +19,6 @@ def require_columns_within_limit(count: int) -> None:
         )
 
 
-def require_cell_within_limit(length: int) -> None:
-    if length > MAX_CELL_LENGTH:
-        raise InputError(
-            f"A cell has {length:,} characters, and the limit is {MAX_CELL_LENGTH:,}. "
-            "Look for a quotation mark that is never closed, or remove the column."
-        )
-
-
 def require_size_within_limit(unpacked_bytes: int, cells: int = 0) -> None:
     if unpacked_bytes > MAX_BYTES or cells > MAX_CELLS:
         raise InputError(

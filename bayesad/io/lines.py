@@ -1,11 +1,15 @@
 """Lines of text to records of cells, a piece at a time."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import batched
+from itertools import chain
+from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayesad.errors import InputError, warn
 from bayesad.io import limits
@@ -14,7 +18,6 @@ from bayesad.io import limits
 ONE_COLUMN = "\x1f"
 # In a stream, a quoted cell that runs on for more lines than this is taken for a stray quotation mark.
 MAX_LINES_IN_CELL = 20
-CHUNK_CELLS = 2**20
 
 type Record = tuple[int, list[str]]
 
@@ -91,6 +94,18 @@ class Records:
     def _is_whole(self, line: str) -> bool:
         return len(split(line, self.separator)) == self.width > 1
 
+    def take_plain(self, lines: Sequence[str]) -> "Chunk | None":
+        """All these lines in one step, if each is just `width` cells between separators."""
+        if self._open or self.separator == " " or max(map(len, lines)) > limits.MAX_CELL_LENGTH:
+            return None
+        if any('"' in line or "\0" in line for line in lines):
+            return None
+        cells = pc.split_pattern(pa.array(lines, pa.large_string()), self.separator or ONE_COLUMN)
+        if (np.diff(cells.offsets) != self.width).any():
+            return None
+        self.n_lines += len(lines)
+        return Chunk.of_cells(np.arange(self.n_lines - len(lines), self.n_lines), cells.flatten(), self.width)
+
     def feed(self, lines: Iterable[str], is_last: bool) -> Iterator[Record]:
         for line in lines:
             self.n_lines += 1
@@ -99,14 +114,32 @@ class Records:
             yield from self._abandon()
 
 
-def as_grid(records: Iterable[Record], width: int) -> pd.DataFrame:
-    """Trimmed text, indexed by line. No record may be wider than `width`."""
-    chunks, count = [], 0
-    for some in batched(records, max(CHUNK_CELLS // width, 1)):
-        limits.require_size_within_limit(0, count := count + width * len(some))
-        rows = [cells if len(cells) == width else cells + [""] * (width - len(cells)) for _, cells in some]
-        columns = [pd.array(own, "str") for own in zip(*rows, strict=True)]
-        chunks.append(
-            pd.DataFrame(dict(enumerate(columns)), [line for line, _ in some]).apply(lambda own: own.str.strip())
+class Chunk(NamedTuple):
+    """Some records' line numbers, and their trimmed cells by column."""
+
+    lines: np.ndarray
+    columns: list[pa.Array]
+
+    @classmethod
+    def of_cells(cls, lines: np.ndarray, cells: pa.Array, width: int) -> Self:
+        ordered = pc.utf8_trim_whitespace(cells).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+        return cls(lines, [ordered.slice(j * len(lines), len(lines)) for j in range(width)])
+
+    @classmethod
+    def of_records(cls, records: Iterable[Record], width: int) -> Self:
+        """No record may be wider than `width`."""
+        listed = list(records)
+        cells = pa.array(
+            list(chain.from_iterable(own + [""] * (width - len(own)) for _, own in listed)), pa.large_string()
         )
-    return pd.concat(chunks) if chunks else pd.DataFrame(columns=range(width), dtype="str")
+        return cls.of_cells(np.array([line for line, _ in listed], int), cells, width)
+
+
+def as_grid(chunks: Iterable[Chunk], width: int) -> pd.DataFrame:
+    """Text that is indexed by line."""
+    kept, count = [], 0
+    for own in chunks:
+        limits.require_size_within_limit(0, count := count + width * len(own.lines))
+        kept.append(own)
+    columns = (pd.array(pa.chunked_array([own.columns[j] for own in kept]), "str") for j in range(width))
+    return pd.DataFrame(dict(enumerate(columns)), np.concatenate([own.lines for own in kept]), copy=False)

@@ -1,5 +1,6 @@
 """What a column of text says as numbers: decimal commas, thousands, limits such as <0.01, and empty cells."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,10 +64,11 @@ class Numerals:
     @cached_property
     def _plain(self) -> np.ndarray | None:
         """The values, if every cell is empty or in the spelling that programs write."""
-        try:
+        with suppress(pa.ArrowInvalid):
             return _floats(self.text)
-        except pa.ArrowInvalid:
-            return None
+        with suppress(pa.ArrowInvalid):
+            return _floats(self.text.mask(is_empty(self.text, among_numbers=True), ""))
+        return None
 
     @cached_property
     def _digits(self) -> pd.Series:
@@ -104,17 +106,21 @@ class Numerals:
             numbers > words / 10 and self.text[self.is_number].nunique() > 10 + self.text[self.is_word].nunique()
         )
 
+    @cached_property
+    def _has_point(self) -> np.ndarray:
+        return self.text.str.contains(".", regex=False).to_numpy()
+
     @property
     def are_codes(self) -> bool:
         """Whether any cell is spelt as codes are, such as 007, +447700900000 or 10E1."""
-        return bool(self.text.str.fullmatch(r"0\d+|\+\d{7,}|\d\d+E\d+").any())
+        return bool(self.text[~self._has_point].str.fullmatch(r"0\d+|\+\d{7,}|\d\d+E\d+").any())
 
     @cached_property
     def decimal(self) -> str | None:
         """The decimal mark that the cells prove, if any."""
         if self._plain is not None:
-            pointed = self.text[self.text.str.contains(".", regex=False)]
-            proves = (~part.str.fullmatch(TWO_READINGS) for part in (pointed[:100], pointed))
+            pointed = np.flatnonzero(self._has_point & self.is_number)
+            proves = (~self.text.iloc[own].str.fullmatch(TWO_READINGS) for own in (pointed[:100], pointed))
             return "." if any(cells.any() for cells in proves) else None
         with_point, with_comma = self._readable
         points, commas = np.count_nonzero(with_point & ~with_comma), np.count_nonzero(with_comma & ~with_point)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from bayesad.errors import InputError, require_choice
 from bayesad.io import sources
@@ -62,29 +63,36 @@ class Reading:
     def text_reader(self, expected: Expected | None) -> TextReader:
         return TextReader(separator_named(self.separator), self.header_row, expected)
 
-    def cells(self, content: bytes, expected: Expected | None = None) -> tuple[pd.DataFrame, Conventions | None]:
+    def cells(
+        self, source: sources.Source, expected: Expected | None = None
+    ) -> tuple[pd.DataFrame, Conventions | None]:
         """Text that is indexed by line, and its separator and encoding; or a table that has its own types, and None."""
-        if content.startswith((_PARQUET, _SAS)):
-            return (parquet_table if content.startswith(_PARQUET) else sas_table)(content), None
-        if content.startswith(_WORKBOOK):
-            grid = sheet_grid(content, self.sheet).apply(lambda column: column.str.strip())
-            header = find_header(grid, self.header_row, "", {})
-            return header.labelled(Body(header, False).rows(grid.iloc[header.first_line :]), True), Conventions("")
-        (text, encoding), reader = sources.decode(content, self.encoding), self.text_reader(expected)
-        if encoding is None and not expected:
-            raise InputError(
-                "The file is not a table that can be read. Save it as CSV in UTF-8, as xlsx or as Parquet."
-            )
-        cells = reader.feed((line[1] for line in re.finditer(r"(?!\Z)([^\r\n]*)(?:\r\n?|\n|\Z)", text)), is_last=True)
+        with sources.opened(source) as file:
+            if (start := sources.start_of(file)).startswith((_PARQUET, _SAS)):
+                return (parquet_table if start.startswith(_PARQUET) else sas_table)(file.read()), None
+            if start.startswith(_WORKBOOK):
+                grid = sheet_grid(file.read(), self.sheet).apply(lambda column: column.str.strip())
+                header = find_header(grid, self.header_row, "", {})
+                return header.labelled(Body(header, False).rows(grid.iloc[header.first_line :]), True), Conventions("")
+            (text, encoding), reader = sources.decoded(file, self.encoding), self.text_reader(expected)
+            if encoding is None and not expected:
+                raise InputError(
+                    "The file is not a table that can be read. Save it as CSV in UTF-8, as xlsx or as Parquet."
+                )
+            cells = reader.feed((line.removesuffix("\n").removeprefix("\ufeff") for line in text), is_last=True)
         return cells, Conventions(reader.separator, encoding=encoding)
 
     def read(self, source: sources.Source, usual: Conventions, as_labels: Iterable[Hashable] = ()) -> Read:
-        typing, (cells, found) = self.typing(usual), self.cells(sources.read_bytes(source))
+        typing, (cells, found) = self.typing(usual), self.cells(source)
         if found is None:
             return Read(cells)
         if cells.empty:
             raise InputError("The file has a header but no rows of data.")
-        return typing.typed(cells, found, require_columns(as_labels, cells.columns, "text"))
+        read = typing.typed(cells, found, require_columns(as_labels, cells.columns, "text"))
+        # Arrow would keep the text's memory, which NumPy cannot use.
+        del cells
+        pa.default_memory_pool().release_unused()
+        return read
 
 
 def read_table(

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 from bayesad.errors import InputError
 from bayesad.io import limits
@@ -31,15 +31,13 @@ def _read_within_limit(stream: IO[Any] | gzip.GzipFile) -> bytes:
     return content.getvalue()
 
 
-def read_bytes(source: Source) -> bytes:
-    """The content of a file, an open stream or "-" for standard input, unpacked if it is gzip."""
+def _whole(source: Source) -> bytes:
     if hasattr(source, "read") or source == "-":
         content = _read_within_limit(source if hasattr(source, "read") else sys.stdin.buffer)  # type: ignore[arg-type]
     else:
         path = Path(source).expanduser()
         if not path.exists() or path.is_dir():
             raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give the path of a file.")
-        limits.require_size_within_limit(path.stat().st_size)
         with path.open("rb") as file:
             content = _read_within_limit(file)
     if not content.startswith(b"\x1f\x8b"):
@@ -50,21 +48,41 @@ def read_bytes(source: Source) -> bytes:
         raise InputError(f"The gzip file is damaged or cut short ({error}). Get a new copy.") from error
 
 
-def _telling_cells(content: bytes) -> bytes:
+def opened(source: Source) -> BinaryIO:
+    """A file, an open stream or "-" for standard input, unpacked if it is gzip, as a stream that can be rewound."""
+    if not hasattr(source, "read") and source != "-" and (path := Path(source).expanduser()).is_file():
+        limits.require_size_within_limit(path.stat().st_size)
+        if not start_of(file := path.open("rb")).startswith(b"\x1f\x8b"):
+            return file
+        file.close()
+    return io.BytesIO(_whole(source))
+
+
+def start_of(file: BinaryIO) -> bytes:
+    start = file.read(4096)
+    file.seek(0)
+    return start
+
+
+def _telling_cells(file: BinaryIO) -> bytes:
     """The different cells that are not ASCII. A table's figures and repeats would drown them out."""
-    if b"\0" in (start := content[:4096]):
+    if b"\0" in (start := start_of(file)):
         return start
-    lines = islice((line for line in io.BytesIO(content) if not line.isascii()), 5000)
+    pieces = iter(lambda: file.read(2**20) + file.readline(), b"")
+    lines = islice(
+        (line for own in pieces if not own.isascii() for line in io.BytesIO(own) if not line.isascii()), 5000
+    )
     cells = (cell for line in lines for cell in re.split(rb"[,;\t\r\n]", line) if not cell.isascii())
     return b" ".join(dict.fromkeys(cells))
 
 
-def decode(content: bytes, given: str | None, among: Sequence[str] = ENCODINGS) -> tuple[str, str | None]:
+def decoded(file: BinaryIO, given: str | None, among: Sequence[str] = ENCODINGS) -> tuple[IO[str], str | None]:
     """The text and its encoding, which is None for bytes that are not all text."""
     from chardet import detect
 
-    encoding = given or detect(_telling_cells(content), include_encodings=among)["encoding"]
-    return content.decode(encoding or "utf-8", "replace"), encoding
+    encoding = given or detect(_telling_cells(file), include_encodings=among)["encoding"]
+    file.seek(0)
+    return io.TextIOWrapper(file, encoding or "utf-8", "replace"), encoding
 
 
 def find_separator(lines: list[str]) -> str:

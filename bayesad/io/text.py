@@ -1,8 +1,8 @@
 """The one reader of delimited text, for files and pipes. It takes lines as they come, and gives rows of cells."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass, field, replace
+from itertools import batched, chain, islice
 
 import pandas as pd
 
@@ -10,8 +10,11 @@ from bayesad.errors import InputError, listing
 from bayesad.io import limits
 from bayesad.io.body import Body
 from bayesad.io.grid import Header, find_header, named_header
-from bayesad.io.lines import Record, Records, as_grid, skip, split
+from bayesad.io.lines import Chunk, Record, Records, as_grid, skip, split
 from bayesad.io.sources import HEAD_LINES, SEPARATORS, find_separator, too_many_cells
+
+# A chunk of about this many cells stays in the processor's cache.
+CHUNK_CELLS, MIN_CHUNK_LINES = 2**16, 200
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,21 @@ class TextReader:
         records = list(Records(self.separator, bool(self.expected)).feed(self._head, is_last))
         widths = {line: len(cells) for line, cells in records}
         limits.require_columns_within_limit(width := max([1, *widths.values()]))
-        header = find_header(as_grid(records, width), self.header_row, self.separator, widths)
+        header = find_header(
+            as_grid([Chunk.of_records(records, width)], width), self.header_row, self.separator, widths
+        )
         if self.expected and not named_header(header.names, 0, self.expected.needs, ()):
             raise InputError(
                 f"No line names all of {listing(map(repr, self.expected.needs))}, which the monitor needs. The header "
                 f"seems to be {listing(map(repr, header.names))}. Add what is absent; a column may be left empty."
             )
-        return header
+        # A name in quotes may run over several lines.
+        return replace(
+            header, first_line=min((own for own in widths if own >= header.first_line), default=len(self._head))
+        )
 
     def _fitting(self, records: Iterable[Record], header: Header) -> Iterator[Record]:
         for line, cells in records:
-            if line < header.first_line:
-                continue
             if len(cells) <= header.width:
                 yield line, cells
             elif not any(cell.strip() for cell in cells[header.width :]):
@@ -74,6 +80,12 @@ class TextReader:
                 skip(line, "it has more cells than the header has names")
             else:
                 raise too_many_cells(line + 1, str(self.separator))
+
+    def _chunks(self, lines: Iterable[str], is_last: bool, records: Records, header: Header) -> Iterator[Chunk]:
+        for some in batched(lines, max(CHUNK_CELLS // header.width, MIN_CHUNK_LINES)):
+            plain = records.take_plain(some)
+            yield plain or Chunk.of_records(self._fitting(records.feed(some, False), header), header.width)
+        yield Chunk.of_records(self._fitting(records.feed((), is_last), header), header.width)
 
     def feed(self, lines: Iterable[str], is_last: bool) -> pd.DataFrame | None:
         """The rows that these lines complete, as text that is indexed by line. None until the header is known."""
@@ -89,6 +101,6 @@ class TextReader:
             self._started = records, Body(header, remembers=not is_last)
             lines = chain(self._head[header.first_line :], lines)
         records, body = self._started
-        rows = body.rows(as_grid(self._fitting(records.feed(lines, is_last), body.header), body.header.width))
+        rows = body.rows(as_grid(self._chunks(lines, is_last, records, body.header), body.header.width))
         # Rows that arrive in pieces must all have the same columns.
         return body.header.labelled(rows, keeps_unnamed=not self.expected)

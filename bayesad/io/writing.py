@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from bayesad.errors import InputError
@@ -18,7 +19,7 @@ from bayesad.io.files import PathLike, replacing
 _FORMULA = r"\s*[=@＝＠]|\s*[-+＋－](?:[^\d.]|[\d.].*[^\d.])|[\t\r]"
 _PLAIN_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 MAX_SHEET_ROWS = 1_048_575
-CHUNK_ROWS = 50_000
+CHUNK_ROWS = 25_000
 # The colour of a cell that is wrong with at least this probability.
 MARKS = {0.2: "FFF2CC", 0.5: "F8A978"}
 
@@ -26,25 +27,45 @@ MARKS = {0.2: "FFF2CC", 0.5: "F8A978"}
 def _defused(cells: pd.Series) -> pd.Series:
     text = (
         cells.astype(object).map(str, "ignore")
-        if isinstance(cells.dtype, pd.ArrowDtype) or cells.dtype == object
+        if isinstance(cells.dtype, pd.ArrowDtype) or (cells.dtype == object and infer_dtype(cells) != "string")
         else cells
     ).astype("str")
     return text.mask(text.str.match(f"(?s)(?:{_FORMULA})") & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text)
 
 
-def _text_columns(table: pd.DataFrame) -> pd.Index:
-    return table.columns[[dtype.kind not in "biufmM" for dtype in table.dtypes]]
+def _spelt(column: pd.Series) -> pd.Series:
+    """Python's spelling of each float. Arrow's is far quicker, and the same for a fraction of ordinary size."""
+    sizes = column.abs()
+    is_alike = (sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes)) | column.isna()
+    text = pc.replace_with_mask(
+        pa.array(column).cast(pa.large_string()),
+        ~is_alike.to_numpy(),
+        pa.array(map(repr, column[~is_alike].tolist()), pa.large_string()),
+    )
+    return pd.Series(pd.array(text, "str"), column.index)
 
 
-def write_csv(table: pd.DataFrame, file: IO[Any] | gzip.GzipFile, separator: str = ",", header: bool = True) -> None:
+def _field(column: pd.Series, separator: str) -> pd.Series:
+    if column.dtype == np.float64:
+        return _spelt(column).fillna("")
+    if column.dtype.kind in "iu":
+        return pd.Series(pa.array(column).cast(pa.large_string()).fill_null(""), dtype="str")
+    text = (column.astype("str") if column.dtype.kind in "bfmM" else _defused(column)).fillna("")
+    return text.mask(text.str.contains(f'[{separator}"\r\n]'), '"' + text.str.replace('"', '""') + '"')
+
+
+def _lines(rows: pd.DataFrame, separator: str) -> bytes:
+    fields = (pa.array(_field(own, separator)) for _, own in rows.items())
+    lines = pd.Series(pc.binary_join_element_wise(*fields, pa.scalar(separator, pa.large_string())), dtype="str")
+    return "".join((lines.mask(lines == "", '""') + "\r\n").tolist()).encode()
+
+
+def write_csv(table: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, separator: str = ",", header: bool = True) -> None:
     """Write UTF-8, with an apostrophe before any cell that a spreadsheet would take for a formula."""
-    names = list(_defused(table.columns.to_series()))
-    for start in range(0, max(len(table), 1), CHUNK_ROWS):
-        rows = table.iloc[start : start + CHUNK_ROWS].copy()
-        for name in _text_columns(rows):
-            rows[name] = _defused(rows[name])
-        first = header and not start
-        rows.to_csv(file, sep=separator, index=False, header=names if first else False, lineterminator="\r\n")
+    if header:
+        file.write((separator.join(_field(table.columns.to_series().astype(object), separator)) + "\r\n").encode())
+    for start in range(0, len(table), CHUNK_ROWS):
+        file.write(_lines(table.iloc[start : start + CHUNK_ROWS], separator))
 
 
 def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | None) -> None:

@@ -12,13 +12,14 @@ from sklearn.base import clone
 from bayesad.errors import ConvergenceWarning, InputError, listing, require_share, warn
 from bayesad.inference.criteria import log_mean
 from bayesad.inference.mixture.gibbs import MixtureModel
+from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io.frames import Table, as_frame
-from bayesad.models.base import DensityModel
 from bayesad.models.custom import columns_of, layout_for_pymc
+from bayesad.models.density import DensityModel
 from bayesad.models.estimator import FittedRows, Named, Simulation, require_rows
 from bayesad.models.fitting import Fit
 from bayesad.models.mixtures import MAX_ROWS, MAX_SWEEPS, Gaussian, GaussianMixture
-from bayesad.models.priors import ANOMALY_BREADTH, PRIOR_RATE, Prior
+from bayesad.models.priors import ANOMALY_BREADTH, Prior
 from bayesad.models.regression import Regression
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.layout import Layout

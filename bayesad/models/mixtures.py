@@ -3,7 +3,7 @@
 from numbers import Integral
 
 from bayesad.errors import InputError
-from bayesad.models.base import DensityModel
+from bayesad.models.density import DensityModel
 from bayesad.models.priors import Prior
 from bayesad.randomness import Seed
 

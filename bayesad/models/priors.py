@@ -14,8 +14,6 @@ from bayesad.preprocessing.encoding import Encoding
 
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 
-# The share of anomalies that is expected unless the user says otherwise.
-PRIOR_RATE = 0.05
 # Anomalies are expected to spread this many times as widely as the table.
 ANOMALY_BREADTH = 4.0
 # What the width that a mixture's components have in common is worth to each of them, in rows.

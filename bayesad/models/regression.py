@@ -109,10 +109,7 @@ class Regression(RegressorMixin, BayesianModel):
         if given["y"] is None:
             raise InputError("A regression needs a response. Give y, as values or as the name of a column of X.")
         arguments = Arguments.of(X, given, {})
-        if len(index := arguments.covariates.index) > MAX_ROWS:
-            raise InputError(
-                f"A regression takes up to {MAX_ROWS:,} rows, and there are {len(index):,}. Give a sample."
-            )
+        index = arguments.covariates.index
         response = Response.fit(self.family, arguments)
         rows, has_entities = response.read(arguments), "entity" in arguments.columns
         is_used = is_complete(rows) & ((rows.entity >= 0) | (not has_entities))
@@ -171,6 +168,10 @@ class Regression(RegressorMixin, BayesianModel):
         self._forget(log_likelihood)
         given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
         (response, model, rows, index, is_used), rng = self._prepare(X, given), generator(self.random_state)
+        if len(index) > MAX_ROWS:
+            raise InputError(
+                f"A regression takes up to {MAX_ROWS:,} rows, and there are {len(index):,}. Give a sample."
+            )
         announce("Sampling")
         with serial_blas():
             draws, convergence = sample_glm(model, rows, response.design.terms, rng)
@@ -489,7 +490,7 @@ class Regression(RegressorMixin, BayesianModel):
         if own := model.anomalies:
             laws = {
                 "identity": f"Student-t({own.dof:g}) about {response.centre + unit * own.centre:.4g} with scale "
-                "{unit * own.breadth:.4g}",
+                f"{unit * own.breadth:.4g}",
                 "log": f"log-logistic with median {own.breadth:g} × (1 + {np.exp(own.centre):.4g} × exposure)",
                 "logit": "uniform from 0 to the trials",
             }

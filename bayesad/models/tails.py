@@ -76,7 +76,7 @@ class TailModel(BayesianModel):
     engine: str
     random_state: Seed
     spacing_: float
-    # What covariates may act on. The first two are the rows of the prior's coefficients.
+    # What covariates may act on.
     _EFFECTS: ClassVar[tuple[str, str]]
 
     @property

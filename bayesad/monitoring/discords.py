@@ -1,6 +1,5 @@
 """Odd stretches of a series, by the matrix profile."""
 
-import warnings
 from numbers import Integral
 
 import numpy as np
@@ -10,8 +9,8 @@ from scipy.signal import correlate, find_peaks
 from bayesad.errors import InputError
 from bayesad.io.frames import Table, as_frame
 from bayesad.models.tails import one_column
+from bayesad.monitoring.matrix_profile import matrix_profile
 from bayesad.preprocessing.spread import robust_scale
-from bayesad.workers import announce
 
 USUAL_WINDOW, MIN_WINDOW, MAX_ROWS = 50, 8, 300_000
 # A stretch is flat if it varies by less than this share of what stretches usually do.
@@ -59,10 +58,6 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
         is not ranked by the shape of its noise. Others have the kind "shape", and their z-normalised distance to the
         nearest match. A series that is often flat has no flat discord.
 
-    Notes
-    -----
-    The first call in a process waits for STUMPY to compile.
-
     References
     ----------
     .. [1] Yeh, C.-C. M. et al. (2016). Matrix profile I: all pairs similarity joins for time series. IEEE International
@@ -74,8 +69,8 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
     >>> from bayesad.monitoring import find_discords
     >>> wave = np.sin(np.arange(400) * np.pi / 10)
     >>> wave[200:205] *= -1
-    >>> odd = find_discords(wave, window=20).iloc[0]  # doctest: +SKIP
-    >>> bool(odd["start"] < 205 and odd["end"] >= 200)  # doctest: +SKIP
+    >>> odd = find_discords(wave, window=20).iloc[0]
+    >>> bool(odd["start"] < 205 and odd["end"] >= 200)
     True
     """
     values, index = one_column(series), as_frame(series).index
@@ -92,12 +87,7 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
     spreads = pd.Series(values).rolling(size).std().to_numpy()[size - 1 :]
     is_flat = spreads <= FLAT * np.nanmedian(spreads)
 
-    announce("Compiling and running the matrix profile")
-    import stumpy
-
-    with warnings.catch_warnings(action="ignore"):
-        profile = stumpy.stump(values, size, T_A_subseq_isconstant=is_flat).P_.astype(float)
-    profile[is_flat | ~np.isfinite(profile)] = -np.inf
+    profile = np.nan_to_num(matrix_profile(values, size, is_flat), nan=-np.inf)
     found = [(start, end, "flat", np.nan) for start, end in flats] if len(flats) <= count else []
     for start, end, *_ in found:
         profile[max(start - size, 0) : end + 1] = -np.inf

@@ -72,7 +72,7 @@ class ProcessFitting:
     def _adjusted(self, set_aside: list[Episode]) -> tuple[Scaling, np.ndarray, Adjustment, np.ndarray, np.ndarray]:
         mask = mask_of(set_aside, self.values.shape)
         values = np.where(mask & ~(mask | np.isnan(self.values)).all(axis=0), np.nan, self.values)
-        scaling = Scaling.fit(values[:: -(-len(values) // 50_000)], np.zeros(values.shape, np.int8), False)
+        scaling = Scaling.fit(values, np.zeros(values.shape, np.int8), False)
         cells = replace(Cells.of_numbers(scaling.forward(values), steps=scaling.step), context=self.context)
         adjustment, adjusted = Adjustment.fit(cells, self.moments, self.clock.calendar_periods, self.stretches)
         return (

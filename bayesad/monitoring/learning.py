@@ -82,6 +82,8 @@ def stream_layout(table: pd.DataFrame, shaping: Shaping) -> Layout:
         layout = replace(layout, structure=replace(structure, entities=replace(structure.entities, is_given=False)))
     if (count := len(layout.judged.coordinates)) > MAX_SENSORS:
         raise InputError(f"Monitor takes up to {MAX_SENSORS} numeric columns, and there are {count:,}. Ignore some.")
+    if layout.judged.one_sided.any():
+        raise InputError("Monitor takes no texts, events or photographs. Ignore that column, or use Detector.")
     return layout.require_numbers("Monitor", "A mode belongs in context, and a machine in entity.").without_categories()
 
 

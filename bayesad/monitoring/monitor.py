@@ -10,13 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.errors import InputError, require_choice, require_share, suggestion
+from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io.archive import write_model
 from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, is_unnamed
 from bayesad.io.names import is_entity, is_personal
 from bayesad.io.numbers import MAX_VALUE
 from bayesad.io.records import saved_as
-from bayesad.models.priors import PRIOR_RATE
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
 from bayesad.monitoring.learning import MonitorFitting, stream_layout
 from bayesad.monitoring.limits import events_per_row

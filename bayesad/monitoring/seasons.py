@@ -29,8 +29,6 @@ class Season:
 
     def template(self, ticks: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The (phases, d) shape of one cycle, fitted to complete values."""
-        if not self.period:
-            return np.zeros((1, values.shape[1]))
         waves = self._waves(ticks)
         weights = np.linalg.solve(
             waves.T @ waves + 0.01 * np.eye(waves.shape[1]), waves.T @ (values - values.mean(axis=0))
@@ -38,7 +36,7 @@ class Season:
         return self._waves(np.arange(PHASES) * self.period / PHASES) @ weights * self.sensors
 
     def at(self, template: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-        places = ticks / (self.period or 1) % 1 * len(template)
+        places = ticks / self.period % 1 * len(template)
         below, share = places.astype(int) % len(template), (places % 1)[:, None]
         return (1 - share) * template[below] + share * template[(below + 1) % len(template)]
 

@@ -119,12 +119,6 @@ class Watched:
         places = np.argsort(self.order)
         return sorted(found, key=lambda own: places[own.alarms[0]])
 
-    @cached_property
-    def spans(self) -> list[np.ndarray]:
-        """For each event, the places in time order of its alarms."""
-        places = np.argsort(self.order)
-        return [places[own.alarms] for own in self.found_events]
-
     @property
     def sensors(self) -> pd.Index:
         """The names of the sensors or tags, as an Index."""

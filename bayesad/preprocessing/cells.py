@@ -1,6 +1,7 @@
 """A table as the models see it: arrays, with no names."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -56,6 +57,11 @@ class Cells:
         """The rows of a boolean mask, without a copy if that is all of them."""
         return self if mask.all() else self[mask]
 
+    def of_columns(self, which: np.ndarray) -> Self:
+        """With only some of the numeric columns."""
+        values, censoring = (np.ascontiguousarray(own[:, which]) for own in (self.values, self.censoring))
+        return replace(self, values=values, censoring=censoring, steps=self.steps[which])
+
     @property
     def n_numbers(self) -> int:
         return self.values.shape[1]
@@ -68,6 +74,11 @@ class Cells:
     def is_exact(self) -> np.ndarray:
         return ~np.isnan(self.values) & (self.censoring == 0)
 
+    @cached_property
+    def n_present(self) -> np.ndarray:
+        """By row, the numeric cells that are not empty."""
+        return self.n_numbers - np.isnan(self.values).sum(axis=1)
+
     def numbers_only(self) -> Self:
         return replace(self, codes=self.codes[:, :0], n_levels=())
 
@@ -77,4 +88,6 @@ class Cells:
 
     def is_blank(self) -> np.ndarray:
         """Which rows have no cell at all."""
-        return np.isnan(self.values).all(axis=1) & (self.codes < 0).all(axis=1)
+        is_blank = np.isnan(self.values[:, :1]).all(axis=1)
+        is_blank[is_blank] = np.isnan(self.values[is_blank]).all(axis=1) & (self.codes[is_blank] < 0).all(axis=1)
+        return is_blank

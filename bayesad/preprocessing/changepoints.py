@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.ndimage import median_filter
+import scipy
 
 from bayesad.preprocessing.resistant import Fit, least_absolute, resistant_fit
 
@@ -44,7 +44,7 @@ def _next_cut(design: np.ndarray, contexts: np.ndarray, values: np.ndarray, fit:
         order = np.argsort(context, kind="stable")
         ordered, own = context[order], weights[order]
         # Rows that depart together may be a step, so only those that depart from their neighbours are pulled in.
-        local = median_filter(z[order], NEIGHBOURS, mode="mirror")
+        local = scipy.ndimage.median_filter(z[order], NEIGHBOURS, mode="mirror")
         residuals = local + np.clip(z[order] - local, -CAP, CAP)
         residuals -= span[order] @ (residuals @ span[order])
         total = np.cumsum(own**2)

@@ -71,6 +71,11 @@ def labels_by_position(labels: Any, index: pd.Index) -> np.ndarray:
     return by_row.max().reindex(index).to_numpy(float)
 
 
+def loosely(keys: pd.Series) -> pd.Series:
+    """A spreadsheet may have dropped leading zeros, or changed the case."""
+    return as_text(keys).str.lower().str.replace(r"^\+?0*(\d+)(?:\.0)?$", r"\1", regex=True)
+
+
 def labels_from_table(reviewed: pd.DataFrame, table: pd.DataFrame, normal: Iterable[str] = ()) -> pd.Series:
     """From a table with a column of labels and one that identifies rows: a column of `table`, or `row` from 1."""
     label = find_column("label", reviewed.columns) or (reviewed.columns[-1] if reviewed.shape[1] == 2 else None)
@@ -85,11 +90,7 @@ def labels_from_table(reviewed: pd.DataFrame, table: pd.DataFrame, normal: Itera
             f"too, with no repeats, or row, counted from 1. It has {listing(map(repr, reviewed.columns))}."
         )
     name, identifiers = matches[0]
-    # A spreadsheet may have dropped leading zeros, or changed the case.
-    wanted, offered = (
-        text.str.lower().str.replace(r"^\+?0*(\d+)(?:\.0)?$", r"\1", regex=True)
-        for text in (as_text(reviewed[name]), identifiers)
-    )
+    wanted, offered = loosely(reviewed[name]), loosely(identifiers)
     positions = pd.Index(identifiers).get_indexer(as_text(reviewed[name]))
     if offered.is_unique:
         positions = np.where(positions < 0, pd.Index(offered).get_indexer(wanted), positions)

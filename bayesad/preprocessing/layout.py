@@ -203,24 +203,22 @@ class Layout:
         places = {name: place for place, name in enumerate(self.names)}
         return np.array([places[name] for name in self.judged.names]) if is_plain and not self.structure else None
 
-    def encode_plain(self, table: object) -> tuple[Cells, np.ndarray] | None:
-        """`encode` for a table that is all numbers, in the fitted order; else None. This spares pandas' overhead."""
+    def plain_rows(self, table: object) -> np.ndarray | None:
+        """A table that is all numbers in the fitted order, as an array; else None. This spares pandas' overhead."""
         if isinstance(table, pd.DataFrame) and tuple(table.columns.tolist()) == self.names:
             table = table.to_numpy() if len(table) < 100 or all(dtype.kind in "iuf" for dtype in table.dtypes) else None
-        if (
-            self._plain_places is None
-            or type(table) is not np.ndarray
-            or table.shape[1:] != (len(self.names),)
-            or table.dtype.kind not in "iuf"
-        ):
+        if self._plain_places is None or type(table) is not np.ndarray or table.shape[1:] != (len(self.names),):
             return None
-        values = table.take(self._plain_places, axis=1).astype(float, copy=False)
-        if (
-            not len(values)
-            or not -MAX_VALUE <= np.fmin.reduce(values, axis=None) <= np.fmax.reduce(values, axis=None) <= MAX_VALUE
-        ):
+        if table.dtype.kind not in "iuf" or not len(table):
             return None
-        return Cells.of_numbers(self.judged.scaling.forward(values), steps=self.judged.scaling.step), values
+        low, high = float(np.fmin.reduce(table, axis=None)), float(np.fmax.reduce(table, axis=None))
+        return table if -MAX_VALUE <= low <= high <= MAX_VALUE else None
+
+    def encode_plain(self, rows: np.ndarray) -> tuple[Cells, np.ndarray]:
+        """`encode` for some `plain_rows`."""
+        assert self._plain_places is not None
+        values, scaling = rows.take(self._plain_places, axis=1).astype(float, copy=False), self.judged.scaling
+        return Cells.of_numbers(scaling.forward(values), steps=scaling.step), values
 
     def encode(self, aligned: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
         """The cells of an aligned table, and its judged numbers in their own units."""

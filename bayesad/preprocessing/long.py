@@ -143,13 +143,13 @@ class LongForm:
         wanted = level_keys(as_text(pd.Series([test])))[0]
         return np.r_[level_keys(as_text(pd.Series(distinct))) == wanted, False].astype(bool)[codes]
 
-    def specimens(self, table: pd.DataFrame, series: np.ndarray | None = None) -> np.ndarray:
+    def specimens(self, table: pd.DataFrame) -> np.ndarray:
         """Each line's specimen, from 0. A test that is repeated starts another, and without the columns each does."""
         columns = [find_column(name, table.columns) for name in self.specimen]
         if not columns or None in columns:
             return np.arange(len(table))
         specimen = reduce(_joint, (key_codes(table[name]) for name in columns), np.zeros(len(table), int))
-        pairs = _joint(specimen, key_codes(table[self.test]) if series is None else series)
+        pairs = _joint(specimen, key_codes(table[self.test]))
         return _joint(specimen, pd.Series(pairs).groupby(pairs).cumcount().to_numpy())
 
     def pivoted(self, table: pd.DataFrame, tests: Sequence[Hashable]) -> pd.DataFrame:

@@ -6,31 +6,46 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesad.compiling import compiled
+from bayesad.compiling import compiled, innermost
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 
-INNER_KNOTS, MAX_ROWS = 58, 4000
+INNER_KNOTS, MAX_ROWS, BLOCK = 58, 4000, 256
 # Past the last of the quantiles, a score grows like the arcsinh of the distance, as a line through these points.
 BEYOND = np.array([1.0, 8.0, 1000.0])
 
 
+@innermost
+def interpolate_column(
+    values: np.ndarray, knots: np.ndarray, heights: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the (m, n) values of m piecewise linear maps, given (k, m) heights. `places` is unsigned scratch."""
+    n, width, one = len(values), len(knots) - 1, np.uint64(1)
+    places[:n] = 0
+    while width > 1:  # All values are sought in step and without branches, so that their loads overlap.
+        half = np.uint64(width // 2)
+        for i in range(n):
+            places[i] += half * np.uint64(knots[places[i] + half] <= values[i])
+        width -= width // 2
+    for i in range(n):
+        value, low = values[i], places[i]
+        within = knots[0] if value < knots[0] else knots[-1] if value > knots[-1] else value
+        share = (within - knots[low]) / max(knots[low + one] - knots[low], 1e-300)
+        for k in range(heights.shape[1]):
+            out[k, i] = heights[low, k] + share * (heights[low + one, k] - heights[low, k])
+
+
 @compiled
 def interpolate_columns(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """The (m, n, d) values of m piecewise linear maps of each column, given (d, k) knots and (d, k, m) heights."""
-    (n, d), (_, size, m) = values.shape, heights.shape
-    out = np.empty((m, n, d))
-    for j in range(d):
-        own = knots[j]
-        for i in range(n):
-            value, low, width = values[i, j], 0, size - 1
-            while width > 1:  # A search without branches, which the processor cannot mispredict.
-                half = width // 2
-                low += half * (own[low + half] <= value)
-                width -= half
-            share = (min(max(value, own[0]), own[-1]) - own[low]) / max(own[low + 1] - own[low], 1e-300)
-            for k in range(m):
-                out[k, i, j] = heights[j, low, k] + share * (heights[j, low + 1, k] - heights[j, low, k])
+    """The (m, n, d) values of m maps of each column, given (d, k) knots and (d, k, m) heights. NaN stays NaN."""
+    n, d = values.shape
+    out, column, places = np.empty((heights.shape[2], n, d)), np.empty(BLOCK), np.empty(BLOCK, np.uint64)
+    for start in range(0, n, BLOCK):
+        size = min(BLOCK, n - start)
+        for j in range(d):
+            for i in range(size):
+                column[i] = values[start + i, j]
+            interpolate_column(column[:size], knots[j], heights[j], places, out[:, start : start + size, j])
     return out
 
 
@@ -68,8 +83,7 @@ class NormalScores:
         return cls(np.ascontiguousarray(knots), np.ascontiguousarray(scores))
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        scores = interpolate_columns(np.ascontiguousarray(values), self.knots, self.scores[:, :, None].copy())[0]
-        return np.where(np.isnan(values), np.nan, scores)
+        return interpolate_columns(np.ascontiguousarray(values), self.knots, self.scores[:, :, None].copy())[0]
 
     def apply(self, cells: Cells) -> Cells:
         return replace(cells, values=self.of(cells.values), steps=np.zeros(cells.n_numbers))

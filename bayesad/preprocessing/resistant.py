@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.linalg.lapack import dgeqrf, dtrtri
-from scipy.stats import rankdata
 
 # Only floating-point arithmetic sets this floor, since one group may be far narrower than its column.
 MIN_DEVIATION = 1e-7
@@ -103,7 +103,9 @@ def spread_smoother(design: np.ndarray, is_line: np.ndarray) -> tuple[np.ndarray
     is_offset = offset_columns(design)
     columns = design[:, is_offset]
     if len(design) >= MIN_ROWS_FOR_FAN:
-        columns = np.hstack([columns, rankdata(design[:, is_line & ~is_offset], axis=0) / len(design) - 0.5])
+        columns = np.hstack(
+            [columns, scipy.stats.rankdata(design[:, is_line & ~is_offset], axis=0) / len(design) - 0.5]
+        )
     return columns, np.linalg.solve(columns.T @ columns + LOG_VARIANCE / 4 * np.eye(columns.shape[1]), columns.T)
 
 

@@ -56,7 +56,8 @@ def _role_of_numbers(name: Hashable, values: np.ndarray) -> tuple[str, str]:
         names.is_time(name) and is_sorted and _keeps_time(values)
     ):
         return "timestamp", "by its name and values"
-    if np.median(gaps) and np.isclose(gaps, np.median(gaps), rtol=1e-6, atol=0).mean() > 0.9:
+    step = np.median(gaps) if max((gaps > 0).mean(), (gaps < 0).mean()) > 0.9 else 0
+    if step and np.isclose(gaps, step, rtol=1e-6, atol=0).mean() > 0.9:
         return ("timestamp" if names.mentions_time(name) else "identifier"), "counts the rows"
     if is_whole and is_sorted and names.is_group(name):
         return "identifier", "counts groups of rows"

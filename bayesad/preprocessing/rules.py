@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
 from pathlib import Path
@@ -16,7 +17,7 @@ from bayesad.io.dates import as_seconds, looks_like_dates, read_times
 from bayesad.io.frames import find_column
 from bayesad.io.numbers import Numerals, as_text, is_empty
 from bayesad.io.records import saved_as
-from bayesad.io.sources import decode
+from bayesad.io.sources import decoded, opened
 from bayesad.preprocessing.levels import level_keys
 
 MAX_LENGTH, MAX_DEPTH, DAY = 10_000, 100, 86_400
@@ -99,7 +100,8 @@ def rule_texts(source: RuleSource) -> tuple[str, ...]:
             raise InputError(f"There is no file of rules at {own}. Check the path.")
         if is_path and not Path(own).stat().st_size:
             raise InputError(f"The file of rules at {own} is empty. Write a rule on each line, or leave the file out.")
-        lines += (decode(Path(own).read_bytes(), None)[0] if is_path else str(own)).splitlines()
+        with opened(own) if is_path else nullcontext() as file:
+            lines += (decoded(file, None)[0].read() if file else str(own)).splitlines()
     stripped = (line.strip("\ufeff").strip() for line in lines)
     return tuple(dict.fromkeys(line for line in stripped if line and not line.startswith("#")))
 

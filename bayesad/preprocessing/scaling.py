@@ -129,8 +129,9 @@ class Scaling:
             offset = scaled[..., constant]
             is_broken = np.abs(offset) > self.same_value * np.abs(self.centre[constant])
             scaled[..., constant] = self.constant_broken * np.sign(offset) * is_broken
-        np.clip(scaled, -self.max_scaled * self.unit, self.max_scaled * self.unit, out=scaled)
-        scaled /= self.unit
+        with np.errstate(over="ignore"):
+            scaled /= self.unit
+        np.clip(scaled, -self.max_scaled, self.max_scaled, out=scaled)
         if len(bent := self._bent_columns):
             logs = skew.bent(scaled[..., bent], self.bend[bent], self.knee[bent])
             scaled[..., bent] = (logs - self.bent_centre[bent]) / self.bent_scale[bent]

@@ -1,5 +1,7 @@
 """Measures of spread that outliers and ties do not distort."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -41,3 +43,11 @@ def trimmed_moments(scaled: np.ndarray, rows: np.ndarray, entity: np.ndarray | N
         return moments
     sizes = np.unique(entity[rows], return_counts=True)[1]
     return moments * [[sizes.sum() / (sizes @ sizes)], [1], [1]]
+
+
+def column_quantiles(values: np.ndarray, shares: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The (shares, d) quantiles of each column's cells that are not NaN. NumPy's would loop over the columns."""
+    ordered = np.sort(np.r_[values, np.full((1, values.shape[1]), np.nan)], axis=0)
+    places = np.outer(shares, np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0))
+    low, high = (np.take_along_axis(ordered, own(places).astype(int), axis=0) for own in (np.floor, np.ceil))
+    return low + places % 1 * (high - low)

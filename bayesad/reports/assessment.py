@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.decisions import Rule
 from bayesad.calibration.posterior import TAILS
-from bayesad.detection.assessment import Assessment
-from bayesad.detection.export import DRIFTED, levels_verdict
+from bayesad.detection.assessment import Assessment, Outcome
+from bayesad.detection.export import levels_verdict
+from bayesad.detection.totals import DRIFTED, T2_ALPHA
 from bayesad.errors import InputError, counted, listing
 from bayesad.io.files import PathLike
 from bayesad.io.formatting import format_probability, percent
@@ -17,64 +17,57 @@ from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.photographs import photographs_section
 
-MAX_ROWS, OPENING_ROWS, T2_ALPHA = 200, 5, 0.01
+MAX_ROWS, OPENING_ROWS = 200, 5
 
 
 def _count(expected: float) -> str:
     return "<1" if 0 < expected < 0.5 else f"{expected:,.0f}"
 
 
-def _how_many(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.ndarray) -> list[Block]:
-    if found.has_drifted:
-        return [f"{len(flagged):,} of {counted(len(decided), 'row')} are flagged, at {rule}. {DRIFTED}"]
-    probability, rates, n = decided["probability"], found.contamination, len(decided)
+def _how_many(outcome: Outcome) -> list[Block]:
+    whole, rule, _, totals, *_ = outcome
+    if whole.has_drifted:
+        return [f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} are flagged, at {rule}. {DRIFTED}"]
+    rates, n = whole.contamination, totals.n_rows
     low, high = np.quantile(rates, TAILS)
     facts = [
-        ("Rows flagged", f"{len(flagged):,}"),
-        ("Expected to be false alarms", _count((1 - probability.iloc[flagged]).sum())),
-        ("Expected to be missed", _count(probability[~decided["flag"]].sum())),
+        ("Rows flagged", f"{totals.n_flagged:,}"),
+        ("Expected to be false alarms", _count(totals.false_alarms)),
+        ("Expected to be missed", _count(totals.missed)),
         ("Share of anomalies", percent(rates.mean())),
     ]
-    doubtful = np.count_nonzero((decided["lower"] < rule.threshold) & (decided["upper"] >= rule.threshold))
+    doubt = f" More data could change the decision on {counted(totals.n_in_doubt, 'row')}."
     return [
         Facts(facts),
         f"About {n * rates.mean():,.0f} of the rows are anomalies, and we are 90% sure that the number lies between "
         f"{n * low:,.0f} and {n * high:,.0f}. Rows are flagged at {rule}."
-        + (
-            f" More data could change the decision on {counted(doubtful, 'row')}."
-            if doubtful and not (rule.alpha or rule.fdr)
-            else ""
-        ),
+        + doubt
+        * bool(totals.n_in_doubt and not (rule.alpha or rule.fdr)),
     ]
 
 
-def _opening(found: Assessment, decided: pd.DataFrame, rule: Rule, flagged: np.ndarray, by: list) -> list[Block]:
-    blocks = [
-        *_how_many(found, decided, rule, flagged),
-        *found.findings,
-        *(levels_verdict(found.by(own)) for own in by),
-    ]
+def _opening(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray, by: list) -> list[Block]:
+    whole, top = outcome.whole, outcome.top
+    blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(whole.by(own)) for own in by)]
     if len(flagged):
-        first = found.top_rows(decided, OPENING_ROWS, found._leading(OPENING_ROWS, flagged)).cells.drop(
-            columns=["flag", "90% interval", "T²", "T² p"]
-        )
-        blocks += ["Look at these first:", Grid(first, ["reason"])]
+        first = top.top_rows(decided, OPENING_ROWS, top._leading(OPENING_ROWS, flagged)).cells
+        blocks += ["Look at these first:", Grid(first.drop(columns=["flag", "90% interval", "T²", "T² p"]), ["reason"])]
     else:
-        blocks.append(found.flag_by(rule).attrs["why_empty"])
-    failed = [check.name for check in found.diagnostics.failed]
+        blocks.append(outcome.why_empty)
+    failed = [check.name for check in whole.diagnostics.failed]
     blocks.append(
         f"Checks that failed: {listing(failed)}. See the diagnostics below." if failed else "No check failed."
     )
-    return blocks + found.notes
+    return blocks + whole.notes
 
 
-def _flagged_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> list[Block]:
+def _flagged_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray, count: int) -> list[Block]:
     if not len(flagged):
         return ["No row is flagged. These come closest.", found.top_rows(decided, 10)]
     return [
         "Each reason gives the value that was seen, and the range of 95% of normal rows with the same other values. "
         + "A usual range is what the entity's other rows predict. " * bool(found.fitted.layout.structure.entities)
-        + (f"These are the first {MAX_ROWS} of {len(flagged):,}." * (len(flagged) > MAX_ROWS)),
+        + (f"These are the first {MAX_ROWS} of {count:,}." * (count > MAX_ROWS)),
         found.top_rows(decided, MAX_ROWS, flagged),
     ]
 
@@ -96,90 +89,85 @@ def _groups_section(found: Assessment) -> list[Block]:
     ]
 
 
-def _clinical_sections(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> dict[str, list[Block]]:
-    layout, sections = found.fitted.layout, {}
+def _clinical_sections(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray) -> dict[str, list[Block]]:
+    found, layout, sections = outcome.top, outcome.top.fitted.layout, {}
     if len(flagged) and (entities := layout.structure.entities) and entities.column in found.rows.table:
-        sections[f"Flagged rows by {entities.noun}"] = clinical.entities_section(found, decided, flagged)
+        partly = [f"This section is about the {entities.noun}s of the highest rows alone."] * (
+            found is not outcome.whole
+        )
+        sections[f"Flagged rows by {entities.noun}"] = [*partly, *clinical.entities_section(found, decided, flagged)]
     if len(flagged) and not layout.image_shape and (len(layout.judged.names) > 1 or layout.structure.long):
         sections["Which cells"] = clinical.cells_section(found, flagged)
     return sections
 
 
-def _t2_section(found: Assessment, decided: pd.DataFrame, order: np.ndarray) -> list[Block]:
+def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, sample_flags: pd.Series) -> list[Block]:
+    found, totals = outcome.top, outcome.totals
     if found.fitted.t2_test.moments is None:
         return [f"T² is undefined: {found.fitted.t2_test.note}."]
-    ours, theirs = decided["flag"].to_numpy(), (decided["t2_p_exact"] <= T2_ALPHA).to_numpy()
     blocks: list[Block] = [
-        f"At a 1% false alarm rate the classical T² test flags {counted(theirs.sum(), 'row')}. The two agree on "
-        f"{np.sum(ours & theirs):,}; {np.sum(theirs & ~ours):,} are flagged by T² alone and "
-        f"{np.sum(ours & ~theirs):,} by "
-        "the probability alone. T² assumes one Gaussian cloud of numbers, and anomalies among the fitted rows can "
-        "mask each other.",
-        Gallery([picture("Each dot is a row.", figures.plot_against_t2, found, decided["flag"])]),
+        f"At a 1% false alarm rate the classical T² test flags {counted(totals.n_by_t2, 'row')}. The two agree on "
+        f"{totals.n_by_both:,}; {totals.n_by_t2 - totals.n_by_both:,} are flagged by T² alone and "
+        f"{totals.n_flagged - totals.n_by_both:,} by the probability alone. T² assumes one Gaussian cloud of numbers, "
+        "and anomalies among the fitted rows can mask each other.",
+        Gallery([picture("Each dot is a row.", figures.plot_against_t2, outcome.sample, sample_flags)]),
     ]
-    if len(disputed := order[(ours != theirs)[order]]):
+    if len(disputed := order[(decided["flag"] != (decided["t2_p_exact"] <= T2_ALPHA)).to_numpy()[order]]):
         blocks += ["The highest-scoring rows on which they disagree:", found.top_rows(decided, 10, disputed)]
     return blocks
 
 
-def write_report(found: Assessment, path: PathLike, rule: Rule, by: Any) -> None:
-    by = found.compared_columns(by)
-    decided, order = found.decided(rule), found.ranking(len(found.table))
-    if not len(order):
-        raise InputError("There is nothing to report: no row has a cell to judge.")
-    flags = decided["flag"]
-    flagged = order[flags.to_numpy()[order]]
-    overview = [
-        picture(
-            "How common anomalies are. A wide curve means that the data leave this open.",
-            figures.plot_contamination,
-            found,
-        ),
-        picture("Rows from the most anomalous down.", figures.plot_probabilities, found, flags),
+def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Gallery:
+    top, sample, layout = outcome.top, outcome.sample, outcome.top.fitted.layout
+    caption = "How common anomalies are. A wide curve means that the data leave this open."
+    pictures = [
+        picture(caption, figures.plot_contamination, top),
+        picture("Rows from the most anomalous down.", figures.plot_probabilities, top, flags),
     ]
-    layout = found.fitted.layout
-    if found.rows.judged is None and figures.can_plot_decision(found):
+    if sample.rows.judged is None and figures.can_plot_decision(sample):
         caption = (
             "Shading is for these two columns alone, so a row may be flagged for others."
             if len(layout.needed) > 2
             else "Where rows would be flagged."
         )
-        overview.append(picture(caption, figures.plot_decision, found, None, flags))
+        pictures.append(picture(caption, figures.plot_decision, sample, None, sample_flags))
     if layout.image_shape:
-        overview += [
-            picture(f"Row {position + 1}.", figures.plot_explanation, found, position) for position in order[:4]
-        ]
-    if found.rows.is_batch:
-        overview.append(picture("The p-values of normal rows are level.", figures.plot_p_values, found))
-    roles = (
-        found.columns.groupby(["role", "note"], sort=False)
-        .apply(lambda own: listing(own.index, 60))
-        .rename("columns")
-        .reset_index()
-    )
+        pictures += [picture(f"Row {own + 1}.", figures.plot_explanation, top, own) for own in top.ranking(4)]
+    if sample.rows.is_batch:
+        pictures.append(picture("The p-values of normal rows are level.", figures.plot_p_values, sample))
+    return Gallery(pictures)
+
+
+def _headline(outcome: Outcome) -> str:
+    if outcome.whole.has_drifted:
+        return outcome.whole.headline()
+    count, rows = outcome.totals.n_flagged, counted(outcome.totals.n_rows, "row")
+    return f"{count:,} of {rows} {'is' if count == 1 else 'are'} flagged" if count else f"None of the {rows} is flagged"
+
+
+def write_report(outcome: Outcome, path: PathLike, by: Any) -> None:
+    whole, rule, applied, totals, top, sample = outcome
+    by, layout = sample.compared_columns(by), top.fitted.layout
+    decided, order, sample_flags = top.decided(applied), top.ranking(len(top.table)), sample.flag_by(applied)
+    if not len(order):
+        raise InputError("There is nothing to report: no row has a cell to judge.")
+    flagged, is_one_sided = order[decided["flag"].to_numpy()[order]], layout.judged.one_sided
+    roles = top.columns.groupby(["role", "note"], sort=False).apply(lambda own: listing(own.index, 60))
+    roles = roles.rename("columns").reset_index()
     sections: dict[str, list[Block]] = {
-        **({"Photographs": photographs_section(found, order, len(flagged))} if "image" in layout.roles else {}),
-        "How many, and how sure": [Gallery(overview)],
-        **({"Groups": _groups_section(found)} if len(found.groups) else {}),
-        **{f"By {name}": clinical.levels_section(found, name) for name in by},
-        **_clinical_sections(found, decided, flagged),
-        "Flagged rows": _flagged_section(found, decided, flagged),
-        **(
-            {}
-            if layout.judged.one_sided.any() and layout.judged.one_sided.all()
-            else {"Beside the T² test": _t2_section(found, decided, order)}
-        ),
-        "Diagnostics": [Checks(found.diagnostics)],
-        "To reproduce": [
-            Grid(roles, list(roles.columns)),
-            provenance(found.rows.table, found.settings | {"rule": str(rule)}),
-        ],
+        **({"Photographs": photographs_section(top, order, len(flagged))} if "image" in layout.roles else {}),
+        "How many, and how sure": [_overview(outcome, decided["flag"], sample_flags)],
+        **({"Groups": _groups_section(sample)} if len(sample.groups) else {}),
+        **{f"By {name}": clinical.levels_section(sample, name) for name in by},
+        **_clinical_sections(outcome, decided, flagged),
+        "Flagged rows": _flagged_section(top, decided, flagged, totals.n_flagged),
     }
-    verb = "is" if len(flagged) == 1 else "are"
-    headline = (
-        f"{len(flagged):,} of {counted(len(decided), 'row')} {verb} flagged"
-        if len(flagged)
-        else f"None of the {counted(len(decided), 'row')} is flagged"
-    )
-    headline = found.headline() if found.has_drifted else headline
-    write_page(path, "bayesad: anomaly report", headline, _opening(found, decided, rule, flagged, by), sections)
+    if not (is_one_sided.any() and is_one_sided.all()):
+        sections["Beside the T² test"] = _t2_section(outcome, decided, order, sample_flags)
+    hashed = {} if sample is whole else {"data": f"a sample of the {totals.n_rows:,} rows"}
+    sections["Diagnostics"] = [Checks(whole.diagnostics)]
+    sections["To reproduce"] = [
+        Grid(roles, list(roles.columns)),
+        provenance(sample.rows.table, top.settings | {"rule": str(rule)} | hashed),
+    ]
+    write_page(path, "bayesad: anomaly report", _headline(outcome), _opening(outcome, decided, flagged, by), sections)

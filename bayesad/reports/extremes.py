@@ -11,7 +11,7 @@ from bayesad.io.formatting import figures, format_p_value
 from bayesad.io.html import Block, Gallery, Grid, write_page
 from bayesad.models.pareto import GeneralizedPareto
 from bayesad.models.return_levels import Extremes
-from bayesad.reports.page import picture, provenance
+from bayesad.reports.page import formatted, picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared, some_of
 
 
@@ -208,18 +208,6 @@ def plot_stability(result: Extremes, ax: Axes = None) -> Axes:
     >>> ax = plot_stability(result)
     """
     return _plot_ladder(result, ax, "shape", ["shape", "shape_lower", "shape_upper"])
-
-
-def formatted(table: pd.DataFrame) -> pd.DataFrame:
-    """A table of medians and 90% intervals as text."""
-    index, median = table.index.name or "parameter", table.columns[0]
-    return pd.DataFrame(
-        {
-            index: [label if isinstance(label, str) else figures(label) for label in table.index],
-            median: table[median].map(figures).to_numpy(),
-            "90% interval": (table["lower"].map(figures) + " to " + table["upper"].map(figures)).to_numpy(),
-        }
-    )
 
 
 def formatted_comparison(result: Extremes) -> pd.DataFrame:

@@ -11,12 +11,11 @@ from typing import Any
 
 import pandas as pd
 
+from bayesad.io.formatting import figures
 from bayesad.io.html import Grid, Picture
 
 
-def picture(
-    caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, height: float = 0, **options: Any
-) -> Picture:
+def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, height: float = 0) -> Picture:
     """Draw `plot(*arguments, ax=...)` as an image inside the page."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -27,7 +26,7 @@ def picture(
     with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure((10, height or 2.6) if wide else (5, height or 3.3), layout="constrained")
-        plot(*arguments, ax=figure.add_subplot(), **options)
+        plot(*arguments, ax=figure.add_subplot())
         figure.savefig(image, format="svg", dpi=130, metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
     return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode(), wide)
 
@@ -48,3 +47,15 @@ def provenance(table: pd.DataFrame, settings: Mapping[str, Any]) -> Grid:
         "Versions": f"{libraries}, Python {platform.python_version()}",
     }
     return Grid(pd.DataFrame(facts.items(), columns=["Item", "Value"]), ["Item", "Value"])
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of medians and 90% intervals as text."""
+    index, median = table.index.name or "parameter", table.columns[0]
+    return pd.DataFrame(
+        {
+            index: [label if isinstance(label, str) else figures(label) for label in table.index],
+            median: table[median].map(figures).to_numpy(),
+            "90% interval": (table["lower"].map(figures) + " to " + table["upper"].map(figures)).to_numpy(),
+        }
+    )

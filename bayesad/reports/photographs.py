@@ -20,7 +20,9 @@ def _draw(found: Assessment, position: int, ax: Axes) -> Axes:
     if (likeness := likeness_of(found.fitted.layout, found.rows.table, position)) is None:
         raise InputError("This plot is for photographs, which need an embedding. Use plot_explanation.")
     ax, starts = prepared(ax, "", ""), 1.06 * np.arange(3)
-    for start, image in zip(starts, [likeness.input, likeness.input, likeness.nearest], strict=True):
+    # The heat lies on grey, so that it shows whatever the photograph's colours.
+    grey = np.dstack([likeness.input.mean(axis=2) / 400] * 3)
+    for start, image in zip(starts, [likeness.input, grey, likeness.nearest], strict=True):
         ax.imshow(image, extent=(start, start + 1, 0, 1))
     # A patch shows from where a normal photograph's worst ones lie.
     heat = np.clip(likeness.heat / max(likeness.heat.max(), 3), 0, 1)

@@ -10,8 +10,7 @@ from bayesad.io.files import PathLike
 from bayesad.io.formatting import figures
 from bayesad.io.html import Block, Code, Gallery, Grid, write_page
 from bayesad.io.numbers import read_numbers
-from bayesad.reports.extremes import formatted
-from bayesad.reports.page import picture, provenance
+from bayesad.reports.page import formatted, picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared
 from bayesad.workflows.criteria_table import KEY, marks_of
 from bayesad.workflows.selection import Selection

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesad.io.formatting import shortened
+
 # Blue and orange stay apart for colour-blind readers and in greyscale.
 NORMAL, ODD, QUIET, BAND = "#2b6cb0", "#d9480f", "#7b8594", "#2b6cb033"
 MAX_POINTS = 4000
@@ -14,7 +16,7 @@ type Axes = Any
 def literal(text: object) -> str:
     """Text that matplotlib will not take for mathematics, cut to a length that fits."""
     plain = "".join(character if character.isprintable() else " " for character in str(text))
-    return (plain if len(plain) <= 60 else plain[:59] + "…").replace("$", r"\$")
+    return shortened(plain, 60).replace("$", r"\$")
 
 
 def prepared(ax: Axes | None, x_label: object, y_label: object) -> Axes:

@@ -11,9 +11,9 @@ from bayesad.inference.convergence import Convergence
 from bayesad.inference.mixture.em import level_frequencies
 from bayesad.inference.mixture.mixture import Mixture, whitener_of
 from bayesad.io.records import saved_as
-from bayesad.models.base import DensityModel
 from bayesad.models.contamination import ContaminationMixture
 from bayesad.models.custom import columns_of
+from bayesad.models.density import DensityModel
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.scaling import Scaling

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
+import scipy
 from scipy.special import xlogy
 
 from bayesad.io.records import saved_as
@@ -65,7 +65,8 @@ def _parents(symbols: np.ndarray, sizes: list[int]) -> np.ndarray:
     costs[:d, d] = 1
     for a, b in combinations([j for j in range(d) if sizes[j] <= MAX_LINKED_LEVELS][:MAX_LINKED], 2):
         costs[a, b] = -max(_saving(_joint(symbols[:, a], symbols[:, b], (sizes[a], sizes[b]))), 0)
-    parents = breadth_first_order(minimum_spanning_tree(costs), d, directed=False)[1][:d]
+    forest = scipy.sparse.csgraph.minimum_spanning_tree(costs)
+    parents = scipy.sparse.csgraph.breadth_first_order(forest, d, directed=False)[1][:d]
     return np.where(parents == d, -1, parents)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning as BudgetSpent
 
-from bayesad.inference.distances import WIDE
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
@@ -20,12 +19,12 @@ from bayesad.scorers.one_sided import with_oddness
 from bayesad.scorers.protocol import CellScorer, Fitter
 from bayesad.scorers.registry import Method
 from bayesad.scorers.stacked import Stack
-from bayesad.workers import run_tasks, serial_blas
+from bayesad.workers import in_chunks, run_tasks, serial_blas
 
 FOLDS = 5
 # Rows past this many add little to a model of normal. They are scored, as new rows are, but not fitted.
 MAX_FITTED_ROWS = 20_000
-CHUNK_ROWS, SAMPLE_ROWS = 4096, 2000
+SAMPLE_ROWS = 2000
 
 
 @saved_as("folds")
@@ -46,31 +45,16 @@ class Folds:
 
     def score(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score, and the standard deviation of that score between the copies."""
-
-        if len(cells) <= CHUNK_ROWS:
-            scores, errors = self._score_chunk(cells)
-        else:
-            starts = range(0, len(cells), CHUNK_ROWS)
-            chunks = run_tasks(
-                lambda start: self._score_chunk(cells[start : start + CHUNK_ROWS]), starts, n_jobs, "Scoring rows"
-            )
-            scores, errors = np.hstack(chunks)
+        scores, errors = in_chunks(lambda own: self._score_chunk(cells[own]), len(cells), n_jobs, "Scoring rows")
         return scores if self.widening is None else scores + np.interp(scores, *self.widening), errors
 
     @cached_property
     def _stack(self) -> Stack | None:
         ensembles = [scorer for scorer in self.scorers if isinstance(scorer, MixtureEnsemble)]
-        first = ensembles[0].members[0] if ensembles else None
-        return Stack.of(ensembles) if first and not first.levels and first.means.shape[1] <= WIDE else None
+        return Stack.of(ensembles) if ensembles else None
 
     def _score_chunk(self, cells: Cells) -> np.ndarray:
-        if self._stack is None:
-            return self._by_each_scorer(cells)
-        out = self._stack.score(cells.values)
-        if not (is_exact := cells.is_exact).all():
-            partial = ~is_exact.all(axis=1)
-            out[:, partial] = self._by_each_scorer(cells[partial])
-        return out
+        return self._by_each_scorer(cells) if self._stack is None else self._stack.score(cells)
 
     def _by_each_scorer(self, cells: Cells) -> np.ndarray:
         if not len(cells):
@@ -105,11 +89,10 @@ def _cross_fit(
     rng: np.random.Generator,
     n_jobs: int | None,
     sequential: bool,
-    max_rows: int,
     entity: np.ndarray | None,
 ) -> tuple[Folds, np.ndarray, np.ndarray]:
     """Fit the folds, and score every row by copies that never saw it. Also returns the spread between all copies."""
-    fitted = rng.permutation(len(cells))[:max_rows]
+    fitted = rng.permutation(len(cells))[:MAX_FITTED_ROWS]
     n_folds = min(FOLDS, len(fitted))
     fold_of, generators = np.arange(len(fitted)) % n_folds, rng.spawn(n_folds)
     if entity is not None and len(np.unique(entity[fitted])) >= FOLDS:
@@ -166,7 +149,6 @@ class CrossFittedScorer:
         rng: np.random.Generator,
         n_jobs: int | None,
         entity: np.ndarray | None = None,
-        max_rows: int = MAX_FITTED_ROWS,
     ) -> tuple[Self, np.ndarray, np.ndarray]:
         """The model, the out-of-sample score of every row, and how much that varies between folds.
 
@@ -175,7 +157,7 @@ class CrossFittedScorer:
         fitter = in_context(_fitter_of(method, encoding))
         # Networks and k-means get a fixed budget on purpose, and held-out scores are valid wherever they stop.
         with warnings.catch_warnings(action="ignore", category=BudgetSpent):
-            folds, held_out, errors = _cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, max_rows, entity)
+            folds, held_out, errors = _cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, entity)
         if cells.context is None:
             return cls(folds, None), held_out, errors
         standardiser = ScoreStandardiser.fit(held_out, cells.context)

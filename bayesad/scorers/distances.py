@@ -1,6 +1,6 @@
 """Methods that score a row by how far it lies from others."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from bayesad.classical.moments import Moments
 from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError
 from bayesad.inference.mixture.em import level_frequencies
-from bayesad.inference.mixture.mixture import Mixture
+from bayesad.inference.mixture.mixture import Components, Mixture
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.mixtures import fit_surrogate
@@ -99,7 +99,7 @@ def fit_hotelling(points: np.ndarray, clean: bool, rng: np.random.Generator) -> 
 class NearestCluster:
     """Half the robust squared Mahalanobis distance to the nearest cluster of normal rows."""
 
-    clusters: tuple[Mixture, ...]
+    clusters: tuple[Components, ...]
 
     def score(self, cells: Cells) -> np.ndarray:
         return np.min([own.score(cells) - own.log_dets[0] / 2 for own in self.clusters], axis=0)
@@ -107,6 +107,8 @@ class NearestCluster:
 
 def fit_mahalanobis(cells: Cells, clean: bool, rng: np.random.Generator) -> NearestCluster:
     model = fit_surrogate(cells, clean, rng)
+    if not isinstance(model, Mixture):
+        return NearestCluster((model,))
     parts = [slice(k, k + 1) for k in range(len(model.weights))]
     return NearestCluster(
         tuple(
@@ -127,8 +129,7 @@ class ClassicalDistance:
     gaussian: Mixture
 
     def score(self, cells: Cells) -> np.ndarray:
-        values, censoring = (np.ascontiguousarray(own[:, self.used]) for own in (cells.values, cells.censoring))
-        return self.gaussian.score(replace(cells, values=values, censoring=censoring, steps=cells.steps[self.used]))
+        return self.gaussian.score(cells.of_columns(self.used))
 
 
 def fit_classical(model: Any, cells: Cells, clean: bool, rng: np.random.Generator) -> ClassicalDistance:

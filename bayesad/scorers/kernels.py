@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from bayesad.inference.distances import LOG_2PI
 from bayesad.io.records import saved_as
@@ -17,7 +17,7 @@ BANDWIDTHS = np.geomspace(0.05, 3, 14)
 
 def squared_gaps(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     if rows.shape[1] < 16:
-        return cdist(rows, centres, "sqeuclidean")
+        return scipy.spatial.distance.cdist(rows, centres, "sqeuclidean")
     return np.maximum((rows**2).sum(axis=1)[:, None] - 2 * rows @ centres.T + (centres**2).sum(axis=1), 0)
 
 

@@ -1,6 +1,6 @@
 """The default scorer: minus the log density of mixtures, with fine components only where the data have them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtri
@@ -8,7 +8,8 @@ from scipy.special import chdtri
 from bayesad.inference.mixture.clusters import MIN_SHARE, normal_clusters
 from bayesad.inference.mixture.density import normalise
 from bayesad.inference.mixture.em import EMConfig, fit_mixture, partition
-from bayesad.inference.mixture.mixture import Mixture
+from bayesad.inference.mixture.factors import fit_factors
+from bayesad.inference.mixture.mixture import Components
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.normal_scores import NormalScores
@@ -27,9 +28,11 @@ MIN_CLUSTERED_ROWS, FEW_ROWS, MANY_ROWS = 30, 100, 5000
 MIN_GAIN = 0.05
 # Each component stores a covariance, so wide tables get fewer: at most this many entries in one mixture.
 MAX_ENTRIES = 500_000
+# A wider table gets one factor model in place of each mixture.
+MAX_DENSE_COLUMNS = 350
 
 # Mixtures with their shares of the score.
-type Members = list[tuple[Mixture, float]]
+type Members = list[tuple[Components, float]]
 
 
 @saved_as("mixture_ensemble")
@@ -37,8 +40,8 @@ type Members = list[tuple[Mixture, float]]
 class MixtureEnsemble:
     """A weighted mean of mixtures' scores: `members` on the scaled cells, then `ranked` on their normal scores."""
 
-    members: tuple[Mixture, ...]
-    ranked: tuple[Mixture, ...]
+    members: tuple[Components, ...]
+    ranked: tuple[Components, ...]
     normal_scores: NormalScores | None
     shares: tuple[float, ...]
 
@@ -48,14 +51,19 @@ class MixtureEnsemble:
         return np.sum([share * own for share, own in zip(self.shares, scores, strict=True)], axis=0)
 
 
+def _fit(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Components, np.ndarray]:
+    return (fit_factors if cells.n_numbers > MAX_DENSE_COLUMNS else fit_mixture)(cells, shares, config)
+
+
 def _start(cells: Cells, most: int, rows_each: int, rng: np.random.Generator) -> np.ndarray:
-    affordable = MAX_ENTRIES // max(cells.n_numbers, 1) ** 2
+    affordable = MAX_ENTRIES // max(cells.n_numbers, 1) ** 2 if cells.n_numbers <= MAX_DENSE_COLUMNS else 1
     return partition(cells, max(1, min(most, len(cells) // rows_each, affordable)), rng)
 
 
 def _clusters(numbers: Cells, rng: np.random.Generator) -> np.ndarray:
     """The (G, n) memberships of the large clusters."""
-    if not numbers.n_numbers or len(numbers) < MIN_CLUSTERED_ROWS:
+    # A cluster needs three rows for each column.
+    if not 0 < numbers.n_numbers <= min(MAX_DENSE_COLUMNS, len(numbers) / 3) or len(numbers) < MIN_CLUSTERED_ROWS:
         return np.ones((1, len(numbers)))
     return normal_clusters(*fit_mixture(numbers, _start(numbers, 8, 8, rng), SURVEY))
 
@@ -71,7 +79,7 @@ def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
         return np.arange(len(numbers)), np.ones((1, len(numbers)))
     clusters = _clusters(numbers, rng)
     rows = np.flatnonzero(clusters.sum(axis=0) > 0.5)
-    model, shares = fit_mixture(numbers[rows], clusters[:, rows], RESISTANT)
+    model, shares = _fit(numbers[rows], clusters[:, rows], RESISTANT)
     _, distances, n_exact = model.log_joint(numbers[rows])
     reach = chdtri(d, 0.001) / chdtri(d, 0.5)
     for step in range(5 if len(shares) == 1 and 5 * d < len(rows) < FEW_ROWS else 0):
@@ -79,7 +87,7 @@ def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
         nearest = numbers[
             rows[distances[0] <= (np.quantile(distances, 0.75) if step < 3 else reach * np.median(distances))]
         ]
-        distances = fit_mixture(nearest, np.ones((1, len(nearest))), SURROGATE)[0].log_joint(numbers[rows])[1]
+        distances = _fit(nearest, np.ones((1, len(nearest))), SURROGATE)[0].log_joint(numbers[rows])[1]
     owners = shares.argmax(axis=0)
     central = np.zeros(len(rows), bool)
     for owner in np.unique(owners):
@@ -101,7 +109,7 @@ def _finer_gain(cells: Cells, clusters: np.ndarray, rng: np.random.Generator) ->
     if len(split) <= len(clusters):
         return 0.0
     coarse, fine = (
-        normalise(fit_mixture(train, start, PROBE)[0].log_joint(cells[left_out])[0])[1]
+        normalise(_fit(train, start, PROBE)[0].log_joint(cells[left_out])[0])[1]
         for start in (clusters[:, ~left_out], split)
     )
     gains = fine - coarse
@@ -112,23 +120,23 @@ def _has_finer_structure(cells: Cells, clusters: np.ndarray, rng: np.random.Gene
     return _finer_gain(cells, clusters, rng) > MIN_GAIN
 
 
-def _consistency_corrected(model: Mixture, cells: Cells) -> Mixture:
+def _consistency_corrected(model: Components, cells: Cells) -> Components:
     """Undo the narrowing that trimming and heavy tails cause, so that the median distance is a Gaussian's."""
     log_joint, distances, n_exact = model.with_dof(COARSE.dof).log_joint(cells)
     own = np.take_along_axis(distances, log_joint.argmax(axis=0)[None], axis=0)[0]
     medians = chdtri(np.maximum(np.arange(cells.n_numbers + 1), 1), 0.5)
-    return replace(model, whiteners=model.whiteners / np.sqrt(max(np.median(own / medians[n_exact]), 1)))
+    return model.widened(np.sqrt(max(np.median(own / medians[n_exact]), 1)))
 
 
 def _fit_to_reference(cells: Cells, ranks: Cells, rng: np.random.Generator) -> tuple[Members, Members]:
-    def fine(view: Cells) -> Mixture:
-        return fit_mixture(view, _start(view, 40, 10, rng), CLEAN)[0]
+    def fine(view: Cells) -> Components:
+        return _fit(view, _start(view, 40, 10, rng), CLEAN)[0]
 
     clusters = _clusters(cells.numbers_only(), rng)
     is_intricate = _has_finer_structure(cells, clusters, rng)
-    first = fine(cells) if is_intricate else fit_mixture(cells, clusters, CLEAN_COARSE)[0]
-    copula = fit_mixture(ranks, np.ones((1, len(ranks))), COARSE)[0]
-    if len(cells) >= MANY_ROWS or 4 * cells.n_numbers**2 > MAX_ENTRIES:
+    first = fine(cells) if is_intricate else _fit(cells, clusters, CLEAN_COARSE)[0]
+    copula = _fit(ranks, np.ones((1, len(ranks))), COARSE)[0]
+    if len(cells) >= MANY_ROWS or cells.n_numbers > MAX_DENSE_COLUMNS:
         return [(first, 2 / 3)], [(copula, 1 / 3)]
     # With few rows one start is noisy, and the test of structure may have missed some.
     if is_intricate:
@@ -139,13 +147,13 @@ def _fit_to_reference(cells: Cells, ranks: Cells, rng: np.random.Generator) -> t
 def _fit_to_core(cells: Cells, ranks: Cells, rng: np.random.Generator) -> tuple[Members, Members]:
     rows, clusters = _core(cells.numbers_only(), rng)
     core = cells[rows]
-    coarse = _consistency_corrected(fit_mixture(core, clusters, COARSE)[0], cells)
-    copula = fit_mixture(ranks, np.ones((1, len(ranks))), COARSE)[0]
+    coarse = _consistency_corrected(_fit(core, clusters, COARSE)[0], cells)
+    copula = _fit(ranks, np.ones((1, len(ranks))), COARSE)[0]
     if not _has_finer_structure(core, clusters, rng):
         # Where a few clusters describe the rows, ranks add little but noise.
         return [(coarse, 0.8)], [(copula, 0.2)]
     # A fine mixture can fit the anomalies too, so it has the smallest say.
-    return [(coarse, 0.35), (fit_mixture(core, _start(core, 12, 40, rng), FINE)[0], 0.15)], [(copula, 0.5)]
+    return [(coarse, 0.35), (_fit(core, _start(core, 12, 40, rng), FINE)[0], 0.15)], [(copula, 0.5)]
 
 
 def fit_mixture_ensemble(cells: Cells, clean: bool, rng: np.random.Generator) -> MixtureEnsemble:
@@ -161,24 +169,24 @@ def fit_mixture_ensemble(cells: Cells, clean: bool, rng: np.random.Generator) ->
     )
 
 
-def fit_surrogate(cells: Cells, clean: bool, rng: np.random.Generator) -> Mixture:
+def fit_surrogate(cells: Cells, clean: bool, rng: np.random.Generator) -> Components:
     """One plain mixture of the normal rows, with no more components than they need, for saying what was expected."""
     rows, start = _core(cells.numbers_only(), rng)
     if _has_finer_structure(cells[rows], start, rng):
         rows = np.arange(len(cells)) if clean else rows
         start = _start(cells[rows], 8, 60, rng)
-    return _consistency_corrected(fit_mixture(cells[rows], start, SURROGATE)[0], cells).with_dof(np.inf)
+    return _consistency_corrected(_fit(cells[rows], start, SURROGATE)[0], cells).with_dof(np.inf)
 
 
-def fit_clusters(cells: Cells, rng: np.random.Generator) -> tuple[Mixture, np.ndarray, float]:
+def fit_clusters(cells: Cells, rng: np.random.Generator) -> tuple[Components, np.ndarray, float]:
     """A Gaussian for each large cluster, the rows of their core, and the gain from finer structure."""
     numbers = cells.numbers_only()
     rows, start = _core(numbers, rng)
-    clusters = fit_mixture(numbers[rows], start, SURROGATE)[0].with_dof(np.inf)
+    clusters = _fit(numbers[rows], start, SURROGATE)[0].with_dof(np.inf)
     return clusters, rows, _finer_gain(numbers[rows], start, rng)
 
 
-def fit_coarse_and_fine(cells: Cells, rng: np.random.Generator) -> tuple[Mixture, Mixture]:
+def fit_coarse_and_fine(cells: Cells, rng: np.random.Generator) -> tuple[Components, Components]:
     """One component and many, each fitted to all the rows."""
     one, many = np.ones((1, len(cells))), _start(cells, 30, 20, rng)
-    return fit_mixture(cells, one, COARSE)[0], fit_mixture(cells, many, CLEAN)[0]
+    return _fit(cells, one, COARSE)[0], _fit(cells, many, CLEAN)[0]

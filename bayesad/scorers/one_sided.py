@@ -1,6 +1,6 @@
 """A row's score with the surprise of its texts, events and photographs added to it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -8,11 +8,6 @@ from scipy.special import log_ndtr
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.protocol import CellScorer, Fitter
-
-
-def _without(cells: Cells, places: np.ndarray) -> Cells:
-    values, censoring = (np.ascontiguousarray(own[:, ~places]) for own in (cells.values, cells.censoring))
-    return replace(cells, values=values, censoring=censoring, steps=cells.steps[~places])
 
 
 @saved_as("with_oddness")
@@ -28,7 +23,7 @@ class WithOddness:
     def score(self, cells: Cells) -> np.ndarray:
         surprise = np.nan_to_num(-log_ndtr(-cells.values[:, self.places]), nan=1.0).sum(axis=1)
         return surprise + (
-            self.unit * np.nan_to_num(self.others.score(_without(cells, self.places))) if self.others else 0
+            self.unit * np.nan_to_num(self.others.score(cells.of_columns(~self.places))) if self.others else 0
         )
 
 
@@ -38,7 +33,7 @@ def with_oddness(fitter: Fitter | None, places: np.ndarray, in_nats: bool) -> Fi
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
         if fitter is None:
             return WithOddness(None, places, 1.0)
-        rest = _without(cells, places)
+        rest = cells.of_columns(~places)
         others = fitter(rest := rest[~rest.is_blank()], clean, rng)
         # An exponential's 90% quantile lies this far above its median.
         spread = np.log(5) if in_nats else np.ptp(np.quantile(others.score(rest[:1000]), [0.5, 0.9]))

@@ -5,7 +5,7 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from bayesad.inference.distances import expected_rows
+from bayesad.inference.hidden import expected_rows
 from bayesad.inference.mixture.em import EMConfig, fit_mixture
 from bayesad.inference.mixture.mixture import Mixture
 from bayesad.io.records import saved_as

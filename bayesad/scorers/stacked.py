@@ -1,58 +1,155 @@
-"""The default scorer's folds as one stack of components, which scores complete numeric rows in a few compiled calls."""
+"""The default scorer's folds as one stack of Gaussians, which scores numeric rows in a few compiled calls.
+
+Arrays have the rows along their last axis, so that the innermost loops vectorise.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Self, cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from bayesad.compiling import compiled
-from bayesad.inference.distances import squared_distances
-from bayesad.inference.mixture.density import NONE_HIDDEN, weighted_log_densities
+from bayesad.compiling import compiled, fused
+from bayesad.inference.distances import LOG_2PI, WIDE
 from bayesad.inference.mixture.mixture import Mixture
-from bayesad.preprocessing.normal_scores import interpolate_columns
+from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.normal_scores import interpolate_column, interpolate_columns
 from bayesad.scorers.mixtures import MixtureEnsemble
 
 # A term this far below the largest is lost in rounding.
 NEGLIGIBLE = -37.0
-# Terms are combined while they are still in the processor's cache.
-CACHED_ENTRIES = 2**16
+BLOCK = 256
+# Past this constant, a log density that is expanded as a polynomial would lose digits.
+MAX_CONSTANT = 1e8
+
+
+@fused
+def _exp(x: float) -> float:
+    """For x ≤ 0, to within 1e-15. Unlike the library's, it vectorises."""
+    x = (x if x > NEGLIGIBLE else NEGLIGIBLE) * (1 / 32)
+    y = 1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880 + x * (1 / 3628800))))
+    y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * y)))))
+    for _ in range(5):
+        y *= y
+    return y
+
+
+@fused
+def _monomials(values: np.ndarray, n: int, out: np.ndarray) -> None:
+    """Each value, followed by its products with those up to it."""
+    place = 0
+    for a in range(len(values)):
+        for i in range(n):
+            out[place, i] = values[a, i]
+        for b in range(a + 1):
+            for i in range(n):
+                out[place + 1 + b, i] = values[a, i] * values[b, i]
+        place += a + 2
+
+
+@fused
+def _add_products(coefficients: np.ndarray, monomials: np.ndarray, n: int, terms: np.ndarray) -> None:
+    """A matrix product, in tiles that stay in the processor's registers. Its inner size is a multiple of 8."""
+    for m in range(0, len(monomials), 8):
+        x0, x1, x2, x3 = monomials[m], monomials[m + 1], monomials[m + 2], monomials[m + 3]
+        x4, x5, x6, x7 = monomials[m + 4], monomials[m + 5], monomials[m + 6], monomials[m + 7]
+        for k in range(len(terms)):
+            c, out = coefficients[k, m:], terms[k]
+            c0, c1, c2, c3, c4, c5, c6, c7 = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7]
+            for i in range(n):
+                half = out[i] + c0 * x0[i] + c1 * x1[i] + c2 * x2[i] + c3 * x3[i]
+                out[i] = half + c4 * x4[i] + c5 * x5[i] + c6 * x6[i] + c7 * x7[i]
+
+
+@fused
+def _combine(
+    terms: np.ndarray, lifts: np.ndarray, ends: np.ndarray, shares: np.ndarray, work: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the (2, n) mean and deviation of the folds' scores. Any `lifts` are averaged as in `Mixture.score`."""
+    n, n_folds, start = out.shape[1], shares.shape[1], 0
+    top, total, lifted, by_fold = work[0], work[1], work[2], work[3:]
+    by_fold[:, :n] = 0.0
+    for mixture in range(len(ends)):
+        for i in range(n):
+            top[i], total[i], lifted[i] = terms[start, i], 0.0, 0.0
+        for k in range(start + 1, ends[mixture]):
+            for i in range(n):
+                top[i] = terms[k, i] if terms[k, i] > top[i] else top[i]
+        if ends[mixture] > start + 1 or len(lifts):
+            for k in range(start, ends[mixture]):
+                for i in range(n):
+                    terms[k, i] = _exp(terms[k, i] - top[i])
+                for i in range(n):
+                    total[i] += terms[k, i]
+                for i in range(n if len(lifts) else 0):
+                    lifted[i] += terms[k, i] * lifts[k, i] if terms[k, i] > 1e-15 else 0.0
+            for i in range(n):
+                top[i] += math.log(total[i]) + lifted[i] / total[i]
+        for fold in range(n_folds):
+            for i in range(n if shares[mixture, fold] else 0):
+                by_fold[fold, i] -= shares[mixture, fold] * top[i]
+        start = ends[mixture]
+    for i in range(n):
+        mean, squares = 0.0, 0.0
+        for fold in range(n_folds):
+            mean += by_fold[fold, i]
+        mean /= n_folds
+        for fold in range(n_folds):
+            squares += (by_fold[fold, i] - mean) ** 2
+        out[0, i], out[1, i] = mean, math.sqrt(squares / n_folds)
 
 
 @compiled
-def _combine(terms: np.ndarray, ends: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each mixture's score, shared out among the folds; then the (2, n) mean and deviation over the folds."""
-    n, n_folds = terms.shape[1], shares.shape[1]
-    by_fold, top, total, out = np.zeros((n_folds, n)), np.empty(n), np.empty(n), np.zeros((2, n))
-    start = 0
-    for mixture in range(len(ends)):
-        for i in range(n):
-            top[i], total[i] = -math.inf, 0.0
-        for k in range(start, ends[mixture]):
-            for i in range(n):
-                top[i] = max(top[i], terms[k, i])
-        if ends[mixture] > start + 1:
-            for k in range(start, ends[mixture]):
-                for i in range(n):
-                    term = terms[k, i] - top[i]
-                    if term > NEGLIGIBLE:
-                        total[i] += math.exp(term)
-            for i in range(n):
-                top[i] += math.log(total[i])
-        for fold in range(n_folds):
-            if shares[mixture, fold]:
-                for i in range(n):
-                    by_fold[fold, i] -= shares[mixture, fold] * top[i]
-        start = ends[mixture]
-    for i in range(n):
-        for fold in range(n_folds):
-            out[0, i] += by_fold[fold, i] / n_folds
-        for fold in range(n_folds):
-            out[1, i] += (by_fold[fold, i] - out[0, i]) ** 2 / n_folds
-        out[1, i] = math.sqrt(out[1, i])
+def _score_complete(
+    values: np.ndarray,
+    knots: np.ndarray,
+    heights: np.ndarray,
+    polynomials: tuple[np.ndarray, np.ndarray, np.ndarray],
+    ends: np.ndarray,
+    shares: np.ndarray,
+) -> np.ndarray:
+    (n, d), (constants, coefficients, starts) = values.shape, polynomials
+    width = min(n, BLOCK) + 8  # Rows that lay a power of two apart would compete for the cache.
+    seen, monomials = np.empty((len(starts) - 1, d, width)), np.zeros((coefficients.shape[1], width))
+    terms, work, places = (
+        np.empty((len(constants), width)),
+        np.empty((3 + shares.shape[1], width)),
+        np.empty(width, np.uint64),
+    )
+    out = np.empty((2, n))
+    for first in range(0, n, BLOCK):
+        size = min(BLOCK, n - first)
+        for j in range(d):
+            for i in range(size):
+                seen[0, j, i] = values[first + i, j]
+            if len(seen) > 1:
+                interpolate_column(seen[0, j, :size], knots[j], heights[j], places, seen[1:, j])
+        for k in range(len(constants)):
+            terms[k] = constants[k]
+        for view in range(len(seen)):
+            _monomials(seen[view], size, monomials)
+            own = slice(starts[view], starts[view + 1])
+            _add_products(coefficients[own], monomials, size, terms[own])
+        _combine(terms, terms[:0], ends, shares, work, out[:, first : first + size])
     return out
+
+
+def _joined(mixtures: Sequence[Mixture]) -> Mixture:
+    names = "weights", "means", "whiteners", "dofs"
+    weights, means, whiteners, dofs = (np.concatenate([getattr(own, name) for own in mixtures]) for name in names)
+    return Mixture(weights, means, whiteners, dofs)
+
+
+def _polynomial(components: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """Of each log weight times density: the constant, and the coefficients of the `_monomials`."""
+    precisions, d = components.precisions, components.means.shape[1]
+    pulls = np.einsum("kab,kb->ka", precisions, components.means)
+    by_value = np.concatenate([pulls[:, :, None], precisions * (np.eye(d) / 2 - 1)], axis=2)
+    coefficients = by_value[:, np.tri(d, d + 1, 1, bool)]
+    constants = components.log_scales - ((pulls * components.means).sum(axis=1) + d * LOG_2PI) / 2
+    return constants, np.pad(coefficients, ((0, 0), (0, -coefficients.shape[1] % 8)))
 
 
 @dataclass(frozen=True)
@@ -63,46 +160,55 @@ class Stack:
     which are tabulated on common `knots` so that a value is looked up once.
     """
 
-    views: list[tuple[np.ndarray, np.ndarray]]
-    log_scales: np.ndarray
-    dofs: np.ndarray
+    views: list[Mixture]
+    polynomials: tuple[np.ndarray, np.ndarray, np.ndarray]
     ends: np.ndarray
     shares: np.ndarray
     knots: np.ndarray
-    normal_scores: np.ndarray
+    heights: np.ndarray
 
     @classmethod
-    def of(cls, folds: Sequence[MixtureEnsemble]) -> Self:
-        def joined(mixtures: Sequence[Mixture], name: str) -> np.ndarray:
-            return np.concatenate([getattr(own, name) for own in mixtures])
-
-        views = [[own for fold in folds for own in fold.members], *(list(fold.ranked) for fold in folds if fold.ranked)]
-        mixtures, maps = (
-            [own for view in views for own in view],
-            [fold.normal_scores for fold in folds if fold.normal_scores],
-        )
+    def of(cls, folds: Sequence[MixtureEnsemble]) -> Self | None:
+        """None unless the mixtures are Gaussians of a few numbers."""
+        parts = [[own for fold in folds for own in fold.members], *(fold.ranked for fold in folds if fold.ranked)]
+        mixtures = [own for part in parts for own in part]
+        if not all(isinstance(own, Mixture) and np.isinf(own.dofs).all() and not own.levels for own in mixtures):
+            return None
+        if not 0 < mixtures[0].means.shape[1] <= WIDE:
+            return None
+        views = [_joined(cast(list[Mixture], part)) for part in parts]
+        constants, coefficients = _polynomial(_joined(views))
+        if np.abs(constants).max() > MAX_CONSTANT:
+            return None
+        maps = [fold.normal_scores for fold in folds if fold.normal_scores]
         by_view = [np.split(np.c_[list(fold.shares)], [len(fold.members)]) for fold in folds]
         knots = np.sort(np.hstack([own.knots for own in maps]), axis=1) if maps else np.empty((0, 0))
         return cls(
-            [(joined(view, "means"), joined(view, "whiteners")) for view in views],
-            joined(mixtures, "log_scales"),
-            joined(mixtures, "dofs"),
+            views,
+            (constants, np.ascontiguousarray(coefficients), np.cumsum([0, *(len(own.weights) for own in views)])),
             np.cumsum([len(own.weights) for own in mixtures]),
-            np.vstack([block_diag(*parts) for parts in zip(*by_view, strict=True)]),
+            np.vstack([block_diag(*each) for each in zip(*by_view, strict=True)]),
             knots,
-            np.ascontiguousarray(np.transpose([own.of(knots.T) for own in maps])),
+            np.ascontiguousarray(np.transpose([own.of(knots.T) for own in maps])) if maps else np.empty((0, 0, 0)),
         )
 
-    def _score_part(self, values: np.ndarray) -> np.ndarray:
-        seen = [values, *(interpolate_columns(values, self.knots, self.normal_scores) if self.knots.size else ())]
-        distances = np.concatenate([squared_distances(own, *view) for own, view in zip(seen, self.views, strict=True)])
-        dims = np.full(len(values), values.shape[1])
-        return _combine(
-            weighted_log_densities(distances, NONE_HIDDEN, dims, self.log_scales, self.dofs), self.ends, self.shares
-        )
+    def _score_incomplete(self, cells: Cells) -> np.ndarray:
+        seen = [cells.values, *(interpolate_columns(cells.values, self.knots, self.heights) if self.knots.size else ())]
+        terms, lifts = np.empty((2, self.ends[-1], len(cells)))
+        for view, values, start in zip(self.views, seen, self.polynomials[2], strict=False):
+            own = slice(start, start + len(view.weights))
+            terms[own], distances, _ = view.log_joint(replace(cells, values=values))
+            np.subtract(view.log_joint_if_complete(cells, distances), terms[own], out=lifts[own])
+        out = np.empty((2, len(cells) + 1))[:, 1:]
+        _combine(terms, lifts, self.ends, self.shares, np.empty((3 + self.shares.shape[1], len(cells))), out)
+        return out
 
-    def score(self, values: np.ndarray) -> np.ndarray:
-        step = max(CACHED_ENTRIES // (len(self.dofs) + len(self.views) * values.shape[1]), 64)
-        return np.hstack(
-            [self._score_part(values[start : start + step]) for start in range(0, max(len(values), 1), step)]
-        )
+    def score(self, cells: Cells) -> np.ndarray:
+        """The (2, n) mean and deviation over the folds."""
+        parts = self.knots, self.heights, self.polynomials, self.ends, self.shares
+        if (is_exact := cells.is_exact).all():
+            return _score_complete(np.ascontiguousarray(cells.values), *parts)
+        out, is_complete = np.empty((2, len(cells))), is_exact.all(axis=1)
+        out[:, is_complete] = _score_complete(cells.values[is_complete], *parts)
+        out[:, ~is_complete] = self._score_incomplete(cells[~is_complete])
+        return out

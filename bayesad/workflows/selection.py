@@ -144,7 +144,7 @@ class Selection:
         """Whether PSIS-LOO and BIC agree, and what puts the choice in doubt, as a list of sentences."""
         ranked = deciding(self.candidates)
         by_loo, by_bic = simplest_adequate(ranked, "loo"), min(ranked, key=lambda own: own.bic)
-        of_bic = "agrees" if by_bic is self.chosen else f"would choose {by_bic.name}"
+        of_bic = "agrees with WAIC" if by_bic is self.chosen else f"would choose {by_bic.name}"
         notes = [
             *self.remarks,
             "By the same rule, PSIS-LOO "
@@ -252,9 +252,7 @@ def _families_of(*likelihoods: str) -> list[Family]:
 def _regressions(table: pd.DataFrame, columns: dict[str, Any]) -> _Scope:
     y, likelihoods = table[columns["y"]], ["gaussian", "student"]
     if "trials" in columns or (
-        _are_counts(y)
-        and read_numbers(y.to_frame(), quietly=True)[0][y.notna()].max() <= 1
-        and "exposure" not in columns
+        _are_counts(y) and np.nanmax(read_numbers(y.to_frame(), quietly=True)[0]) <= 1 and "exposure" not in columns
     ):
         likelihoods = ["binomial"]
     elif "exposure" in columns or _are_counts(y):
@@ -369,11 +367,10 @@ def select_model(
     }
     ignore = require_columns(ignore, table.columns, "ignore")
     named = require_columns(covariates, table.columns, "covariates")
-    settings = {"components": counts, "ignore": ignore, "unskew": unskew, "response": response, "covariates": named}
+    settings = {"components": counts, "ignore": ignore or None, "unskew": unskew, "response": response}
+    settings |= {"covariates": None if covariates is None else named}
     settings |= {"entity": entity, "exposure": exposure, "trials": trials, "max_rows": max_rows}
-    command = "".join(
-        f"{name}={own!r}, " for name, own in settings.items() if own is not None and own is not False and own != []
-    )
+    command = "".join(f"{name}={own!r}, " for name, own in settings.items() if own is not None and own is not False)
 
     if response is not None:
         used = (

@@ -10,9 +10,10 @@ from sklearn.base import clone
 from bayesad.calibration.posterior import TAILS
 from bayesad.detection.detector import Detector
 from bayesad.errors import InputError
+from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io.frames import Table
 from bayesad.models import ContaminationMixture, Prior
-from bayesad.models.priors import PRIOR_RATE
+from bayesad.models.regression import Regression
 
 FACTOR = 4
 
@@ -60,6 +61,8 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
     """
     if not isinstance(model, Detector | ContaminationMixture):
         raise InputError(f"prior_sensitivity takes a Detector or a ContaminationMixture, not {type(model).__name__}.")
+    if isinstance(getattr(model, "normal", None), Regression):
+        raise InputError("prior_sensitivity does not take a regression. Refit it with other values of prior_rate.")
     rows, first = {}, None
     for name, change in _variants(model).items():
         fitted = clone(model).set_params(**change).fit(X)

@@ -1,6 +1,6 @@
 """Texts and photographs, fitted on half of the normal rows, and judged on the rest with the anomalies.
 
-uv run --extra semantic python -m tests.benchmarks.semantic --data DATA [code_length] [meaning] [tiles] [cifar]
+uv run --extra semantic python -m tests.benchmarks.semantic --data DATA [STUDY ...]
 """
 
 import numpy as np
@@ -17,10 +17,10 @@ SEEDS = 101, 102, 103
 WAYS = 1, -1
 
 
-def measured(rows, truth, embedding, seed, way=1):
+def measured(rows, truth, embedding, seed, way=1, n_anomalies=None):
     rng = np.random.default_rng(seed)
     good, held = np.array_split(rng.permutation(np.flatnonzero(truth == 0)), 2)[::way]
-    batch = np.r_[held, np.flatnonzero(truth)]
+    batch = np.r_[held, np.sort(rng.permutation(np.flatnonzero(truth))[:n_anomalies])]
     table = Detector(clean=True, embedding=embedding).fit(rows[good]).assess(rows[batch]).table
     truth = truth[batch]
     return {
@@ -59,12 +59,19 @@ def tiles(data):
     )
 
 
-def cifar(data):
+def cifar(data, n_anomalies=None):
     """Each class in turn is normal, and the others are its anomalies."""
     with np.load(data / "images/cifar10_2000.npz") as archive:
         images, labels = archive["images"], archive["labels"]
-    return means([measured(images, (labels != own).astype(int), FOR_IMAGES, 100 + own) for own in range(10)])
+    return means(
+        [measured(images, (labels != own).astype(int), FOR_IMAGES, 100 + own, 1, n_anomalies) for own in range(10)]
+    )
+
+
+def cifar_few(data):
+    """With ten of the others, so that 9% of a batch are anomalies and not 95%."""
+    return cifar(data, 10)
 
 
 if __name__ == "__main__":
-    run_studies(code_length, meaning, tiles, cifar)
+    run_studies(code_length, meaning, tiles, cifar_few, cifar)

@@ -1,20 +1,25 @@
 """Speed as ratios to PyOD in the same run, and how time and memory grow.
 
-uv run python -m tests.benchmarks.speed [peers] [growth] [wide] [million] [start] [cluster]
+uv run python -m tests.benchmarks.speed [start] [discords] [million] [peers] [growth] [wide] [cluster]
+
+`start` needs --data DATA.
 """
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
+import bayesad
 from bayesad import Detector
 from tests.benchmarks.running import run_studies
 
@@ -39,32 +44,45 @@ def seconds(action, repeats=1):
     return np.median(times)
 
 
-def command(*arguments):
-    """The seconds and peak memory in GB of one run of bayesad."""
+def python(*arguments):
+    """The seconds and peak memory in GiB of one process."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "bayesad", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
+def command(*arguments):
+    return python("-m", "bayesad", *arguments)
 
 
 def peers():
     from pyod.models.iforest import IForest
     from pyod.models.knn import KNN
 
-    rows, is_anomaly = table(100_000, 10)
+    (rows, is_anomaly), rng = table(100_000, 10), np.random.default_rng(0)
     forest, knn_fit = IForest().fit(rows), seconds(lambda: KNN().fit(rows))
     batch, single = (
-        seconds(lambda: forest.decision_function(rows), 3),
+        seconds(lambda: forest.decision_function(rows), 5),
         seconds(lambda: forest.decision_function(rows[:1]), 50),
     )
     figures = {"KNN fit s": knn_fit, "IForest rows/s": len(rows) / batch, "IForest row ms": 1000 * single}
-    for name, clean in ("mixed", False), ("clean", True):
-        Detector(clean=clean).fit(rows[:500]).anomaly_probability(rows[:9])
-        detector = Detector(clean=clean)
-        figures[f"{name}: fit, times faster"] = knn_fit / seconds(partial(detector.fit, rows[~(is_anomaly & clean)]))
-        figures[f"{name}: batch, times faster"] = batch / seconds(partial(detector.anomaly_probability, rows), 3)
-        figures[f"{name}: row, times faster"] = single / seconds(partial(detector.anomaly_probability, rows[:1]), 200)
+    # A curve in four of the columns needs all 40 components.
+    curved, turn = rows[~is_anomaly], rng.uniform(0, 6, np.sum(~is_anomaly))
+    curved[:, 1:5] = 5 * np.c_[np.sin(turn), np.cos(turn), np.sin(2 * turn), turn] + rng.normal(0, 0.2, (len(turn), 4))
+    for name, own in ("mixed", rows), ("clean", rows[~is_anomaly]), ("curved", curved):
+        gapped, times = np.where(rng.random(own.shape) < 0.2, np.nan, own), []
+        (detector := Detector(clean=name != "mixed")).fit(gapped[:500]).assess(gapped[:500]).table.head()
+        for each in gapped, own:
+            fit = seconds(partial(detector.fit, each))
+            whole = fit + seconds(lambda detector=detector: detector.assess().table)
+            times.append([fit, seconds(partial(detector.anomaly_probability, np.resize(each, rows.shape)), 9), whole])
+        figures[f"{name}: fit, times faster"] = knn_fit / times[1][0]
+        figures[f"{name}: batch, times faster"] = batch / times[1][1]
+        figures[f"{name}: row, times faster"] = single / seconds(partial(detector.anomaly_probability, own[:1]), 200)
+        for step, ratio in zip(["fit", "batch", "fit and assess"], np.divide(*times), strict=True):
+            figures[f"{name}: {step} with 20% empty, times slower"] = ratio
     return figures
 
 
@@ -79,18 +97,24 @@ def growth():
     }
 
 
-def wide():
+def judge_wide(d, empty, n=100):
+    """Twenty factors, and 2% of the rows with a twentieth of their cells shifted."""
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(2000, 20)) @ rng.normal(size=(20, 1500)) / 4 + rng.normal(size=(2000, 1500))
-    rows[:20, :100] += 3 * rng.choice([-1, 1], (20, 100))
-    start = time.perf_counter()
-    found = Detector().fit(rows).assess().table
-    return {
-        "seconds": time.perf_counter() - start,
-        "AUROC": roc_auc_score(np.arange(2000) < 20, found["score"]),
-        "found of 20": found["flag"][:20].sum(),
-        "false alarms": found["flag"][20:].sum(),
-    }
+    rows = rng.normal(size=(n, 20)) @ rng.normal(size=(20, d)) / 4 + rng.normal(size=(n, d))
+    rows[: n // 50, : d // 20] += 4 * rng.choice([-1, 1], (n // 50, d // 20))
+    return Detector().fit(np.where(rng.random(rows.shape) < empty, np.nan, rows)).assess().table
+
+
+def wide():
+    judge_wide(20, 0.05)
+    taken, memory = python("-c", "from tests.benchmarks.speed import judge_wide; judge_wide(5000, 0.05)")
+    figures = {"5,000 columns, 5% empty, whole process": f"{taken:.0f} s, {memory:.2f} GiB"}
+    for empty, d in product([0, 0.05], [20, 50, 200, 500]):
+        narrow, broad = (seconds(partial(judge_wide, own, empty)) for own in (d, 10 * d))
+        figures[f"{d} to {10 * d} columns, {empty:.0%} empty"] = f"{broad / narrow:.1f} times, to {broad:.1f} s"
+    start, found = time.perf_counter(), judge_wide(1500, 0, 2000)
+    flags = f"{found['flag'][:40].sum()} of 40 found, {found['flag'][40:].sum()} false"
+    return figures | {"2,000 × 1,500": f"{time.perf_counter() - start:.0f} s, {flags}"}
 
 
 def million():
@@ -103,57 +127,63 @@ def million():
             "pyarrow.csv.write_csv(pyarrow.table(rows), sys.argv[1])"
         )
         subprocess.run([sys.executable, "-c", program, source], check=True)
+        pd.DataFrame(table(20_000, 20)[0]).add_prefix("x").to_csv(small := source.with_name("small.csv"), index=False)
+        command("detect", small)
         taken, memory = command("detect", source, "--out", out, "--report", report)
         return {
             "file MB": source.stat().st_size / 1e6,
             "seconds": taken,
-            "peak GB": memory,
+            "peak GiB": memory,
             "report MB": report.stat().st_size / 1e6,
         }
 
 
-def start():
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder) / "in.csv"
-        pd.DataFrame(table(600, 10)[0]).add_prefix("x").mask(lambda rows: rows > 9).to_csv(source, index=False)
-        os.environ["NUMBA_CACHE_DIR"] = folder
-        figures = {
-            "--help s": command("--help")[0],
-            "first run s": command("detect", source)[0],
-            "warm run s": command("detect", source)[0],
-        }
-        del os.environ["NUMBA_CACHE_DIR"]
-        return figures
+def start(data):
+    """The bytecode is compiled first, as an installer does."""
+    compileall.compile_dir(Path(bayesad.__file__).parent, quiet=1)
+    source = data / "medical/hcvdat0.csv"
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+        figures = {"--help s": command("--help")[0], "first run s": command("detect", source)[0]}
+        pairs = [
+            (command("detect", source)[0], python("-c", "import pandas, numba, sklearn.base")[0]) for _ in range(9)
+        ]
+    ours, imports = np.median(pairs, axis=0)
+    return figures | {"warm run s": ours, "times the imports": ours / imports}
 
 
-def cluster(n_files=80, rows_each=250_000):
+def discords():
+    """A whole process, after one that has filled the cache."""
+    program = "import numpy, bayesad; bayesad.monitoring.find_discords(numpy.random.default_rng(0).normal(size={}))"
+    python("-c", program.format(100))
+    return {f"{n:,} points s": python("-c", program.format(n))[0] for n in (10_000, 300_000)}
+
+
+def _on_cluster(n_workers, *arguments):
     from dask.distributed import Client, LocalCluster
 
-    settings = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "memory_limit": "2GB",
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
-    with tempfile.TemporaryDirectory() as folder, LocalCluster(**settings) as workers, Client(workers) as client:
-        (source := Path(folder) / "in").mkdir()
-        for number in range(n_files):
-            pd.DataFrame(table(rows_each, 10, number)[0], dtype="float32").add_prefix("x").to_parquet(
-                source / f"{number:03}.parquet", use_dictionary=False
-            )
-        before = client.run(os.getpid)
-        taken, _ = command(
-            "detect", source, "--scheduler", workers.scheduler_address, "--fdr", 0.1, "--out", Path(folder) / "out"
-        )
+    settings = {"threads_per_worker": 1, "memory_limit": "2GB", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=n_workers, **settings) as workers, Client(workers) as client:
+        taken, _ = command(*arguments, "--scheduler", workers.scheduler_address)
         peaks = client.run(lambda: int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20)
-        return {
-            "rows": n_files * rows_each,
-            "seconds": taken,
-            "peak GB of a worker": max(peaks.values()),
-            "restarted": client.run(os.getpid) != before,
-        }
+    return taken, max(peaks.values())
+
+
+def cluster(n_files=32, rows_each=250_000):
+    """From a folder to an FDR list and a report."""
+    figures, times = {}, []
+    with tempfile.TemporaryDirectory() as name:
+        (source := Path(name) / "in").mkdir()
+        for number in range(n_files):
+            rows = pd.DataFrame(table(rows_each, 10, number)[0], dtype="float32").add_prefix("x")
+            rows.to_parquet(source / f"{number:03}.parquet", use_dictionary=False)
+        for count in 1, 2:
+            out = source.with_name(f"out{count}")
+            taken, memory = _on_cluster(count, "detect", source, "--fdr", 0.1, "--out", out, "--report", f"{out}.html")
+            figures[f"{count} workers"] = f"{taken:.0f} s, {memory:.2f} GiB each at the peak"
+            times.append(taken)
+        size = sum(own.stat().st_size for own in out.iterdir()) / n_files / rows_each
+    return figures | {"speed-up": times[0] / times[1], "bytes of output a row": size}
 
 
 if __name__ == "__main__":
-    run_studies(start, million, peers, growth, wide, cluster)
+    run_studies(start, discords, million, peers, growth, wide, cluster)

@@ -71,6 +71,7 @@ def failures(found):
     return {own.name for own in found.diagnostics.failed}
 
 
+@pytest.mark.slow
 def test_sound_tables_and_batches_seldom_fail_anything(rng):
     tables = [Detector().fit(contaminated(rng, 600, 3, 0.04)[0]).assess() for _ in range(4)]
     batches = [

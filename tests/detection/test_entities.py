@@ -113,3 +113,11 @@ def test_a_real_study_keeps_its_false_alarm_rate_and_shows_its_swaps(rng):
     table, is_last = Detector(clean=True).fit(known).assess(batch).table, ~np.isnan(truth)
     assert roc_auc_score(truth[is_last], table["score"][is_last]) >= 0.995
     assert table["reason"][truth == 1].str.contains("another subject's sample").mean() > 0.8
+
+
+def test_a_guessed_entity_is_dropped_if_it_does_not_describe_many_rows(rng):
+    visits = simulated_visits(rng)
+    strays = rng.random(len(visits)) < 0.2
+    visits.loc[strays, "patient"] = rng.permutation(visits["patient"][strays])
+    assert Detector(entity="patient").fit(visits).assess().table["flag"].mean() > 0.05
+    assert Detector().fit(visits).assess().table["flag"].mean() < 0.01

@@ -83,6 +83,7 @@ def test_a_table_that_is_not_evidently_long_gets_a_note(rng):
         Detector(long="test").fit(table)
 
 
+@pytest.mark.slow
 def test_tenfold_slips_are_found_in_a_real_study(rng):
     spoilt, lines = clinic.with_slips(shared_table("medical/cdisc_long.csv.gz"), rng)
     found = Detector().fit(spoilt).assess()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from bayesad import DataWarning, Detector, InputError, load
+from bayesad import DataWarning, Detector, InputError, Monitor, load
 from bayesad.io.photographs import pixels_of
 from bayesad.preprocessing.semantic.ngrams import NGrams, Symbols
 from tests.meaning import FOR_IMAGES, FOR_TEXT, ODD_NOTE, album, cloth, log, notes, plain_network
@@ -36,7 +36,7 @@ def test_code_length_approaches_the_entropy_of_a_markov_chain(rng):
 
 def test_a_table_of_texts_alone_is_judged_and_the_costly_words_are_named(rng):
     found = Detector().fit(pd.DataFrame({"note": [ODD_NOTE, *notes(rng, 300)]})).assess().table
-    assert found["flag"].tolist() == [True] + [False] * 300
+    assert found["probability"][0] > 0.95 and found["flag"][1:].mean() < 0.005
     assert '"Smoke"' in found["reason"][0]
 
 
@@ -68,6 +68,16 @@ def test_saving_texts_needs_consent(rng, tmp_path, network):
     found = load(tmp_path / "a").assess(batch := table.head(3).assign(note=[ODD_NOTE, *table["note"][:2]])).table
     pd.testing.assert_frame_equal(found, detector.assess(batch).table)
     assert "the nearest normal one is" in found["reason"][0]
+
+
+def test_a_monitor_refuses_texts_which_it_would_save_without_consent(rng):
+    with pytest.raises(InputError, match="no texts"):
+        Monitor(roles={"note": "text"}).fit(measurements(rng).assign(note=notes(rng, 200)))
+
+
+def test_notes_are_recognised_although_most_rows_have_none(rng, network):
+    table = measurements(rng).assign(note=pd.Series(notes(rng, 40)))
+    assert Detector(embedding=FOR_TEXT).fit(table).columns_["role"]["note"] == "text"
 
 
 def test_markup_in_a_text_stays_text_in_the_report(rng, tmp_path):

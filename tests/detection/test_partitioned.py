@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import threading
 import time
@@ -11,7 +12,8 @@ from dask.distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
 
 from bayesad import Detector
-from tests.support import contaminated, run
+from bayesad.detection import partitioned, partitions, sampling
+from tests.support import contaminated, run, simulated_visits
 
 
 def table_of(rng, n):
@@ -36,6 +38,7 @@ def test_answers_match_those_in_memory(clean, rng):
         assert parts.flag(fdr=fdr).compute().equals(whole.flag(fdr=fdr))
 
 
+@pytest.mark.slow
 def test_a_folder_on_a_cluster_survives_a_killed_worker(rng, tmp_path):
     batch, folder = table_of(rng, 24_000), tmp_path / "in"
     dd.from_pandas(batch, npartitions=24).to_parquet(folder, write_index=False)
@@ -80,3 +83,66 @@ def test_a_folder_is_fitted_on_itself_and_never_overwritten(rng, tmp_path):
     assert "of 600 rows" in run("detect", tmp_path / "in", "--out", tmp_path / "out").stdout
     for out, cause in ("in", "exists already"), ("out", "exists already"), ("in/sub", "inside the input"):
         assert cause in run("detect", tmp_path / "in", "--out", tmp_path / out).stderr
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    for module in sampling, partitions, partitioned:
+        monkeypatch.setattr(module, "SAMPLE_ROWS", 1000)
+
+
+def assert_same(parts, whole):
+    assert_frame_equal(parts.table.compute(), whole.table, check_dtype=False)
+    assert_frame_equal(parts.diagnostics.table, whole.diagnostics.table)
+    assert parts.flag(fdr=0.2).compute().equals(whole.flag(fdr=0.2))
+    assert parts.headline() == whole.headline() and set(whole.notes) <= set(parts.notes)
+
+
+def verdict_of(found, path):
+    found.report(path, fdr=0.2)
+    text = path.read_text()
+    return re.findall(
+        r"[\d,]+ of [\d,]+ rows are flagged|About [\d,]+ of the rows.*?between|The two agree.*?alone\.", text
+    )
+
+
+def test_a_table_that_is_fitted_whole_gets_the_held_out_answers(rng):
+    table, labels = table_of(rng, 600), {3: 1, 400: 0}
+    whole, parts = (Detector().fit(own, labels=labels).assess() for own in (table, dd.from_pandas(table, 3)))
+    assert_same(parts, whole)
+    assert parts.to_review(5).equals(whole.to_review(5))
+
+
+def test_labels_rules_diagnostics_and_the_report_match_beyond_the_sample(rng, small_sample, tmp_path):
+    detector, batch = Detector(rules=["a < 6"]).fit(table_of(rng, 500)), table_of(rng, 4000)
+    labels = (batch["b"].abs() > 4).astype(float).where(batch.index % 150 == 0)
+    whole = detector.assess(batch, labels=labels)
+    for given in labels.dropna(), dd.from_pandas(labels, 3):
+        assert_same(parts := detector.assess(dd.from_pandas(batch, 5), labels=given), whole)
+    assert f"The rule a < 6 is broken in {(batch['a'] >= 6).sum()} rows." in parts.findings
+    assert len(verdict := verdict_of(whole, tmp_path / "a.html")) >= 2
+    assert verdict_of(parts, tmp_path / "b.html") == verdict
+
+
+def test_entities_are_whole_however_the_partitions_cut_them(rng, small_sample, tmp_path):
+    visits = simulated_visits(rng, 400, 5, 3).sort_values("date", kind="stable")
+    visits.loc[7, "a"] += 15
+    visits.loc[8, "patient"] = " p001"
+    table = dd.from_pandas(visits, 4, sort=False)
+    detector = Detector(entity="patient").fit(table)
+    assert 800 < detector.fitted_.summary.n_rows < 1200
+    assert_same(parts := detector.assess(table), whole := detector.assess(visits))
+    assert "this patient's usual" in whole.table["reason"][7]
+    assert verdict_of(parts, tmp_path / "b.html") == verdict_of(whole, tmp_path / "a.html")
+
+
+@pytest.mark.parametrize("key", ["row", "unit_id"])
+def test_a_folder_takes_labels_and_writes_a_report(key, rng, small_sample, tmp_path):
+    dd.from_pandas(table_of(rng, 1500), npartitions=2).to_parquet(tmp_path / "in", write_index=False)
+    pd.DataFrame({key: [1001 if key == "row" else 7000], "label": "yes"}).to_csv(tmp_path / "labels.csv", index=False)
+    options = "--labels", tmp_path / "labels.csv", "--review", 2, "--report", tmp_path / "a.html"
+    printed = run("detect", tmp_path / "in", "--out", tmp_path / "out", *options).stdout
+    written = pd.read_parquet(tmp_path / "out")
+    assert written["row"][written["reason"].str.startswith("confirmed")].tolist() == [1001]
+    assert (counts := f"{written['flag'].sum()} of 1,500 rows") in printed and "To review" in printed
+    assert counts in (tmp_path / "a.html").read_text()

@@ -13,7 +13,9 @@ from pandas.testing import assert_frame_equal
 
 from bayesad import DataWarning, InputError, read_table
 from bayesad.io import limits
+from bayesad.io.conversion import Conventions
 from bayesad.io.dates import as_seconds, read_times
+from bayesad.io.reading import Reading
 
 CLEAN = """id,taken,site,temp,load
 007,2025-03-13,Süd,20.5,1200.25
@@ -323,3 +325,17 @@ def test_a_sas_transport_file(version, tmp_path):
     table = pd.DataFrame({"USUBJID": ["007", "008", "009"], "AVAL": [0.0, np.nan, -1.25], "ADT": EXPECTED["taken"][:3]})
     pyreadstat.write_xport(table, tmp_path / "lb.xpt", file_format_version=version)
     assert_frame_equal(read_table(tmp_path / "lb.xpt"), table, check_dtype=False)
+
+
+def test_a_long_column_of_numbers_comes_back_as_it_was_spelt(rng):
+    spellings = rng.choice(["1.50", "2", "", "1e-05", "0.25", "-0.0", "3.0", "NA"], 12_000)
+    content = "x,y\n" + "".join(f"{own},1\n" for own in spellings)
+    read = Reading().read(io.BytesIO(content.encode()), Conventions())
+    assert read.table["x"].dtype == float and read.as_written(["x"])["x"].fillna("").tolist() == spellings.tolist()
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+def test_a_name_may_have_a_line_break_and_follow_a_byte_order_mark(encoding):
+    content = '\ufeffid,x,"Glucose\nmg/dL"\n' + "".join(f"p{own},{own}.5,9{own}\n" for own in range(6))
+    table = read_table(io.BytesIO(content.encode()), encoding=encoding)
+    assert list(table) == ["id", "x", "Glucose mg/dL"] and table["id"].tolist() == [f"p{own}" for own in range(6)]

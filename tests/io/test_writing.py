@@ -1,15 +1,18 @@
 import csv
+import io
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from openpyxl import load_workbook
 from pandas.testing import assert_frame_equal
 
 from bayesad import read_table
 from bayesad.io.files import replacing
-from bayesad.io.writing import write_table
+from bayesad.io.writing import write_csv, write_table
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =A1", "\t=A1"]
 
@@ -57,3 +60,18 @@ def test_a_log_behind_standard_output_is_written_through(tmp_path):
     with (tmp_path / "log").open("a") as log:
         subprocess.run([sys.executable, "-c", program], stdout=log, check=True)
     assert (tmp_path / "log").read_text().split() == ["earlier", "x", "1"]
+
+
+@given(
+    st.lists(st.tuples(st.floats(), st.text('ab ,"\n\r\té'), st.integers(-9, 9)), min_size=1), st.sampled_from(",\t")
+)
+def test_text_is_written_as_pandas_would_write_it(rows, separator):
+    table = pd.DataFrame(rows, columns=["x", 'a,"b', "n"])
+    table = table.assign(
+        day=pd.to_datetime(table["n"], unit="D"),
+        flag=table["n"] > 0,
+        some=table["n"].astype("Int64").mask(table["n"] < 0),
+    )
+    table['a,"b'] = "a" + table['a,"b']
+    write_csv(table, file := io.BytesIO(), separator)
+    assert file.getvalue().decode() == table.to_csv(sep=separator, index=False, lineterminator="\r\n")

@@ -87,6 +87,7 @@ def line(rng):
     )
 
 
+@pytest.mark.slow
 def test_a_users_own_f0_and_f1_flow_through_detector(line, tmp_path):
     detector = Detector(ContaminationMixture(defects, jammed)).fit(line)
     assert np.flatnonzero(detector.assess().table["flag"]).tolist() == list(range(10))
@@ -109,6 +110,7 @@ def test_a_faulty_definition_gets_its_cause(normal, cause, line):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_a_users_own_f0_simulates(line):
     model = ContaminationMixture(defects).fit(line)
     simulated = model.sample_predictive(200, 20)

@@ -7,6 +7,7 @@ from tests.calibration_by_simulation import SLOW_TRIALS, TRIALS, uniformity_of_r
 
 
 @pytest.mark.parametrize("sampler", TRIALS | SLOW_TRIALS)
+@pytest.mark.slow
 def test_the_truth_ranks_uniformly_among_the_draws(sampler, rng):
     simulations = 25 if sampler in SLOW_TRIALS else 60 if "Hamiltonian" in sampler else 200
     assert uniformity_of_ranks((TRIALS | SLOW_TRIALS)[sampler], simulations, rng) > 0.005
@@ -37,6 +38,7 @@ def test_the_monte_carlo_error_is_the_spread_over_runs(rng):
     assert repr(runs[0]).splitlines()[1].split()[:2] == ["LOO", f"{runs[0].deviance:.1f}"]
 
 
+@pytest.mark.slow
 def test_overlapping_clusters_converge(rng):
     rows = rng.normal(size=(800, 2)) + 1.8 * rng.integers(3, size=(800, 1))
     assert GaussianMixture(3).fit(rows).convergence_.met

@@ -5,10 +5,15 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from scipy.spatial.distance import cdist
+from scipy.stats import zscore
 
 from bayesad import InputError, Monitor, load
 from bayesad.monitoring import find_discords
+from bayesad.monitoring.matrix_profile import matrix_profile
 from tests.benchmarks import monitoring as studies
 from tests.support import SHARED, autoregressive, shared_path, shared_table
 
@@ -33,6 +38,7 @@ def stream(rng):
     return sensors(rng, 400, start="2025-02-01")
 
 
+@pytest.mark.slow
 def test_false_alarms_hold_on_slow_sensors():
     assert all(0.005 <= rate <= 0.02 for rate in studies.simulated(seeds=8).values())
 
@@ -45,6 +51,7 @@ def test_tennessee_eastman():
     assert watched.table["reason"][160:].str.match("XMV_10|XMEAS_9").mean() > 0.95
 
 
+@pytest.mark.slow
 def test_skab():
     shared_path("factory/skab")
     figures = studies.skab(SHARED)
@@ -185,6 +192,17 @@ def test_the_odd_heartbeat_is_the_top_discord():
     ecg = shared_table("series/ecg0606.csv")
     assert find_discords(ecg, 100).loc[1, ["start", "distance"]].tolist() == [430, pytest.approx(5.2791, abs=1e-3)]
     assert find_discords(ecg)["start"][1] < 470 < find_discords(ecg)["end"][1]
+
+
+@given(st.integers(0, 1000), st.integers(40, 1300), st.integers(4, 12))
+def test_the_matrix_profile_equals_a_search_of_all_pairs(seed, n, size):
+    values = np.random.default_rng(seed).normal(size=n)
+    values[seed % n], values[seed * 7 % n] = 1e4, np.nan
+    shapes = zscore(np.lib.stride_tricks.sliding_window_view(values, size), axis=1)
+    places = np.arange(len(shapes))
+    distances = np.where(np.abs(places - places[:, None]) > np.ceil(size / 4), cdist(shapes, shapes), np.nan)
+    found = matrix_profile(values, size, np.zeros(len(shapes), bool))
+    np.testing.assert_allclose(found, np.fmin.reduce(distances, axis=1), atol=2e-3)
 
 
 def test_bad_input_gets_its_cause(monitor, stream):

@@ -229,6 +229,7 @@ def test_a_pipe_writes_events_as_they_open_and_close_across_a_restart(rng, tmp_p
     assert lines["size"].iloc[1] == pytest.approx(9, abs=1)
 
 
+@pytest.mark.slow
 def test_real_fleets_batches_and_a_turbine():
     shared_path("factory/turbofan.csv.gz")
     engines, nylon, turbine = studies.turbofan(SHARED), studies.nylon(SHARED), studies.turbine(SHARED)

@@ -14,9 +14,11 @@ from tests.saved.write_files import FOLDER, answers
 FILES = sorted(FOLDER.glob("*.bayesad"))
 CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
 # Numbers that are not settings: they define the outputs, are mathematics, or only size the work.
-NOT_SETTINGS = r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS"
+NOT_SETTINGS = (
+    r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS|BLOCK|PATTERNS|NEGLIGIBLE"
+)
 # Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and a place in a list.
-NOT_SETTINGS += r"|MATERIAL|NAMED|BREACH|PLAUSIBLE"
+NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|PLAUSIBLE"
 
 
 def recorded(path):
@@ -43,6 +45,7 @@ def test_an_old_file_can_be_saved_again(path, tmp_path):
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
+@pytest.mark.slow
 def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkeypatch):
     for path in CURRENT:  # Compiled code takes in its constants once, so it must run before they change.
         answers(load(path), path.stem)

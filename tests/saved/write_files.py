@@ -89,6 +89,10 @@ def worded(n):
     )
 
 
+def wide(n):
+    return np.sin(np.arange(n * 351.0) ** 2).reshape(n, -1) + np.outer(np.sin(np.arange(n) ** 3.0), np.arange(351) % 3)
+
+
 def photographs(n):
     return list(np.round(128 + 40 * np.sin(np.arange(n * 48.0) ** 2)).astype(np.uint8).reshape(n, 4, 4, 3))
 
@@ -97,6 +101,8 @@ def batch(name):
     """Rows that run from ordinary to far out, with an empty cell and an unseen level."""
     if "photographs" in name:
         return [*photographs(23)[12:], 255 * np.eye(4, dtype=np.uint8)]
+    if "factors" in name:
+        return wide(42)[30:] * np.geomspace(1, 9, 12)[:, None]
     if "words" in name:
         return worded(42)[30:].replace({"note": {NOTES[33**3 % len(NOTES)]: ODD_NOTE}, "event": {"read": "open"}})
     if "images" in name:
@@ -144,6 +150,7 @@ def models():
     yield "long", Detector(context=["age"], entity="patient", long=("test", "value")).fit(results(wider(60)))
     yield "classical", Detector(HotellingT2(), ignore=["mode"]).fit(table(30))
     yield "images", Detector("pca", clean=True).fit(images(40))
+    yield "factors", Detector("mahalanobis").fit(wide(30))
     with plain_network():
         yield "words", Detector(clean=True, roles={"event": "event"}, embedding=FOR_TEXT).fit(worded(30))
         yield "photographs", Detector(clean=True, embedding=FOR_IMAGES).fit(photographs(12))

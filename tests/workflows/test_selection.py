@@ -41,12 +41,14 @@ def test_the_row_that_puts_waic_in_doubt_is_named(rng):
     assert not gaussian["chosen"]
 
 
+@pytest.mark.slow
 def test_correlation_and_skew_are_chosen_where_they_exist(rng):
     rows = np.exp(rng.multivariate_normal([0, 0], [[0.5, 0.4], [0.4, 0.5]], 200))
     assert select_model(rows, [1], unskew=True).chosen.name == "Gaussian, log scale, K=1"
 
 
 @pytest.mark.parametrize("model", [Detector(), ContaminationMixture(Gaussian())])
+@pytest.mark.slow
 def test_clear_anomalies_hardly_move_with_the_prior(model, rng):
     table = prior_sensitivity(model, contaminated(rng, 600, 4, 0.05, spread=8)[0])
     assert table["flags_changed"].max() <= 2 and 0 < np.ptp(table["p"].filter(like="prior_rate")) < 0.01

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from bayesad.inference.cellwise.history import Chains, Usual, VarianceComponents
 from bayesad.inference.cellwise.levels import LevelModel
 from bayesad.inference.cellwise.slips import Slips
+from bayesad.inference.cellwise.trust import trusted
 from bayesad.inference.cellwise.view import Residuals, View
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.entries import Entries, run_starts
@@ -80,7 +81,7 @@ class Verdicts:
     def by_swap(self) -> np.ndarray:
         """The log odds that the cell is another entity's, and differs from what its own would have given."""
         departs = np.nan_to_num(self.usual_z**2 - MATERIAL**2) / 1.5
-        return -np.logaddexp(np.logaddexp(-self.swap, -departs), -self.swap - departs, dtype=float)
+        return trusted(self.swap.astype(float), departs.astype(float))
 
     @property
     def log_odds(self) -> np.ndarray:

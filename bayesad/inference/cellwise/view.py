@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, gammaln
+from scipy.special import expit
 
 from bayesad.inference.cellwise.blame import blame, sequential_log_densities
 from bayesad.inference.cellwise.partners import Partners
 from bayesad.inference.cellwise.slips import PLAUSIBLE, PRIOR_SHARES
 from bayesad.inference.cellwise.trust import fitted_weights, series_features, series_trust, size_of, trusted
+from bayesad.inference.distances import log_student_constant
 from bayesad.inference.pooling import pooled_posterior
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.entries import run_starts
@@ -28,12 +29,8 @@ GAUSSIAN_DOF, GAUSSIAN_ODDS, TEMPER = 100.0, 3.0, 0.6
 ROUNDS = 3
 
 
-def _log_constant(dofs: np.ndarray) -> np.ndarray:
-    return gammaln((dofs + 1) / 2) - gammaln(dofs / 2) - np.log(dofs * np.pi) / 2
-
-
 def _log_student(t: np.ndarray, scale: np.ndarray, dof: np.ndarray) -> np.ndarray:
-    return _log_constant(dof) - np.log(scale) - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
+    return log_student_constant(dof) - np.log(scale) - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
 
 
 _MIDDLES = (EDGES[1:] + EDGES[:-1]) / 2
@@ -81,7 +78,7 @@ class Residuals(NamedTuple):
 def _ratios(cells: Residuals, t: np.ndarray, deviation: np.ndarray, tails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The (kinds, N) likelihood ratios of errors to F0, and the log density of F0."""
     scale, dof = tails[cells.series].T
-    log_right = _log_constant(tails[:, 1])[cells.series] - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
+    log_right = log_student_constant(tails[:, 1])[cells.series] - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
     log_right = np.maximum(log_right - np.log(scale * deviation), -200)
     return cells.errors * np.exp(-log_right), log_right
 
@@ -151,7 +148,11 @@ class View:
 
     @cached_property
     def _model(self) -> tuple[np.ndarray, ...]:
-        return self.partners.series, self.partners.correlations, np.c_[self.tails, _log_constant(self.tails[:, 1])]
+        return (
+            self.partners.series,
+            self.partners.correlations,
+            np.c_[self.tails, log_student_constant(self.tails[:, 1])],
+        )
 
     def _arguments(self, cells: Residuals) -> tuple[np.ndarray, ...]:
         wrong = np.log(self.rates @ cells.errors / (1 - self.rates.sum()))

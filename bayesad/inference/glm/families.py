@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import expit, gammaln, logit, stdtrit, xlogy
 
-from bayesad.inference.distances import LOG_2PI
+from bayesad.inference.distances import LOG_2PI, log_student_constant
 from bayesad.inference.mixture.gibbs import DOF_RATE, DOF_SHAPE
 from bayesad.io.records import saved_as
 
@@ -70,7 +70,7 @@ class Family(ABC):
 
 
 def _student(squares: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
-    return gammaln((dof + 1) / 2) - gammaln(dof / 2) - np.log(dof * np.pi) / 2 - (dof + 1) / 2 * np.log1p(squares / dof)
+    return log_student_constant(dof) - (dof + 1) / 2 * np.log1p(squares / dof)
 
 
 class Gaussian(Family):

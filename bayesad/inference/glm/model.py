@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import betainc, betaincinv, expit
+from scipy.special import expit
 
 from bayesad.inference.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies, Family
+from bayesad.inference.prior_rate import draw_rates
 from bayesad.io.records import saved_as
 
 # Rows are taken in chunks, so that no array of draws × rows has more entries than this.
@@ -105,7 +106,7 @@ class GLM:
             if name != "p"
         }
         if self.anomalies:
-            scalars["p"] = betaincinv(*self.anomalies[:2], rng.random(size) * betainc(*self.anomalies[:2], 0.5))
+            scalars["p"] = draw_rates(*self.anomalies[:2], size, rng)
         intercepts = rng.normal(0, scalars["entity_sd"][:, None], (size, n_entities + 1)) if self.has_entities else None
         return GLMDraws(rng.normal(self.prior_means, self.prior_sd, (size, len(self.prior_means))), scalars, intercepts)
 

@@ -55,6 +55,7 @@ class Chains:
     """The chains of one model. Each call of `advance` replaces their draws with those of a run at least twice as dear.
 
     After `PLAIN_RUNS`, sweeps also have collapsed moves if the table is small, and Hamiltonian ones if it is not.
+    `within` may start the collapsed ones at once.
     """
 
     draws: Draws

@@ -97,7 +97,7 @@ class Draws:
         """Log weight times density, as a (C, S, rows) array for each chunk of rows."""
         pooled, step = replace(self.pooled(), weights=self.weights.ravel()), max(MAX_ENTRIES // self.weights.size, 16)
         for start in range(0, len(cells), step):
-            terms = pooled.log_joint(cells[start : start + step], rounded=True)[0]
+            terms = pooled.rounded_log_joint(cells[start : start + step])
             yield terms.reshape(*self.weights.shape, -1).swapaxes(0, 1)
 
     def log_likelihoods(self, cells: Cells) -> Iterator[np.ndarray]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesad.inference.distances import expected_rows
+from bayesad.inference.hidden import expected_rows
 from bayesad.inference.mixture.density import normalise
 from bayesad.inference.mixture.mixture import Mixture, whitener_of
 from bayesad.preprocessing.cells import Cells
@@ -104,6 +104,11 @@ def _first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return mean, np.diag(count / ((present * (values - mean) ** 2).sum(axis=0) + 1))
 
 
+def first_latent_scales(cells: Cells) -> np.ndarray:
+    """Before any covariance is known, rows with wild values are the ones to discount."""
+    return 1 / np.maximum(np.nan_to_num(np.abs(cells.values)).max(axis=1, initial=0) / 4, 1) ** 2
+
+
 def _kept_correlation(covariance: np.ndarray, size: float, intensity: float) -> np.ndarray:
     """The share of each covariance that survives shrinkage by `intensity`. Copied columns keep nearly all of theirs.
 
@@ -135,9 +140,7 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
     frequencies = level_frequencies(cells)
     has_hidden = bool(np.isnan(cells.values).any() or cells.censoring.any())
     previous = [_first_guess(cells, share) if has_hidden else None for share in shares]
-    # Before any covariance is known, rows with wild values are the ones to discount.
-    wildness = np.nan_to_num(np.abs(cells.values)).max(axis=1, initial=0)
-    latent_scales = np.broadcast_to(1 / np.maximum(wildness / 4, 1) ** 2, shares.shape)
+    latent_scales = np.broadcast_to(first_latent_scales(cells), shares.shape)
 
     for _ in range(config.iterations):
         sizes = shares.sum(axis=1)

@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled, vectorised
-from bayesad.inference.distances import condition, find_hidden, marginalise, squared_distances
+from bayesad.inference.distances import condition, find_hidden, squared_distances
+from bayesad.inference.hidden import marginalise
 from bayesad.inference.mixture.conjugate import NormalWishart, cholesky_in_place, draw_component, update
 from bayesad.inference.mixture.density import log_kernel, log_normaliser, weighted_log_densities
 from bayesad.io.records import saved_as
@@ -172,10 +173,7 @@ def _log_terms(
     (n, d), size = state.filled.shape, len(means)
     distances, hidden_log_dets = squared_distances(state.filled, means, whiteners), np.empty((0, 0))
     if dims.min() < d:
-        changes, hidden_log_dets = marginalise(state.filled, np.zeros((n, d), np.int8), means, precisions)
-        for k in range(size):
-            for i in range(n):
-                distances[k, i] = max(distances[k, i] + changes[k, i], 0.0)
+        hidden_log_dets = marginalise(state.filled, np.zeros((n, d), np.int8), means, precisions, distances)
     log_scales, dofs = np.empty(size), np.empty(size)
     for k in range(size):
         log_scales[k], dofs[k], rounding_term = math.log(weights[k]), state.dofs[int(k >= model.n_normal)], 0.0

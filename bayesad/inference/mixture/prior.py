@@ -1,12 +1,13 @@
 """A mixture's prior: draws from it, and its density."""
 
 import numpy as np
-from scipy.special import betainc, betaincinv
 
 from bayesad.inference.convergence import CHAINS
 from bayesad.inference.mixture.conjugate import NormalWishart, draw_component
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import DOF_RATE, DOF_SHAPE, MixtureModel
+from bayesad.inference.mixture.mixture import log_det_of
+from bayesad.inference.prior_rate import draw_rates
 
 
 def independent_draws(model: MixtureModel, distribution: NormalWishart, size: int, rng: np.random.Generator) -> Draws:
@@ -27,7 +28,7 @@ def independent_draws(model: MixtureModel, distribution: NormalWishart, size: in
     if not model.student:
         dofs[:, 0] = np.inf
     if model.contaminated:
-        rates = betaincinv(model.rate_a, model.rate_b, rng.random((size, 1)) * betainc(model.rate_a, model.rate_b, 0.5))
+        rates = draw_rates(model.rate_a, model.rate_b, size, rng)[:, None]
         weights = np.hstack([weights * (1 - rates), rates])
     return Draws(weights, means, whiteners, dofs[:, (np.arange(count) >= k).astype(int)], k, CHAINS)
 
@@ -36,7 +37,7 @@ def _log_components(
     law: NormalWishart, model: MixtureModel, means: np.ndarray, whiteners: np.ndarray, is_shared: bool
 ) -> np.ndarray:
     """Of (S, K) means and covariances. A shared factor on the scatter is integrated out."""
-    (_, k, d), log_dets = means.shape, 2 * np.log(np.diagonal(whiteners, axis1=2, axis2=3)).sum(axis=(1, 2))
+    (_, k, d), log_dets = means.shape, -log_det_of(whiteners).sum(axis=1)
     dof, traces = law.dof - (d - 1) * model.diagonal, (whiteners**2).sum(axis=(1, 2)) * law.scatter.diagonal() / 2
     apart = (np.einsum("skab,skb->ska", whiteners, means - law.centre) ** 2).sum(axis=(1, 2))
     penalties = (1 + k * dof / 2) * np.log1p(traces) if is_shared else traces

@@ -44,14 +44,13 @@ def search_components[C: Candidate](
     fit: Callable[[Sequence[int]], list[C]],
     run_longer: Callable[[C], C],
     counts: Sequence[int],
-    first: int = FIRST_BATCH,
 ) -> tuple[list[C], C]:
     """All the candidates that were fitted, and the choice among them.
 
     `fit` gives the models with some of the `counts` of components a short run. Only the one that is chosen is then run
     until it is settled, which may change the choice.
     """
-    candidates, tried = fit(counts[:first]), min(first, len(counts))
+    candidates, tried = fit(counts[:FIRST_BATCH]), min(FIRST_BATCH, len(counts))
     while True:
         chosen = simplest_adequate(candidates)
         may_grow = tried < len(counts) and chosen.n_components == counts[tried - 1]

@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesad.inference.convergence import Convergence
+from bayesad.inference.convergence import CHAINS, Convergence
 from bayesad.inference.distances import LOG_2PI
-from bayesad.inference.mixture.chains import CHAINS, invariant_traces
+from bayesad.inference.mixture.chains import invariant_traces
 from bayesad.inference.mixture.conjugate import NormalWishart
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import DOF_RATE, DOF_SHAPE, MixtureModel

@@ -19,7 +19,6 @@ def sample_named(
     names: Sequence[str] | None,
     rng: np.random.Generator,
     starts: list[dict[str, np.ndarray]] | None = None,
-    draws: int = DRAWS,
 ) -> tuple[dict[str, np.ndarray], int]:
     """(chain, draw, ...) arrays of those `names` that the model has, or of all, and the number of divergences.
 
@@ -32,8 +31,8 @@ def sample_named(
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = pm.sample(
-                draws,
-                tune=min(TUNE, draws),
+                DRAWS,
+                tune=TUNE,
                 chains=CHAINS,
                 cores=1,
                 nuts_sampler="pymc",

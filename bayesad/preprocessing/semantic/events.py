@@ -1,8 +1,8 @@
 """A log with one event in each row, judged by the code length of each event given those before it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -95,22 +95,27 @@ class EventModel:
         out[rows] = np.sqrt(2 * np.log(2) * self._bits(codes, lengths))
         return out
 
-    def reason(self, table: pd.DataFrame, name: Hashable, row: int) -> str:
-        own = (
-            np.arange(len(table))
-            if self.session is None
-            else np.flatnonzero(table[self.session].isin([table[self.session].iloc[row]]))
+    def reasons(self, table: pd.DataFrame, name: Hashable) -> Callable[[int], str]:
+        rows, codes, lengths = self._read(table, name)
+        places, options, written = (
+            np.zeros(len(table), int),
+            np.arange(len(self.names)),
+            as_text(table[name]).to_numpy(),
         )
-        rows, codes, _ = self._read(table.iloc[own], name)
-        place = int(np.flatnonzero(own[rows] == row)[0])
-        before, options = codes[max(place - self.order + 1, 0) : place], np.arange(len(self.names))
-        tries = np.c_[np.tile(before, (len(options), 1)), options]
-        likeliest = (
-            self._bits(tries.ravel(), np.full(len(options), tries.shape[1])).reshape(tries.shape)[:, -1].argmin()
-        )
-        seen = as_text(table[name].iloc[own[rows[max(place - 2, 0) : place + 1]]]).tolist()
-        where = f"after {', '.join(seen[:-1])}" if place else "at the start"
-        return f"{seen[-1]} {where}, expected {self.names[likeliest]}"
+        places[rows], n_before = np.arange(len(rows)), np.minimum(Symbols.of(codes, lengths).place, self.order - 1)
+
+        @cache
+        def likeliest(*before: int) -> str:
+            tries = np.c_[np.tile(np.array(before, int), (len(options), 1)), options]
+            bits = self._bits(tries.ravel(), np.full(len(options), tries.shape[1]))
+            return self.names[bits.reshape(tries.shape)[:, -1].argmin()]
+
+        def reason(row: int) -> str:
+            before = slice(places[row] - n_before[places[row]], places[row])
+            where = f"after {', '.join(seen)}" if len(seen := written[rows[before][-2:]]) else "at the start"
+            return f"{written[row]} {where}, expected {likeliest(*codes[before].tolist())}"
+
+        return reason
 
 
 @saved_as("event_columns")
@@ -136,5 +141,5 @@ class Events(Oddness):
     def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
         return self.models[place].oddness(table, self.names[place])
 
-    def reason(self, place: int, table: pd.DataFrame, row: int) -> str:
-        return self.models[place].reason(table, self.names[place], row)
+    def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:
+        return self.models[place].reasons(table, self.names[place])

@@ -1,12 +1,12 @@
 """What the kinds share whose one coordinate says how odd a cell is.
 
-A cell's fold comes from a hash of its content, and it is scored by the model without that fold. So fitted rows get
-held-out scores, and new rows get scores with the same distribution.
+A text's or photograph's fold comes from a hash of its content, and it is scored by the model without that fold. So
+fitted rows get held-out scores, and new rows get scores with the same distribution.
 """
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -71,8 +71,8 @@ class Oddness(ColumnKind):
         """Of each row's cell, NaN if that is empty."""
 
     @abstractmethod
-    def reason(self, place: int, table: pd.DataFrame, row: int) -> str:
-        """What follows the column's name."""
+    def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:
+        """From a row's position to the words that follow the column's name."""
 
     def read(self, table: pd.DataFrame, quietly: bool) -> Readings:
         columns = [self.oddness(place, table, quietly) for place in range(len(self.names))]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -241,5 +241,5 @@ class Photographs(Oddness):
             warn(f"Skipped {counted(len(failed), 'photograph')} that could not be read: {named}.")
         return oddness
 
-    def reason(self, place: int, table: pd.DataFrame, row: int) -> str:
-        return self.models[place].reason(table[self.names[place]].iloc[row])
+    def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:
+        return lambda row: self.models[place].reason(table[self.names[place]].iloc[row])

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesad.errors import listing
 from bayesad.io.embedding import Embedding
+from bayesad.io.formatting import shortened
 from bayesad.io.numbers import as_text, is_empty
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.kinds import Learning
@@ -24,7 +25,7 @@ _WORD = re.compile(r"\w+|[^\w\s]")
 
 def is_free_text(column: pd.Series) -> bool:
     """Several words in a cell, or a long run of a script that has no spaces."""
-    text = as_text(column[:2000]).dropna()
+    text = pd.Series(Texts.filled(column.dropna().iloc[:2000])[0], dtype="str")
     return bool(len(text)) and bool(
         text.str.count(r"[\s,;>|]+").mean() >= 2 or text.str.count(r"[^\x00-\u024f]").mean() >= 6
     )
@@ -35,9 +36,12 @@ def _words(text: str) -> list[str]:
     return [*_WORD.findall(text.lower()), ""]
 
 
+def _excess(bits: np.ndarray, lengths: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    return (bits - rates[:, None] * lengths) / np.sqrt(lengths)
+
+
 def _quoted(text: str, most: int) -> str:
-    plain = " ".join(text.split())
-    return f'"{plain if len(plain) <= most else plain[: most - 1] + "…"}"'
+    return f'"{shortened(" ".join(text.split()), most)}"'
 
 
 @saved_as("text_model")
@@ -91,7 +95,7 @@ class TextModel:
         bits, lengths = self._code_lengths(texts)
         rates = bits.sum(axis=1) / lengths.sum(axis=1)
         scores = [
-            *(bits - rates[:, None] * lengths) / np.sqrt(lengths),
+            *_excess(bits, lengths, rates),
             *([] if vectors is None else [self._distances(texts, vectors)]),
         ]
         return replace(self, rates=rates, standard=Standard.fit(np.array(scores), clean))
@@ -153,7 +157,7 @@ class TextModel:
     def _parts(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """How odd the wording is, and the meaning, which is minus infinity without an embedding."""
         bits, lengths = self._code_lengths(texts)
-        scores = list((bits - self.rates[:, None] * lengths) / np.sqrt(lengths))
+        scores = list(_excess(bits, lengths, self.rates))
         if self.embedding:
             scores.append(self._distances(texts, unit_length(self.embedding.of_texts(texts)).astype(np.float16)))
         standard = self.standard.of(np.array(scores))
@@ -198,14 +202,15 @@ class Texts(Oddness):
     models: tuple[TextModel, ...] = ()
 
     @staticmethod
-    def _filled(column: pd.Series) -> tuple[list[str], np.ndarray]:
+    def filled(column: pd.Series) -> tuple[list[str], np.ndarray]:
+        """The texts, with one spelling of accents and spaces, and which cells have one."""
         is_filled = ~is_empty(text := as_text(column))
-        return text[is_filled].tolist(), is_filled
+        return text[is_filled].str.normalize("NFC").str.replace("\xa0", " ").tolist(), is_filled
 
     def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:
         embedding, models = learning.embedding, []
         for name in self.names:
-            require_cells(len(texts := self._filled(table[name])[0]), name, self.noun)
+            require_cells(len(texts := self.filled(table[name])[0]), name, self.noun)
             models.append(
                 TextModel.fit(texts, None if embedding and embedding.takes_images else embedding, learning.clean)
             )
@@ -216,9 +221,9 @@ class Texts(Oddness):
         return "judged by code length" + (f" and by {embedding.name} at {embedding.revision[:12]}" if embedding else "")
 
     def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
-        (texts, is_filled), out = self._filled(table[self.names[place]]), np.full(len(table), np.nan)
+        (texts, is_filled), out = self.filled(table[self.names[place]]), np.full(len(table), np.nan)
         out[is_filled] = self.models[place].oddness(texts)
         return out
 
-    def reason(self, place: int, table: pd.DataFrame, row: int) -> str:
-        return self.models[place].reason(self._filled(table[self.names[place]].iloc[[row]])[0][0])
+    def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:
+        return lambda row: self.models[place].reason(self.filled(table[self.names[place]].iloc[[row]])[0][0])

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
 from bayesad.inference import criteria
 from bayesad.inference.convergence import CHAINS
-from bayesad.inference.distances import marginal_distances
+from bayesad.inference.hidden import marginal_distances
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import DOF_RATE, DOF_SHAPE, MixtureModel
 from bayesad.inference.mixture.prior import independent_draws, log_prior
@@ -318,7 +318,7 @@ class DensityModel(DensityMixin, BayesianModel):
         cells, jacobians = self._encode(X, quietly=True)
         points = self._draws.averaged(), self._draws.thinned(200)
         fit = max(np.max(sum(chunk.sum(axis=1) for chunk in point.log_likelihoods(cells))) for point in points)
-        return float(self.n_parameters_ * np.log(len(cells)) - 2 * (fit + jacobians.sum()))
+        return float(self.n_parameters_ * np.log(np.count_nonzero(~cells.is_blank())) - 2 * (fit + jacobians.sum()))
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Compute the log posterior predictive density of each row.
@@ -396,7 +396,7 @@ class DensityModel(DensityMixin, BayesianModel):
         ndarray of shape (n_rows,)
             The distance, not squared, averaged over the posterior.
         """
-        cells, draws = self._encode(X)[0], self._draws.normal_only().thinned(100)
+        draws, cells = self._draws.normal_only().thinned(100), self._encode(X)[0]
         total = np.zeros(len(cells))
         for means, whiteners in zip(draws.means, draws.whiteners, strict=True):
             total += np.sqrt(marginal_distances(cells.values, cells.censoring, means, whiteners)[0].min(axis=0))

@@ -1,0 +1,156 @@
+"""A Dask DataFrame whose rows know their positions, and whose entities each lie in one partition."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesad.detection.sampling import SAMPLE_ROWS, entity_hashes, in_runs, of_sampled_entity
+from bayesad.errors import InputError
+from bayesad.io.numbers import as_text, is_empty
+from bayesad.preprocessing.entities import MIN_ENTITIES, Entities
+from bayesad.preprocessing.labels import labels_by_position, read_labels
+
+POSITION, KEY, INDEX = "__position__", "__entity__", "__index__"
+MAX_LABELS = 1_000_000
+
+
+def is_partitioned(table: object) -> bool:
+    return type(table).__module__.startswith("dask.dataframe")
+
+
+def positions_of(part: pd.DataFrame) -> np.ndarray:
+    return part[POSITION].to_numpy(np.int64)
+
+
+def _numbered(part: pd.DataFrame, starts: np.ndarray, partition_info: dict | None = None) -> pd.DataFrame:
+    return part.assign(**{POSITION: starts[partition_info["number"] if partition_info else 0] + np.arange(len(part))})
+
+
+def _keyed(part: pd.DataFrame, entities: Entities) -> pd.DataFrame:
+    return part.assign(**{KEY: entity_hashes(part, positions_of(part), entities)})
+
+
+def _sorted(part: pd.DataFrame) -> pd.DataFrame:
+    return part.drop(columns=KEY).sort_values(POSITION)
+
+
+def _with_index(part: pd.DataFrame) -> pd.DataFrame:
+    return part.assign(**{INDEX: part.index})
+
+
+def _by_index(part: pd.DataFrame, name: Any) -> pd.DataFrame:
+    return part.sort_index().set_index(INDEX).rename_axis(name)
+
+
+def _filled(part: pd.DataFrame) -> pd.DataFrame:
+    return part[~is_empty(as_text(part.iloc[:, 0]))]
+
+
+def _require_few(n_labels: int) -> None:
+    if n_labels > MAX_LABELS:
+        raise InputError(f"A Dask table takes at most {MAX_LABELS:,} labels. Leave the other rows' empty.")
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """`starts` has the position of each partition's first row, and then the number of rows."""
+
+    table: Any
+    starts: np.ndarray
+    entities: Entities | None = None
+
+    @classmethod
+    def of(cls, table: Any) -> "Partitions":
+        return cls(table, np.r_[0, np.cumsum(table.map_partitions(len).compute())].astype(np.int64))
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @cached_property
+    def numbered(self) -> Any:
+        return self.table.map_partitions(_numbered, self.starts, meta=_numbered(self.table._meta, self.starts))
+
+    @cached_property
+    def grouped(self) -> Any:
+        """`numbered`, with each entity's rows together and in their order."""
+        if not self.entities:
+            return self.numbered
+        keyed = self.numbered.map_partitions(_keyed, self.entities, meta=_keyed(self.numbered._meta, self.entities))
+        return keyed.shuffle(KEY).map_partitions(_sorted, meta=self.numbered._meta)
+
+    def in_order(self, answers: Any) -> Any:
+        """A table that was made from `grouped`, in the partitions and the order of the input."""
+        import dask.dataframe as dd
+
+        meta = answers._meta.drop(columns=POSITION)
+        if not self.entities or not len(self):
+            return answers.drop(columns=POSITION)
+        divisions = np.unique(self.starts).tolist()
+        ordered = answers.map_partitions(_with_index, meta=_with_index(answers._meta)).set_index(
+            POSITION, divisions=divisions
+        )
+        parts = ordered.map_partitions(_by_index, meta.index.name, meta=meta, clear_divisions=True).to_delayed()
+        return dd.from_delayed(
+            parts, meta, self.table.divisions if len(parts) == self.table.npartitions else None, verify_meta=False
+        )
+
+    def each(self, function: Callable[..., Any], *arguments: Any, is_grouped: bool = True) -> list:
+        import dask
+
+        shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+        parts = (self.grouped if is_grouped else self.numbered).to_delayed()
+        return list(dask.compute(*(dask.delayed(function)(part, *shared) for part in parts)))
+
+    def where(self, select: Callable[[pd.DataFrame], Any], is_grouped: bool = False) -> pd.DataFrame:
+        """The rows that `select` marks, in memory and in order."""
+        return pd.concat(self.each(lambda part: part[select(part)], is_grouped=is_grouped)).sort_values(POSITION)
+
+    def in_sample(self, part: pd.DataFrame) -> np.ndarray:
+        if not self.entities:
+            return in_runs(positions_of(part), len(self))
+        return of_sampled_entity(entity_hashes(part, positions_of(part), self.entities), len(self))
+
+    def excerpt(self, positions: np.ndarray, with_sample: bool) -> pd.DataFrame:
+        """The rows at some positions, the others of their entities, and perhaps the sample."""
+        # The tasks must not hold the table.
+        own, entities = Partitions(None, self.starts, self.entities), self.entities
+
+        def select(part: pd.DataFrame) -> np.ndarray:
+            is_wanted = np.isin(positions_of(part), positions)
+            if entities and is_wanted.any():
+                is_wanted = np.isin(hashes := entity_hashes(part, positions_of(part), entities), hashes[is_wanted])
+            return is_wanted | (with_sample and own.in_sample(part))
+
+        return self.where(select, bool(len(positions)))
+
+    def has_entities_enough(self, excerpt: pd.DataFrame) -> bool:
+        hashes = entity_hashes(excerpt, positions_of(excerpt), self.entities)[self.in_sample(excerpt)]
+        return len(self) <= SAMPLE_ROWS or len(np.unique(hashes)) >= MIN_ENTITIES
+
+    def filled(self, column: Any) -> pd.Series:
+        """The cells of a Dask Series that are not empty, by position."""
+        own = Partitions.of(column.to_frame())
+        if len(own) != len(self):
+            raise InputError(f"labels has {len(own):,} rows and the table {len(self):,}. Give one for each row.")
+        _require_few(sum(own.each(lambda part: len(_filled(part)))))
+        return pd.concat(own.each(_filled)).set_index(POSITION).iloc[:, 0]
+
+    def labels(self, given: Any) -> pd.Series:
+        """By position, those that are known."""
+        if given is None:
+            return pd.Series([], pd.Index([], np.int64), float)
+        if is_partitioned(given):
+            known = pd.Series(read_labels(cells := self.filled(given)), cells.index)
+        elif isinstance(given, Mapping | pd.Series):
+            given = pd.Series(given, dtype=object).dropna()
+            _require_few(len(named := given.index))
+            rows = self.where(lambda part: part.index.isin(named))
+            known = pd.Series(labels_by_position(given, rows.index), positions_of(rows))
+        else:
+            known = pd.Series(labels_by_position(given, pd.RangeIndex(len(self))))
+        _require_few(known.count())
+        return known.dropna()

@@ -1,0 +1,60 @@
+"""The matrix profile: each stretch's z-normalised distance from its nearest match (Zhu and others, 2016).
+
+Libraries that have it compile anew in every process, which takes far longer than the work.
+"""
+
+import numpy as np
+
+from bayesad.compiling import vectorised_finite
+from bayesad.workers import run_tasks
+
+# Diagonals are taken in bands that fit the processor's cache, and the bands are dealt out to tasks.
+BAND, TASKS = 1024, 8
+# Products are updated along a diagonal, so the rounding error of a wilder value would spoil all that follow it.
+MAX_SIZE = 1e5
+
+
+@vectorised_finite
+def _best_correlations(
+    values: np.ndarray, means: np.ndarray, inverse_norms: np.ndarray, penalties: np.ndarray, lags: np.ndarray, band: int
+) -> np.ndarray:
+    """For each stretch, among the pairs that lie on the bands of diagonals which start at `lags`."""
+    n, size = len(means), len(values) - len(means) + 1
+    best, steps, sums = np.full(n, -9.0), np.zeros(n), np.zeros(n)
+    for i in range(1, n):
+        steps[i] = (values[i + size - 1] - values[i - 1]) / 2
+        sums[i] = values[i + size - 1] - means[i] + values[i - 1] - means[i - 1]
+    for lag in lags:
+        products = np.zeros(min(band, n - lag))
+        for k in range(len(products)):
+            for t in range(size):
+                products[k] += (values[t] - means[0]) * (values[lag + k + t] - means[lag + k])
+        for i in range(n - lag):
+            j, step, total, inverse, penalty, top = i + lag, steps[i], sums[i], inverse_norms[i], penalties[i], best[i]
+            their_steps, their_sums, their_best = steps[j:], sums[j:], best[j:]
+            their_inverses, their_penalties = inverse_norms[j:], penalties[j:]
+            for k in range(min(band, n - j)):
+                products[k] += step * their_sums[k] + total * their_steps[k]
+                correlation = products[k] * inverse * their_inverses[k] - penalty - their_penalties[k]
+                their_best[k], top = max(their_best[k], correlation), max(top, correlation)
+            best[i] = top
+    return best
+
+
+def matrix_profile(values: np.ndarray, size: int, is_left_out: np.ndarray) -> np.ndarray:
+    """Of a series whose spread is about 1. A stretch that has a NaN, is left out or has no match gets NaN.
+
+    A match must start over a quarter of a stretch away.
+    """
+    values = np.clip(values, -MAX_SIZE, MAX_SIZE)
+    filled, stretches = np.nan_to_num(values), np.lib.stride_tricks.sliding_window_view(values, size)
+    starts = range(0, len(stretches), step := max(2**20 // size, 1))
+    norms = np.concatenate([stretches[start : start + step].std(axis=1) for start in starts]) * np.sqrt(size)
+    is_used, means = (norms > 0) & ~is_left_out, np.convolve(filled, np.full(size, 1 / size), "valid")
+    parts = filled, means, is_used / np.where(is_used, norms, 1), 4.0 * ~is_used
+    lags = np.arange(-(-size // 4) + 1, len(means), BAND)
+    found = run_tasks(
+        lambda own: _best_correlations(*parts, lags[own::TASKS].copy(), BAND), range(TASKS), -1, "Discords"
+    )
+    best = np.max(found, axis=0)
+    return np.where(best > -2, np.sqrt(2 * size * np.maximum(1 - best, 0)), np.nan)
