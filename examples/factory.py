@@ -1,10 +1,17 @@
-"""Watch a simulated pump whose bearing heats up and whose flow meter then freezes. Writes pump.html."""
+"""
+Monitoring a pump
+=================
+
+Watch a simulated pump whose bearing heats up and whose flow meter then freezes. Writes pump.html.
+"""
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 from scipy.signal import lfilter
 
 from bayesad import Monitor
+from bayesad.reports import plot_chart, plot_sensor
 
 rng = np.random.default_rng(0)
 times = pd.date_range("2025-03-01", periods=144 * 20, freq="10min")
@@ -24,3 +31,8 @@ watched.report("pump.html")
 # In production, rows come one at a time, and the state is saved between runs.
 print(monitor.update(pump.loc["2025-03-15 00:00"]))
 monitor.save("pump.bayesad")
+
+_, axes = pyplot.subplots(3, figsize=(9, 7), layout="constrained")
+plot_chart(watched, ax=axes[0])
+plot_sensor(watched, "bearing", ax=axes[1])
+plot_sensor(watched, "flow", ax=axes[2])

@@ -1,9 +1,15 @@
-"""Find the odd ones among simulated maintenance notes, with no download. Writes notes.html."""
+"""
+Odd maintenance notes
+=====================
+
+Find the odd ones among simulated maintenance notes, with no download. Writes notes.html.
+"""
 
 import numpy as np
 import pandas as pd
 
 from bayesad import Detector
+from bayesad.reports import plot_probabilities
 
 rng = np.random.default_rng(0)
 work = rng.choice(["Replaced", "Cleaned", "Checked", "Greased", "Tightened"], 500)
@@ -22,3 +28,5 @@ jobs.loc[310, "minutes"] = 900
 found = Detector(roles={"note": "text"}).fit(jobs).assess()
 print(found.table.loc[found.table["flag"], ["probability", "reason"]].to_string())
 found.report("notes.html")
+
+plot_probabilities(found)

@@ -1,13 +1,24 @@
-"""Find scratches on crops of a photograph that scikit-learn bundles. Writes photographs.html.
+"""
+Scratches in photographs
+========================
 
-It downloads a pretrained model: uv run --extra semantic python examples/photographs.py
+Find scratches on crops of a photograph by danielbuechele (CC BY 2.0), which scikit-learn bundles.
+Writes photographs.html and this picture.
+
+It downloads a pretrained model: ``uv run --extra semantic python examples/photographs.py``
+
+.. image:: /images/photographs.png
 """
 
+# sphinx_gallery_thumbnail_path = "images/photographs.png"
+
 import numpy as np
+from matplotlib import pyplot
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
 
 from bayesad import Detector
+from bayesad.reports import plot_photograph
 
 rng = np.random.default_rng(0)
 flower = Image.fromarray(load_sample_image("flower.jpg"))
@@ -20,3 +31,8 @@ for shot in shots[-2:]:
 found = Detector(clean=True, embedding="facebook/dinov2-small").fit(shots[:60]).assess(shots[60:])
 print(found)
 found.report("photographs.html")
+
+_, axes = pyplot.subplots(2, figsize=(6, 4.6), layout="constrained")
+for ax, row in zip(axes, [10, 11], strict=True):
+    plot_photograph(found, row, ax)
+pyplot.savefig("photographs.png", dpi=110)

@@ -1,4 +1,9 @@
-"""Fit the contamination model, inspect it with ArviZ, and check what the prior does. The data are simulated."""
+"""
+The contamination model
+=======================
+
+Fit the contamination model, inspect it with ArviZ, and check what the prior does. The data are simulated.
+"""
 
 import arviz as az
 import numpy as np
@@ -19,3 +24,5 @@ print(f"True share of anomalies: {is_anomaly.mean():.3f}")
 print(az.summary(model.posterior_, var_names=["p", "mean", "sd"]))
 print(evaluate(is_anomaly, model.probability_))
 print(prior_sensitivity(model, table).round(3).to_string())
+
+az.plot_prior_posterior(model.posterior_, var_names=["p"])

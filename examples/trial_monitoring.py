@@ -1,9 +1,15 @@
-"""Check the laboratory results of a simulated trial, which has one slip and one invented site. Writes trial.html."""
+"""
+An invented site in a trial
+===========================
+
+Check the laboratory results of a simulated trial, which has one slip and one invented site. Writes trial.html.
+"""
 
 import numpy as np
 import pandas as pd
 
 from bayesad import Detector
+from bayesad.reports import plot_funnel
 
 rng = np.random.default_rng(0)
 tests = pd.DataFrame(
@@ -24,3 +30,5 @@ print(*found.findings, sep="\n")
 print(results.join(found.table[["probability", "reason"]])[found.table["flag"]].to_string())
 print(found.by("site_id").head(3).to_string())
 found.report("trial.html")
+
+plot_funnel(found, "site_id")

@@ -1,5 +1,6 @@
 """Data and helpers that tests and benchmarks share."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import bayesad
 from bayesad import read_table
 from bayesad.cli import app
 
@@ -92,3 +94,11 @@ def simulated_results(rng, n_patients=40):
     visits["KETONES"] = rng.choice(["NEGATIVE", "TRACE", "1+"], len(visits), p=[0.8, 0.1, 0.1])
     results = visits.melt(["patient", "site", "date"], var_name="test")
     return results.assign(unit=results["test"].map({test: unit for test, (_, unit) in tests.items()}))
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+def public_modules():
+    return [bayesad, *(getattr(bayesad, name) for name in bayesad._PACKAGES)]

@@ -2,7 +2,6 @@
 
 import doctest
 import inspect
-import runpy
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Protocol
@@ -13,17 +12,33 @@ from numpydoc.docscrape import NumpyDocString, get_doc_object
 from numpydoc.validate import validate
 
 from bayesad.scorers import registry
-from tests.support import ROOT
+from tests.support import public_modules
 
-API = runpy.run_path(str(ROOT / "docs/build_api.py"))
-CONTENTS = list(API["contents"]())
-EXPORTED = {name: getattr(module, name) for module, _ in CONTENTS for name in module.__all__}
-LISTED = {thing.__name__: thing for _, things in CONTENTS for thing in things}
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("bayesad")
+
+
+def bases(kind):
+    return [base for base in getattr(kind, "__mro__", ())[1:] if is_ours(base)]
+
+
+def members(kind):
+    """The public methods and properties that a class defines. An override without a docstring has its base's."""
+    for name, member in vars(kind).items():
+        function = next((getattr(member, own) for own in ("fget", "func", "__func__") if hasattr(member, own)), member)
+        is_public = not name.startswith("_") and inspect.isfunction(function) and is_ours(function)
+        if is_public and (function.__doc__ or not any(name in vars(base) for base in bases(kind))):
+            yield name, member
+
+
+EXPORTED = {name: getattr(module, name) for module in public_modules() for name in module.__all__}
+LISTED = EXPORTED | {base.__name__: base for thing in EXPORTED.values() for base in bases(thing)}
 PUBLIC = LISTED | {
     f"{owner}.{name}": member if isinstance(member, property | cached_property) else getattr(kind, name)
     for owner, kind in LISTED.items()
     if inspect.isclass(kind)
-    for name, member in API["members"](kind).items()
+    for name, member in members(kind)
 }
 
 # Mere style for us: a summary may be all that there is to say (ES01), related names go in the text (SA01), and the

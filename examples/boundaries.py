@@ -1,4 +1,9 @@
-"""Draw several methods' boundaries around two simulated moons. Writes gallery.png."""
+"""
+Six methods' boundaries
+=======================
+
+Draw several methods' boundaries around two simulated moons. Writes boundaries.png.
+"""
 
 import numpy as np
 import pandas as pd
@@ -15,4 +20,4 @@ methods = ["auto", "hotelling", "knn", "lof", "ocsvm", "hopfield"]
 comparison = compare_methods(new, methods, reference=good, labels=np.arange(200) < 20)
 print(comparison)
 plot_boundaries(comparison)
-pyplot.savefig("gallery.png", dpi=70)
+pyplot.savefig("boundaries.png", dpi=70)

@@ -1,7 +1,6 @@
-"""The examples, and the code in the README and the docs, run on simulated files."""
+"""The code in the README and the docs runs on simulated files."""
 
 import re
-import runpy
 import shlex
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 from matplotlib import pyplot
 
 from tests.meaning import album, cloth, log, notes, plain_network
-from tests.support import ROOT, autoregressive, run, simulated_results, simulated_visits
+from tests.support import ROOT, autoregressive, blocks, run, simulated_results, simulated_visits
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,10 +55,6 @@ def write_files(rng):
         album(Path(name), [cloth(rng) for _ in range(12)])
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
-
-
 def commands(page):
     return re.findall(r"^(?:cat (\S+) \| )?bayesad (.*)", "".join(blocks(page, "sh")), re.M)
 
@@ -73,42 +68,3 @@ def test_the_code_of_a_page_runs(page, rng):
     for piped, arguments in commands(page):
         result = run(*shlex.split(arguments), stdin=piped and Path(piped).read_bytes())
         assert result.exit_code == 0, result.stderr
-
-
-def test_the_readme_shows_what_its_first_command_prints(capsys):
-    runpy.run_path(str(ROOT / "examples/breast_cancer.py"), run_name="__main__")
-    arguments = re.search(r"\| uv run bayesad (.*)", blocks(PAGES[0], "sh")[0])[1]
-    printed = run(*shlex.split(arguments), stdin=capsys.readouterr().out).stdout
-    assert printed.splitlines()[:2] == blocks(PAGES[0], "text")[0].splitlines()[:2]
-    assert " 0 failed" in printed
-
-
-@pytest.mark.parametrize(
-    ("script", "words"),
-    [
-        ("clinical_flagging", "With ten labels, on the other rows: Found"),
-        ("research_script", "calibration: pass"),
-        ("model_selection", "Chose "),
-        ("trial_monitoring", "too little spread"),
-        ("maintenance_notes", "note is unusual in its wording"),
-        ("factory", "flow is frozen"),
-        ("gallery", "flagged by all 6 methods"),
-    ],
-)
-def test_an_example_runs(script, words, capsys, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    runpy.run_path(str(ROOT / f"examples/{script}.py"))
-    assert words in capsys.readouterr().out
-
-
-def test_the_api_reference_is_up_to_date():
-    assert runpy.run_path(str(ROOT / "docs/build_api.py"))["build"]() == (ROOT / "docs/api.md").read_text("utf-8")
-
-
-def test_links_lead_somewhere():
-    links = [
-        page.parent / target
-        for page in PAGES
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    ]
-    assert links and [link for link in links if not link.exists()] == []
