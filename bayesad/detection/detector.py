@@ -104,7 +104,7 @@ class Detector(OutlierMixin, BaseEstimator):
         detector holds no label, and gives their positions.
     n_features_in_ : int
         The number of columns in the fitted table.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_columns,)
         Their names, if all are strings.
 
     Notes

@@ -21,15 +21,13 @@ PRINTED = {
 def test_the_site_has_its_reference_equations_and_gallery(tmp_path):
     left_out = shutil.ignore_patterns(".*", "site", "gallery", "reference", "scripts", "__pycache__")
     shutil.copytree(ROOT, copy := tmp_path / "copy", ignore=left_out)
-    command = [sys.executable, "-m", "sphinx", "-W", "-q", "docs", site := tmp_path / "site"]
+    command = [sys.executable, "-P", "-m", "sphinx", "-W", "-q", "docs", site := tmp_path / "site"]
     built = subprocess.run(command, cwd=copy, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
 
-    for module in public_modules():
-        for name in module.__all__:
-            assert f'id="{module.__name__}.{name}"' in (site / f"reference/{module.__name__}.{name}.html").read_text(
-                "utf-8"
-            )
+    homes = {name: module.__name__ for module in reversed(public_modules()) for name in module.__all__}
+    for name, home in homes.items():
+        assert f'id="{home}.{name}"' in (site / f"reference/{home}.{name}.html").read_text("utf-8")
     for page in "calibration", "cells", "models", "streams":
         assert "<math" in (text := (site / f"{page}.html").read_text("utf-8")) and "$$" not in text
     for name, words in PRINTED.items():
