@@ -34,7 +34,7 @@ def _root(
 
 
 def main() -> None:
-    # Imports make a great many objects and no garbage. Searching them, at the start and at exit, would take a third of
+    # Imports make a great many objects and no garbage. Searching them, at the start and at exit, would slow
     # a short run.
     gc.set_threshold(500_000)
     try:

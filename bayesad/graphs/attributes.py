@@ -12,7 +12,7 @@ ROUNDS = 10
 
 
 @compiled
-def _propagate(starts: np.ndarray, others: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _move_nodes(starts: np.ndarray, others: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Louvain's first phase: each node in turn joins the neighbouring community that most raises the modularity."""
     labels, degrees = np.arange(len(order)), (starts[1:] - starts[:-1]).astype(np.float64)
     volumes, links = degrees.copy(), np.zeros(len(order))
@@ -35,7 +35,7 @@ def _propagate(starts: np.ndarray, others: np.ndarray, order: np.ndarray) -> np.
 
 def communities(neighbours: sparse.csr_array) -> np.ndarray:
     order = np.random.default_rng(0).permutation(neighbours.shape[0])
-    return _propagate(neighbours.indptr.astype(np.int64), neighbours.indices.astype(np.int64), order)
+    return _move_nodes(neighbours.indptr.astype(np.int64), neighbours.indices.astype(np.int64), order)
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def _how_many(outcome: Outcome) -> list[Block]:
 
 def _opening(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray, by: list) -> list[Block]:
     whole, top = outcome.whole, outcome.top
-    blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(whole.by(own)) for own in by)]
+    blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(outcome.sample.by(own)) for own in by)]
     if len(flagged):
         first = top.top_rows(decided, OPENING_ROWS, top._leading(OPENING_ROWS, flagged)).cells
         blocks += ["Look at these first:", Grid(first.drop(columns=["flag", "90% interval", "T²", "T² p"]), ["reason"])]

@@ -9,6 +9,7 @@ from scipy.special import xlogy
 
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.spread import column_quantiles
 
 # Numbers are cut at these quantiles, so that the rare bins are in the tails.
 QUANTILES = [0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.99]
@@ -72,7 +73,7 @@ def _parents(symbols: np.ndarray, sizes: list[int]) -> np.ndarray:
 
 def fit_chow_liu(cells: Cells, clean: bool, rng: np.random.Generator) -> ChowLiuTree:
     values = np.where(np.isnan(cells.values).all(axis=0), 0, cells.values)
-    edges, ends = (np.nanquantile(values, own, axis=0).reshape(len(own), -1) for own in (QUANTILES, [0.01, 0.99]))
+    edges, ends = (column_quantiles(values, own) for own in (QUANTILES, [0.01, 0.99]))
     symbols, sizes = _symbols(cells, edges.T), [len(QUANTILES) + 1] * cells.n_numbers + list(cells.n_levels)
     parents, tables = _parents(symbols, sizes), []
     for own, size, parent in zip(symbols.T, sizes, parents, strict=True):

@@ -27,7 +27,7 @@ MAX_CONSTANT = 1e8
 
 @fused
 def _exp(x: float) -> float:
-    """For x ≤ 0, to within 1e-15. Unlike the library's, it vectorises."""
+    """For x ≤ 0, by a Taylor series and repeated squaring. Unlike the library's, it vectorises."""
     x = (x if x > NEGLIGIBLE else NEGLIGIBLE) * (1 / 32)
     y = 1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880 + x * (1 / 3628800))))
     y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * y)))))
@@ -199,6 +199,7 @@ class Stack:
             own = slice(start, start + len(view.weights))
             terms[own], distances, _ = view.log_joint(replace(cells, values=values))
             np.subtract(view.log_joint_if_complete(cells, distances), terms[own], out=lifts[own])
+        # A slice has the layout that `_combine` is compiled for elsewhere, which saves a second compilation.
         out = np.empty((2, len(cells) + 1))[:, 1:]
         _combine(terms, lifts, self.ends, self.shares, np.empty((3 + self.shares.shape[1], len(cells))), out)
         return out

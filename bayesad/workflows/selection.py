@@ -85,10 +85,11 @@ class Selection:
     def table(self) -> pd.DataFrame:
         """All models as a DataFrame, with the lowest WAIC first and any unconverged ones last."""
         rows, ranked = {}, deciding(self.candidates)
+        bests = {name: getattr(best_of(self.candidates, name), name) for name in ("waic", "loo")}
         for own in sorted(self.candidates, key=lambda own: (not own.is_converged, own.waic.deviance)):
             row = {"K": own.n_components, **vars(own.family), "parameters": own.n_parameters}
-            for name in "waic", "loo":
-                criterion, best = getattr(own, name), getattr(best_of(self.candidates, name), name)
+            for name, best in bests.items():
+                criterion = getattr(own, name)
                 row |= {
                     name: criterion.deviance,
                     f"mcse_{name}": criterion.monte_carlo_error,
