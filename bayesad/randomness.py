@@ -14,3 +14,10 @@ def generator(seed: Seed) -> np.random.Generator:
         return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
         raise InputError(f"The seed must be a whole number from 0 up, or a NumPy generator, not {seed!r}.") from error
+
+
+def sample_rows(n_rows: int, most: int, rng: np.random.Generator | None = None) -> np.ndarray:
+    """The sorted positions of a random sample of at most this many rows."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort((rng or np.random.default_rng(0)).choice(n_rows, most, replace=False))

@@ -81,7 +81,7 @@ def partition(cells: Cells, n_groups: int, rng: np.random.Generator) -> np.ndarr
     return members
 
 
-def _weighted_moments(
+def weighted_moments(
     cells: Cells, shares: np.ndarray, latent_scales: np.ndarray, previous: tuple[np.ndarray, np.ndarray] | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """One component's weighted mean and covariance. `previous` is its last mean and precision, if cells are hidden."""
@@ -95,7 +95,7 @@ def _weighted_moments(
     return mean, centred.T @ centred + hidden_part / shares[rows].sum()
 
 
-def _first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A mean and diagonal precision from the cells present, for the first expectation of the hidden ones."""
     present = shares[:, None] * ~np.isnan(cells.values)
     values = np.clip(np.nan_to_num(cells.values), -8, 8)
@@ -109,7 +109,7 @@ def first_latent_scales(cells: Cells) -> np.ndarray:
     return 1 / np.maximum(np.nan_to_num(np.abs(cells.values)).max(axis=1, initial=0) / 4, 1) ** 2
 
 
-def _kept_correlation(covariance: np.ndarray, size: float, intensity: float) -> np.ndarray:
+def kept_correlation(covariance: np.ndarray, size: float, intensity: float) -> np.ndarray:
     """The share of each covariance that survives shrinkage by `intensity`. Copied columns keep nearly all of theirs.
 
     The exemption is an even power of the correlations, entry by entry, which keeps the matrix positive definite.
@@ -139,7 +139,7 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
     diagonal = np.diag_indices(d)
     frequencies = level_frequencies(cells)
     has_hidden = bool(np.isnan(cells.values).any() or cells.censoring.any())
-    previous = [_first_guess(cells, share) if has_hidden else None for share in shares]
+    previous = [first_guess(cells, share) if has_hidden else None for share in shares]
     latent_scales = np.broadcast_to(first_latent_scales(cells), shares.shape)
 
     for _ in range(config.iterations):
@@ -147,10 +147,10 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
         kept = np.flatnonzero(sizes >= min(MIN_ROWS, sizes.max()))
         means, whiteners = np.empty((len(kept), d)), np.empty((len(kept), d, d))
         for slot, k in enumerate(kept):
-            means[slot], covariance = _weighted_moments(cells, shares[k], latent_scales[k], previous[k])
+            means[slot], covariance = weighted_moments(cells, shares[k], latent_scales[k], previous[k])
             variances = covariance[diagonal]
             total = sizes[k] + config.shrinkage * d
-            covariance *= _kept_correlation(covariance, sizes[k], 1 - sizes[k] / total)
+            covariance *= kept_correlation(covariance, sizes[k], 1 - sizes[k] / total)
             # One row's worth of prior gives a component its share of the table's volume.
             prior = len(kept) ** (-2 / max(d, 1)) / total
             # The relative term keeps a component of wild values positive definite in floating point.
