@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import expit, logit, logsumexp, ndtri, softmax, stdtr, stdtrit
 
 from bayesad.inference.random_effects import Contrasts, contrasts
+from bayesad.randomness import sample_rows
 
 # The size of a real departure, in deviations of one unit: about one either way, or anything.
 TYPICAL, TYPICAL_SPREAD, WIDE, WIDE_SHARE = 1.0, 0.4, 3.0, 0.3
@@ -287,7 +288,7 @@ class LevelEvidence:
         factors = logsumexp(evidence, axis=0)
         # The share of odd levels has a prior that is worth one of them, and is learnt from the others.
         rates = np.geomspace(1e-5, 0.5, 40)
-        terms = np.logaddexp(np.log1p(-rates), np.log(rates) + factors[:: -(-len(factors) // 20_000), None])
+        terms = np.logaddexp(np.log1p(-rates), np.log(rates) + factors[sample_rows(len(factors), 20_000), None])
         log_posterior = np.log(rates) + (1 / prior_rate - 2) * np.log1p(-rates) + terms.sum(axis=0)
         rate = (
             softmax(log_posterior - terms, axis=1) @ rates

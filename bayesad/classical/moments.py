@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dpstrf
 from bayesad.inference.hidden import expected_rows, marginal_distances
 from bayesad.inference.mixture.mixture import whitener_of
 from bayesad.io.records import saved_as
+from bayesad.randomness import sample_rows
 
 # A column that the others explain but for this share of its variance adds nothing.
 REDUNDANT = 1e-10
@@ -18,7 +19,7 @@ EM_ROUNDS, EM_ROWS = 30, 20_000
 
 def _by_em(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Maximum likelihood for standardised values with empty cells, with the usual n - 1 divisor."""
-    values = np.ascontiguousarray(values[:: -(-len(values) // EM_ROWS)])
+    values = np.ascontiguousarray(values[sample_rows(len(values), EM_ROWS)])
     n, d = values.shape
     mean, covariance = np.zeros(d), np.eye(d)
     for _ in range(EM_ROUNDS):

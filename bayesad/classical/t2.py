@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 
 from bayesad.classical.moments import EM_ROWS, Moments
 from bayesad.io.records import saved_as
+from bayesad.randomness import sample_rows
 from bayesad.workers import in_chunks
 
 type Dimensions = np.ndarray | int
@@ -43,7 +44,7 @@ class T2Distribution:
         if not (empty := np.isnan(values)).any() or not (empty := empty[:, moments.used]).any():
             return cls(m)
         # To first order, a covariance is worth the rows that have both of its columns.
-        present = (~empty[:: -(-m // EM_ROWS)]).astype(float)
+        present = (~empty[sample_rows(m, EM_ROWS)]).astype(float)
         pairwise = float(1 / np.mean(1 / np.maximum(present.T @ present, 1)))
         if pairwise > d and d / (pairwise - d) - d / (len(present) - d) < SLIGHT_INFLATION:
             return cls(m, 1, (float(d),), (pairwise,))

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from bayesad.inference.pooling import pooled_prior
+from bayesad.randomness import sample_rows
 
 # The deviation between ordinary levels, in deviations of one unit, and its prior.
 TAUS = np.r_[0, np.geomspace(0.05, 20, 18)]
@@ -73,7 +74,8 @@ def contrasts(features: np.ndarray, level: np.ndarray, n_levels: int, are_shares
     used = np.flatnonzero((overall[1] > 1e-12) & ((sizes > 0).sum(axis=0) > 1))
     means, out = means / np.sqrt(np.where(variance > 0, variance, 1)), np.full((3, *means.shape), np.nan)
 
-    pooled = [np.flatnonzero(sizes[:, j])[:: -(-np.count_nonzero(sizes[:, j]) // MAX_POOLED_LEVELS)] for j in used]
+    observed = [np.flatnonzero(sizes[:, j]) for j in used]
+    pooled = [levels[sample_rows(len(levels), MAX_POOLED_LEVELS)] for levels in observed]
     fits = [_fits(means[some, j], sizes[some, j]) for j, some in zip(used, pooled, strict=True)]
     totals = np.reshape([own.sum(axis=0) for own, _ in fits], (-1, len(TAUS)))
     log_prior = np.log(pooled_prior(totals - logsumexp(totals, axis=1, keepdims=True), TAU_PRIOR))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesad.io.records import saved_as
 from bayesad.monitoring.seasons import FOLDS
+from bayesad.randomness import sample_rows
 
 KNOTS, ROWS_PER_KNOT, MAX_ROWS, MAX_PAIRS, MIN_RANK_CORRELATION = 40, 25, 6000, 60, 0.8
 # In rows that it was not fitted on, a curve leaves at most this share of its target's spread, and of a line's misses.
@@ -76,7 +77,7 @@ def _misses(target: int, source: int, values: np.ndarray) -> tuple[float, float]
 
 def fit_curves(values: np.ndarray) -> tuple[Curve, ...]:
     """The tightest first. A sensor that follows another leads none."""
-    sample = np.clip(values[:: -(-len(values) // MAX_ROWS)], -10, 10)
+    sample = np.clip(values[sample_rows(len(values), MAX_ROWS)], -10, 10)
     table = pd.DataFrame(sample)
     table = table.loc[:, (table.nunique() > KNOTS) & (table.count() > max(8 * ROWS_PER_KNOT, 0.6 * len(table)))]
     strengths = table.rank().fillna(len(table) / 2).corr().abs().stack()

@@ -17,6 +17,7 @@ from bayesad.io.numbers import Numerals, as_text
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.entities import intraclass_correlations, key_codes
 from bayesad.preprocessing.levels import level_keys
+from bayesad.randomness import sample_rows
 
 MAX_TRIED_LINES = 30_000
 # A table is evidently long if the tests account for this share of the variance in the values' ranks.
@@ -38,7 +39,7 @@ def numbers_of(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _separation(table: pd.DataFrame, test: Hashable, value: Hashable) -> float:
-    lines = table.iloc[:: -(-len(table) // MAX_TRIED_LINES)]
+    lines = table.iloc[sample_rows(len(table), MAX_TRIED_LINES)]
     codes, values = key_codes(lines[test]), numbers_of(lines[value])[0]
     if not 2 <= codes.max() + 1 <= min(len(lines) / 5, MAX_TESTS) or np.isnan(values).mean() > 0.7:
         return 0.0

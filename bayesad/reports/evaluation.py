@@ -7,7 +7,7 @@ from bayesad.checks.evaluation import CLASSICAL, OURS, Evaluation
 from bayesad.io.files import PathLike
 from bayesad.io.html import Block, Checks, Gallery, Grid, write_page
 from bayesad.reports.page import picture, provenance
-from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, legend, prepared, some_of
+from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, legend, prepared
 
 COLOURS = {OURS: NORMAL, CLASSICAL: ODD}
 
@@ -46,7 +46,7 @@ def _plot_curves(evaluation: Evaluation, ax: Axes, x: str, y: str, area: str) ->
     ax = prepared(ax, x.replace("_", " "), y)
     for method in evaluation.methods:
         points = evaluation.curves(method)
-        points = points.iloc[np.r_[some_of(np.arange(len(points)), 1500), len(points) - 1]]
+        points = points.iloc[np.unique(np.linspace(0, len(points) - 1, 1500).astype(int))]
         ax.plot(
             points[x],
             points[y],

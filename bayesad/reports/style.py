@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesad.io.formatting import shortened
+from bayesad.randomness import sample_rows
 
 # Blue and orange stay apart for colour-blind readers and in greyscale.
 NORMAL, ODD, QUIET, BAND = "#2b6cb0", "#d9480f", "#7b8594", "#2b6cb033"
@@ -43,8 +44,8 @@ def legend(ax: Axes) -> None:
 
 
 def some_of(rows: np.ndarray, most: int = MAX_POINTS) -> np.ndarray:
-    """At most so many of the positions, evenly spread."""
-    return rows[:: max(-(-len(rows) // most), 1)]
+    """At most so many of the positions, in their order."""
+    return rows[sample_rows(len(rows), most)]
 
 
 def dots(ax: Axes, x: Any, y: Any, colour: str, label: str | None = None, size: float = 9) -> None:

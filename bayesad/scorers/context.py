@@ -12,6 +12,7 @@ from bayesad.preprocessing.basis import Basis
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.resistant import MIN_DEVIATION
 from bayesad.preprocessing.spread import robust_scale
+from bayesad.randomness import sample_rows
 from bayesad.scorers.protocol import CellScorer, Fitter
 
 MAX_STANDARDISED_ROWS, CHUNK_ROWS = 20_000, 4096
@@ -151,7 +152,7 @@ class ScoreStandardiser:
 
     @classmethod
     def fit(cls, scores: np.ndarray, context: Cells) -> Self:
-        rows = slice(None, None, -(-len(scores) // MAX_STANDARDISED_ROWS))
+        rows = sample_rows(len(scores), MAX_STANDARDISED_ROWS)
         scores, context = scores[rows], context[rows]
         # A curve would level away the anomalies of a stretch that has many.
         basis, centre, unit = Basis.fit(context, curved=False), float(np.median(scores)), robust_scale(scores) or 1.0
