@@ -43,7 +43,10 @@ def _fit_of_bells(candidates: np.ndarray, log_slopes: np.ndarray, stray_density:
     Strays are as likely under every transform, so far anomalies do not pass for skew.
     """
     low, centre, high = np.quantile(candidates, [0.2, 0.5, 0.8], axis=1, keepdims=True)
-    variance, stray_share = np.maximum((high - low) / 1.7, 1e-3 * candidates.std(axis=1, keepdims=True)) ** 2, 0.1
+    # The floor is for a spike. It must be robust, or gross values would widen the bell that is not transformed.
+    floors = 1e-3 * np.array([[robust_scale(candidate)] for candidate in candidates])
+    variance = np.maximum((high - low) / 1.7, floors) ** 2
+    stray_share = 0.1
     min_variance = variance / 4
     for _ in range(8):
         bell = np.exp(log_slopes - 0.5 * (candidates - centre) ** 2 / variance) / np.sqrt(2 * np.pi * variance)
