@@ -20,6 +20,7 @@ from bayesad.preprocessing.scaling import Scaling
 from bayesad.scorers.mixtures import MAX_ENTRIES
 from bayesad.scorers.points import Imputer
 from bayesad.scorers.protocol import CellScorer, Fitter
+from bayesad.scorers.screening import without_gross_rows
 
 DRAWS_KEPT = 20
 # In a wider table the model is fitted to the leading principal components, and the others are taken as Gaussian.
@@ -87,6 +88,9 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
     chosen: list[int] = []
 
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
+        # A contamination mixture needs the gross rows, which are what its F1 describes.
+        if not isinstance(model, ContaminationMixture):
+            cells = without_gross_rows(cells, clean, rng)
         numbers = cells.numbers_only()
         numbers, is_first = numbers[~numbers.is_blank()], not chosen
         # Later folds only rank rows, and take the first run's draws as they come.

@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.spread import column_quantiles
+from bayesad.scorers.screening import without_gross_rows
 
 # Numbers are cut at these quantiles, so that the rare bins are in the tails.
 QUANTILES = [0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.99]
@@ -72,6 +73,7 @@ def _parents(symbols: np.ndarray, sizes: list[int]) -> np.ndarray:
 
 
 def fit_chow_liu(cells: Cells, clean: bool, rng: np.random.Generator) -> ChowLiuTree:
+    cells = without_gross_rows(cells, clean, rng)
     values = np.where(np.isnan(cells.values).all(axis=0), 0, cells.values)
     edges, ends = (column_quantiles(values, own) for own in (QUANTILES, [0.01, 0.99]))
     symbols, sizes = _symbols(cells, edges.T), [len(QUANTILES) + 1] * cells.n_numbers + list(cells.n_levels)

@@ -16,6 +16,7 @@ from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.mixtures import fit_surrogate
 from bayesad.scorers.points import some_rows
+from bayesad.scorers.screening import without_gross_rows
 
 MAX_NEIGHBOURS = 5000
 # Distances below this are the row itself, up to rounding.
@@ -134,6 +135,7 @@ class ClassicalDistance:
 
 def fit_classical(model: Any, cells: Cells, clean: bool, rng: np.random.Generator) -> ClassicalDistance:
     """Fit a copy of a `HotellingT2` or `RobustDistance`. Levels count by their frequencies."""
+    cells = without_gross_rows(cells, clean, rng)
     moments, levels = clone(model).fit(cells.values).moments_, tuple(own[None] for own in level_frequencies(cells))
     return ClassicalDistance(
         moments.used, Mixture(np.ones(1), moments.mean[None], moments.whitener[None], np.full(1, np.inf), levels)

@@ -11,6 +11,7 @@ from bayesad.inference.mixture.mixture import Mixture
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.protocol import CellScorer, Fitter, PointFitter, PointScorer
+from bayesad.scorers.screening import without_gross_rows
 
 IMPUTATION = EMConfig(dof=5, shrinkage=0.5, iterations=3)
 
@@ -65,6 +66,7 @@ class OnPoints:
 
 def on_points(fit_points: PointFitter) -> Fitter:
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
+        cells = without_gross_rows(cells, clean, rng)
         imputer = Imputer.fit(cells[:2000])
         return OnPoints(imputer, fit_points(imputer.points(cells), clean, rng))
 

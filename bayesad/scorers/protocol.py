@@ -41,7 +41,7 @@ class Scorer(Protocol):
         points : ndarray of shape (n_rows, n_dimensions)
             The training points.
         clean : bool
-            Whether all are known to be normal. Otherwise some may be anomalies.
+            Whether all are known to be normal. Otherwise some may be anomalies, though gross ones are left out.
         rng : Generator
             The source of all randomness.
 

@@ -13,11 +13,8 @@ from bayesad.scorers.points import some_rows
 MAX_ROWS, MAX_EXPLAINED, MIN_PER_PATTERN = 5000, 0.95, 4
 
 
-def _trimmed(points: np.ndarray, clean: bool, rng: np.random.Generator) -> np.ndarray:
-    """The rows to learn from. Unless they are known to be good, the farthest 5% are left out, lest they be rebuilt."""
-    points = some_rows(points, MAX_ROWS, rng)
-    sizes = np.linalg.norm(points - np.median(points, axis=0), axis=1)
-    return np.clip(points if clean or len(points) < 20 else points[sizes <= np.quantile(sizes, 0.95)], -20, 20)
+def _training_points(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.clip(some_rows(points, MAX_ROWS, rng), -20, 20)
 
 
 def _seed(rng: np.random.Generator) -> int:
@@ -47,7 +44,7 @@ def fit_pca(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Princi
     """The rank is the one that best predicts rows left out. In wide data it stops at 95% of the variance."""
     from sklearn.decomposition import PCA
 
-    points = _trimmed(points, clean, rng)
+    points = _training_points(points, rng)
     d, left_out = points.shape[1], rng.permutation(len(points)) % 4 == 0
     solver = "covariance_eigh" if len(points) > 2 * d else "full"
     with np.errstate(invalid="ignore"):  # Constant columns have no share of variance to explain.
@@ -89,7 +86,7 @@ class Autoencoder:
 def fit_autoencoder(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Autoencoder:
     from sklearn.neural_network import MLPRegressor
 
-    points = _trimmed(points, clean, rng).astype(np.float32)
+    points = _training_points(points, rng).astype(np.float32)
     (n, d), middle = points.shape, int(np.clip(points.shape[1] // 2, 1, 64))
     width, batch = int(np.clip(2 * d, 32, 192)), min(n, 128)
     layers = (width, middle, width) if d <= 100 else (middle,)
@@ -123,7 +120,7 @@ def fit_hopfield(points: np.ndarray, clean: bool, rng: np.random.Generator) -> H
     """The patterns are the centres of small groups of rows, so that no row is stored."""
     from sklearn.cluster import KMeans
 
-    points = _trimmed(points, clean, rng)
+    points = _training_points(points, rng)
     groups = KMeans(
         int(np.clip(len(points) // (12 if clean else 40), 1, 200)), max_iter=20, random_state=_seed(rng)
     ).fit(points)
