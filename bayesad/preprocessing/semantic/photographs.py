@@ -20,6 +20,8 @@ from bayesad.preprocessing.semantic.oddness import TRIMMED, Oddness, Standard, f
 
 MAX_PHOTOGRAPHS, MAX_PATCHES, PATCH_DIMENSIONS, THUMBNAIL = 1000, 40_000, 128, 112
 CHUNK_PHOTOGRAPHS, MAX_REMEMBERED = 64, 20_000
+# This share of the patches, the farthest by Mahalanobis distance, has no say in the principal axes.
+ODD_PATCHES = 0.1
 _PLACES = [["top left", "top", "top right"], ["left", "centre", "right"], ["bottom left", "bottom", "bottom right"]]
 
 
@@ -52,6 +54,19 @@ def _chunks(cells: Sequence[Any], size: int) -> Iterator[tuple[list[int], list[n
 
 def _name_of(cell: Any, place: int) -> str:
     return Path(cell).name if isinstance(cell, str | os.PathLike) else f"image {place + 1}"
+
+
+def _trimmed_axes(patches: np.ndarray) -> np.ndarray:
+    """The principal axes of the ordinary patches.
+
+    All folds share the axes. If those leant towards a fitted photograph's oddest patches, which decide its score, it
+    would score lower than a new one, and p-values would be too small.
+    """
+    variances, axes = np.linalg.eigh(np.cov(patches.T, dtype=np.float32))
+    coordinates = (patches - patches.mean(axis=0)) @ axes
+    distances = (coordinates**2 / np.maximum(variances, 1e-6 * variances[-1] + 1e-12)).sum(axis=1)
+    ordinary = patches[distances <= np.quantile(distances, 1 - ODD_PATCHES)]
+    return np.linalg.eigh(np.cov(ordinary.T, dtype=np.float32))[1][:, ::-1][:, :PATCH_DIMENSIONS]
 
 
 @saved_as("photograph_model")
@@ -103,7 +118,7 @@ class PhotographModel:
             patches += [rng.permutation(own[1:])[:each] for own in vectors]
         require_cells(len(names), name, "readable photographs")
         stacked, owners = np.vstack(patches), np.repeat(np.arange(len(names)), len(patches[0]))
-        axes = np.linalg.eigh(np.cov(stacked.T, dtype=np.float32))[1][:, ::-1][:, :PATCH_DIMENSIONS]
+        axes = _trimmed_axes(stacked)
         projection = np.r_[[stacked.mean(axis=0) @ axes], axes]
         parts = (
             np.array(thumbnails),
