@@ -7,6 +7,7 @@ uv run --extra deep python -m tests.benchmarks.methods --data DATA deep
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from bayesad import Detector, read_table
@@ -40,15 +41,23 @@ def deep(data):
     return _on_scorecard(data, NEED_PYTORCH)
 
 
-def images(data):
-    """Fitted on 4,000 MNIST digits; judged on the other 1,000 and on 2,000 Fashion-MNIST garments."""
-    digits = np.random.default_rng(0).permutation(np.load(data / "images/mnist_5000.npz")["images"])
-    batch, figures = np.r_[digits[4000:], np.load(data / "images/fashion_mnist_2000.npz")["images"]], {}
-    for name in "pca", "autoencoder":
-        table = Detector(name, clean=True).fit(digits[:4000]).assess(batch).table
-        figures[f"{name}, AUROC"] = roc_auc_score(np.arange(3000) >= 1000, table["score"])
-        figures[f"{name}, false alarms at 1%"] = (table["p_value"][:1000] <= 0.01).mean()
-    return figures
+def images(data, n_splits=20):
+    """Fitted on 4,000 MNIST digits; judged on the other 1,000 and on 2,000 Fashion-MNIST garments.
+
+    One split's false alarm rate has a standard deviation of 0.35%, so the figures are means over splits.
+    """
+    digits = np.load(data / "images/mnist_5000.npz")["images"]
+    garments = np.load(data / "images/fashion_mnist_2000.npz")["images"]
+    splits = []
+    for seed in range(n_splits):
+        shuffled = np.random.default_rng(seed).permutation(digits)
+        figures = {}
+        for name in "pca", "autoencoder":
+            table = Detector(name, clean=True).fit(shuffled[:4000]).assess(np.r_[shuffled[4000:], garments]).table
+            figures[f"{name}, AUROC"] = roc_auc_score(np.arange(3000) >= 1000, table["score"])
+            figures[f"{name}, false alarms at 1%"] = (table["p_value"][:1000] <= 0.01).mean()
+        splits.append(figures)
+    return pd.DataFrame(splits).mean().to_dict()
 
 
 def graphs(data):

@@ -13,6 +13,8 @@ from tests.meaning import FOR_IMAGES, FOR_TEXT
 
 # The first splits took part in the design.
 SEEDS = 101, 102, 103
+# With 200 good tiles, one split's false alarm rate has a standard deviation of 1%, so they need more splits.
+TILE_SEEDS = range(101, 121)
 # Each half is the reference in turn, since false alarms hang on which half gets the few oddest normal rows.
 WAYS = 1, -1
 
@@ -55,7 +57,7 @@ def tiles(data):
     table = pd.read_csv(data / "images/magnetic_tile.csv")
     paths = np.array([str(data / "images" / own) for own in table["file"]])
     return means(
-        [measured(paths, table["anomaly"].to_numpy(), FOR_IMAGES, seed, way) for seed in SEEDS for way in WAYS]
+        [measured(paths, table["anomaly"].to_numpy(), FOR_IMAGES, seed, way) for seed in TILE_SEEDS for way in WAYS]
     )
 
 
