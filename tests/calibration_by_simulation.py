@@ -13,6 +13,7 @@ from bayesad.inference.glm.model import GLM, Observed
 from bayesad.inference.glm.sampling import sample_glm
 from bayesad.inference.mixture.chains import Chains
 from bayesad.inference.mixture.conjugate import NormalWishart, posterior_of
+from bayesad.inference.mixture.core import Core
 from bayesad.inference.mixture.gibbs import MixtureModel
 from bayesad.inference.mixture.prior import independent_draws
 from bayesad.preprocessing.cells import Cells
@@ -24,6 +25,13 @@ ANOMALY = NormalWishart(np.zeros(2), 1.0, np.diag([40.0, 40.0]), 8.0)
 
 def mixture(k=1, student=False, diagonal=False, contaminated=False):
     return MixtureModel(k, student, diagonal, 3.0, NORMAL, k > 1, contaminated, ANOMALY, 2.0, 6.0)
+
+
+def correlated_mixture():
+    """Priors with correlations, as a contamination mixture takes them from its robust core."""
+    normal = NORMAL._replace(scatter=np.array([[3.0, 3.5], [3.5, 5.0]]))
+    anomaly = ANOMALY._replace(scatter=np.array([[40.0, 36.0], [36.0, 40.0]]))
+    return mixture(contaminated=True)._replace(normal=normal, anomaly=anomaly)
 
 
 def _component(law, scatter, diagonal, rng):
@@ -71,7 +79,7 @@ def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=1
     if exact:
         draws = independent_draws(told, posterior_of(told.normal, cells), DRAWS, rng)
     else:
-        chains = Chains(told, cells, rng, n_chains=1)
+        chains = Chains(told, cells, rng, n_chains=1, core=Core.fit(cells) if told.contaminated else None)
         chains.thin, chains.moves = thin, moves
         chains.collect([chains.run(0, DRAWS)])
         draws = chains.draws
@@ -160,6 +168,8 @@ TRIALS = {
     "Hamiltonian moves, diagonal": lambda rng: mixture_trial(
         mixture(3, diagonal=True), rng, thin=5, moves="hamiltonian"
     ),
+    "correlated priors, collapsed moves": lambda rng: mixture_trial(correlated_mixture(), rng, moves="collapsed"),
+    "correlated priors, Hamiltonian moves": lambda rng: mixture_trial(correlated_mixture(), rng, moves="hamiltonian"),
     "Pareto": pareto_trial,
 }
 # Each of these runs the whole adaptive sampler, so the tests repeat them fewer times.

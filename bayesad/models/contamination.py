@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from bayesad.errors import ConvergenceWarning, InputError, listing, require_share, warn
 from bayesad.inference.criteria import log_mean
+from bayesad.inference.mixture.core import Core
 from bayesad.inference.mixture.gibbs import MixtureModel
 from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io.frames import Table, as_frame
@@ -19,8 +20,9 @@ from bayesad.models.density import DensityModel
 from bayesad.models.estimator import FittedRows, Named, Simulation, require_rows
 from bayesad.models.fitting import Fit
 from bayesad.models.mixtures import MAX_ROWS, MAX_SWEEPS, Gaussian, GaussianMixture
-from bayesad.models.priors import ANOMALY_BREADTH, Prior
+from bayesad.models.priors import CORE_BREADTH, Prior
 from bayesad.models.regression import Regression
+from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.layout import Layout
 from bayesad.randomness import Seed, generator
@@ -152,12 +154,23 @@ class ContaminationMixture(DensityModel):
             raise InputError(f"prior_rate_rows must be above 0, not {rows!r}.")
         return float(self.prior_rate * rows), float((1 - self.prior_rate) * rows)
 
-    def _mixture(self, k: int, encoding: Encoding) -> MixtureModel:
-        anomaly = (
-            (self.anomaly or Prior()).for_anomalies().on_model_scale(encoding, ANOMALY_BREADTH * encoding.scaling.core)
-        )
+    def _core(self, cells: Cells) -> Core:
+        if len(cells) < 3:
+            raise InputError(f"{len(cells)} sample(s) hold no minority. Give at least 3 rows with a number in them.")
+        return Core.fit(cells)
+
+    def _mixture(self, k: int, encoding: Encoding, core: Core | None = None) -> MixtureModel:
+        """F1 is shaped like the normal rows. A round one would waste its mass where correlated columns never go."""
+        assert core is not None
+        model = self._normal._mixture(k, encoding, core)
+        mean, covariance = core.moments(k, model.diagonal)
+        # F0's prior counts too, or it could make F0 wider than F1 in a direction in which the rows hardly vary.
+        prior_rows = model.normal.dof - len(mean) - 1
+        covariance = (core.n_rows * covariance + model.normal.scatter) / (core.n_rows + prior_rows)
+        prior = (self.anomaly or Prior()).for_anomalies()
+        anomaly = prior.on_model_scale(encoding, mean, CORE_BREADTH**2 * covariance)
         a, b = self._rate_prior()
-        return self._normal._mixture(k, encoding)._replace(contaminated=True, anomaly=anomaly, rate_a=a, rate_b=b)
+        return model._replace(contaminated=True, anomaly=anomaly, rate_a=a, rate_b=b)
 
     @property
     def is_custom(self) -> bool:
@@ -175,12 +188,9 @@ class ContaminationMixture(DensityModel):
                 normal=normal, anomaly=None if callable(self.anomaly) else self.anomaly, engine="gibbs"
             )
             counts = ours._component_counts()
-            k = (
-                counts[0]
-                if len(counts) == 1
-                else ours.fit_cells(encoding.encode(table)[0], encoding, rng).draws.n_normal
-            )
-            return ours._mixture(k, encoding), encoding
+            cells = encoding.encode(table)[0]
+            k = counts[0] if len(counts) == 1 else ours.fit_cells(cells, encoding, rng).draws.n_normal
+            return ours._mixture(k, encoding, ours._core(cells)), encoding
 
         normal, anomaly = (part if callable(part) else None for part in (self.normal, self.anomaly))
         return build_custom(normal, anomaly, columns, self._rate_prior(), built_in_for)

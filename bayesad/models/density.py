@@ -13,6 +13,7 @@ from bayesad.errors import ConvergenceWarning, InputError, counted, require_choi
 from bayesad.inference import criteria
 from bayesad.inference.convergence import CHAINS
 from bayesad.inference.hidden import marginal_distances
+from bayesad.inference.mixture.core import Core
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import DOF_RATE, DOF_SHAPE, MixtureModel
 from bayesad.inference.mixture.prior import independent_draws, log_prior
@@ -72,14 +73,21 @@ class DensityModel(DensityMixin, BayesianModel):
     def _component_counts(self) -> range:
         return range(1, 2)
 
-    def _mixture(self, k: int, encoding: Encoding) -> MixtureModel:
+    def _core(self, cells: Cells) -> Core | None:
+        """The robust fit that a model with contamination starts from."""
+        return None
+
+    def _mixture(self, k: int, encoding: Encoding, core: Core | None = None) -> MixtureModel:
         require_choice("covariance", self.covariance, ["full", "diag"])
         prior = self.prior or Prior()
         shared_scale = k > 1 and prior.sd is None
         if shared_scale and prior.sd_rows is None:
             prior = replace(prior, sd_rows=SHARED_SD_ROWS)
-        distribution = prior.on_model_scale(encoding, default_sd=encoding.scaling.core / k)
         diagonal, concentration = self.covariance == "diag", float(prior.concentration)
+        if core is not None and k == 1:
+            distribution = prior._anchored().on_model_scale(encoding, *core.moments(k, diagonal))
+        else:
+            distribution = prior.on_model_scale(encoding, None, np.diag((encoding.scaling.core / k) ** 2))
         return MixtureModel(
             k, self._student, diagonal, concentration, distribution, shared_scale, False, distribution, 1.0, 1.0
         )
@@ -117,8 +125,11 @@ class DensityModel(DensityMixin, BayesianModel):
             )
         if len(cells) > self.max_rows:
             cells = cells[np.sort(rng.choice(len(cells), self.max_rows, replace=False))]
-        models = [self._mixture(count, encoding) for count in counts if count == counts[0] or 5 * count <= len(cells)]
-        fit = sample_model(models, cells, self.max_sweeps, rng, self.n_jobs)
+        core = self._core(cells)
+        models = [
+            self._mixture(count, encoding, core) for count in counts if count == counts[0] or 5 * count <= len(cells)
+        ]
+        fit = sample_model(models, cells, core, self.max_sweeps, rng, self.n_jobs)
         return sample_by_nuts(fit, cells, encoding, rng) if self.engine == "nuts" else fit
 
     def _learn_layout(self, table: pd.DataFrame) -> Layout:
@@ -452,7 +463,8 @@ class DensityModel(DensityMixin, BayesianModel):
         layout = self.layout_ if hasattr(self, "fit_") else self._learn_layout(table)
         cells = layout.encode(layout.align(table))[0].numbers_only()
         k = self.n_components_ if hasattr(self, "fit_") else self._component_counts()[0]
-        return build_model(self._mixture(k, layout.judged), cells[~cells.is_blank()], layout.judged)
+        cells = cells[~cells.is_blank()]
+        return build_model(self._mixture(k, layout.judged, self._core(cells)), cells, layout.judged)
 
     def _description(self) -> list[str]:
         model, encoding = self.fit_.model, self.layout_.judged

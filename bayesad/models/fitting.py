@@ -10,6 +10,7 @@ from bayesad.inference.convergence import CHAINS, Convergence
 from bayesad.inference.mixture import conjugate
 from bayesad.inference.mixture.chains import DRAWS, Chains, advance
 from bayesad.inference.mixture.clusters import is_large
+from bayesad.inference.mixture.core import Core
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.gibbs import MixtureModel
 from bayesad.inference.mixture.prior import independent_draws
@@ -65,7 +66,8 @@ class _Candidate:
         n = len(self.waic.pointwise)
         weights, prior_rows = np.sort(self.draws.normal_only().weights).mean(axis=0), self.model.concentration
         sizes = weights * (n * (1 - self.draws.rates.mean()) + len(weights) * prior_rows) - prior_rows
-        return not self.model.contaminated or bool(is_large(sizes, n).all())
+        # Less half a row, so that Monte Carlo error cannot decide on a group whose size is just the limit.
+        return not self.model.contaminated or bool(is_large(sizes - 0.5, n).all())
 
 
 def _waic(draws: Draws, cells: Cells) -> criteria.Criterion:
@@ -95,7 +97,12 @@ def _comparison(candidates: Sequence[_Candidate], chosen: _Candidate) -> dict[st
 
 
 def sample_model(
-    models: Sequence[MixtureModel], cells: Cells, max_sweeps: int, rng: np.random.Generator, n_jobs: int | None
+    models: Sequence[MixtureModel],
+    cells: Cells,
+    core: Core | None,
+    max_sweeps: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> Fit:
     """Fit the models, simplest first, and keep the simplest within one standard error of the best WAIC."""
     first = models[0]
@@ -107,7 +114,7 @@ def sample_model(
 
     generators = rng.spawn(len(models))
     chains = {
-        model.n_normal: Chains(model, cells, own).within(max_sweeps)
+        model.n_normal: Chains(model, cells, own, core=core).within(max_sweeps)
         for model, own in zip(models, generators, strict=True)
     }
 

@@ -14,10 +14,12 @@ from bayesad.preprocessing.encoding import Encoding
 
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 
-# Anomalies are expected to spread this many times as widely as the table.
-ANOMALY_BREADTH = 4.0
+# Anomalies are expected to spread this many times as widely as a regression's response, and as a table's normal rows.
+ANOMALY_BREADTH, CORE_BREADTH = 4.0, 6.0
 # What the width that a mixture's components have in common is worth to each of them, in rows.
 SHARED_SD_ROWS = 8.0
+# What the robust core's mean and covariance are worth to a contamination mixture's one normal component, in rows.
+CORE_MEAN_ROWS, CORE_SD_ROWS = 1.0, 5.0
 
 
 @saved_as("prior")
@@ -31,16 +33,22 @@ class Prior:
         The expected mean: one number, one per column, or a mapping from some of the columns. The default is the
         column's median.
     sd : float, sequence or mapping, default=None
-        The expected standard deviation, given likewise. The default is the column's robust spread, or four times that
-        for anomalies. The components of a mixture instead learn a common width, whose prior mean is that spread over K.
+        The expected standard deviation, given likewise. The default is the column's robust spread. The components of
+        a mixture instead learn a common width, whose prior mean is that spread over K.
     mean_rows : float, default=None
         How many rows of data `mean` is worth. The default is 0.01, or 1 for anomalies.
     sd_rows : float, default=None
-        How many rows of data `sd` is worth. The default is 1, or 5 for anomalies. A learnt common width is worth 8.
+        How many rows of data `sd` is worth. The default is 1. A learnt common width is worth 8.
     concentration : float, default=4.0
         The Dirichlet parameter of a mixture's weights. The default discourages tiny components.
     widen : float, default=1.0
         A factor on `sd`, whether that is given or the default.
+
+    Notes
+    -----
+    In a `ContaminationMixture`, the defaults come from a robust fit of the normal rows. Anomalies get its mean, its
+    correlations and six times its deviations. A single normal component gets its mean and covariance, which are worth
+    1 and 5 rows.
 
     Examples
     --------
@@ -77,23 +85,30 @@ class Prior:
         Returns
         -------
         Prior
-            A copy whose `mean_rows` and `sd_rows` are 1 and 5, unless they were given.
+            A copy whose `mean_rows` is 1, unless that was given.
         """
-        return replace(
-            self,
-            mean_rows=1.0 if self.mean_rows is None else self.mean_rows,
-            sd_rows=5.0 if self.sd_rows is None else self.sd_rows,
-        )
+        return replace(self, mean_rows=1.0 if self.mean_rows is None else self.mean_rows)
 
-    def on_model_scale(self, encoding: Encoding, default_sd: np.ndarray) -> NormalWishart:
+    def _anchored(self) -> "Prior":
+        """For F0 under contamination. With weaker defaults it could take a tight minority and leave the rest to F1."""
+        mean_rows = CORE_MEAN_ROWS if self.mean is None and self.mean_rows is None else self.mean_rows
+        sd_rows = CORE_SD_ROWS if self.sd is None and self.sd_rows is None else self.sd_rows
+        return replace(self, mean_rows=mean_rows, sd_rows=sd_rows)
+
+    def on_model_scale(
+        self, encoding: Encoding, default_mean: np.ndarray | None, default_covariance: np.ndarray
+    ) -> NormalWishart:
         """Convert this prior to the scale on which the model is fitted.
 
         Parameters
         ----------
         encoding : Encoding
             The columns and their scaling.
-        default_sd : ndarray of shape (n_columns,)
-            The standard deviation on that scale, where `sd` gives none.
+        default_mean : ndarray of shape (n_columns,) or None
+            The mean on that scale, where `mean` gives none. None stands for the columns' medians.
+        default_covariance : ndarray of shape (n_columns, n_columns)
+            The covariance on that scale. Columns for which `sd` is given take neither its variances nor its
+            correlations.
 
         Returns
         -------
@@ -106,12 +121,15 @@ class Prior:
             1 if self.sd_rows is None else self.sd_rows,
         )
         mean = _by_column(self.mean, encoding, "mean")
-        mean = np.where(np.isnan(mean), scaling.centre, mean)
-        sd = _by_column(self.sd, encoding, "sd") * np.exp(scaling.log_jacobian(mean))
-        sd = self.widen * np.where(np.isnan(sd), default_sd, sd)
+        centre = scaling.forward(np.where(np.isnan(mean), scaling.centre, mean))
+        centre = centre if default_mean is None else np.where(np.isnan(mean), default_mean, centre)
+        sd = _by_column(self.sd, encoding, "sd") * np.exp(scaling.log_jacobian(scaling.backward(centre)))
+        is_default = np.isnan(sd)
+        sd = self.widen * np.where(is_default, np.sqrt(default_covariance.diagonal()), sd)
         if min(mean_rows, sd_rows, self.concentration, *sd) <= 0:
             raise InputError(f"In {self!r}, sd, mean_rows, sd_rows and concentration must all be above 0.")
-        return NormalWishart(scaling.forward(mean), float(mean_rows), np.diag(sd_rows * sd**2), len(sd) + 1.0 + sd_rows)
+        covariance = np.where(np.outer(is_default, is_default), self.widen**2 * default_covariance, np.diag(sd**2))
+        return NormalWishart(centre, float(mean_rows), sd_rows * covariance, len(sd) + 1.0 + sd_rows)
 
 
 def _is_default(value: object, default: object) -> bool:
@@ -137,4 +155,6 @@ def describe_prior(distribution: NormalWishart, encoding: Encoding) -> str:
     sd = np.sqrt(np.diag(distribution.scatter) / sd_rows) / np.exp(encoding.scaling.log_jacobian(mean))
     table = pd.DataFrame({"mean": mean, "sd": sd}, pd.Index(encoding.coordinates, tupleize_cols=False))
     lines = [f"normal-inverse-Wishart; the mean is worth {distribution.centre_rows:g} rows and the sd {sd_rows:g}"]
+    if np.tril(distribution.scatter, -1).any():
+        lines[0] += ", with the correlations of the normal rows"
     return "\n    ".join(lines + table.to_string(float_format="{:.4g}".format, max_rows=12).splitlines())

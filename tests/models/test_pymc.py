@@ -29,7 +29,7 @@ def test_the_pymc_model_has_the_likelihood_of_the_gibbs_model(model, rng):
     rows = (rng.normal(size=(60, 2)) + 5 * (rng.random((60, 1)) < 0.5)).round(1)
     built, draws = model.fit(rows).to_pymc(rows), model.fit_.draws
     logs = pm.logp(built["rows"], built.rvs_to_values[built["rows"]]).eval(
-        {built[name]: value for name, value in start_at(draws, 7, built).items()}, mode="FAST_COMPILE"
+        {built[name]: value for name, value in start_at(model.fit_.model, draws, 7, built).items()}, mode="FAST_COMPILE"
     )
     jacobian = -np.log(model.layout_.judged.scaling.scale).sum()
     np.testing.assert_allclose(logs + jacobian, model.log_likelihood(rows)[0, 7])

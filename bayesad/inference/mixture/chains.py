@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesad.inference.convergence import CHAINS, Convergence
 from bayesad.inference.mixture.collapsed import run_collapsed
+from bayesad.inference.mixture.core import Core
 from bayesad.inference.mixture.draws import Draws
 from bayesad.inference.mixture.em import partition
 from bayesad.inference.mixture.gibbs import MixtureModel, Rows, State, Trace, run_chain
@@ -17,11 +18,13 @@ from bayesad.workers import run_tasks
 
 DRAWS = 500
 # Each chain goes on from the best of a few short runs, since Gibbs seldom leaves a poor arrangement of components.
-# With contamination, each of those begins with a different share of the rows taken as normal.
+# With contamination, each of those begins with a different share of the robust core taken as normal.
 STARTS, START_SWEEPS, WARM_UP = (0.97, 0.9, 0.75, 0.6), 25, 150
 # A sweep with further moves counts as this many plain ones.
 PLAIN_RUNS, MOVE_COST = 2, 8
 MAX_COLLAPSED_ROWS, MAX_COLLAPSED_COLUMNS, MAX_HAMILTONIAN_PARAMETERS = 400, 16, 200
+# Up to this many rows, whether a group outside the core is anomalous may be in doubt, and the chains must try both.
+MAX_DOUBTFUL_CORE_ROWS = 100
 
 
 def invariant_traces(draws: Draws) -> dict[str, np.ndarray]:
@@ -35,11 +38,13 @@ def invariant_traces(draws: Draws) -> dict[str, np.ndarray]:
     return {name: draws.by_chain(trace) for name, trace in traces.items()}
 
 
-def _first_state(model: MixtureModel, cells: Cells, share_normal: float, rng: np.random.Generator) -> State:
+def _first_state(
+    model: MixtureModel, cells: Cells, is_core: np.ndarray, share_normal: float, rng: np.random.Generator
+) -> State:
     filled = np.nan_to_num(cells.values)
     labels = np.full(len(cells), model.n_normal)
     size = np.abs(filled).max(axis=1)
-    tame = size <= np.quantile(size, share_normal if model.contaminated else 1)
+    tame = is_core & (size <= np.quantile(size[is_core], share_normal if model.contaminated else 1))
     n_spread = model.n_normal
     if not model.contaminated and n_spread > 1 and share_normal < STARTS[1]:
         # A row that lies far out may have a component to itself, which no partition would give it.
@@ -55,21 +60,30 @@ class Chains:
     """The chains of one model. Each call of `advance` replaces their draws with those of a run at least twice as dear.
 
     After `PLAIN_RUNS`, sweeps also have collapsed moves if the table is small, and Hamiltonian ones if it is not.
-    `within` may start the collapsed ones at once.
+    `within` may start the collapsed ones at once. With contamination, the rows outside the `core` start as anomalies.
     """
 
     draws: Draws
     convergence: Convergence
 
-    def __init__(self, model: MixtureModel, cells: Cells, rng: np.random.Generator, n_chains: int = CHAINS) -> None:
+    def __init__(
+        self,
+        model: MixtureModel,
+        cells: Cells,
+        rng: np.random.Generator,
+        n_chains: int = CHAINS,
+        core: Core | None = None,
+    ) -> None:
         self.model, self.cells, self.thin, self.sweeps, self.moves = model, cells, 1, 0, ""
         self._rows, self._generators = Rows.of(cells), rng.spawn(n_chains)
+        self._is_core = np.ones(len(cells), bool) if core is None else core.holds(cells, model.n_normal)
         self._states: dict[int, State] = {}
         self._pilots: dict[int, Trace] = {}
 
     def within(self, max_sweeps: int) -> Self:
         """Plain chains on a small table can agree on a mode of little mass, so they get moves from the start."""
-        if self.model.n_normal > 1 and self._suitable_moves() == "collapsed" and max_sweeps >= DRAWS * MOVE_COST:
+        has_modes = self.model.n_normal > 1 or len(self.cells) <= MAX_DOUBTFUL_CORE_ROWS
+        if has_modes and self._suitable_moves() == "collapsed" and max_sweeps >= DRAWS * MOVE_COST:
             self.moves = "collapsed"
         return self
 
@@ -86,7 +100,7 @@ class Chains:
         model, rows, rng = self.model, self._rows, self._generators[chain]
         if chain not in self._states:
             shares = STARTS if model.n_normal > 1 or model.contaminated else STARTS[:1]
-            starts = [_first_state(model, self.cells, share, rng) for share in shares]
+            starts = [_first_state(model, self.cells, self._is_core, share, rng) for share in shares]
             self._states[chain] = max(
                 starts, key=lambda own: self._plain(chain, own, 5, START_SWEEPS // 5).fits[-3:].sum()
             )

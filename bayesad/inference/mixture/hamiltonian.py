@@ -119,6 +119,7 @@ def _log_posterior(
         for i in range(n):
             weight += own[i]
         counts[k] = count
+        prior_scatter = state.scatter if k < n_normal else prior.scatter
         for a in range(d):
             first, centre, moment = offsets[a], means[k, a], 0.0
             for i in range(n):
@@ -130,14 +131,15 @@ def _log_posterior(
                 for i in range(n):
                     moment += own[i] * first[i] * second[i]
                 moment += prior.centre_rows * (centre - prior.centre[a]) * (means[k, b] - prior.centre[b])
-                scatter[a, b] = scatter[b, a] = moment
+                scatter[a, b] = scatter[b, a] = moment + prior_scatter[a, b]
         for a in range(d):
-            scatter[a, a] += weight * rounding[a] + (state.scatter if k < n_normal else prior.scatter)[a, a]
+            scatter[a, a] += weight * rounding[a]
         for a in range(d):
             power, lowest, apart = prior.dof - d + 2 + a * (not model.diagonal), a * model.diagonal, 0.0
             for b in range(lowest, a + 1):
                 apart += whitener[a, b] * (means[k, b] - prior.centre[b])
-                total -= whitener[a, b] ** 2 * (state.scatter if k < n_normal else prior.scatter)[b, b] / 2
+                for c in range(lowest, a + 1):
+                    total -= whitener[a, b] * prior_scatter[b, c] * whitener[a, c] / 2
             total += power * math.log(whitener[a, a]) - prior.centre_rows * apart**2 / 2
             gradient[at] = 0.0
             for c in range(a, d):

@@ -38,7 +38,8 @@ def _log_components(
 ) -> np.ndarray:
     """Of (S, K) means and covariances. A shared factor on the scatter is integrated out."""
     (_, k, d), log_dets = means.shape, -log_det_of(whiteners).sum(axis=1)
-    dof, traces = law.dof - (d - 1) * model.diagonal, (whiteners**2).sum(axis=(1, 2)) * law.scatter.diagonal() / 2
+    dof = law.dof - (d - 1) * model.diagonal
+    traces = (whiteners @ law.scatter * whiteners).sum(axis=(1, 2)) / 2
     apart = (np.einsum("skab,skb->ska", whiteners, means - law.centre) ** 2).sum(axis=(1, 2))
     penalties = (1 + k * dof / 2) * np.log1p(traces) if is_shared else traces
     return (dof + (1 if model.diagonal else d) + 2) / 2 * log_dets - penalties.sum(axis=1) - law.centre_rows * apart / 2

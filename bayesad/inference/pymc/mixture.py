@@ -17,11 +17,18 @@ from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 
 
+def _factored(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit lower triangle L and the diagonal D of the scatter L D Lᵀ."""
+    root = np.linalg.cholesky(scatter)
+    return root / root.diagonal(), root.diagonal() ** 2
+
+
 def _components(prefix: str, distribution: NormalWishart, count: int, diagonal: bool, factor: Any) -> tuple[Any, Any]:
     """(count, d) means and (count, d, d) whiteners, by Bartlett's decomposition of the Wishart precision."""
     d = len(distribution.centre)
     rows, columns = np.tril_indices(d, -1)
-    roots = pt.sqrt(np.diag(distribution.scatter) * factor)
+    triangle, variances = _factored(distribution.scatter)
+    roots = pt.sqrt(variances * factor)
     # The entries are given their priors in place, not scaled afterwards, because the data pin them down in place.
     pivots = pm.Gamma(
         f"{prefix}pivots",
@@ -32,7 +39,7 @@ def _components(prefix: str, distribution: NormalWishart, count: int, diagonal: 
     whiteners = pt.sqrt(pivots)[:, :, None] * np.eye(d)
     if d > 1 and not diagonal:
         slopes = pm.Normal(f"{prefix}slopes", 0, 1 / roots[columns], shape=(count, len(rows)))
-        whiteners = pt.set_subtensor(whiteners[:, rows, columns], slopes)
+        whiteners = pt.set_subtensor(whiteners[:, rows, columns], slopes) @ np.tril(np.linalg.inv(triangle))
 
     def logp(value: Any, whiteners: Any) -> Any:
         whitened = (whiteners * (value - distribution.centre)[..., None, :]).sum(axis=-1)
@@ -153,14 +160,14 @@ def _add_in_user_units(means: Any, whiteners: Any, encoding: Encoding) -> None:
         pm.Deterministic("covariance", covariances, dims=("component", "column", "column_2"))
 
 
-def start_at(draws: Draws, s: int, built: Any) -> dict[str, np.ndarray]:
+def start_at(model: MixtureModel, draws: Draws, s: int, built: Any) -> dict[str, np.ndarray]:
     """The free variables of `built` at one draw."""
     k, below = draws.n_normal, np.tril_indices(draws.means.shape[2], -1)
     start = {"weights": draws.weights[s, :k] / draws.weights[s, :k].sum(), "p": draws.rates[s]}
     start |= {"dof_above_1": draws.dofs[s, 0] - 1, "anomaly_dof_above_1": draws.dofs[s, -1] - 1}
-    for prefix, own in ("scaled_", slice(k)), ("anomaly_scaled_", slice(k, None)):
-        whiteners = draws.whiteners[s, own]
-        start |= {f"{prefix}means": draws.means[s, own], f"{prefix}slopes": whiteners[:, *below]}
+    for prefix, prior, part in ("scaled_", model.normal, slice(k)), ("anomaly_scaled_", model.anomaly, slice(k, None)):
+        whiteners = draws.whiteners[s, part] @ _factored(prior.scatter)[0]
+        start |= {f"{prefix}means": draws.means[s, part], f"{prefix}slopes": whiteners[:, *below]}
         start[f"{prefix}pivots"] = np.diagonal(whiteners, axis1=1, axis2=2) ** 2
     return {variable.name: start[variable.name] for variable in built.free_RVs if variable.name in start}
 
@@ -169,7 +176,7 @@ def sample_mixture(
     model: MixtureModel, cells: Cells, encoding: Encoding, near: Draws, rng: np.random.Generator
 ) -> tuple[Draws, Convergence]:
     built = build_model(model, cells, encoding)
-    starts = [start_at(near, s, built) for s in rng.choice(len(near), CHAINS)]
+    starts = [start_at(model, near, s, built) for s in rng.choice(len(near), CHAINS)]
     names = [f"all_scaled_{name}" for name in ("weights", "means", "whiteners", "dofs")]
     found, divergences = sample_named(built, names, rng, starts)
     weights, means, whiteners, dofs = (np.ascontiguousarray(np.concatenate(found[name])) for name in names)
