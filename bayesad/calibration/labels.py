@@ -8,26 +8,27 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from bayesad.calibration.boxes import GroupBoxes
 from bayesad.calibration.candidates import drawn_in
 from bayesad.calibration.choice import ScoreChoice
 from bayesad.calibration.posterior import (
     N_DRAWS,
-    NEARLY_ZERO,
+    PRIOR_ANOMALIES,
     TwoGroupsPosterior,
     log_odds,
-    posterior_over_log_odds,
+    posterior_of_draws,
+    probits_given_factor,
     rising_odds,
     usual_excess,
-    with_mean,
 )
 from bayesad.inference.logistic import fit_logistic
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 
 CHUNK_ROWS = 4096
+LOGITS_PER_PROBIT = 1.7
 # The prior chance that the first probabilities are right as they stand is this, or more if the table is plain.
 MIN_TRUST, MAX_TRUST = 0.1, 0.7
 
@@ -206,8 +207,9 @@ class LabelCorrection:
         """The posterior over the new scores, for the table that was labelled. Each draw gives a share of anomalies."""
         rows = rng.permutation(len(scores))[: 2 * CHUNK_ROWS]
         odds, departures = self.corrections(scores[rows], cells[rows])
-        chances = expit(with_mean(departures.T, expit(odds)))
+        shifts = departures.T / LOGITS_PER_PROBIT
+        chances = ndtr(probits_given_factor(odds, shifts.std(axis=0), shifts))
         counts = np.where(np.isnan(labels[rows]), chances, labels[rows]).mean(axis=1) * len(scores)
-        chances, counts = (np.resize(own, (N_DRAWS, *own.shape[1:])) for own in (chances, counts))
-        rates = np.clip(rng.beta(counts + 0.05, len(scores) - counts + 0.05), NEARLY_ZERO, 1 - NEARLY_ZERO)
-        return posterior_over_log_odds(odds, chances, rates, np.nan)
+        counts = np.resize(counts, N_DRAWS)
+        rates = rng.beta(counts + PRIOR_ANOMALIES, len(scores) + 1 - PRIOR_ANOMALIES - counts)
+        return posterior_of_draws(chances, rates, np.nan)

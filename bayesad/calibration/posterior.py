@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 from scipy.ndimage import map_coordinates
-from scipy.special import betaincinv, betaln, expit, log_ndtr, logit, ndtr, ndtri
+from scipy.special import betaincinv, betaln, expit, log_expit, log_ndtr, logit, ndtr, ndtri, ndtri_exp, softmax
 
+from bayesad.inference.prior_rate import PRIOR_RATE
+from bayesad.inference.smc import systematic_sample
 from bayesad.io.records import saved_as
 
 # The share of the posterior between `lower` and `upper`.
@@ -15,6 +17,9 @@ CREDIBLE_MASS = 0.9
 TAILS = ((1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
 NEARLY_ZERO = 1e-9
 N_DRAWS = 1000
+ODDS_GRID = np.linspace(-14, 14, 141)
+# Given the rows' labels, p has a Beta posterior from a prior that is worth one row, and this much of an anomaly.
+PRIOR_ANOMALIES = 0.1
 # Intervals are tabulated at these errors of a score, in steps of the grid.
 ERROR_STEPS = (0, 1, 2, 4, 8, 16, 32)
 
@@ -51,20 +56,6 @@ class RatePrior:
 
 def log_odds(probability: np.ndarray) -> np.ndarray:
     return logit(np.clip(probability, NEARLY_ZERO, 1 - NEARLY_ZERO))
-
-
-def with_mean(curves: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """(draws, G) log odds, shifted at each point so that their probabilities have the given mean."""
-    target = log_odds(means)
-    curves = curves + target - log_odds(expit(curves).mean(axis=0))
-    for _ in range(25):
-        chances = expit(curves)
-        mean = chances.mean(axis=0)
-        if np.abs(misses := target - log_odds(mean)).max() < 1e-6:
-            break
-        slopes = ((chances * (1 - chances)).mean(axis=0) + 1e-300) / (mean * (1 - mean) + 1e-300)
-        curves = curves + np.clip(misses / slopes, -3, 3)
-    return curves
 
 
 def rising_odds(scores: np.ndarray, grid: np.ndarray, odds: np.ndarray, origin: float, unit: float) -> np.ndarray:
@@ -147,10 +138,6 @@ def count_on_grid(grid: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.bincount(nearest_on_grid(grid, scores), minlength=len(grid))
 
 
-def shares_below(scores: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.sort(scores), points) / len(scores)
-
-
 def log_rank(shares: np.ndarray) -> np.ndarray:
     """Minus the log of the share of rows above, from the share below. It levels off within the top 2%."""
     return -np.log(1.02 - shares)
@@ -161,22 +148,52 @@ def usual_excess(scores: np.ndarray) -> float:
     return float(max(np.quantile(scores, 0.75) - np.median(scores), min(scores.std(), 1) * 1e-6, 1e-12))
 
 
-def posterior_over_log_odds(odds: np.ndarray, chances: np.ndarray, rates: np.ndarray, ess: float) -> TwoGroupsPosterior:
-    """For scores that are log odds, from some rows' scores and their (draws, rows) probabilities.
+def probits_given_factor(odds: np.ndarray, loadings: np.ndarray | float, shifts: np.ndarray) -> np.ndarray:
+    """Φ⁻¹ of each probability, given normal `shifts` whose deviations are the `loadings`.
 
-    Each draw's curve departs from the mean one as the rows near that score do.
+    This is the one-factor probit model, in which a probability's mean over the shifts is that of its log `odds`.
     """
-    grid = np.linspace(-14, 14, 141)
-    distances = np.abs(grid[:, None] - odds)
-    nearness = np.exp(-(((distances - distances.min(axis=1, keepdims=True)) / 0.3) ** 2))
-    curves = log_odds(chances @ (nearness / nearness.sum(axis=1, keepdims=True)).T)
-    return TwoGroupsPosterior(grid, with_mean(curves, expit(grid)) - logit(rates)[:, None], rates, ess)
+    probits = -np.sign(odds) * ndtri_exp(log_expit(-np.abs(odds)))
+    return probits * np.sqrt(1 + loadings**2) + shifts
 
 
-def posterior_of_odds(odds: np.ndarray, spread: float, rng: np.random.Generator) -> TwoGroupsPosterior:
-    """For a table's scores that are log odds, all of which may be off by one normal shift of this `spread`."""
-    grid = np.linspace(-14, 14, 141)
-    curves = with_mean(grid + spread * rng.standard_normal((N_DRAWS, 1)), expit(grid))
-    counts = expit(curves) @ count_on_grid(grid, odds)
-    rates = np.clip(rng.gamma(counts + 0.1) / len(odds), NEARLY_ZERO, 1 - NEARLY_ZERO)
-    return TwoGroupsPosterior(grid, curves - logit(rates)[:, None], rates, float(N_DRAWS))
+def _posterior(grid: np.ndarray, probits: np.ndarray, rates: np.ndarray, ess: float) -> TwoGroupsPosterior:
+    rates = np.clip(rates, NEARLY_ZERO, 1 - NEARLY_ZERO)
+    return TwoGroupsPosterior(grid, log_odds(ndtr(probits)) - logit(rates)[:, None], rates, ess)
+
+
+def _even_normals(size: int) -> np.ndarray:
+    return ndtri((np.arange(size) + 0.5) / size)
+
+
+def posterior_of_factor(
+    grid: np.ndarray,
+    odds: np.ndarray,
+    loadings: np.ndarray | float,
+    counts: np.ndarray,
+    rate_prior: RatePrior,
+    rng: np.random.Generator,
+) -> TwoGroupsPosterior:
+    """For rows whose labels are independent but for one normal factor. The arrays are along the `grid` of scores.
+
+    The log `odds` are under the default prior of p, and Bayes' rule puts `rate_prior` in its place.
+    """
+    probits = probits_given_factor(odds, loadings, _even_normals(N_DRAWS)[:, None] * loadings)
+    n, expected = counts.sum(), ndtr(probits) @ counts
+    shares = (expected + PRIOR_ANOMALIES) / (n + 1)
+    weights = softmax(rate_prior.log_density(shares) - RatePrior.of_mean(PRIOR_RATE).log_density(shares))
+    draws = rng.permutation(systematic_sample(weights, N_DRAWS))
+    rates = rng.beta(expected[draws] + PRIOR_ANOMALIES, n + 1 - PRIOR_ANOMALIES - expected[draws])
+    return _posterior(grid, probits[draws], rates, float(1 / (weights @ weights)))
+
+
+def posterior_of_draws(chances: np.ndarray, rates: np.ndarray, ess: float) -> TwoGroupsPosterior:
+    """For scores that are log odds, from a model's draws of p and of some rows' (draws, rows) probabilities.
+
+    The factor is the draw's rank by p, and its loading gives the probabilities the spread that they have in the draws.
+    """
+    means = chances.mean(axis=0)
+    doubts = means * (1 - means) + 1e-12
+    loading = doubts @ ndtri(np.clip(chances, 1e-4, 1 - 1e-4)).std(axis=0) / doubts.sum()
+    factors = _even_normals(len(rates))[np.argsort(np.argsort(rates))]
+    return _posterior(ODDS_GRID, probits_given_factor(ODDS_GRID, loading, loading * factors[:, None]), rates, ess)

@@ -4,19 +4,31 @@ Held-out scores give p-values that are uniform for normal rows, whatever the mod
 are N(0, 1) under F0. F1 is F0 beyond an edge. The edges are of two kinds, which are learnt from the batch with p.
 """
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
 from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_ndtr, ndtri, softmax
 
-from bayesad.calibration.hyperparameters import Hyperparameters, fitted_prior
 from bayesad.calibration.null import NullDistribution
 from bayesad.calibration.posterior import N_DRAWS, RatePrior, TwoGroupsPosterior
 from bayesad.inference.smc import SMC, effective_size
 from bayesad.io.records import saved_as
 
 Z_GRID = np.linspace(-3, 8, 111)
+
+
+type Hyperparameters = Mapping[str, Mapping[str, float]]
+
+
+@cache
+def fitted_prior() -> Hyperparameters:
+    """The priors of F1 after an irregular reference and a plain one, from tests/benchmarks/reference_prior.py."""
+    return json.loads(files("bayesad.calibration").joinpath("alternative.json").read_text("utf-8"))
 
 
 def z_grid(null: NullDistribution) -> np.ndarray:

@@ -30,7 +30,7 @@ from bayesad.io.files import PathLike
 from bayesad.io.formatting import percent
 from bayesad.io.frames import require_columns
 from bayesad.io.html import Grid, fragment
-from bayesad.scorers.crossfit import MAX_FITTED_ROWS
+from bayesad.scorers.crossfit import FOLD_ROWS, MAX_FITTED_ROWS
 from bayesad.workers import serial_blas
 
 
@@ -42,8 +42,9 @@ class Assessment:
     ----------
     table : DataFrame
         Indexed like the input: `probability`, with its 90% credible interval `lower` and `upper`; `score`, higher for
-        more anomalous; `p_value`; `t2` with `t2_p_chi2` and `t2_p_exact`; `flag`, for a probability of 0.5 or more; and
-        `reason`, for rows that are notable.
+        more anomalous; `p_value`; `model_probability`, from the contamination mixture with its assumptions taken as
+        true; `t2` with `t2_p_chi2` and `t2_p_exact`; `flag`, for a probability of 0.5 or more; and `reason`, for rows
+        that are notable.
     fitted : FittedDetector
         What the detector learnt.
     rows : ScoredRows
@@ -119,6 +120,7 @@ class Assessment:
             np.where(np.isnan(rows.known), own, rows.known) for own in self.posterior.interval(*self._evidence)
         )
         answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
+        answers["model_probability"] = self._findings.model_probabilities
         answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
         return pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value)}, rows.table.index)
 
@@ -169,8 +171,8 @@ class Assessment:
             notes.append(self.fitted.summary.doubts)
         if self.fitted.scorer and self.fitted.summary.n_rows > MAX_FITTED_ROWS:
             notes.append(
-                f"The model of normal rests on a random {MAX_FITTED_ROWS:,} of the {self.fitted.summary.n_rows:,} "
-                "fitted rows, and the intervals allow for that. All rows were scored and calibrated on."
+                f"Each fit of the model of normal rests on a random {FOLD_ROWS:,} of the "
+                f"{self.fitted.summary.n_rows:,} fitted rows. All rows were scored and calibrated on."
             )
         if self.fitted.keeps_rows and not self.fitted.layout.judged.one_sided.any():
             notes.append(f"The method {self.fitted.method} keeps training rows in its model.")

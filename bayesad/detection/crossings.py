@@ -1,4 +1,4 @@
-"""Words for a row that breaks a relation, or lies beyond an empty stretch of a column."""
+"""Words for a row that breaks a relation, is out of step with a related column, or lies apart in a column."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesad.calibration.boundaries import Boundaries
+from bayesad.calibration.axes import Rows
+from bayesad.calibration.row_odds import RowOdds
 from bayesad.io.formatting import format_seen
-from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.kinds import Categories
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.relations import CategoryRelation, LinearRelation
@@ -47,7 +47,7 @@ def _told_apart(seen: float, expected: float) -> tuple[str, str]:
 @dataclass(frozen=True)
 class CrossingWords:
     layout: Layout
-    boundaries: Boundaries
+    row_odds: RowOdds
 
     def _linear(self, relation: LinearRelation, values: np.ndarray) -> Crossed:
         judged = self.layout.judged
@@ -72,26 +72,41 @@ class CrossingWords:
         text = f"{self.layout.label(target)} {seen}, expected {expected} given {self.layout.label(source)} {given}"
         return Crossed(text, {target, source}, True)
 
-    def _of_axis(self, axis: int, values: np.ndarray, codes: np.ndarray) -> Crossed:
-        if axis < len(values):
-            name = self.layout.judged.owners[axis].name
-            text = f"{self.layout.label(name)} {format_seen(values[axis], 0)}, apart from the rest of its column"
-            return Crossed(text, {name}, False)
-        relation = self.boundaries.relations[axis - len(values)]
+    def _cell(self, j: int, values: np.ndarray) -> tuple[Hashable, str]:
+        name = self.layout.judged.owners[j].name
+        return name, f"{self.layout.label(name)} {format_seen(values[j], 0)}"
+
+    def _of_axis(self, axis: int, values: np.ndarray, codes: np.ndarray) -> Crossed | None:
+        """None for a residual or a mixture's log odds, which the expected values of the cells account for."""
+        axes, d = self.row_odds.axes, len(values)
+        if axis < d:
+            name, cell = self._cell(axis, values)
+            return Crossed(f"{cell}, apart from the rest of its column", {name}, False)
+        if 2 * d <= axis < 3 * d:
+            (name, cell), (partner, other) = (
+                self._cell(j, values) for j in (axis - 2 * d, axes.partners[axis - 2 * d])
+            )
+            return Crossed(f"{cell}, out of step with {other}", {name, partner}, False)
+        if not 0 <= axis - 3 * d < len(axes.relations):
+            return None
+        relation = axes.relations[axis - 3 * d]
         return (
             self._linear(relation, values)
             if isinstance(relation, LinearRelation)
             else self._categorical(relation, codes)
         )
 
-    def of(self, cells: Cells, values: np.ndarray, adjusted: Cells, min_hazard: float) -> dict[int, list[Crossed]]:
-        """By the position of each row that has any, the strongest first. Rows are taken to score high."""
-        crossings = self.boundaries.crossings(cells, values, adjusted, np.full(len(cells), np.inf))
-        hazards: dict[tuple[int, int], float] = {}
-        for row, axis, hazard in zip(crossings.row.tolist(), crossings.axis.tolist(), crossings.hazard, strict=True):
-            hazards[row, axis] = hazards.get((row, axis), 0) + hazard
+    def of(self, rows: Rows, min_hazard: float) -> dict[int, list[Crossed]]:
+        """By the position of each row that has any, the strongest first."""
+        curves = self.row_odds.curves
+        visitors, tails, hazards = self.row_odds.attributions(curves, rows)
+        pairs, places = np.unique(np.c_[visitors, curves.axes[tails]], axis=0, return_inverse=True)
+        hazards = np.bincount(places, hazards)
+        order = np.argsort(-hazards, kind="stable")[: np.count_nonzero(hazards > min_hazard)]
         found: dict[int, list[Crossed]] = {}
-        for (row, axis), hazard in sorted(hazards.items(), key=lambda item: -item[1]):
-            if axis >= 0 and hazard > min_hazard and len(own := found.setdefault(row, [])) < 3:
-                own.append(self._of_axis(axis, values[row], cells.codes[row]))
+        for row, axis in pairs[order].tolist():
+            clauses = found.setdefault(row, [])
+            if len(clauses) < 3 and (crossed := self._of_axis(axis, rows.values[row], rows.cells.codes[row])):
+                is_said = any(crossed.columns == clause.columns and not crossed.is_relation for clause in clauses)
+                clauses += [] if is_said else [crossed]
         return found

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtr, chdtri
+from scipy.special import chdtri, fdtr
 
 from bayesad.calibration.null import NullDistribution
 from bayesad.calibration.posterior import TwoGroupsPosterior
@@ -66,8 +66,12 @@ class Diagnosis:
         return check.unless(not self._is_timed, SORTED)
 
     def _predictive(self, adjusted: Cells, is_ordinary: np.ndarray) -> tuple[list[Diagnostic], np.ndarray]:
-        """The two predictive checks, and the model's p-values, by each row's distance from its component."""
-        rng, model = np.random.default_rng(0), self.fitted.explainer.mixture
+        """The two predictive checks, and the model's p-values, by each row's distance from its component.
+
+        The model is the one that the user chose, if that is a mixture.
+        """
+        rng, chosen = np.random.default_rng(0), self.fitted.sampled_model
+        model = chosen.normal if chosen else self.fitted.explainer.mixture
         p_values = np.full(len(adjusted), np.nan)
         # Each row is kept with its probability of being normal.
         kept = (
@@ -79,10 +83,16 @@ class Diagnosis:
         if min(len(rows), self.fitted.summary.n_rows) < max(MIN_ROWS, 10 * adjusted.n_numbers):
             why = "It needs ten rows for each numeric column."
             return [Diagnostic.skipped(f"predictive {part}", why) for part in ("bulk", "tail")], p_values
-        log_joint, distances, dims = model.log_joint(adjusted[rows])
-        distances = np.take_along_axis(distances, log_joint.argmax(axis=0)[None], axis=0)[0]
+        log_joint, distances, dims = model.log_joint(adjusted[rows].numbers_only() if chosen else adjusted[rows])
+        # A component is drawn by its share of the row, so that pooled posterior draws are not searched for the nearest.
+        owners = (log_joint + rng.gumbel(size=log_joint.shape) * bool(chosen)).argmax(axis=0)
+        distances = distances[owners, np.arange(len(rows))]
         dims = np.maximum(dims - self.fitted.layout.judged.scaling.is_constant.sum(), 1)
-        observed = chdtr(dims, distances / max(np.median(distances / chdtri(dims, 0.5)), 1e-12))
+        dofs = np.minimum(model.dofs[owners], 1e6)
+        if not chosen:
+            # The explainer's mixture was fitted to a trimmed core, so its scale is set by the median.
+            distances /= max(np.median(distances / chdtri(dims, 0.5)), 1e-12)
+        observed = fdtr(dims, dofs, distances / dims)
         p_values[rows] = 1 - observed
         replicated = rng.random((REPLICATES, len(rows)))
         tail = fit.predictive_tail(observed, replicated)

@@ -11,6 +11,7 @@ from bayesad.checks.assumptions import find_groups
 from bayesad.inference.mixture.mixture import Components
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
+from bayesad.randomness import sample_rows
 from bayesad.scorers.context import InContext, in_context, innermost
 from bayesad.scorers.mixtures import fit_surrogate
 from bayesad.scorers.protocol import CellScorer
@@ -84,7 +85,7 @@ class Explainer:
         """As from `find_groups`, in units of the normal rows' spread."""
         # The other rows serve only to say how dense normal rows are.
         is_used, numbers = flags.copy(), np.full(len(flags), -1)
-        is_used[:: max(len(flags) // MAX_COMPARED_ROWS, 1)] = True
+        is_used[sample_rows(len(flags), MAX_COMPARED_ROWS)] = True
         numbers[is_used] = find_groups(
             adjusted.values[is_used] / (self.mixture.weights @ self.mixture.spreads), flags[is_used]
         )

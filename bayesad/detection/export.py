@@ -21,6 +21,7 @@ ANSWER_NAMES = [
     "upper",
     "score",
     "p_value",
+    "model_probability",
     "t2",
     "t2_p_chi2",
     "t2_p_exact",

@@ -1,11 +1,12 @@
 """What is true of many judged rows at once: the groups among them, and a batch that has changed as a whole."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.change import drift_of_moments
@@ -14,14 +15,15 @@ from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.groups import SUSPECT, Group, GroupFinder
 from bayesad.detection.totals import Tally
 from bayesad.errors import listing
-from bayesad.io.formatting import format_probability
+from bayesad.io.formatting import format_probability, percent
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.spread import trimmed_moments
+from bayesad.randomness import sample_rows
 from bayesad.workers import serial_blas
 
 # Rows with a larger p-value are like ones that were fitted, and so form no new group.
 USUAL_P_VALUE = 0.05
-MAX_SAID = 5
+MAX_SAID, MAX_COMPARED_ROWS = 5, 20_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,17 @@ class Findings:
     def adjusted(self) -> Cells:
         with serial_blas():
             return self.fitted.explainer.adjusted(self.rows.cells)[0]
+
+    @cached_property
+    def model_probabilities(self) -> np.ndarray:
+        """By the contamination mixture alone: the user's, or else the one that gave the evidence."""
+        fitted = self.fitted
+        if fitted.scorer and fitted.has_own_posterior:
+            return expit(fitted.scorer.score(self.rows.cells, -1)[0])
+        if fitted.model is None:
+            return np.full(len(self.probabilities), np.nan)
+        with serial_blas():
+            return fitted.model.probability(self.adjusted)
 
     @cached_property
     def drift(self) -> Diagnostic:
@@ -68,10 +81,6 @@ class Findings:
             return []
         is_own = not rows.is_batch and not fitted.is_reference
         may_belong = is_own | (self.p_values <= USUAL_P_VALUE) | (self.probabilities >= 0.2) | rows.is_doubtful
-        # Once there are labels, the rows' own probabilities speak for a minority.
-        minorities = fitted.boundaries.minorities if fitted.boundaries and is_own else None
-        if minorities and fitted.correction:
-            minorities = replace(minorities, log_odds=np.full(len(minorities.log_odds), -np.inf))
         # A rule speaks for the rows that break it, and rows that their histories deny have nothing in common.
         is_apart = (
             rows.is_broken
@@ -80,8 +89,10 @@ class Findings:
         )
         probabilities, may_belong = np.nan_to_num(self.probabilities) * ~is_apart, may_belong & ~rows.is_broken
         with serial_blas():
-            finder = GroupFinder(fitted.explainer, rows.cells, self.adjusted, rows.values, probabilities, may_belong)
-            groups, is_one_sided = finder.groups(minorities), fitted.layout.judged.one_sided
+            finder = GroupFinder(
+                fitted.explainer, fitted.model, rows.cells, self.adjusted, rows.values, probabilities, may_belong
+            )
+            groups, is_one_sided = finder.groups(), fitted.layout.judged.one_sided
         # Texts or photographs that are equally odd need have nothing else in common.
         return [own for own in groups if not is_one_sided[own.coordinates[:1] or slice(None)].any()]
 
@@ -135,5 +146,25 @@ class Findings:
             ).sum()
         return tally
 
+    def _copies(self) -> list[str]:
+        """That most rows repeat another, in measurements that would seldom agree by chance."""
+        values = self.rows.values[sample_rows(len(self.rows.values), MAX_COMPARED_ROWS)]
+        if self.fitted.results or values.shape[1] < 2 or not len(values):
+            return []
+        columns = pd.DataFrame(values)
+        share = columns.duplicated(keep=False).mean()
+        # Were the columns shuffled apart, rows of a few counts or levels would still repeat.
+        shuffled = pd.DataFrame(np.random.default_rng(0).permuted(values, axis=0))
+        n_distinct = len(columns.drop_duplicates())
+        is_fractional = (np.nan_to_num(values) % 1).any()
+        if share <= 0.5 or not is_fractional or 1.2 * n_distinct > len(shuffled.drop_duplicates()):
+            return []
+        return [
+            f"Most rows are copies: {percent(share)} have exactly the numbers of another row. Each copy counts as "
+            "evidence that such a row is normal, so drop them if they were entered by mistake."
+        ]
+
     def sentences(self) -> list[str]:
-        return [self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)]
+        return self._copies() + [
+            self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)
+        ]

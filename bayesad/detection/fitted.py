@@ -7,21 +7,24 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesad.calibration.axes import Rows
 from bayesad.calibration.blend import Blend
-from bayesad.calibration.boundaries import Boundaries
 from bayesad.calibration.contaminated import ContaminatedCalibration
 from bayesad.calibration.labels import LabelCorrection, LabelPrior
 from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior, count_on_grid
 from bayesad.calibration.reference import ReferenceCalibration
+from bayesad.calibration.row_odds import RowOdds
 from bayesad.classical.t2 import T2Test
 from bayesad.detection.cellwise import JudgedCells, entries_of, with_history
 from bayesad.detection.explainer import Explainer
 from bayesad.detection.lines import LongResults
 from bayesad.errors import counted
 from bayesad.inference.cellwise.model import CellModel
+from bayesad.inference.mixture.model_odds import ContaminationModel
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.layout import Layout
+from bayesad.scorers.context import innermost
 from bayesad.scorers.crossfit import CrossFittedScorer
 
 # Added to the score of a row that breaks a rule, so that it ranks above those that do not.
@@ -167,7 +170,7 @@ class FittedDetector:
     keeps_rows: bool
     layout: Layout
     scorer: CrossFittedScorer | None
-    boundaries: Boundaries | None
+    row_odds: RowOdds | None
     correction: LabelCorrection | None
     calibration: Calibration
     t2_test: T2Test
@@ -178,10 +181,22 @@ class FittedDetector:
     cell_model: CellModel | None = None
     blend: Blend | None = None
     results: LongResults | None = None
+    model: ContaminationModel | None = None
 
     @property
     def is_reference(self) -> bool:
         return isinstance(self.calibration, ReferenceCalibration)
+
+    @property
+    def sampled_model(self) -> Any:
+        """The scorer, if it is a Bayesian model that the user chose. Its `normal` is F0's posterior predictive."""
+        scorer = self.scorer and innermost(self.scorer.folds.scorers[0])
+        return scorer if hasattr(scorer, "normal") else None
+
+    @property
+    def has_own_posterior(self) -> bool:
+        """Whether the first scores are the log odds of a contamination mixture that the user gave."""
+        return bool(self.scorer and hasattr(innermost(self.scorer.folds.scorers[0]), "by_draw"))
 
     @property
     def refutes_entity(self) -> bool:
@@ -195,11 +210,10 @@ class FittedDetector:
         assert self.scorer
         scores, errors = self.scorer.score(cells, n_jobs)
         adjusted = cells if cells.context is None else self.explainer.adjusted(cells)[0]
-        if self.boundaries:
-            scores, errors = self.boundaries.apply(
-                scores, errors, self.boundaries.crossings(cells, values, adjusted, scores)
-            )
-        return scores, errors, adjusted
+        if self.row_odds:
+            scores = self.row_odds.score(Rows(cells, adjusted, values), scores, n_jobs)
+        # Without a reference, the posterior's own draws hold the doubt about F0.
+        return scores, errors * self.is_reference, adjusted
 
     def score(self, cells: Cells, values: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         """For unrelated rows of a wide table."""
@@ -211,8 +225,8 @@ class FittedDetector:
         assert self.scorer
         cells, values = self.layout.encode_plain(rows)
         scores = self.scorer.score(cells, 1)[0]
-        if self.boundaries:
-            scores = self.boundaries.raised(scores, self.boundaries.crossings(cells, values, cells, scores))
+        if self.row_odds:
+            scores = self.row_odds.score(Rows(cells, cells, values), scores, 1)
         return self.correction.apply(scores, cells)[0] if self.correction else scores
 
     def _score_lines(self, table: pd.DataFrame, both: pd.DataFrame, n_jobs: int | None) -> ScoredRows:

@@ -6,20 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+from scipy.special import logit, ndtri
 
+from bayesad.calibration.axes import Rows
 from bayesad.calibration.blend import Blend
-from bayesad.calibration.boundaries import Boundaries, GapEvidence
 from bayesad.calibration.contaminated import ContaminatedCalibration
-from bayesad.calibration.gaussian_tail import TailPrior
-from bayesad.calibration.hyperparameters import fitted_prior
 from bayesad.calibration.labels import LabelPrior
-from bayesad.calibration.minorities import Minorities
+from bayesad.calibration.network import trained_weights
 from bayesad.calibration.null import NullDistribution
-from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior, log_odds, posterior_of_odds
+from bayesad.calibration.posterior import (
+    ODDS_GRID,
+    RatePrior,
+    TwoGroupsPosterior,
+    count_on_grid,
+    posterior_of_draws,
+    posterior_of_factor,
+)
 from bayesad.calibration.reference import ReferenceCalibration
-from bayesad.calibration.regimes import ScoreEvidence, plain_probability
-from bayesad.calibration.shape import Shape
+from bayesad.calibration.row_odds import RowOdds
+from bayesad.calibration.unlabelled import Judgement, Unlabelled
 from bayesad.classical.t2 import T2Test
 from bayesad.detection.cellwise import MAX_COLUMNS, JudgedCells, entries_of
 from bayesad.detection.explainer import Explainer
@@ -28,12 +33,15 @@ from bayesad.detection.learning import Learning
 from bayesad.detection.lines import LongResults
 from bayesad.errors import DataWarning, InputError, listing, warn
 from bayesad.inference.cellwise.model import CellModel
+from bayesad.inference.mixture.model_odds import ContaminationModel
+from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.inference.serial import wandering_columns
 from bayesad.io.frames import row_names
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.entries import Occasions
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.spread import trimmed_moments
+from bayesad.scorers.context import InContext
 from bayesad.scorers.crossfit import CrossFittedScorer, Folds
 from bayesad.scorers.mixtures import fit_mixture_ensemble
 from bayesad.scorers.registry import Method
@@ -44,18 +52,12 @@ DOUBTFUL = 0.9
 # It is also left out if its score alone gives it this probability, no row is near it, and even the model of all the
 # rows finds it odder than nearly all that are not named.
 ALONE = 0.5
-# After a reference, a row with this p-value has even odds before any boundary is counted.
-EVEN_P_VALUE = 0.003
 MAX_SCREENING_ROWS, MAX_CELL_ROWS, MIN_WITH_HISTORY = 5000, 4000, 10
-# The log odds of all the lines of a long table may be off together by about this much.
-LONG_SPREAD = 0.5
+# The probabilities of all the lines of a long table may be off together by about this many probits.
+LONG_LOADING = 0.3
 # A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong
 # cells together.
 REFERENCE_SWAP_RATE = 0.01
-
-
-def tail_prior(in_nats: bool, cells: Cells) -> TailPrior:
-    return TailPrior.of_log_density(cells.n_numbers) if in_nats else TailPrior()
 
 
 def _require_rows(count: int) -> None:
@@ -73,22 +75,10 @@ class Scoring(NamedTuple):
     errors: np.ndarray
 
 
-class Unlabelled(NamedTuple):
-    """What the first scores and the shape say of rows that may hold anomalies."""
-
-    posterior: TwoGroupsPosterior
-    plain: float
-    minorities: Minorities | None
-
-    def boundaries(self, scores: np.ndarray, gaps: GapEvidence) -> Boundaries:
-        grid = self.posterior.scores
-        odds = log_odds(self.posterior.probability(grid))
-        return Boundaries.fit(grid, odds, scores, gaps, self.minorities, fitted_prior()["gap"], self.plain)
-
-
 class Calibrated(NamedTuple):
     scoring: Scoring
-    boundaries: Boundaries | None
+    row_odds: RowOdds | None
+    model: ContaminationModel | None
     calibration: Calibration
     plain: float
     is_fitted: np.ndarray
@@ -122,93 +112,112 @@ class Fitting:
         explainer = Explainer.fit(training, values if is_fitted.all() else values[is_fitted], self.clean, explainer_rng)
         return Scoring(scorer, explainer, explainer.adjusted(cells)[0], scores, errors)
 
-    def _by_scores(self, adjusted: Cells, scores: np.ndarray, in_nats: bool, rng: np.random.Generator) -> Unlabelled:
-        prior = fitted_prior()
-        shape, tail = Shape.of(adjusted, rng), tail_prior(in_nats, adjusted)
-        # The oddness of texts or photographs has a long tail however bell-shaped its bulk.
-        shape = shape.as_irregular() if self.layout.judged.one_sided.any() else shape
-        evidence = ScoreEvidence.of(scores, shape, self.rate_prior, tail, rng, prior)
-        posterior, plain = (
-            evidence.posterior(prior, self.rate_prior, rng),
-            float(plain_probability(prior, evidence.table_features)),
-        )
-        inliers = adjusted[shape.rows[posterior.probability(scores[shape.rows]) < 0.9]]
-        return Unlabelled(posterior, plain, Minorities.find(shape.clusters, inliers, plain, self.rate_prior))
+    def _unlabelled(self, rows: Rows, rng: np.random.Generator) -> Unlabelled:
+        if self.layout.image_shape:
+            # A pixel is no measurement, so an image is judged by its score alone.
+            rows = rows.without_numbers()
+        return Unlabelled.of(rows, self.layout.judged.one_sided[: rows.cells.n_numbers], rng)
+
+    @property
+    def _uses_every_axis(self) -> bool:
+        return self.method.uses_every_axis and not self.layout.image_shape
+
+    def _by_own_posterior(
+        self, cells: Cells, values: np.ndarray, is_fitted: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Scoring, TwoGroupsPosterior]:
+        """For a contamination mixture that the user gave, whose scores are its log odds."""
+        assert self.method.posterior_for
+        explainer = Explainer.fit(cells[is_fitted], values[is_fitted], False, rng)
+        adjusted = explainer.adjusted(cells)[0]
+        sampled = self.method.posterior_for(self.layout.judged, adjusted[is_fitted], rng)
+        odds = sampled.scorer
+        odds = replace(explainer.surrogate, inner=odds) if isinstance(explainer.surrogate, InContext) else odds
+        scorer = CrossFittedScorer(Folds((odds,)), None)
+        scoring = Scoring(scorer, explainer, adjusted, *scorer.score(cells, self.n_jobs))
+        return scoring, posterior_of_draws(sampled.chances, sampled.rates, sampled.ess)
 
     def _of_contaminated(
         self, cells: Cells, values: np.ndarray, labels: np.ndarray, rng: np.random.Generator
     ) -> Calibrated:
-        is_fitted, rows = ~cells.is_blank() & (labels != 1), ~cells.is_blank()
-        scoring, boundaries = self.score(cells, values, is_fitted, rng), None
-        posterior, plain, _ = first = self._by_scores(
-            scoring.adjusted.where(rows), scoring.scores[rows], self.method.in_nats, rng
-        )
-        if self.method.has_boundaries and not self.layout.image_shape:
-            scores = scoring.scores[rows]
-            boundaries = first.boundaries(scores, GapEvidence.of(cells.where(rows), values[rows], scores))
-            crossings = boundaries.crossings(cells.where(rows), values[rows], scoring.adjusted.where(rows), scores)
-            scoring.scores[rows], scoring.errors[rows] = boundaries.apply(scores, scoring.errors[rows], crossings)
-            posterior = boundaries.posterior(posterior, scores, scoring.scores[rows], crossings, rng)
-        calibration = ContaminatedCalibration.given(posterior, scoring.scores[rows], rng)
-        return Calibrated(scoring, boundaries, calibration, plain, is_fitted, np.zeros(len(cells), bool))
+        is_judged = ~cells.is_blank()
+        is_fitted = is_judged & (labels != 1)
+        if self.method.posterior_for:
+            scoring, posterior = self._by_own_posterior(cells, values, is_fitted, rng)
+        else:
+            scoring = self.score(cells, values, is_fitted, rng)
+        unlabelled = self._unlabelled(Rows(cells, scoring.adjusted, values).where(is_judged), rng)
+        scores = scoring.scores[is_judged]
+        if self.method.posterior_for:
+            # The user has said that the model's F0 is right.
+            judgement = Judgement(scores, posterior, 1.0, None)
+        elif self._uses_every_axis:
+            judgement = unlabelled.by_every_axis(scores, self.rate_prior, self.n_jobs, rng)
+        else:
+            judgement = unlabelled.by_score_alone(scores, self.rate_prior, rng)
+        scoring.scores[is_judged] = judgement.scores
+        calibration = ContaminatedCalibration.given(judgement.posterior, judgement.scores, rng)
+        mixtures = unlabelled.evidence.mixtures
+        model = mixtures and ContaminationModel.of_table(mixtures.best, unlabelled.evidence.axes.modelled)
+        is_doubtful = np.zeros(len(cells), bool)
+        return Calibrated(scoring, judgement.row_odds, model, calibration, judgement.plain, is_fitted, is_doubtful)
 
     def _screen(
-        self, scoring: Scoring, cells: Cells, values: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+        self, unlabelled: Unlabelled, scoring: Scoring, is_fitted: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, float]:
         """Which rows of a reference are doubtful, which of those stand alone, and the probability that it is plain.
 
         A model of all the rows would fit the doubtful ones too, so they are scored as in an unlabelled table.
         """
-        adjusted, cells, values = scoring.adjusted.where(rows), cells.where(rows), values[rows]
+        adjusted = unlabelled.rows.adjusted
         sample = adjusted[rng.permutation(len(adjusted))[:MAX_SCREENING_ROWS]]
         scores = Folds((fit_mixture_ensemble(sample, False, rng),)).score(adjusted, self.n_jobs)[0]
-        first = self._by_scores(adjusted, scores, True, rng)
-        boundaries = first.boundaries(scores, GapEvidence.of(cells, values, scores))
-        odds = boundaries.apply(scores, 0 * scores, boundaries.crossings(cells, values, adjusted, scores))[0]
-        is_doubtful, is_alone = np.zeros((2, len(rows)), bool)
-        is_doubtful[rows] = odds > logit(DOUBTFUL)
-        held_out, is_named = scoring.scores[rows], is_doubtful[rows]
-        is_odd = (first.posterior.probability(scores) > ALONE) & (
-            held_out > np.quantile(np.r_[held_out[~is_named], held_out.min()], 0.99)
-        )
-        is_alone[rows] = is_odd & ~scoring.explainer.has_company(adjusted, is_named)
-        return is_doubtful, is_doubtful & is_alone, first.plain
+        judgement = unlabelled.by_every_axis(scores, self.rate_prior, self.n_jobs, rng)
+        is_named = judgement.scores > logit(DOUBTFUL)
+        is_doubtful, is_alone = np.zeros((2, len(is_fitted)), bool)
+        if is_named.any():
+            held_out = scoring.scores[is_fitted]
+            is_odd = unlabelled.by_score_alone(scores, self.rate_prior, rng).posterior.probability(scores) > ALONE
+            is_odd &= held_out > np.quantile(np.r_[held_out[~is_named], held_out.min()], 0.99)
+            is_doubtful[is_fitted] = is_named
+            is_alone[is_fitted] = is_named & is_odd & ~scoring.explainer.has_company(adjusted, is_named)
+        return is_doubtful, is_alone, judgement.plain
 
-    def _with_boundaries(
-        self,
-        scoring: Scoring,
-        cells: Cells,
-        values: np.ndarray,
-        rows: np.ndarray,
-        plain: float,
-        rng: np.random.Generator,
-    ) -> Boundaries:
-        """The boundaries of a reference, which are its open ends. Its own scores are raised in place to match."""
-        scores = scoring.scores[rows]
-        null, gaps = NullDistribution.fit(scores, rng), GapEvidence.of(cells.where(rows), values[rows], scores)
-        odds = np.log(EVEN_P_VALUE) - null.log_p_values
-        everything = Boundaries.fit(null.scores, odds, scores, gaps, None, fitted_prior()["gap"], plain)
-        # Had the outermost row of a tail been left out, it would have opened the gap beside it. Others open none.
-        left_out, boundaries = (everything.only(everything.gaps.count == count) for count in (1, -1))
-        crossings = left_out.crossings(cells, values, scoring.adjusted, scoring.scores)
-        scoring.scores[:] = left_out.apply(scoring.scores, scoring.errors, crossings)[0]
-        return boundaries
+    def _with_ends(
+        self, unlabelled: Unlabelled, scoring: Scoring, rows: Rows, is_fitted: np.ndarray, rng: np.random.Generator
+    ) -> RowOdds:
+        """What raises a new row past the ends of a reference. Its own scores are raised in place to match."""
+        null = NullDistribution.fit(scoring.scores[is_fitted], rng)
+        of_new, of_outermost = (
+            RowOdds.of_reference(unlabelled.evidence, null, trained_weights(), n_beyond) for n_beyond in (0, 1)
+        )
+        is_sampled = np.zeros(len(is_fitted), bool)
+        is_sampled[np.flatnonzero(is_fitted)[unlabelled.sample]] = True
+        for row_odds, is_raised in (of_outermost, is_sampled), (of_new, ~is_sampled):
+            scoring.scores[is_raised] = row_odds.score(rows.where(is_raised), scoring.scores[is_raised], self.n_jobs)
+        return of_new
 
     def _of_reference(
         self, cells: Cells, values: np.ndarray, labels: np.ndarray, rng: np.random.Generator
     ) -> Calibrated:
-        is_fitted, is_doubtful, plain = ~cells.is_blank() & (labels != 1), np.zeros(len(cells), bool), 0.0
-        scoring, boundaries = self.score(cells, values, is_fitted, rng), None
+        is_fitted = ~cells.is_blank() & (labels != 1)
+        scoring = self.score(cells, values, is_fitted, rng)
+        is_doubtful, plain, row_odds, model = np.zeros(len(cells), bool), 0.0, None, None
         if not self.layout.image_shape:
-            is_doubtful, is_alone, plain = self._screen(scoring, cells, values, is_fitted, rng)
-            is_doubtful, is_alone = is_doubtful & (labels != 0), is_alone & (labels != 0)
+            unlabelled = self._unlabelled(Rows(cells, scoring.adjusted, values).where(is_fitted), rng)
+            is_doubtful, is_alone, plain = self._screen(unlabelled, scoring, is_fitted, rng)
+            is_doubtful &= labels != 0
+            is_alone &= labels != 0
             if is_alone.any() and (is_fitted & ~is_alone).sum() >= MIN_ROWS:
                 is_fitted &= ~is_alone
                 scoring = self.score(cells, values, is_fitted, rng)
-            if self.method.has_boundaries:
-                boundaries = self._with_boundaries(scoring, cells, values, is_fitted, plain, rng)
+                unlabelled = self._unlabelled(Rows(cells, scoring.adjusted, values).where(is_fitted), rng)
+            if self._uses_every_axis:
+                row_odds = self._with_ends(unlabelled, scoring, Rows(cells, scoring.adjusted, values), is_fitted, rng)
+            if mixtures := unlabelled.evidence.mixtures:
+                modelled = unlabelled.evidence.axes.modelled
+                model = ContaminationModel.of_reference(mixtures.best, modelled, self.rate_prior.mean)
         calibration = ReferenceCalibration.fit(scoring.scores[is_fitted], self.rate_prior, plain, rng)
-        return Calibrated(scoring, boundaries, calibration, plain, is_fitted, is_doubtful)
+        return Calibrated(scoring, row_odds, model, calibration, plain, is_fitted, is_doubtful)
 
     def _point_to_monitor(self, values: np.ndarray) -> None:
         if not (self.layout.image_shape or self.occasions) and len(
@@ -230,8 +239,7 @@ class Fitting:
             ~np.isnan(rows.scores),
         )
         learning = Learning.of(first, rows, first.calibration.posterior, rng)
-        # A reference has no share of anomalies to anchor a choice of score.
-        correction, odds, errors = learning.correction(labels, has_choice=not self.clean)
+        correction, odds, errors = learning.correction(labels, is_reference=self.clean)
         calibration = (
             ReferenceCalibration.fit(odds[rows.were_fitted], self.rate_prior, first.summary.plain, rng)
             if self.clean
@@ -259,7 +267,7 @@ class Fitting:
         )
 
     def _calibration_of(
-        self, scores: np.ndarray, is_fitted: np.ndarray, plain: float, spread: float, rng: np.random.Generator
+        self, scores: np.ndarray, is_fitted: np.ndarray, plain: float, loading: float, rng: np.random.Generator
     ) -> Calibration:
         """From scores that are log odds, or in a reference any that are held out."""
         if self.clean:
@@ -267,7 +275,10 @@ class Fitting:
         scores = scores[~np.isnan(scores)]
         # An entity that is merely odd has many odd rows, so the p-values' null leaves out only the sure anomalies.
         is_normal = np.where(scores < logit(DOUBTFUL), 0, np.nan)
-        return ContaminatedCalibration.given(posterior_of_odds(scores, spread, rng), scores, rng, is_normal)
+        counts = count_on_grid(ODDS_GRID, scores)
+        # The prior of p is in these log odds already.
+        posterior = posterior_of_factor(ODDS_GRID, ODDS_GRID, loading, counts, RatePrior.of_mean(PRIOR_RATE), rng)
+        return ContaminatedCalibration.given(posterior, scores, rng, is_normal)
 
     def _with_cells(
         self, fitted: FittedDetector, rows: ScoredRows, rng: np.random.Generator
@@ -306,7 +317,7 @@ class Fitting:
         scores, errors = blend.apply(rows.scores, rows.errors, by_history, n_others)
         rows = replace(rows, scores=scores, errors=errors, judged=judged, is_by_history=is_by_history)
         calibration = self._calibration_of(
-            scores, is_fitted, fitted.summary.plain, float(logit(posterior.rates).std()), rng
+            scores, is_fitted, fitted.summary.plain, float(ndtri(posterior.rates).std()), rng
         )
         summary = self._summary(rows, fitted.explainer.adjusted(cells)[0], calibration, fitted.summary.plain)
         return replace(fitted, cell_model=model, blend=blend, calibration=calibration, summary=summary), rows
@@ -340,20 +351,20 @@ class Fitting:
         self._point_to_monitor(values)
         _require_rows(np.sum(~cells.is_blank() & (labels != 1)))
         calibrate = self._of_reference if self.clean else self._of_contaminated
-        scoring, boundaries, calibration, plain, is_fitted, is_doubtful = calibrate(cells, values, labels, rng)
+        scoring, row_odds, model, calibration, plain, is_fitted, is_doubtful = calibrate(cells, values, labels, rng)
         rows = ScoredRows(
             table,
             cells,
             values,
             scoring.scores,
-            scoring.errors,
+            scoring.errors * self.clean,
             is_fitted,
             labels,
             False,
             is_doubtful,
             self._none_broken(table),
         )
-        parts = {"scorer": scoring.scorer, "boundaries": boundaries, "explainer": scoring.explainer}
+        parts = {"scorer": scoring.scorer, "row_odds": row_odds, "model": model, "explainer": scoring.explainer}
         fitted = self._detector(rows, scoring.adjusted, calibration, plain, rng, **parts)
         return self._with_cells(fitted, rows, np.random.default_rng(fitted.seed))
 
@@ -384,8 +395,8 @@ class Fitting:
         )
         numbers = is_fitted & ~cells.is_blank()
         explainer = Explainer.fit(cells[numbers], values[numbers], self.clean, rng)
-        calibration = self._calibration_of(scores, is_fitted, 0.0, LONG_SPREAD, rng)
-        parts = {"scorer": None, "boundaries": None, "explainer": explainer, "cell_model": model, "results": results}
+        calibration = self._calibration_of(scores, is_fitted, 0.0, LONG_LOADING, rng)
+        parts = {"scorer": None, "row_odds": None, "explainer": explainer, "cell_model": model, "results": results}
         return self._detector(rows, cells, calibration, 0.0, rng, **parts), rows
 
     def _none_broken(self, table: pd.DataFrame) -> np.ndarray:

@@ -7,27 +7,28 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
-from scipy.special import expit
 
-from bayesad.calibration.gaps import axis_gaps
-from bayesad.calibration.minorities import Minorities
 from bayesad.calibration.posterior import log_odds
 from bayesad.detection.explainer import Explainer
 from bayesad.inference.cellwise.slips import DECIMAL_FACTORS, UNIT_FACTORS
+from bayesad.inference.extremes.spacings import WINDOW, Tails, column_scales, measure_tails
 from bayesad.inference.mixture.clusters import separate_clusters
-from bayesad.inference.mixture.mixture import Mixture
+from bayesad.inference.mixture.model_odds import ContaminationModel
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.codes import is_code
 from bayesad.preprocessing.spread import column_quantiles, robust_scale
-from bayesad.workers import in_chunks
+from bayesad.randomness import sample_rows
 
 MIN_SIZE, MAX_GROUPS, MAX_COLUMNS, MAX_DESCRIBED = 3, 10, 3, 10_000
 # A group that is less probably anomalous is reported only if it is clearly separate.
 SUSPECT = 0.15
 # A column tells a group apart if the group's median lies this many deviations from the other rows'.
 TELLING = 3.0
-# A gap is clear at the first width, in spacings. At the second it marks a group whatever the rows' probability.
+# A gap is clear at the first width, in mean excesses. At the second it marks a group whatever the rows' probability.
 CLEAR, WIDE = 2.0, 8.0
+# A gap is no more than rounding unless it spans this many of the steps between the values inside it.
+MIN_STEPS = 4.0
+MAX_SEARCHED_ROWS = 100_000
 FACTORS = np.sort([*DECIMAL_FACTORS, *UNIT_FACTORS, 1e4, 1e6])
 
 
@@ -81,11 +82,19 @@ def _cause(inside: np.ndarray, others: np.ndarray) -> str:
     return _conversion(first, rest) if np.allclose(shifts, shifts[0], rtol=0.15) else ""
 
 
+def _clear_widths(tails: Tails, scale: str) -> np.ndarray:
+    """The log width of the gap inside each knot, in mean excesses, or -inf if it is hidden by a wider one or small."""
+    width, widest, steps = (np.sinh(tails.by_knot[scale + name]) for name in ("own width", "width", "local width"))
+    is_gap = (width == widest) & (steps > np.log(MIN_STEPS)) & (2 * tails.counts < tails.sizes)
+    return np.where(is_gap, width - np.log(np.clip(tails.counts, 1, WINDOW)) / 2, -np.inf)
+
+
 @dataclass(frozen=True)
 class GroupFinder:
     """`adjusted` has any context taken out. `may_belong` marks the rows that are not known to be usual."""
 
     explainer: Explainer
+    model: ContaminationModel | None
     cells: Cells
     adjusted: Cells
     values: np.ndarray
@@ -94,33 +103,37 @@ class GroupFinder:
 
     @cached_property
     def _sample(self) -> np.ndarray:
-        return np.arange(len(self.cells))[:: max(len(self.cells) // 4000, 1)]
+        return sample_rows(len(self.cells), 4000)
 
     def _is_varied(self, j: int) -> bool:
         return len(np.unique(self.values[self._sample, j])) > 20
 
-    def _beyond_gaps(self, j: int) -> Iterator[tuple[np.ndarray, int, bool]]:
-        """The rows past each clear gap in a column, that column, and whether the gap is wide."""
-        column = np.where(self.cells.censoring[:, j], np.nan, self.values[:, j])
-        distinct = np.unique((some := column[:: -(-len(column) // (10 * MAX_DESCRIBED))])[~np.isnan(some)])
-        step = np.quantile(np.diff(distinct), 0.9) if len(distinct) > 20 else np.inf
-        for gaps in axis_gaps(column, j, outer_share=0.45):
-            outer = gaps.side * gaps.outer
-            # A stand-in for a missing value needs no wide gap: only more than a few of the column's usual steps.
-            is_stand_in = ((outer == 0) | is_code(outer)) & (gaps.outer - gaps.inner > 4 * step)
-            is_clear = (gaps.count >= MIN_SIZE) & ((gaps.log_width > np.log(CLEAR)) | is_stand_in)
-            for place in np.flatnonzero(is_clear)[np.argsort(-gaps.log_width[is_clear])][:2]:
-                rows = np.flatnonzero(gaps.side[place] * column >= gaps.outer[place])
+    def _beyond_gaps(self, columns: np.ndarray) -> Iterator[tuple[np.ndarray, int, bool]]:
+        """The rows past each clear gap in some columns, that column, and whether the gap is wide."""
+        values = np.where(self.cells.censoring[:, columns], np.nan, self.values[:, columns]).T
+        searched = values[:, sample_rows(len(self.cells), MAX_SEARCHED_ROWS)]
+        scales = np.tile([column_scales(column) for column in searched], (2, 1))
+        tails = measure_tails(np.r_[searched, -searched], scales[:, 1:2], scales[:, 2:3])
+        sides = np.repeat([1, -1], len(columns))
+        widths = np.maximum(*(_clear_widths(tails, scale) for scale in ("", "log ")))
+        # A stand-in for a missing value needs no wide gap: only more than a few of the column's usual steps.
+        is_stand_in = (tails.knots == 0) | is_code(sides[:, None] * tails.knots)
+        is_stand_in &= (tails.by_tail["values"] > np.log(20)) & np.isfinite(widths)
+        is_clear = (tails.counts >= MIN_SIZE) & ((widths > np.log(CLEAR)) | is_stand_in)
+        for tail in np.flatnonzero(is_clear.any(axis=1)):
+            edges, first = np.unique(tails.knots[tail, is_clear[tail]], return_index=True)
+            clear_widths, place = widths[tail, is_clear[tail]][first], tail % len(columns)
+            for gap in np.argsort(-clear_widths)[:2]:
+                rows, j = np.flatnonzero(sides[tail] * values[place] >= edges[gap]), int(columns[place])
                 if self.cells.context is None or np.median(np.abs(self.adjusted.values[rows, j])) > TELLING:
-                    yield rows, j, gaps.log_width[place] > np.log(WIDE)
+                    yield rows, j, clear_widths[gap] > np.log(WIDE)
 
     def _clusters(self) -> Iterator[np.ndarray]:
-        """The rows of the separate clusters beside the largest, in a table that has only a few."""
-        mixture = self.explainer.mixture
-        if isinstance(mixture, Mixture) and self.adjusted.n_numbers and 1 < len(mixture.weights) <= 3:
-            owners = in_chunks(lambda own: mixture.log_joint(self.adjusted[own])[0].argmax(axis=0), len(self.cells), 1)
-            labels = separate_clusters(mixture)[owners]
-            yield from (np.flatnonzero(labels == own) for own, _ in Counter(labels.tolist()).most_common()[1:])
+        """The rows of the contamination mixture's separate clusters, beside the largest."""
+        if self.model and len(self.model.mixture.weights) > 2:
+            labels = np.r_[separate_clusters(self.model.clusters), -1][self.model.components(self.adjusted)]
+            by_size = Counter(labels[labels >= 0].tolist()).most_common()
+            yield from (np.flatnonzero(labels == label) for label, _ in by_size[1:])
 
     def _leaders(self) -> Iterator[np.ndarray]:
         """The few most probable rows, if they stand clear of the next and depart in one direction."""
@@ -134,15 +147,14 @@ class GroupFinder:
             if np.linalg.norm(offsets - centre, axis=1).max() < 0.3 * np.linalg.norm(centre):
                 yield np.sort(rows)
 
-    def _describe(self, rows: np.ndarray, first: int | None = None, probability: float | None = None) -> Group:
+    def _describe(self, rows: np.ndarray, first: int | None = None) -> Group:
         others = self._sample[~np.isin(self._sample, rows, kind="table")]
-        some = rows[:: -(-len(rows) // MAX_DESCRIBED)]
+        some = rows[sample_rows(len(rows), MAX_DESCRIBED)]
         inside, outside = self.adjusted.values[some], self.adjusted.values[others]
         (low, middle, high), centre = column_quantiles(outside, [0.16, 0.5, 0.84]), column_quantiles(inside, [0.5])[0]
         departures = np.nan_to_num(np.abs(centre - middle) / np.maximum((high - low) / 2, 0.05))
         coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
-        if probability is None:
-            probability = float(np.mean(self.probabilities[rows]))
+        probability = float(np.mean(self.probabilities[rows]))
         if first is None and not coordinates and probability >= SUSPECT:
             # What is odd is a relation between columns.
             expectations = list(self.explainer.expectations(self.cells[rows[:30]]))
@@ -158,8 +170,10 @@ class GroupFinder:
         typical = int(some[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
         return Group(rows, typical, coordinates, probability, cause)
 
-    def _candidates(self, minorities: Minorities | None) -> Iterator[Group]:
-        for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, range(self.values.shape[1]))):
+    def _candidates(self) -> Iterator[Group]:
+        n, d = self.values.shape
+        chunks = np.array_split(np.arange(d), min(d, 1 + n * d // MAX_SEARCHED_ROWS)) if d else []
+        for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, chunks)):
             if self.may_belong[rows].mean() > 0.5:
                 group, is_varied = self._describe(rows, j), self._is_varied(j)
                 is_large = is_wide and len(rows) > 0.05 * len(self.cells)
@@ -167,10 +181,6 @@ class GroupFinder:
                 is_alike = group.cause or robust_scale(self.adjusted.values[rows, j]) < 2
                 if is_alike and (group.probability >= 0.25 or (is_varied and (group.cause or is_large))):
                     yield group
-        if minorities:
-            for members, odds in zip(minorities.memberships(self.adjusted).T, minorities.log_odds, strict=True):
-                if len(rows := np.flatnonzero(members > 0.5)) >= MIN_SIZE:
-                    yield self._describe(rows, probability=max(float(expit(odds)), self.probabilities[rows].mean()))
         numbers = self.explainer.group_numbers(self.adjusted, self.probabilities >= 0.5)
         flagged = (np.flatnonzero(numbers == number) for number in range(min(numbers.max(initial=-1) + 1, MAX_GROUPS)))
         for rows in chain(flagged, self._leaders(), self._clusters()):
@@ -180,13 +190,13 @@ class GroupFinder:
                 if group.probability >= SUSPECT or any(map(self._is_varied, group.coordinates[:1])):
                     yield group
 
-    def groups(self, minorities: Minorities | None) -> list[Group]:
+    def groups(self) -> list[Group]:
         """Those that hold the most expected anomalies come first. A row is mostly in one group only."""
         if len(self.cells) < 2 * MIN_SIZE:
             return []
         found: list[Group] = []
         is_taken = np.zeros(len(self.cells), bool)
-        for group in self._candidates(minorities):
+        for group in self._candidates():
             has_own_cause = group.cause and not any(
                 own.coordinates[:1] == group.coordinates[:1]
                 or len(np.setxor1d(own.rows, group.rows)) < len(group.rows) / 2

@@ -19,6 +19,7 @@ from bayesad.preprocessing.cells import Cells
 POOL = 300
 # A batch's first probabilities are trusted as far as those of a table that is this probably plain.
 BATCH_TRUST = 0.5
+MAX_EXCESS = 1e6
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,23 @@ class Learning:
         plain = max(fitted.summary.plain, BATCH_TRUST * fitted.is_reference)
         return blank.with_choice(*self._judged, plain, self.rng) if has_choice else blank
 
-    def correction(self, labels: np.ndarray, has_choice: bool = True) -> tuple[LabelCorrection, np.ndarray, np.ndarray]:
+    def _of_reference(self) -> LabelCorrection:
+        """A reference has no share of anomalies to anchor a choice of score, and its corrected scores are ranked anew.
+
+        So a row beyond all of the reference's keeps its excess, which the prior's capped log odds would lose.
+        """
+        blank, null = self._prior(has_choice=False), self.findings.fitted.calibration.null
+        highest = np.interp(np.log(null.size), -null.log_p_values, null.scores)
+        return replace(blank, odds=blank.odds + np.clip((blank.grid - highest) / blank.unit, 0, MAX_EXCESS))
+
+    def correction(
+        self, labels: np.ndarray, is_reference: bool = False
+    ) -> tuple[LabelCorrection, np.ndarray, np.ndarray]:
         """The correction, and each row's out-of-sample log odds with their error."""
         groups = [(own.rows, own.coordinates) for own in self.findings.groups if self.findings.is_homogeneous(own)]
         boxes = GroupBoxes.around(groups, self.findings.adjusted.values, self.scores, ~np.isnan(labels))
-        prior = replace(self._prior(has_choice), boxes=boxes if len(boxes.low) else None)
+        prior = self._of_reference() if is_reference else self._prior(has_choice=True)
+        prior = replace(prior, boxes=boxes if len(boxes.low) else None)
         correction, taught, left_out = prior.given(*self._judged, labels[self._usable], self.rng)
         odds, errors = correction.apply(self.scores, self.findings.adjusted)
         odds[np.flatnonzero(self._usable)[taught]] = left_out

@@ -15,6 +15,7 @@ from bayesad.inference.cellwise.slips import FACTORS
 from bayesad.io.formatting import figures, percent
 from bayesad.preprocessing.entities import key_codes
 from bayesad.preprocessing.spread import robust_scale
+from bayesad.randomness import sample_rows
 
 MAX_COLUMNS, MAX_NAMED, MAX_SAMPLED_ROWS = 100, 3, 20_000
 NOTABLE_PROBABILITY, NOTABLE_P_VALUE = 0.2, 0.01
@@ -93,12 +94,14 @@ class ByLevel:
         order = np.argsort(self.comparison.level, kind="stable")
         return order, np.searchsorted(self.comparison.level[order], np.arange(self.comparison.n_levels + 1))
 
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return sample_rows(len(self.comparison.level), MAX_SAMPLED_ROWS)
+
     def _beside_others(self, column: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
-        (order, starts), step = self._members, -(-len(column) // MAX_SAMPLED_ROWS)
-        own, others = (
-            column[order[starts[level] : starts[level + 1]]],
-            column[::step][self.comparison.level[::step] != level],
-        )
+        order, starts = self._members
+        own = column[order[starts[level] : starts[level + 1]]]
+        others = column[self._sample][self.comparison.level[self._sample] != level]
         return own[~np.isnan(own)], others[~np.isnan(others)]
 
     def _of_centre(self, j: int, level: int, way: str, is_relative: bool) -> str:

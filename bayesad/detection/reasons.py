@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesad.calibration.boundaries import Boundaries
+from bayesad.calibration.axes import Rows
+from bayesad.calibration.row_odds import RowOdds
 from bayesad.detection.crossings import Crossed, CrossingWords
 from bayesad.detection.explainer import CHUNK_ROWS, Expectation, Explainer
 from bayesad.preprocessing.cells import Cells
@@ -37,7 +38,7 @@ class Reasons:
     table: pd.DataFrame
     cells: Cells
     values: np.ndarray
-    boundaries: Boundaries | None = None
+    row_odds: RowOdds | None = None
 
     @cached_property
     def _raw(self) -> dict[Hashable, Any]:
@@ -148,9 +149,9 @@ class Reasons:
         """One line for each of the rows, which are given by position."""
         lines, chosen, most = [], self.cells[rows], self.explainer.max_named
         adjusted, crossed, is_blank = self.explainer.adjusted(chosen)[0], {}, chosen.is_blank()
-        if self.boundaries and len(rows):
-            crossed = CrossingWords(self.layout, self.boundaries).of(
-                chosen, self.values[rows], adjusted, NOTABLE_HAZARD
+        if self.row_odds and len(rows):
+            crossed = CrossingWords(self.layout, self.row_odds).of(
+                Rows(chosen, adjusted, self.values[rows]), NOTABLE_HAZARD
             )
         for place, (row, expected) in enumerate(zip(rows, self._expected(rows), strict=True)):
             unseen = self._unseen_levels(row) + self._far_values(row)

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
+from bayesad.calibration.axes import Rows
 from bayesad.detection.cell_words import MAX_NAMED, CellWords
 from bayesad.detection.cellwise import JudgedCells, entries_of
 from bayesad.detection.fitted import FittedDetector, ScoredRows
@@ -18,6 +19,7 @@ from bayesad.detection.totals import Tally
 from bayesad.io.formatting import cell_words, format_seen
 from bayesad.preprocessing.entries import Occasions
 from bayesad.preprocessing.semantic.oddness import Oddness
+from bayesad.workers import in_chunks
 
 # The probability of a row above this is shared among the cells that its reason names.
 BLAMED = 0.2
@@ -32,7 +34,7 @@ class WideExplanations:
     @cached_property
     def _reasons(self) -> Reasons:
         fitted, rows = self.fitted, self.rows
-        return Reasons(fitted.layout, fitted.explainer, rows.table, rows.cells, rows.values, fitted.boundaries)
+        return Reasons(fitted.layout, fitted.explainer, rows.table, rows.cells, rows.values, fitted.row_odds)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -142,30 +144,57 @@ class WideExplanations:
         names = numbers[words.entries.series[is_known]]
         return table.assign(usual_low=pd.Series(low, names), usual_high=pd.Series(high, names))
 
-    def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
-        """The (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
-        fitted, rows, encoding = self.fitted, self.rows, self.fitted.layout.judged
+    @cached_property
+    def _owners(self) -> np.ndarray:
+        """The place among the judged columns of each coordinate, and then of each category."""
+        encoding = self.fitted.layout.judged
         place_of = {name: place for place, name in enumerate(encoding.names)}
-        owners = np.array(
-            [place_of[own.name] for own in encoding.owners] + list(range(len(encoding.continuous), len(place_of))), int
-        )
-        chosen, (judged, places) = rows.cells[positions], self.judged(positions, is_adapted)
-        odds = np.full((len(positions), len(place_of)), -30.0)
-        if judged and fitted.cell_model:
+        of_coordinates = [place_of[column.name] for column in encoding.owners]
+        return np.array([*of_coordinates, *range(len(encoding.continuous), len(encoding.names))], int)
+
+    def _named_cells(self, positions: np.ndarray, is_named: np.ndarray, blame: np.ndarray) -> np.ndarray:
+        """`blame`, with the shares that their reasons give in place of those of some rows."""
+        names, named = self.fitted.layout.judged.names, np.flatnonzero(is_named)
+        for row, shares in zip(named, self._reasons.blame(positions[named]), strict=True):
+            blame[row] = [shares.get(name, 0) for name in names] if shares else blame[row]
+        return blame
+
+    def _by_network(self, positions: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """A row's probability, times that of each cell being wrong if the row is an anomaly."""
+        fitted, chosen = self.fitted, self.rows.cells[positions]
+        row_odds = fitted.row_odds
+        assert row_odds
+        rows = Rows(chosen, fitted.explainer.adjusted(chosen)[0], self.rows.values[positions])
+        by_coordinate = in_chunks(lambda part: row_odds.cell_probabilities(rows.at(part)).T, len(positions), -1)
+        blame = np.zeros((len(positions), len(fitted.layout.judged.names)))
+        np.maximum.at(blame.T, self._owners[: chosen.n_numbers], by_coordinate)
+        # The network sees numbers alone, so a row with no wrong number is left to its reason, which may name a level.
+        is_named = (probabilities >= BLAMED) & (blame.sum(axis=1) < BLAMED)
+        return probabilities[:, None] * self._named_cells(positions, is_named, blame)
+
+    def _by_cell_model(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+        rows, (judged, places) = self.rows, self.judged(positions, is_adapted)
+        odds = np.full((len(positions), len(self.fitted.layout.judged.names)), -30.0)
+        if judged:
             rank = np.full(judged.entries.n_rows, -1)
             rank[places] = np.arange(len(places))
-            wanted, series = rank[judged.entries.row] >= 0, judged.entries.series
-            np.maximum.at(
-                odds, (rank[judged.entries.row[wanted]], owners[series[wanted]]), judged.verdicts.log_odds[wanted]
-            )
-        blame = np.exp(odds - odds.max(axis=1, keepdims=True))
-        blame /= blame.sum(axis=1, keepdims=True)
+            wanted = rank[judged.entries.row] >= 0
+            cells = rank[judged.entries.row[wanted]], self._owners[judged.entries.series[wanted]]
+            np.maximum.at(odds, cells, judged.verdicts.log_odds[wanted])
         by_history = np.zeros(len(positions), bool) if rows.is_by_history is None else rows.is_by_history[positions]
-        named = np.flatnonzero((probabilities[positions] >= BLAMED) & ~by_history & ~rows.is_broken[positions])
-        for row, shares in zip(named, self._reasons.blame(positions[named]), strict=True):
-            blame[row] = [shares.get(name, 0) for name in encoding.names] if shares else blame[row]
-        own = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
-        out = np.maximum(expit(odds), own[:, None] * blame)
+        blame = self._named_cells(positions, (probabilities >= BLAMED) & ~by_history, softmax(odds, axis=1))
+        return np.maximum(expit(odds), probabilities[:, None] * blame)
+
+    def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+        """The (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
+        fitted, rows, chosen = self.fitted, self.rows, self.rows.cells[positions]
+        place_of = {name: place for place, name in enumerate(fitted.layout.judged.names)}
+        probabilities = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
+        # The network knows nothing of histories or of rules, and was trained on tables that hold their own anomalies.
+        if fitted.row_odds and fitted.row_odds.cell_curves and not rows.judged and not rows.is_broken.any():
+            out = self._by_network(positions, probabilities)
+        else:
+            out = self._by_cell_model(positions, probabilities, is_adapted)
         for rule, is_broken in zip(fitted.layout.structure.declared.rules, rows.breaches[positions].T, strict=True):
             if involved := [place_of[name] for name in set(rule.columns.values()) if name in place_of]:
                 cells = np.ix_(is_broken, involved)
@@ -173,5 +202,5 @@ class WideExplanations:
                     out[cells], (out[cells] + 1e-4) / (out[cells] + 1e-4).sum(axis=1, keepdims=True)
                 )
         is_filled = np.zeros(out.shape, bool)
-        is_filled[:, owners] = np.c_[~np.isnan(chosen.values), chosen.codes >= 0]
+        is_filled[:, self._owners] = np.c_[~np.isnan(chosen.values), chosen.codes >= 0]
         return np.where(is_filled, out, np.nan)

@@ -15,7 +15,7 @@ from bayesad.io.limits import MAX_BYTES
 from bayesad.io.migrations import migrated
 from bayesad.io.records import Record, from_records, to_records
 
-FORMAT = 2
+FORMAT = 3
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,

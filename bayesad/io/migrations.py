@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesad.io.format2 import row_odds_of
 from bayesad.io.records import Record
 
 type Fields = dict[str, Any]
@@ -171,8 +172,17 @@ def _renamed(fields: Fields, decode: Callable[[Any], Any]) -> Fields:
     return {_FIELDS.get(name, name): _from_format_1(part, decode) for name, part in fields.items()}
 
 
+def _from_format_2(model: Record) -> Record:
+    if model.tag == "detector":
+        fitted = model.fields["fitted"].fields
+        boundaries = fitted.pop("boundaries")
+        fitted |= {"row_odds": boundaries and row_odds_of(boundaries.fields), "model": None}
+    return model
+
+
 def migrated(description: Fields, decode: Callable[[Any], Any]) -> Record:
     """The model that a file describes. `decode` reads a part of the description that is as in today's format."""
     if description["format"] == 1:
-        return Record(description["kind"].lower(), _renamed(description["content"], decode))
-    return decode(description["model"])
+        return _from_format_2(Record(description["kind"].lower(), _renamed(description["content"], decode)))
+    model = decode(description["model"])
+    return _from_format_2(model) if description["format"] == 2 else model

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesad.calibration.gaps import resolution
 from bayesad.compiling import compiled
 from bayesad.io.records import saved_as
+from bayesad.preprocessing.spread import resolution
 
 # A step wider than this many of a sensor's deviations is not rounding, but a sensor stuck at a round number.
 MAX_GRAIN = 20.0

@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 from bayesad.compiling import compiled, innermost
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
+from bayesad.randomness import sample_rows
 
 INNER_KNOTS, MAX_ROWS, BLOCK = 58, 4000, 256
 # Past the last of the quantiles, a score grows like the arcsinh of the distance, as a line through these points.
@@ -77,7 +78,7 @@ class NormalScores:
 
     @classmethod
     def fit(cls, cells: Cells) -> Self:
-        cells = cells[:: -(-len(cells) // MAX_ROWS)]
+        cells = cells[sample_rows(len(cells), MAX_ROWS)]
         columns = [_fit_column(*column) for column in zip(cells.values.T, cells.censoring.T, strict=True)]
         knots, scores = np.reshape(columns, (-1, 2, INNER_KNOTS + 2 * len(BEYOND))).swapaxes(0, 1)
         return cls(np.ascontiguousarray(knots), np.ascontiguousarray(scores))

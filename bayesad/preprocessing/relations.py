@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.spread import robust_scale
+from bayesad.randomness import sample_rows
 
 MAX_ROWS, MAX_COLUMNS, MAX_RELATIONS = 2000, 40, 8
 # A relation is near-exact if it leaves this share of its column's spread, in the rows that are kept for the search.
@@ -139,8 +140,9 @@ def _category_relations(codes: np.ndarray, n_levels: tuple[int, ...]) -> list[Ca
 
 def find_relations(values: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...]) -> tuple[Relation, ...]:
     """Among (n, d) coordinates in their own units, NaN unless exact, and (n, c) codes."""
-    step = -(-len(values) // MAX_ROWS)
-    values, columns = values[::step], np.arange(values.shape[1])
+    values = values[sample_rows(len(values), MAX_ROWS)]
+    codes = codes[sample_rows(len(codes), 10 * MAX_ROWS)]
+    columns = np.arange(values.shape[1])
     sums = _linear_relations(values, columns, of_logs=False)
     products = _linear_relations(_logs(values), columns, of_logs=True)
 
@@ -151,4 +153,4 @@ def find_relations(values: np.ndarray, codes: np.ndarray, n_levels: tuple[int, .
     distinct: dict[frozenset, LinearRelation] = {}
     for relation in sorted(sums + products, key=tightness):
         distinct.setdefault(frozenset([relation.target, *relation.terms]), relation)
-    return (*distinct.values(), *_category_relations(codes[:: -(-step // 10)], n_levels))
+    return (*distinct.values(), *_category_relations(codes, n_levels))

@@ -1,8 +1,12 @@
 """Measures of spread that outliers and ties do not distort."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
+
+from bayesad.randomness import sample_rows
 
 
 def robust_scale(values: np.ndarray) -> float:
@@ -25,6 +29,43 @@ def rounding_step(values: np.ndarray) -> float:
         return 0.0
     support = np.minimum(counts[:-1], counts[1:])
     return float(np.quantile(np.diff(distinct), 0.5, weights=support, method="inverted_cdf"))
+
+
+def resolution(values: np.ndarray) -> float:
+    """The power of ten to which most of the values are written, or 0 if they have over five digits of their spread."""
+    low, high = np.quantile(values, [0.1, 0.9], method="nearest")
+    size = (high - low) or abs(high) or 1.0
+    steps = 10.0 ** (np.floor(np.log10(size)) - np.arange(6))
+    if high == low:
+        steps = steps[steps <= 1] if steps[-1] <= 1 else steps[-1:]
+    multiples = values[sample_rows(len(values), 500)] / steps[:, None]
+    is_step = (np.abs(multiples - multiples.round()) < 1e-6).mean(axis=1) >= 0.85
+    return float(steps[is_step.argmax()] * is_step.any())
+
+
+def grid_step(values: np.ndarray) -> float:
+    """The largest step of which most values are multiples, or 0. Unlike `resolution`, it follows a change of units."""
+    values = values[sample_rows(len(values), 500)]
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return resolution(values)
+    low, high = np.quantile(values, [0.1, 0.9], method="nearest")
+    finest, largest = 3e-6 * ((high - low) or np.ptp(distinct)), 0.0
+    # Euclid's algorithm runs on neighbours in three places, since one wrong value would spoil it.
+    for start in np.unique((np.array([0.25, 0.5, 0.75]) * max(len(distinct) - 4, 0)).astype(int)):
+        gaps = np.diff(distinct[start : start + 4])
+        ratios = [Fraction(ratio).limit_denominator(100_000) for ratio in gaps / gaps[0]]
+        steps = gaps[0] / math.lcm(*(ratio.denominator for ratio in ratios)) / np.arange(1, 11)
+        if not len(steps := steps[steps >= finest]):
+            continue
+        # Longer spans settle a step's last digits, which its large multiples depend on.
+        for span in high - low, max(abs(low), abs(high)):
+            counts = np.round(span / steps)
+            steps = np.where(counts > 0, span / np.maximum(counts, 1), steps)
+        multiples = values / steps[:, None]
+        is_step = (np.abs(multiples - multiples.round()) < 1e-6).mean(axis=1) >= 0.85
+        largest = max(largest, steps[is_step].max(initial=0))
+    return float(largest)
 
 
 def core_spread(scaled: np.ndarray) -> float:

@@ -117,6 +117,31 @@ def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, samp
     return blocks
 
 
+def _model_sentences(sample: Assessment) -> list[Block]:
+    """Why `probability` and `model_probability` differ, if they would flag different rows."""
+    table, fitted = sample.table, sample.fitted
+    model_alone = int(((table["model_probability"] >= 0.5) & ~table["flag"]).sum())
+    flagged_alone = int(((table["model_probability"] < 0.5) & table["flag"]).sum())
+    doubt = (
+        "it rests on ranks among the reference's rows, which hold whatever their shape"
+        if fitted.is_reference
+        else "it allows that normal rows may have heavier tails or more clusters than that model's"
+    )
+    sentences = [
+        f"The contamination mixture alone (model_probability), which takes the normal rows to be Gaussian clusters, "
+        f"would flag {counted(model_alone, 'more row')}: the probability is lower there because {doubt}."
+    ] * bool(model_alone)
+    return [
+        *sentences,
+        *[
+            f"The contamination mixture alone (model_probability) would pass {counted(flagged_alone, 'flagged row')}: "
+            "the probability is higher there because it also uses evidence that the mixture lacks, such as gaps in a "
+            "column, relations, histories, rules and labels."
+        ]
+        * bool(flagged_alone),
+    ]
+
+
 def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Gallery:
     top, sample, layout = outcome.top, outcome.sample, outcome.top.fitted.layout
     caption = "How common anomalies are. A wide curve means that the data leave this open."
@@ -156,7 +181,7 @@ def write_report(outcome: Outcome, path: PathLike, by: Any) -> None:
     roles = roles.rename("columns").reset_index()
     sections: dict[str, list[Block]] = {
         **({"Photographs": photographs_section(top, order, len(flagged))} if "image" in layout.roles else {}),
-        "How many, and how sure": [_overview(outcome, decided["flag"], sample_flags)],
+        "How many, and how sure": [_overview(outcome, decided["flag"], sample_flags), *_model_sentences(sample)],
         **({"Groups": _groups_section(sample)} if len(sample.groups) else {}),
         **{f"By {name}": clinical.levels_section(sample, name) for name in by},
         **_clinical_sections(outcome, decided, flagged),

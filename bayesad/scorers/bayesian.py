@@ -1,5 +1,6 @@
 """A Bayesian model as a scorer: minus the log posterior predictive density of its normal part."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from bayesad.io.records import saved_as
 from bayesad.models.contamination import ContaminationMixture
 from bayesad.models.custom import columns_of
 from bayesad.models.density import DensityModel
+from bayesad.models.fitting import Fit
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.scaling import Scaling
@@ -34,6 +36,10 @@ class PosteriorPredictive:
 
     mixture: Mixture
     convergence: Convergence | None
+
+    @property
+    def normal(self) -> Mixture:
+        return replace(self.mixture, levels=())
 
     def score(self, cells: Cells) -> np.ndarray:
         return self.mixture.score(cells)
@@ -69,8 +75,7 @@ class _Axes:
         )
 
 
-def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
-    """K is chosen once, on the first rows that are offered, so that every fold scores with the same model."""
+def require_sampleable(model: DensityModel, encoding: Encoding) -> None:
     if not encoding.coordinates:
         raise InputError(f'{type(model).__name__} needs a numeric column. For categories alone, use model="auto".')
     priors = (
@@ -85,19 +90,33 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
             f"Past {MAX_SAMPLED} columns Detector fits the model to principal components, where a prior's mean and "
             "sd have no meaning. Leave those out, or fit the model by itself."
         )
+
+
+def sample_model(
+    model: DensityModel, encoding: Encoding, cells: Cells, rng: np.random.Generator, k: int | None
+) -> tuple[Fit, Callable[[Mixture], Mixture]]:
+    """The fit to the numbers, and what brings a mixture of its draws back to the table's columns."""
+    numbers = cells.numbers_only()
+    numbers = numbers[~numbers.is_blank()]
+    if cells.n_numbers <= MAX_SAMPLED:
+        return model.fit_cells(numbers, encoding, rng, k), lambda mixture: mixture
+    axes = _Axes.fit(numbers)
+    return model.fit_cells(*axes.leading(numbers), rng, k), axes.restore
+
+
+def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
+    """K is chosen once, on the first rows that are offered, so that every fold scores with the same model."""
+    require_sampleable(model, encoding)
     chosen: list[int] = []
 
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
         # A contamination mixture needs the gross rows, which are what its F1 describes.
         if not isinstance(model, ContaminationMixture):
             cells = without_gross_rows(cells, clean, rng)
-        numbers = cells.numbers_only()
-        numbers, is_first = numbers[~numbers.is_blank()], not chosen
+        is_first = not chosen
         # Later folds only rank rows, and take the first run's draws as they come.
         sampler = model if is_first else clone(model).set_params(max_sweeps=0)
-        axes = _Axes.fit(numbers) if cells.n_numbers > MAX_SAMPLED else None
-        given = axes.leading(numbers) if axes else (numbers, encoding)
-        result = sampler.fit_cells(*given, rng, None if is_first else chosen[0])
+        result, restored = sample_model(sampler, encoding, cells, rng, None if is_first else chosen[0])
         if is_first:
             chosen.append(result.draws.n_normal)
             if not result.convergence.met:
@@ -105,15 +124,14 @@ def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
                     f"{type(model).__name__} has {result.convergence}. P-values hold all the same.", ConvergenceWarning
                 )
         kept = int(np.clip(MAX_ENTRIES // (result.draws.n_normal * cells.n_numbers**2), 1, DRAWS_KEPT))
-        pooled = result.draws.normal_only().thinned(kept).pooled()
-        pooled = axes.restore(pooled) if axes else pooled
+        pooled = restored(result.draws.normal_only().thinned(kept).pooled())
         levels = tuple(np.tile(table, (len(pooled.weights), 1)) for table in level_frequencies(cells))
         return PosteriorPredictive(replace(pooled, levels=levels), result.convergence if is_first else None)
 
     return fit
 
 
-def _in_own_units(cells: Cells, encoding: Encoding) -> dict[str, np.ndarray]:
+def in_own_units(cells: Cells, encoding: Encoding) -> dict[str, np.ndarray]:
     values = encoding.scaling.backward(cells.values)
     # Counts must come back exactly whole.
     return columns_of(
@@ -129,9 +147,9 @@ class CustomScorer:
     encoding: Encoding
 
     def score(self, cells: Cells) -> np.ndarray:
-        normal, anomalous = self.posterior.log_predictives(_in_own_units(cells, self.encoding))
+        normal, anomalous = self.posterior.log_predictives(in_own_units(cells, self.encoding))
         return np.clip(anomalous - normal, -1e12, 1e12)
 
 
 def custom_fitter(model: ContaminationMixture, encoding: Encoding) -> Fitter:
-    return lambda cells, clean, rng: CustomScorer(model._sample_custom(_in_own_units(cells, encoding), rng), encoding)
+    return lambda cells, clean, rng: CustomScorer(model._sample_custom(in_own_units(cells, encoding), rng), encoding)

@@ -22,8 +22,9 @@ from bayesad.scorers.stacked import Stack
 from bayesad.workers import in_chunks, run_tasks, serial_blas
 
 FOLDS = 5
-# Rows past this many add little to a model of normal. They are scored, as new rows are, but not fitted.
-MAX_FITTED_ROWS = 20_000
+# Rows past this many add little to one fit of a model of normal. They are scored, as new rows are, but not fitted.
+FOLD_ROWS = 16_000
+MAX_FITTED_ROWS = FOLD_ROWS * FOLDS // (FOLDS - 1)
 SAMPLE_ROWS = 2000
 
 
@@ -92,11 +93,12 @@ def _cross_fit(
     entity: np.ndarray | None,
 ) -> tuple[Folds, np.ndarray, np.ndarray]:
     """Fit the folds, and score every row by copies that never saw it. Also returns the spread between all copies."""
-    fitted = rng.permutation(len(cells))[:MAX_FITTED_ROWS]
-    n_folds = min(FOLDS, len(fitted))
+    # Two halves of a large table are each as large as a fit needs, and are quicker to fit and to score by than five.
+    n_folds = 2 if len(cells) > 2 * FOLD_ROWS else min(FOLDS, len(cells))
+    fitted = rng.permutation(len(cells))[: 2 * FOLD_ROWS if n_folds == 2 else MAX_FITTED_ROWS]
     fold_of, generators = np.arange(len(fitted)) % n_folds, rng.spawn(n_folds)
     if entity is not None and len(np.unique(entity[fitted])) >= FOLDS:
-        fold_of = pd.factorize(entity[fitted])[0] % FOLDS
+        fold_of = pd.factorize(entity[fitted])[0] % n_folds
     held_out = np.empty(len(fitted))
 
     def fit_fold(fold: int) -> CellScorer:

@@ -11,6 +11,7 @@ from bayesad.models.density import DensityModel
 from bayesad.models.estimator import BayesianModel
 from bayesad.scorers.bayesian import bayesian_fitter, custom_fitter
 from bayesad.scorers.distances import fit_classical
+from bayesad.scorers.own_posterior import sample_posterior
 from bayesad.scorers.registry import Method
 
 # Each fold is sampled anew, so a model that is only named gets a smaller budget than it has by itself.
@@ -33,6 +34,7 @@ def _of_given_model(model: DensityModel) -> Method:
         return _of_model(model, unskew=model.unskew)
     is_stated = model.prior_rate != PRIOR_RATE or model.prior_rate_rows is not None
     traits: dict[str, Any] = {"unskew": model.unskew, "rate_prior": model._rate_prior() if is_stated else None}
+    traits["posterior_for"] = partial(sample_posterior, model)
     if model.is_custom:
         return Method(
             "custom", partial(custom_fitter, model), in_nats=True, sequential=True, takes_context=False, **traits

@@ -41,7 +41,7 @@ def _bayesian(name: str, encoding: Encoding) -> Fitter:
 
 
 for _method in [
-    Method("auto", lambda _: fit_mixture_ensemble, in_nats=True, has_boundaries=True),
+    Method("auto", lambda _: fit_mixture_ensemble, in_nats=True, uses_every_axis=True),
     *(
         Method(name, partial(_bayesian, name), in_nats=True, sequential=True)
         for name in ("gaussian", "mixture", "student", "contamination")
@@ -59,7 +59,7 @@ for _method in [
     Method.of_points("vae", fit_vae, sequential=True),
     Method.of_points("deep_svdd", fit_deep_svdd, sequential=True),
     Method.of_points("gan", fit_adversarial, in_nats=True),
-    Method("compression", lambda _: fit_chow_liu, in_nats=True, has_boundaries=True),
+    Method("compression", lambda _: fit_chow_liu, in_nats=True, uses_every_axis=True),
 ]:
     add_method(_method)
 add_method(_of_methods("ensemble", [METHODS[name] for name in ("auto", "knn", "iforest")]))

@@ -1,7 +1,7 @@
 """What a method must supply. It gives a score, and inherits p-values, probabilities, reasons and reports."""
 
 from collections.abc import Callable
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -76,6 +76,18 @@ class CellScorer(Protocol):
     """A fitted method that handles hidden cells and categories itself."""
 
     def score(self, cells: Cells) -> np.ndarray: ...
+
+
+class SampledPosterior(NamedTuple):
+    """A contamination mixture's answer: a scorer of its log odds, and its draws.
+
+    `chances` is (draws, rows), for some of the fitted rows, and `ess` is the effective sample size of the `rates`.
+    """
+
+    scorer: CellScorer
+    chances: np.ndarray
+    rates: np.ndarray
+    ess: float
 
 
 # Called with the rows, whether they are known to be normal, and the source of randomness.

@@ -10,9 +10,10 @@ import numpy as np
 
 from bayesad.errors import InputError
 from bayesad.io.records import saved_as
+from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.scorers.points import on_points
-from bayesad.scorers.protocol import Fitter, PointFitter, Scorer
+from bayesad.scorers.protocol import Fitter, PointFitter, SampledPosterior, Scorer
 
 ENTRY_POINTS = "bayesad.methods"
 
@@ -28,7 +29,8 @@ class Method:
     keeps_rows : whether a fitted scorer holds training rows
     sequential : whether folds must be fitted one after another
     unskew : whether skewed columns may be put on a log scale first
-    has_boundaries : whether its score becomes log odds, which empty stretches in the columns raise
+    uses_every_axis : whether the tails of the columns, residuals and mixtures count beside its score
+    posterior_for : for a model that has a posterior of its own for each row, the function that samples it
     rate_prior : the Beta parameters of p, if the model states its own
     scorer : the class, for a method from outside
     """
@@ -40,7 +42,8 @@ class Method:
     sequential: bool = False
     takes_context: bool = True
     unskew: bool = True
-    has_boundaries: bool = False
+    uses_every_axis: bool = False
+    posterior_for: Callable[[Encoding, Cells, np.random.Generator], SampledPosterior] | None = None
     rate_prior: tuple[float, float] | None = None
     scorer: type[Scorer] | None = None
 

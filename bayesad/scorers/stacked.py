@@ -136,12 +136,6 @@ def _score_complete(
     return out
 
 
-def _joined(mixtures: Sequence[Mixture]) -> Mixture:
-    names = "weights", "means", "whiteners", "dofs"
-    weights, means, whiteners, dofs = (np.concatenate([getattr(own, name) for own in mixtures]) for name in names)
-    return Mixture(weights, means, whiteners, dofs)
-
-
 def _polynomial(components: Mixture) -> tuple[np.ndarray, np.ndarray]:
     """Of each log weight times density: the constant, and the coefficients of the `_monomials`."""
     precisions, d = components.precisions, components.means.shape[1]
@@ -176,8 +170,8 @@ class Stack:
             return None
         if not 0 < mixtures[0].means.shape[1] <= WIDE:
             return None
-        views = [_joined(cast(list[Mixture], part)) for part in parts]
-        constants, coefficients = _polynomial(_joined(views))
+        views = [Mixture.joined(cast(list[Mixture], part)) for part in parts]
+        constants, coefficients = _polynomial(Mixture.joined(views))
         if np.abs(constants).max() > MAX_CONSTANT:
             return None
         maps = [fold.normal_scores for fold in folds if fold.normal_scores]

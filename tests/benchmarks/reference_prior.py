@@ -1,11 +1,13 @@
-"""Fit the prior of F1 that batches are given after a clean reference, and write it to hyperparameters.json.
+"""Fit the prior of F1 that batches are given after a clean reference, and write it to calibration/alternative.json.
 
     uv run python -m tests.benchmarks.reference_prior DATA [--cache FOLDER]
 
-Run it after empirical_bayes, whose prior shapes the scores. It minimises the log loss of the batches' labels, and never
+Run it after training, whose network shapes the scores. It minimises the log loss of the batches' labels, and never
 reads the held-out third of OddBench.
 """
 
+import argparse
+import json
 import warnings
 
 import numpy as np
@@ -14,12 +16,12 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from bayesad import Detector
-from bayesad.calibration.hyperparameters import fitted_prior
 from bayesad.calibration.posterior import RatePrior, count_on_grid
-from bayesad.calibration.reference import Alternative
-from tests.benchmarks.empirical_bayes import arguments, write_part
-from tests.benchmarks.simulated import simulated_trial
+from bayesad.calibration.reference import Alternative, fitted_prior
+from bayesad.simulator import draw_simulated
+from tests.benchmarks.running import data_folder
 from tests.benchmarks.trials import Trial, tables_in, trials_of
+from tests.support import ROOT
 
 N_SIMULATED, N_PARTICLES = 300, 1500
 WEIGHTS = {"oddbench": 1, "tabular": 4, "simulated": 1}
@@ -28,7 +30,9 @@ WEIGHTS = {"oddbench": 1, "tabular": 4, "simulated": 1}
 def _trial(source):
     if not isinstance(source, int):
         return source.parent.name, trials_of(source, 0)["reference"]
-    rows, truth, _ = simulated_trial(source)[1]
+    drawn = draw_simulated(np.random.default_rng([3, source]))
+    has_cells = drawn.table.notna().any(axis=1).to_numpy()
+    rows, truth = drawn.table[has_cells], drawn.is_anomaly[has_cells]
     is_known = ~truth & (np.arange(len(rows)) % 2 == 0)
     return "simulated", Trial(rows[~is_known], truth[~is_known], rows[is_known])
 
@@ -66,7 +70,10 @@ def log_loss(batches, prior):
 
 
 if __name__ == "__main__":
-    given, start = arguments(__doc__), {part: fitted_prior()[part] for part in ("alternative", "plain_alternative")}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=data_folder)
+    parser.add_argument("--cache", help="a folder that keeps the scores between runs")
+    given, start = parser.parse_args(), fitted_prior()
     sources = [*tables_in(given.data / "oddbench", "fitting"), *tables_in(given.data / "tabular"), *range(N_SIMULATED)]
     count = Memory(given.cache, verbose=0).cache(counted_batch)
     batches = [own for own in Parallel(-1)(delayed(count)(source) for source in sources) if own]
@@ -88,5 +95,5 @@ if __name__ == "__main__":
         method="Nelder-Mead",
         options={"initial_simplex": origin + 0.5 * np.eye(len(origin) + 1, len(origin), -1), "maxfev": 30},
     )
-    write_part(prior_at(result.x))
+    (ROOT / "bayesad/calibration/alternative.json").write_text(json.dumps(prior_at(result.x), indent=1) + "\n")
     print(f"Log loss: {log_loss(batches, start):.5f} before, and {result.fun:.5f} after")

@@ -6,8 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesad.simulator import is_counter
+
 MAX_NORMAL_ROWS = 4000
 CODES, UNIT_FACTORS, SLIPS = [-999, -1, 0, 9999, 999999], [2.54, 18, 88.4, 1000], [0.1, 10, 100]
+KINDS = ["decimal", "unit", "code", "exchange"]
+# The simulator has none of these.
+OTHER_KINDS = ["square", "digit twice", "reciprocal", "columns moved"]
 
 
 class Trial(NamedTuple):
@@ -24,13 +29,14 @@ def is_held_out(path):
 
 
 def tables_in(folder, part="all"):
-    return [path for path in sorted(folder.glob("*.npz")) if part == "all" or is_held_out(path) == (part == "held-out")]
+    paths = sorted([*folder.glob("*.npz"), *folder.glob("*.parquet")])
+    return [path for path in paths if part == "all" or is_held_out(path) == (part == "held-out")]
 
 
 def _spoilt(values, kind, rng):
     """A copy with one kind of recording error in every row."""
     (n, d), copy = values.shape, values.copy()
-    first, second = rng.choice(d, 2, replace=False)
+    first, second = rng.choice(d, 2, replace=d < 2)
     match kind:
         case "code":
             copy[:, first] = rng.choice(CODES)
@@ -41,17 +47,29 @@ def _spoilt(values, kind, rng):
             copy[:, first] *= rng.choice(UNIT_FACTORS) ** rng.choice([-1, 1])
         case "exchange":
             copy[:, [first, second]] = values[:, [second, first]]
+        case "square":
+            copy[:, first] **= 2
+        case "digit twice":
+            copy[:, first] = 10 * copy[:, first] + np.floor(np.abs(copy[:, first])) % 10
+        case "reciprocal":
+            copy[:, first] = 1 / np.where(copy[:, first] == 0, 1, copy[:, first])
+        case "columns moved":
+            copy = np.roll(values, 1, axis=1)
     return copy
 
 
-def with_errors(values, rng, share=None):
+def _count(n, rng, share=None):
+    return max(round(n * (share or rng.choice([0.002, 0.01, 0.04]))), 1)
+
+
+def with_errors(values, rng, share=None, kinds=KINDS):
     """The rows with an error in a `share` of them, by default 0.2%, 1% or 4%, and which those are.
 
     Only errors that leave their column's range count. A kind that seldom does so here gives way to a code.
     """
-    count = max(round(len(values) * (share or rng.choice([0.002, 0.01, 0.04]))), 1)
-    low, high = values.min(axis=0), values.max(axis=0)
-    for kind in [rng.choice(["decimal", "unit", "code", "exchange"])] * 20 + ["code"] * 20:
+    count = _count(len(values), rng, share)
+    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+    for kind in [rng.choice(kinds)] * 20 + ["code"] * 20:
         spoilt = _spoilt(values, kind, rng)
         shows = ((spoilt < low) | (spoilt > high)).any(axis=1)
         if shows.mean() >= 0.25:
@@ -61,12 +79,57 @@ def with_errors(values, rng, share=None):
     return np.where(truth[:, None], spoilt, values), truth
 
 
+def measurements_of(table):
+    numbers = table.select_dtypes("number").astype(float)
+    return numbers.loc[:, (numbers.nunique() >= 8) & ~is_counter(numbers)]
+
+
 def named(values):
     return pd.DataFrame(values).add_prefix("x")
 
 
+def labelled_table(path, rng):
+    """Shuffled rows and their labels. Anomalies make up 1% to 10% of the rows, and are five at least."""
+    with np.load(path) as file:
+        values, truth = file["X"], file["y"] == 1
+    share = np.clip(truth.mean(), 0.01, 0.1)
+    good = rng.permutation(np.flatnonzero(~truth))[:MAX_NORMAL_ROWS]
+    bad = rng.permutation(np.flatnonzero(truth))[: max(round(len(good) * share / (1 - share)), 5)]
+    rows = rng.permutation(np.r_[good, bad])
+    return named(values[rows].astype(float)), truth[rows]
+
+
+def _with_broken_relation(table, measured, rng):
+    """In some rows, a value from the opposite half of its column, which has a rank correlation of 0.95 with another."""
+    is_close = np.triu(measured.corr("spearman", min_periods=20).abs().to_numpy() >= 0.95, 1)
+    if not is_close.any():
+        return None
+    pair = measured.iloc[:, rng.permutation(rng.choice(np.argwhere(is_close)))].dropna()
+    column = pair.iloc[:, 0]
+    rows = rng.permutation(pair.index)[: _count(len(pair), rng)]
+    spoilt = table.astype({column.name: float})
+    spoilt.loc[rows, column.name] = column.quantile((column.rank(pct=True)[rows] + 0.5) % 1, "nearest").to_numpy()
+    return Trial(spoilt, table.index.isin(rows))
+
+
+def _trials_of_named(path, seed):
+    """A table with names, categories and dates has no labels. Errors go into its measurements."""
+    table, rng = pd.read_parquet(path), np.random.default_rng([seed, zlib.crc32(path.stem.encode())])
+    measured = measurements_of(table)
+    trials = {"clean": Trial(table, np.zeros(len(table), bool))}
+    for setting, kinds in ("planted", KINDS), ("other", OTHER_KINDS):
+        if measured.shape[1]:
+            values, truth = with_errors(measured.to_numpy(), rng, kinds=kinds)
+            trials[setting] = Trial(table.assign(**dict(zip(measured, values.T, strict=True))), truth)
+        if setting == "planted" and (broken := _with_broken_relation(table, measured, rng)):
+            trials["broken"] = broken
+    return trials
+
+
 def trials_of(path, seed):
     """The trial of each setting. Anomalies make up 1% to 10% of the rows, and are five at least."""
+    if path.suffix == ".parquet":
+        return _trials_of_named(path, seed)
     with np.load(path) as file:
         values, truth = file["X"].astype(float), file["y"] == 1
     rng, share = np.random.default_rng(seed), np.clip(truth.mean(), 0.01, 0.1)

@@ -34,12 +34,7 @@ def stated_and_observed():
     return stated, np.concatenate([is_anomaly for _, is_anomaly in tables])
 
 
-CAPPED = pytest.mark.xfail(strict=True, reason="doubt about F0 holds sure anomalies near 0.94, where all are anomalies")
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "margin"), [(0, 0.1, 0.01), (0.1, 0.8, 0.12), pytest.param(0.8, 1.01, 0.03, marks=CAPPED)]
-)
+@pytest.mark.parametrize(("low", "high", "margin"), [(0, 0.1, 0.01), (0.1, 0.8, 0.12), (0.8, 1.01, 0.03)])
 def test_probabilities_are_reliable_under_the_contamination_model(low, high, margin, stated_and_observed):
     stated, observed = stated_and_observed
     own = (stated >= low) & (stated < high)

@@ -50,7 +50,9 @@ def test_scikit_learn_signs_hold_in_a_pipeline(dirty):
 
 def test_the_table_has_its_columns_and_is_coherent(found):
     table = found.table
-    assert " ".join(table) == "probability lower upper score p_value t2 t2_p_chi2 t2_p_exact flag reason"
+    assert (
+        " ".join(table) == "probability lower upper score p_value model_probability t2 t2_p_chi2 t2_p_exact flag reason"
+    )
     assert (
         (table["lower"] >= 0) & (table["lower"] <= table["probability"]) & (table["probability"] <= table["upper"])
     ).all()

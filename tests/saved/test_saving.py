@@ -54,7 +54,7 @@ def rewritten(path, target, change):
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        load(rewritten(saved[1], tmp_path / "b", lambda text: text.replace('"format": 2', '"format": 99')))
+        load(rewritten(saved[1], tmp_path / "b", lambda text: text.replace('"format": 3', '"format": 99')))
 
 
 def test_a_file_cannot_name_a_class_of_its_choice(saved, tmp_path):

@@ -149,6 +149,7 @@ def models():
     yield "entities", Detector(clean=True, entity="patient", rules=["wear < 30"], missing=[-9]).fit(visits(wider(120)))
     yield "long", Detector(context=["age"], entity="patient", long=("test", "value")).fit(results(wider(60)))
     yield "classical", Detector(HotellingT2(), ignore=["mode"]).fit(table(30))
+    yield "own-posterior", Detector(bayesian.ContaminationMixture(bayesian.Gaussian()), ignore=numbers).fit(table(30))
     yield "images", Detector("pca", clean=True).fit(images(40))
     yield "factors", Detector("mahalanobis").fit(wide(30))
     with plain_network():

@@ -63,6 +63,19 @@ class ContaminationFit:
         return len(self.log_joint) - 1
 
     @property
+    def n_large(self) -> int:
+        """How many clusters count as normal. One with under a third of the largest one's rows is a minority."""
+        return int(np.count_nonzero(3 * self.mixture.weights[:-1] > self.mixture.weights[0]))
+
+    @property
+    def is_scatter(self) -> np.ndarray:
+        """Which components are scattered rows and no cluster: the wide one, and any minority that is about as wide."""
+        d = self.mixture.means.shape[1]
+        places = np.arange(self.n_clusters + 1)
+        is_wide = self.mixture.log_dets - self.mixture.log_dets[0] > d * np.log(_least_widening(d))
+        return is_wide & (places >= self.n_large) | (places == self.n_clusters)
+
+    @property
     def log_evidence(self) -> float:
         """The leave-one-out score, less BIC's price for the mean and weight of each cluster."""
         n_parameters = self.n_clusters * (self.mixture.means.shape[1] + 1)
@@ -94,7 +107,7 @@ def _clusters(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> tup
     floor = VARIANCE_FLOOR + cells.rounding_variance
     covariances += (1e-9 * covariances.diagonal(axis1=1, axis2=2) + floor)[:, None] * np.eye(d)
     worth = sizes + 2 + d + d**2 / 4
-    worth[0] = sizes[0]
+    worth[0] = max(sizes[0], 2)
     for k in range(1, len(shares)):
         relative_size = np.trace(np.linalg.solve(covariances[0], covariances[k])) / d
         prior = covariances[0] * (sizes[k] * relative_size + 2) / (sizes[k] + 2)
@@ -102,12 +115,17 @@ def _clusters(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> tup
     return means, covariances, worth
 
 
+def _least_widening(d: int) -> float:
+    """A component with less than this many times a cluster's covariance could hardly be told from it."""
+    return (1 + 2.5 / d**0.5) ** 2
+
+
 def _widening(distances: np.ndarray, dims: np.ndarray, shares: np.ndarray, d: int) -> float:
     """From the mean log distance of the wide component's rows, which one wild value cannot rule."""
     expected = digamma(dims / 2) - digamma(WIDE_DOF / 2) + np.log(WIDE_DOF)
     log_factors = np.log(np.maximum(distances, 1e-9)) - expected
-    # A narrower component could not be told from the cluster. The prior is worth one row at twice this variance.
-    least = (1 + 2.5 / np.sqrt(d)) ** 2
+    # The prior is worth one row at twice the least variance.
+    least = _least_widening(d)
     return float(max(np.exp((shares @ log_factors + np.log(2 * least)) / (shares.sum() + 1)), least))
 
 
@@ -184,7 +202,9 @@ def _above(values: np.ndarray, share: float) -> np.ndarray:
 
 def _candidates(points: np.ndarray, fit: ContaminationFit) -> Iterator[np.ndarray]:
     """Sets of rows that may form one more cluster."""
-    yield _above(fit.log_joint[-1] - fit.log_joint[:-1].max(axis=0), max(fit.mixture.weights[-1], 3 / len(points)))
+    yield _above(
+        fit.log_joint[-1] - fit.log_joint[:-1].max(axis=0), np.clip(3 / len(points), fit.mixture.weights[-1], 0.75)
+    )
     for k, members in enumerate(fit.shares[:-1]):
         offsets = points - fit.mixture.means[k]
         along = offsets @ np.linalg.eigh(fit.mixture.precisions[k])[1][:, 0]

@@ -1,6 +1,7 @@
 """One mixture with fixed parameters, and the densities that it gives to rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -151,6 +152,19 @@ class Mixture(Components):
 
     def distances(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return marginal_distances(cells.values, cells.censoring, self.means, self.whiteners)
+
+    def only(self, components: np.ndarray | slice) -> "Mixture":
+        """Some components of the numbers, with the weights that they had."""
+        return Mixture(
+            self.weights[components], self.means[components], self.whiteners[components], self.dofs[components]
+        )
+
+    @staticmethod
+    def joined(mixtures: Sequence["Mixture"]) -> "Mixture":
+        """All their components of the numbers in a row, with the weights that they had."""
+        parts = [(mixture.weights, mixture.means, mixture.whiteners, mixture.dofs) for mixture in mixtures]
+        weights, means, whiteners, dofs = map(np.concatenate, zip(*parts, strict=True))
+        return Mixture(weights, means, whiteners, dofs)
 
     def rounded_log_joint(self, cells: Cells) -> np.ndarray:
         """With each distance at its mean over the cells' rounding intervals, which caps the density."""
