@@ -38,8 +38,8 @@ type Generator = np.random.Generator
 # Rounds values as their columns are written.
 type Writer = Callable[[np.ndarray], np.ndarray]
 
-LAWS = {"gaussian": 34, "clusters": 20, "student": 10, "laboratory": 15, "irregular": 13, "one irregular": 8}
-ROWS = {(5, 25): 8, (25, 300): 46, (300, 2500): 44, (2500, 8000): 2}
+LAWS = {"gaussian": 34, "clusters": 26, "student": 10, "laboratory": 15, "irregular": 13, "one irregular": 8}
+ROWS = {(5, 25): 8, (20, 140): 40, (140, 2500): 50, (2500, 8000): 2}
 COLUMNS = {1: 14, 2: 14, 3: 16, 4: 10, 5: 10, 6: 7, 8: 7, 10: 7, 14: 5, 20: 6, 30: 2, 50: 1, 80: 1}
 FAULTS = {
     "gaussian": {"none": 18, "wide": 32, "shifted": 30, "disease": 2, "heavy": 2, "cells": 8, "broken": 4, "error": 7},
@@ -53,11 +53,13 @@ FAULTS = {
     "records": {"none": 24, "wide": 1, "shifted": 1, "disease": 1, "heavy": 2, "broken": 8, "error": 66},
 }
 # Below this many rows, a simulated table and a real one have these further chances of masked groups.
-SMALL, MASKED, MASKED_IF_REAL = 140, 0.3, 0.1
+SMALL, MASKED, MASKED_IF_REAL = 140, 0.42, 0.1
 # The chances that F0 has a code in a few rows of many columns, and that it has a convention in many rows of some.
 RAGGED = {"research": 0.03, "records": 0.15, "irregular": 0.06}
 # The chances that a simulated table is rounded to a few values, and that it may have more columns than rows.
 COARSE, WIDE = 0.05, 0.12
+# The chance that some of its columns run down to zero, and stop there.
+FROM_ZERO = 0.12
 USUAL_CODES = (0, 0, 0, 0, -1, -9, -99, 99, -999, 9999, -999999)
 CONVENTION = {"research": 0.06, "records": 0.15, "irregular": 0.2, "laboratory": 0.06, "one irregular": 0.2}
 # The chance that a table which has labelled anomalies is drawn with them.
@@ -380,6 +382,9 @@ def draw_simulated(rng: Generator) -> Draw:
     if rng.random() >= WIDE:
         d = min(d, max(n // 6, 1))
     values = _normal_rows(rng, law, n, d)
+    if rng.random() < FROM_ZERO:
+        floors = np.quantile(values, _log_uniform(rng, 0.005, 0.08), axis=0)
+        values = np.where(rng.random(d) < 0.6, np.maximum(values - floors, 0), values)
     as_written = _writer(_steps(rng, law, values))
     fault, values, is_anomaly, is_wrong = _contaminate(rng, law, values, as_written)
     given = places = pd.DataFrame()

@@ -27,6 +27,10 @@ class Rows(NamedTuple):
     def where(self, mask: np.ndarray) -> "Rows":
         return self if mask.all() else self.at(mask)
 
+    def without_cells(self, is_dropped: np.ndarray) -> "Rows":
+        cells, adjusted = (replace(part, values=np.where(is_dropped, np.nan, part.values)) for part in self[:2])
+        return Rows(cells, adjusted, np.where(is_dropped, np.nan, self.values))
+
     def without_numbers(self) -> "Rows":
         none = np.arange(0)
         return Rows(self.cells.of_columns(none), self.adjusted.of_columns(none), self.values[:, none])
@@ -88,21 +92,19 @@ class Axes:
         odds = [log_joint[sides > 0].max(axis=0) - log_joint[sides < 0].max(axis=0) for sides in self.contrasts]
         return np.transpose(odds)
 
-    def _residuals(self, numbers: Cells, wild: float) -> np.ndarray:
+    def _residuals(self, numbers: Cells) -> np.ndarray:
         assert self.mixture
         offsets = numbers.values - self.mixture.means[0]
         precision = self.mixture.precisions[0]
         residuals = offsets @ (precision / np.sqrt(precision.diagonal()))
         is_hidden = ~numbers.is_exact
-        is_aside = is_hidden | (np.abs(offsets) > wild * self.mixture.spreads[0]) if np.isfinite(wild) else is_hidden
-        if is_aside.any():
-            partial = is_aside.any(axis=1)
-            means, variances = self.mixture.conditionals(0, offsets[partial], is_aside[partial])
+        if is_hidden.any():
+            partial = is_hidden.any(axis=1)
+            means, variances = self.mixture.conditionals(0, offsets[partial], is_hidden[partial])
             residuals[partial] = np.where(is_hidden[partial], np.nan, (offsets[partial] - means) / np.sqrt(variances))
         return np.abs(residuals)
 
-    def place(self, rows: Rows, wild: float = np.inf) -> Coordinates:
-        """A cell that is over `wild` deviations out takes no part in the residuals of the others."""
+    def place(self, rows: Rows) -> Coordinates:
         cells, adjusted, values = rows
         n, d = values.shape
         on_axes = np.full((n, 3 * d + len(self.relations) + len(self.contrasts)), np.nan)
@@ -122,7 +124,7 @@ class Axes:
             numbers = numbers if len(self.modelled) == d else numbers.of_columns(self.modelled)
             log_joint, squares, n_exact = self.mixture.log_joint(numbers)
             distances[0], distances[1] = squares[0], numbers.n_present if (n_exact < d).any() else n_exact
-            on_axes[:, d + self.modelled] = self._residuals(numbers, wild)
+            on_axes[:, d + self.modelled] = self._residuals(numbers)
             on_axes[:, 3 * d + len(self.relations) :] = self.log_odds(log_joint)
         in_context = np.empty((n, 0)) if cells.context is None else np.ascontiguousarray(adjusted.values)
         return Coordinates(on_axes, scores, distances, in_context)

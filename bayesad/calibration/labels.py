@@ -89,6 +89,7 @@ class LabelCorrection:
     weights : (features, 1 + n_draws) the posterior mean, then draws of the departure from it
     top_cleared, unit : the highest first score of a row labelled normal, and the usual excess of a score
     choice, boxes : the scores that suit the table, whose mean log odds the correction starts from, and its groups
+    max_reach : the most that a first score may exceed `top_cleared` by, and still be half cleared by the labels
     """
 
     prior: LabelPrior
@@ -102,6 +103,7 @@ class LabelCorrection:
     unit: float
     choice: ScoreChoice | None
     boxes: GroupBoxes | None
+    max_reach: float = np.inf
 
     def first_odds(self, scores: np.ndarray) -> np.ndarray:
         return rising_odds(scores, self.grid, self.odds, float(np.median(self.quantiles)), self.unit)
@@ -138,7 +140,7 @@ class LabelCorrection:
         features = np.hstack(blocks)
         change = chosen - first + np.einsum("nf,f->n", features, self.weights[:, 0])
         # Labels cannot clear a row that is far stranger than any they cleared, so a new kind of anomaly still shows.
-        reach = max(self.top_cleared - np.median(self.quantiles), 0) + 3 * self.unit
+        reach = min(max(self.top_cleared - np.median(self.quantiles), 0) + 3 * self.unit, self.max_reach)
         kept = np.where(change < 0, 1 / (1 + (np.maximum(scores - self.top_cleared, 0) / reach) ** 2), 1)
         if self.boxes:
             # A group listens to its own labels alone.

@@ -13,6 +13,8 @@ from bayesad.calibration import network
 
 # Past the knots the map has slope 1, as far as these log odds.
 ENDS = np.array([-1e3, 1e9])
+# The loading passes from that of improbable rows to that of probable ones about these log odds.
+TURN = -2.0
 BINS = np.linspace(-11, 11, 45)
 # With more of a table's statistics than these, this stage would learn the real tables by heart.
 OF_TABLE = (
@@ -43,7 +45,7 @@ def pooled_statistics(by_table: dict[str, float], counts: np.ndarray, is_alone: 
 
 def loadings_at(odds: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """From the loadings of improbable and of probable rows."""
-    return low + (high - low) * expit(odds + 2)
+    return low + (high - low) * expit(odds - TURN)
 
 
 class Pooled(NamedTuple):

@@ -22,8 +22,10 @@ from bayesad.workers import in_chunks
 # A curve begins where a row with ordinary covariates has these log odds.
 NEGLIGIBLE_ODDS = -8.5
 CHUNK_TAILS = 500
-# A cell this many deviations out would make every other cell of its row look wrong too.
+# A cell this many deviations out accounts for its row, so any other cell must be wrong on its own evidence.
 WILD = 10.0
+# That evidence counts this many times, since errors such as exchanged columns come in pairs.
+SECOND_ERROR = 3.0
 # After a reference, a row with this p-value has even odds before any tail is counted.
 EVEN_P_VALUE = 0.003
 
@@ -160,19 +162,27 @@ class RowOdds:
         """The final scores of new rows."""
         return in_chunks(lambda chunk: self.at(self.axes.place(rows.at(chunk)), scores[chunk]), len(scores), n_jobs)
 
-    def attributions(
-        self, curves: Curves, rows: Rows, wild: float = np.inf
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def attributions(self, curves: Curves, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As from `Curves.hazards`, for rows that are taken to score high."""
-        return curves.hazards(self.axes.place(rows, wild), np.full(len(rows.values), self.ranks[-1]))
+        return curves.hazards(self.axes.place(rows), np.full(len(rows.values), self.ranks[-1]))
 
-    def cell_probabilities(self, rows: Rows) -> np.ndarray:
-        """The (n, d) probability that each number is wrong, if its row is an anomaly."""
+    def _given_anomaly(self, rows: Rows) -> np.ndarray:
         assert self.cell_curves
-        visitors, tails, hazards = self.attributions(self.cell_curves, rows, WILD)
+        visitors, tails, hazards = self.attributions(self.cell_curves, rows)
         by_cell = np.zeros(rows.values.shape)
         np.add.at(by_cell, (visitors, self.cell_curves.columns[tails]), hazards)
         return -np.expm1(-by_cell)
+
+    def cell_probabilities(self, rows: Rows) -> np.ndarray:
+        """The (n, d) probability that each number is wrong, if its row is an anomaly."""
+        chances, is_wild = self._given_anomaly(rows), np.abs(rows.adjusted.values) > WILD
+        if (is_spoilt := is_wild.any(axis=1)).any():
+            rest = rows.at(is_spoilt).without_cells(is_wild[is_spoilt])
+            visitors, _, hazards = self.attributions(self.curves, rest)
+            still_anomalous = -np.expm1(-SECOND_ERROR * np.bincount(visitors, hazards, is_spoilt.sum()))
+            others = still_anomalous[:, None] * self._given_anomaly(rest)
+            chances[is_spoilt] = np.where(is_wild[is_spoilt], chances[is_spoilt], others)
+        return chances
 
     @classmethod
     def of_reference(cls, evidence: Evidence, null: NullDistribution, weights: network.Weights, n_beyond: int) -> Self:

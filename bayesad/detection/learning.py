@@ -20,6 +20,8 @@ POOL = 300
 # A batch's first probabilities are trusted as far as those of a table that is this probably plain.
 BATCH_TRUST = 0.5
 MAX_EXCESS = 1e6
+# Log odds level off for gross errors, so a row that has this much more than any cleared one is of another kind.
+ODDS_REACH = 2.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Learning:
     def _prior(self, has_choice: bool) -> LabelCorrection:
         fitted = self.findings.fitted
         blank = LabelCorrection.blank(fitted.label_prior, self.posterior, *self._judged, self.rng)
+        if fitted.row_odds and not fitted.is_reference:
+            blank = replace(blank, max_reach=ODDS_REACH)
         plain = max(fitted.summary.plain, BATCH_TRUST * fitted.is_reference)
         return blank.with_choice(*self._judged, plain, self.rng) if has_choice else blank
 

@@ -170,6 +170,8 @@ class WideExplanations:
         np.maximum.at(blame.T, self._owners[: chosen.n_numbers], by_coordinate)
         # The network sees numbers alone, so a row with no wrong number is left to its reason, which may name a level.
         is_named = (probabilities >= BLAMED) & (blame.sum(axis=1) < BLAMED)
+        # An anomalous row has one cell at least to answer for it.
+        blame /= np.clip(blame.sum(axis=1, keepdims=True), BLAMED, 1)
         return probabilities[:, None] * self._named_cells(positions, is_named, blame)
 
     def _by_cell_model(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:

@@ -177,6 +177,8 @@ def _from_format_2(model: Record) -> Record:
         fitted = model.fields["fitted"].fields
         boundaries = fitted.pop("boundaries")
         fitted |= {"row_odds": boundaries and row_odds_of(boundaries.fields), "model": None}
+        if fitted["correction"]:
+            fitted["correction"].fields["max_reach"] = np.inf
     return model
 
 

@@ -23,7 +23,7 @@ from bayesad.simulator import draw_real, draw_simulated
 from tests.benchmarks.trials import labelled_table, tables_in
 
 # Where F0 comes from.
-SOURCES = {"simulated": 0.46, "named": 0.3, "oddbench": 0.22, "tabular": 0.02}
+SOURCES = {"simulated": 0.72, "named": 0.155, "oddbench": 0.115, "tabular": 0.01}
 # This share of tables is also judged by one method's score alone.
 ALONE, METHODS = 0.3, ["hotelling", "mahalanobis", "knn", "knn", "pca", "kde"]
 N_NORMAL_ROWS, N_ANOMALIES, MAX_VISITS = 24, 10, 600

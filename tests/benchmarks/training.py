@@ -21,22 +21,22 @@ from joblib import Parallel, delayed
 from bayesad.calibration import network
 from bayesad.calibration.curves import N_COVARIATES
 from bayesad.calibration.evidence import SCALES
-from bayesad.calibration.pooling import BINS, OF_TABLE, counts_in_bins, pooled_statistics
+from bayesad.calibration.pooling import BINS, OF_TABLE, TURN, counts_in_bins, pooled_statistics
 from bayesad.calibration.row_odds import odds_of_hazards
 from tests.benchmarks.corpus import examples_of
 from tests.benchmarks.running import data_folder
 from tests.support import ROOT
 
-N_DRAWS = 20_000
-EPOCHS, LEARNING_RATE, DECAY = 20, 6e-3, 0.2
+N_DRAWS = 30_000
+EPOCHS, LEARNING_RATE, DECAY = 24, 6e-3, 0.1
 # Noise on the statistics of a table, a tail and a knot keeps the network from learning the real tables by heart.
-NOISE = 0.3, 0.7, 0.2
+NOISE = 0.15, 0.6, 0.15
 # These say what an axis is and how many rows lie beyond a knot, and get no noise.
 EXACT = ["column", *SCALES, "alone", "upper", "modelled", "context"]
 EXACT += ["value", "small value", "share", "count", "group share", "log group share"]
 POOLED_NOISE = 0.1
 # No prior holds every F0, so this share of what it calls anomalies is taken to be a normal state that it lacks.
-DOUBT = 0.015
+DOUBT = 0.01
 CELL_WEIGHT = 0.15
 # The most tables, tails, knots, visits, rows and cells in a batch.
 SIZES = {"table": 65, "tail": 1400, "knot": 7000, "visit": 11_000, "row": 2000, "cell": 800}
@@ -220,15 +220,15 @@ def second_loss(weights, batch, key, noise):
     of_rows = losses.sum(axis=1) / n_rows
     # The loadings maximise the likelihood of all of a table's labels together, with the factor integrated out.
     odds = jax.lax.stop_gradient(odds).clip(-14, 14)
-    spread = loadings[:, :1] + (loadings[:, 1:] - loadings[:, :1]) * jax.nn.sigmoid(odds + 2)
+    spread = loadings[:, :1] + (loadings[:, 1:] - loadings[:, :1]) * jax.nn.sigmoid(odds - TURN)
     probits = (ndtri(jax.nn.sigmoid(odds)) * jnp.sqrt(1 + spread**2))[:, None] + FACTORS[:, None] * spread[:, None]
     fits = (normal[:, None] * log_ndtr(-probits) + anomalous[:, None] * log_ndtr(probits)).sum(axis=2)
     of_tables = -logsumexp(fits * jnp.minimum(1, MAX_ROWS / n_rows)[:, None] - FACTORS**2 / 2, axis=1)
     of_plain = optax.sigmoid_binary_cross_entropy(plain_odds, batch["is_plain"])
-    return batch["weight"] @ (of_rows + 0.03 * of_tables + 0.1 * of_plain)
+    return batch["weight"] @ (of_rows + 0.06 * of_tables + 0.1 * of_plain)
 
 
-def fit_second_stage(examples, rng, epochs=20, decay=0.1, noise=POOLED_NOISE):
+def fit_second_stage(examples, rng, epochs=24, decay=0.03, noise=POOLED_NOISE):
     names = np.array(sorted({name for example in examples for name in example["by_table"]}))
     keys = "inputs", "counts", "is_plain", "weight"
     everything = {key: np.array([example[key] for example in prepared(examples, names)], np.float32) for key in keys}
@@ -257,7 +257,7 @@ def halves(examples):
 
 def judged_unseen(start, seen, unseen):
     simulated = [example for example in unseen if example["source"] == "simulated"]
-    weights = fit_first_stage(start, seen + simulated, np.random.default_rng(1), EPOCHS * 3 // 4)
+    weights = fit_first_stage(start, seen + simulated, np.random.default_rng(1), EPOCHS // 2)
     return list(pooled_examples(weights, unseen))
 
 
