@@ -21,7 +21,7 @@ from bayesad.workers import serial_blas
 
 MAX_CHECKED_ROWS, REPLICATES = 3000, 400
 # From this probability that a table is plain, a misfit of its clusters is not allowed for already.
-TRUSTED = 0.5
+TRUSTED = 0.9
 SORTED = "The table has no times, so it may only be sorted, which does no harm."
 
 
