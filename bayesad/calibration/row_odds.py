@@ -22,6 +22,8 @@ from bayesad.workers import in_chunks
 # A curve begins where a row with ordinary covariates has these log odds.
 NEGLIGIBLE_ODDS = -8.5
 CHUNK_TAILS = 500
+# The prior has no wider table. In one, the same chance of a fault is shared among more columns.
+TRAINED_COLUMNS = 80
 # A cell this many deviations out accounts for its row, so any other cell must be wrong on its own evidence.
 WILD = 10.0
 # That evidence counts this many times, since errors such as exchanged columns come in pairs.
@@ -128,6 +130,7 @@ class RowOdds:
         heights = _outputs(weights, evidence.by_table, score_tail.tails)[0][0, score_tail.distinct, 0]
         odds = _rising(heights, score_tail.tails.counts[0, score_tail.distinct])
         heights, slopes = _outputs(weights, evidence.by_table, evidence.tails)
+        heights[:, :, 0] -= np.log(max(len(evidence.axes.partners) / TRAINED_COLUMNS, 1))
         is_used = evidence.is_tail & (not is_alone)
         curves = _curves(evidence, heights[:, :, 0], slopes[:, 0], is_used)
         cell_curves = _curves(

@@ -1,7 +1,6 @@
 """The factor model against the dense formulas and SciPy."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -44,18 +43,10 @@ def test_the_rank_and_the_noise_are_recovered_despite_hidden_cells(rng):
     assert 5 <= model.loadings.shape[1] <= 7 and abs(np.median(model.scales) - 0.5) < 0.05
 
 
-def wide_with_broken_relations(rng):
+def test_a_wide_table_with_empty_cells_shows_its_broken_relations(rng):
     rows = rng.normal(size=(100, 4)) @ rng.normal(size=(4, 400)) + 0.5 * rng.normal(size=(100, 400))
     rows[:4, :40] = rng.permuted(rows[:4, :40], axis=1)
     rows[4, 7], rows[:, 8:][rng.random((100, 392)) < 0.05] = 40, np.nan
-    return Detector().fit(rows).assess().table
-
-
-def test_a_wide_table_with_empty_cells_names_its_wild_cell_and_flags_no_sound_row(rng):
-    found = wide_with_broken_relations(rng)
-    assert not found["flag"][5:].any() and found["reason"][4].startswith("column 7 40, expected")
-
-
-@pytest.mark.xfail(strict=True, reason="the tails of 400 columns dilute the score, and the AUROC is 0.989")
-def test_a_wide_table_with_empty_cells_shows_its_broken_relations(rng):
-    assert roc_auc_score(np.arange(100) < 5, wide_with_broken_relations(rng)["score"]) > 0.99
+    found = Detector().fit(rows).assess().table
+    assert roc_auc_score(np.arange(100) < 5, found["score"]) > 0.99 and not found["flag"][5:].any()
+    assert found["reason"][4].startswith("column 7 40, expected")
