@@ -144,13 +144,10 @@ class RowOdds:
     def first_odds(self, scores: np.ndarray) -> np.ndarray:
         return rising_odds(scores, self.grid, self.odds, self.grid[0], self.unit)
 
-    def hazards(self, coordinates: Coordinates, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.curves.hazards(coordinates, np.interp(scores, self.grid, self.ranks))
-
     def at(self, coordinates: Coordinates, scores: np.ndarray) -> np.ndarray:
         """The final scores."""
         odds = self.first_odds(scores)
-        rows, _, hazards = self.hazards(coordinates, scores)
+        rows, _, hazards = self.curves.hazards(coordinates, np.interp(scores, self.grid, self.ranks))
         hazards = np.bincount(rows, hazards, len(scores))
         visited = np.flatnonzero(hazards)
         with np.errstate(invalid="ignore"):  # A row with no cell has no score.

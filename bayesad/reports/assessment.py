@@ -119,7 +119,7 @@ def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, samp
 
 def _model_sentences(sample: Assessment) -> list[Block]:
     """Why `probability` and `model_probability` differ, if they would flag different rows."""
-    table, fitted = sample.table, sample.fitted
+    table, fitted = sample._figures, sample.fitted
     model_alone = int(((table["model_probability"] >= 0.5) & ~table["flag"]).sum())
     flagged_alone = int(((table["model_probability"] < 0.5) & table["flag"]).sum())
     doubt = (
@@ -127,19 +127,19 @@ def _model_sentences(sample: Assessment) -> list[Block]:
         if fitted.is_reference
         else "it allows that normal rows may have heavier tails or more clusters than that model's"
     )
-    sentences = [
-        f"The contamination mixture alone (model_probability), which takes the normal rows to be Gaussian clusters, "
-        f"would flag {counted(model_alone, 'more row')}: the probability is lower there because {doubt}."
-    ] * bool(model_alone)
-    return [
-        *sentences,
-        *[
+    sentences: list[Block] = []
+    if model_alone:
+        sentences.append(
+            "The contamination mixture alone (model_probability), which takes the normal rows to be Gaussian clusters, "
+            f"would flag {counted(model_alone, 'more row')}: the probability is lower there because {doubt}."
+        )
+    if flagged_alone:
+        sentences.append(
             f"The contamination mixture alone (model_probability) would pass {counted(flagged_alone, 'flagged row')}: "
             "the probability is higher there because it also uses evidence that the mixture lacks, such as gaps in a "
             "column, relations, histories, rules and labels."
-        ]
-        * bool(flagged_alone),
-    ]
+        )
+    return sentences
 
 
 def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Gallery:
