@@ -11,7 +11,7 @@ is normal too, as is one code in many columns. Some tables depend on a context, 
 
 - *wide*: F0 with a larger spread, by a factor that falls with the number of columns;
 - *shifted*: a group that lies 3 to 30 Mahalanobis units away;
-- *masked*: in a small table, one or two groups that hold 10% to 38% of the rows and lie 5 to 60 units away;
+- *masked*: in a small table, one or two groups that hold 10% to 38% of the rows and lie 5 to 200 units away;
 - *disease*: rows that are each ill to their own degree, in some columns or along what the columns have in common;
 - *heavy*: Cauchy noise in some cells, or rows that are scattered over a box around the table;
 - *cells*: cells that are each, independently, several deviations off;
@@ -45,8 +45,8 @@ FAULTS = {
     "gaussian": {"none": 18, "wide": 32, "shifted": 30, "disease": 2, "heavy": 2, "cells": 8, "broken": 4, "error": 7},
     "clusters": {"none": 40, "wide": 4, "shifted": 1, "heavy": 45, "cells": 3, "broken": 2, "error": 5},
     "student": {"none": 65, "shifted": 7, "heavy": 3, "broken": 3, "error": 22},
-    "laboratory": {"none": 18, "disease": 55, "wide": 3, "shifted": 7, "cells": 8, "broken": 3, "error": 14},
-    "irregular": {"none": 35, "heavy": 3, "shifted": 2, "broken": 22, "error": 38},
+    "laboratory": {"none": 18, "disease": 55, "wide": 3, "shifted": 7, "cells": 13, "broken": 3, "error": 14},
+    "irregular": {"none": 35, "heavy": 3, "shifted": 2, "broken": 40, "error": 38},
     "one irregular": {"none": 35, "error": 65},
     # A real table is a research table, or the records of an organisation, which come with labelled anomalies.
     "research": {"none": 22, "wide": 2, "shifted": 2, "disease": 2, "heavy": 2, "cells": 1, "broken": 55, "error": 55},
@@ -54,6 +54,8 @@ FAULTS = {
 }
 # Below this many rows, a simulated table and a real one have these further chances of masked groups.
 SMALL, MASKED, MASKED_IF_REAL = 140, 0.42, 0.1
+# A smaller table is too small to have a second cluster or a convention.
+FEW_ROWS = 40
 # The chances that F0 has a code in a few rows of many columns, and that it has a convention in many rows of some.
 RAGGED = {"research": 0.03, "records": 0.15, "irregular": 0.06}
 # The chances that a simulated table is rounded to a few values, and that it may have more columns than rows.
@@ -64,14 +66,14 @@ USUAL_CODES = (0, 0, 0, 0, -1, -9, -99, 99, -999, 9999, -999999)
 CONVENTION = {"research": 0.06, "records": 0.15, "irregular": 0.2, "laboratory": 0.06, "one irregular": 0.2}
 # The chance that a table which has labelled anomalies is drawn with them.
 LABELLED = 0.45
-# The range of p, and the narrower one that it keeps to in seven tables of ten. For cells it is that of one column.
+# The range of p, and the usual one that it has instead in seven tables of ten. For cells it is that of one column.
 SHARES = {"disease": (0.02, 0.18), "cells": (0.015, 0.07), "masked": (0.1, 0.38), "error": (0.002, 0.08)}
-SHARES |= {"broken": (0.002, 0.08), "shifted": (0.01, 0.25)}
+SHARES |= {"broken": (0.002, 0.08), "shifted": (0.04, 0.3)}
 USUAL_SHARES = dict.fromkeys(["wide", "shifted", "heavy"], (0.02, 0.1)) | dict.fromkeys(
     ["error", "broken"], (0.002, 0.05)
 )
 IRREGULAR = {"plain": 22, "long": 16, "count": 14, "spike": 10, "bounded": 10, "constant": 6}
-DERIVED = {"sum": 10, "product": 10, "curve": 10}
+DERIVED = {"sum": 12, "product": 22, "curve": 10}
 ERRORS = {"code": 26, "decimal": 22, "unit": 20, "exchange": 14, "sign": 4, "digit": 7, "offset": 7}
 CODES = (0, 0, -1, -1, -9, -99, 99, -999, -999, 999, 9999, 9999, 99999, 999999, 8888)
 
@@ -134,23 +136,32 @@ def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds:
     return z + rng.choice([5, 10, 30])
 
 
+def _clusters(rng: Generator, z: np.ndarray) -> np.ndarray:
+    """They differ in all the columns, or each in just one."""
+    (n, d), k = z.shape, _pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
+    weights = _log_uniform(rng, min(max(0.17 if k == 2 else 0.02, 30 / n), 1), 0.4 if k > 2 and n > 200 else 1, k)
+    weights[0] = 1
+    cluster = rng.choice(k, n, p=weights / weights.sum())
+    sizes = np.exp(rng.choice([0, 0.3]) * rng.normal(size=(k, 1)))
+    centres = rng.normal(0, rng.uniform(3, 10) / np.sqrt(d), (k, d))
+    mixing = _mixing(rng, d)
+    if k == 2 or rng.random() < 0.55:
+        return (z * sizes[cluster] + centres[cluster]) @ mixing
+    centres = np.eye(d)[rng.integers(d, size=k)] * rng.choice([-1, 1], (k, 1)) * rng.uniform(5, 14, (k, 1))
+    centres[0] = 0
+    return (z * sizes[cluster]) @ mixing + centres[cluster]
+
+
 def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
     z = rng.normal(size=(n, d))
     if law == "student":
         dof = _log_uniform(rng, 2.5, 9)
         z /= np.sqrt(rng.chisquare(dof, (n, rng.choice([1, d]))) / dof)
-    if law == "clusters" and n >= 40:
-        k = _pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
-        weights = _log_uniform(rng, min(max(0.17 if k == 2 else 0.02, 30 / n), 1), 0.4 if k > 2 and n > 200 else 1, k)
-        weights[0] = 1
-        cluster = rng.choice(k, n, p=weights / weights.sum())
-        sizes = np.exp(rng.choice([0, 0.3]) * rng.normal(size=(k, 1)))
-        z = z * sizes[cluster] + rng.normal(0, rng.uniform(3, 10) / np.sqrt(d), (k, d))[cluster]
     if law == "gaussian" and rng.random() < 0.12:
         z = (ndtr(z) - 0.5) * np.sqrt(12)
-    z = z @ _mixing(rng, d)
+    z = _clusters(rng, z) if law == "clusters" and n >= FEW_ROWS else z @ _mixing(rng, d)
     if law == "laboratory":
-        z /= np.sqrt(rng.chisquare(dof := _log_uniform(rng, 10, 100), (n, d)) / dof)
+        z /= np.sqrt(rng.chisquare(dof := _log_uniform(rng, 7, 100), (n, d)) / dof)
         return np.exp(_log_uniform(rng, 0.06, 0.7, d) * z) * _log_uniform(rng, 1, 200, d)
     if law == "irregular":
         for j in range(d):
@@ -169,7 +180,7 @@ def _with_convention(rng: Generator, law: str, values: np.ndarray) -> np.ndarray
         for j in rng.permutation(d)[: rng.integers(4, d + 1)]:
             values[rng.random(n) < share * _log_uniform(rng, 0.4, 2.5), j] = code
         return values
-    if rng.random() > CONVENTION.get(law, 0):
+    if rng.random() > CONVENTION.get(law, 0) or n < FEW_ROWS:
         return values
     rows, code = np.zeros(n, bool), rng.choice(USUAL_CODES)
     is_code, is_shared = rng.random() < 0.7, rng.random() < 0.5
@@ -192,7 +203,7 @@ def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np
             is_moved = np.arange(d) < rng.integers(1, d + 1)
             directions = rng.normal(size=(n_groups, d)) @ root if rng.random() < 0.6 else signs[:1] * is_moved
             directions = directions / np.linalg.norm(np.linalg.solve(root.T, directions.T), axis=0)[:, None]
-            nearest, farthest = (5, 60) if fault == "masked" else (3, 7) if rng.random() < 0.6 else (4, 30)
+            nearest, farthest = (5, 200) if fault == "masked" else (3, 7) if rng.random() < 0.6 else (4, 30)
             farthest = 12 if fault == "masked" and rng.random() < 0.4 else farthest
             distances = _log_uniform(rng, nearest, farthest, (len(directions), 1))
             spread = 1 if rng.random() < (0.3 if fault == "masked" else 0.7) else _log_uniform(rng, 0.1, 2)
@@ -201,7 +212,7 @@ def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np
         case "disease":
             direction = np.where(rng.random(d) < 0.7, 1, -1) * _log_uniform(rng, 0.3, 1, d)
             severity = rng.gamma(2, rng.uniform(1.5, 3.5), (count, 1))
-            if rng.random() < 0.3:
+            if rng.random() < 0.4:
                 direction = rng.normal(size=d) @ root @ root.T @ root
                 direction /= np.linalg.norm(np.linalg.solve(root.T, direction))
                 return z[rows] + (1 + severity) * direction * np.sign(direction.sum())
@@ -219,15 +230,21 @@ def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np
     return z[rows] + signs * (3 + 3 * np.abs(rng.standard_cauchy((count, d)))) * (np.arange(d) < rng.integers(1, d + 1))
 
 
+def _unexplained(frame: pd.DataFrame) -> np.ndarray:
+    """The share of each column's deviation that is left by a regression on the others."""
+    correlations = np.nan_to_num(frame.fillna(frame.median()).corr().to_numpy())
+    np.fill_diagonal(correlations, 1 + 1e-9)
+    return np.linalg.inv(correlations).diagonal() ** -0.5
+
+
 def _broken(rng: Generator, values: np.ndarray) -> np.ndarray | None:
     """A copy in which every row contradicts a relation, or None if the table has no close one."""
     frame, copy = pd.DataFrame(values), values.copy()
     ranks, (n, d) = frame.rank(pct=True).to_numpy(), values.shape
     closeness = np.nan_to_num(frame.corr("spearman", min_periods=10).abs().to_numpy()) * (1 - np.eye(d))
-    correlations = np.nan_to_num(frame.fillna(frame.median()).corr().to_numpy())
-    # This share of each column's deviation is left by a regression on the others.
-    left = np.linalg.inv(correlations + 1e-9 * np.eye(d)).diagonal() ** -0.5
-    if (left < 0.04).any() and rng.random() < 0.4:
+    # Sums show in the values, and products in their logarithms.
+    left = np.minimum(_unexplained(frame), _unexplained(np.log(frame.where(frame > 0))))
+    if (left < 0.04).any() and rng.random() < 0.5:
         j = rng.choice(np.flatnonzero(left < 0.04))
         copy[:, j] += rng.choice([-1, 1], n) * np.nanstd(values[:, j]) * _log_uniform(rng, 0.05 + 8 * left[j], 1.5, n)
         return copy
@@ -292,7 +309,7 @@ def _with_errors(rng: Generator, law: str, values: np.ndarray, as_written: Write
             is_visible |= np.abs(spoilt - values) > 3 * np.nanstd(values, axis=0)
         if is_visible.any(axis=1).mean() > 0.2:
             break
-    if rng.random() < 0.3 or is_first:
+    if rng.random() < 0.5 or is_first:
         spoilt = np.where(spoilt == values, values, as_written(spoilt))
     return spoilt, is_visible.any(axis=1)
 
@@ -375,9 +392,9 @@ def _places(rng: Generator, n: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame({"town": np.array(list("abcdefgh"))[town], "land": np.array(list("pq"))[land]}), is_misplaced
 
 
-def draw_simulated(rng: Generator) -> Draw:
+def draw_simulated(rng: Generator, rows: Mapping[tuple[int, int], float] = ROWS) -> Draw:
     law = _pick(rng, LAWS)
-    n = int(_log_uniform(rng, *_pick(rng, ROWS)))
+    n = int(_log_uniform(rng, *_pick(rng, rows)))
     d = _pick(rng, COLUMNS) + 4 * (law == "laboratory" and rng.random() < 0.7)
     if rng.random() >= WIDE:
         d = min(d, max(n // 6, 1))
@@ -391,11 +408,11 @@ def draw_simulated(rng: Generator) -> Draw:
     if rng.random() < (0.4 if n < 60 else 0.1) and fault not in ("error", "broken"):
         given, effects = _context(rng, values)
         values = as_written(values + effects)
-    if law == "irregular" and n > 40 and rng.random() < 0.15:
-        places, is_misplaced = _places(rng, n)
-        is_anomaly = is_anomaly | is_misplaced
     if d > 1 and rng.random() < 0.08:
         values = np.where((rng.random((n, d)) < _log_uniform(rng, 0.01, 0.25)) & ~is_wrong, np.nan, values)
+    if n > FEW_ROWS and rng.random() < (0.1 if fault == "none" else 0.02):
+        places, is_misplaced = _places(rng, n)
+        is_anomaly = is_anomaly | is_misplaced
     table = pd.DataFrame(values).add_prefix("x").assign(**given, **places)
     return Draw(table, is_anomaly, pd.DataFrame(is_wrong).add_prefix("x"), list(given), law, fault)
 

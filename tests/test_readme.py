@@ -19,9 +19,9 @@ def test_the_output_is_that_of_the_first_command(capsys):
     arguments = re.search(r"\| uv run bayesad (.*)", blocks(README, "sh")[0])[1]
     printed = run(*shlex.split(arguments), stdin=(table := capsys.readouterr().out)).stdout
     longer = run(*shlex.split(arguments), "--top", 8, stdin=table).stdout
-    assert re.findall(r"B\d{3} +(\d) +yes", longer) == ["1"] * 3
+    assert re.findall(r"B\d{3} +(\d) +(?:yes|no)", longer) == ["1"] * 8
     assert printed.split()[: len(shown := blocks(README, "text")[0].split())] == shown
-    assert re.findall(r"(?m)^  (.*): fail\.", printed) == ["anomalies are outlying"]
+    assert re.findall(r"(?m)^  (.*): fail\.", printed) == ["p is determined"]
 
 
 def test_the_figures_are_the_held_out_ones_of_the_benchmarks_page():

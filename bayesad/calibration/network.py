@@ -14,7 +14,9 @@ from bayesad.calibration.curves import COVARIATES, N_COVARIATES
 
 type Weights = Mapping[str, Any]
 
-SIGNS = np.tile(list(COVARIATES.values()), 2)
+# Once a row is known to be an anomaly, its other cells can explain that away, so a cell's weights have no set signs.
+SIGNS = np.r_[list(COVARIATES.values()), np.zeros(N_COVARIATES)]
+OWN = "own "
 # The second stage is a line through its heights at these log odds of the first.
 STAGE_KNOTS = np.array([-9.0, -6, -4, -2, 0, 2, 4, 8])
 
@@ -23,6 +25,12 @@ STAGE_KNOTS = np.array([-9.0, -6, -4, -2, 0, 2, 4, 8])
 def trained_weights() -> Weights:
     with files("bayesad.calibration").joinpath("network.npz").open("rb") as file, np.load(file) as archive:
         return {name: part.astype(float) if part.dtype.kind == "f" else part for name, part in archive.items()}
+
+
+def members(weights: Weights) -> list[Weights]:
+    """The copies of the first stage, whose answers are averaged. Their weights are stacked under "own" names."""
+    stacked = {name.removeprefix(OWN): part for name, part in weights.items() if name.startswith(OWN)}
+    return [{**weights, **dict(zip(stacked, parts, strict=True))} for parts in zip(*stacked.values(), strict=True)]
 
 
 def as_inputs(names: np.ndarray, statistics: Mapping[str, Any], shape: tuple[int, ...] = ()) -> np.ndarray:
@@ -56,7 +64,7 @@ def tail_outputs(weights: Weights, by_tail: Any, code: Any) -> tuple[Any, Any]:
     """For each tail, what it passes to its knots, and the (2, covariates) weights for a row and for a cell."""
     hidden = _positive(_first_layer(weights, "tail", by_tail) + code @ weights["tail code"])
     slopes = _layer(weights, "slopes", hidden)
-    slopes = slopes * (SIGNS == 0) + _positive(slopes - 1) * SIGNS
+    slopes = slopes * (SIGNS == 0) + _positive(4 * slopes - 1) / 2 * SIGNS
     return hidden @ weights["knot tail"], slopes.reshape(-1, 2, N_COVARIATES)
 
 

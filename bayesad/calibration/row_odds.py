@@ -11,7 +11,7 @@ from scipy.optimize import isotonic_regression
 
 from bayesad.calibration import network
 from bayesad.calibration.axes import Axes, Coordinates, Rows
-from bayesad.calibration.curves import COVARIATES, Curves
+from bayesad.calibration.curves import COVARIATES, Curves, softplus
 from bayesad.calibration.evidence import Evidence, ScoreTail
 from bayesad.calibration.null import NullDistribution
 from bayesad.calibration.posterior import log_rank, rising_odds
@@ -21,7 +21,7 @@ from bayesad.workers import in_chunks
 
 # A curve begins where a row with ordinary covariates has these log odds.
 NEGLIGIBLE_ODDS = -8.5
-CHUNK_TAILS = 500
+CHUNK_KNOTS = 1000
 # The prior has no wider table. In one, the same chance of a fault is shared among more columns.
 TRAINED_COLUMNS = 80
 # A cell this many deviations out accounts for its row, so any other cell must be wrong on its own evidence.
@@ -32,18 +32,22 @@ SECOND_ERROR = 3.0
 EVEN_P_VALUE = 0.003
 
 
-def _outputs(weights: network.Weights, by_table: dict[str, float], tails: Tails) -> tuple[np.ndarray, np.ndarray]:
-    """The (T, K, 2) heights and (T, 2, covariates) weights, for a row and for a cell."""
-    code = network.table_code(weights, network.as_inputs(weights["table inputs"], by_table))
+def _outputs(
+    weights: network.Weights, by_table: dict[str, float], tails: Tails, is_used: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (T, K, 2) heights at the knots that are used, and the (T, 2, covariates) weights, for a row and a cell."""
+    members = network.members(weights)
+    of_table = network.as_inputs(weights["table inputs"], by_table)
     by_tail = network.as_inputs(weights["tail inputs"], tails.by_tail, tails.sizes.shape)[:, 0]
-    from_tail, slopes = network.tail_outputs(weights, by_tail, code)
-    heights = np.empty((*tails.knots.shape, 2))
-    for start in range(0, len(heights), CHUNK_TAILS):
-        chunk = slice(start, start + CHUNK_TAILS)
-        statistics = {name: part[chunk] for name, part in tails.by_knot.items()}
-        by_knot = network.as_inputs(weights["knot inputs"], statistics, tails.knots[chunk].shape)
-        heights[chunk] = network.knot_outputs(weights, by_knot, from_tail[chunk, None])
-    return heights, slopes
+    of_tails = [network.tail_outputs(own, by_tail, network.table_code(own, of_table)) for own in members]
+    heights, used = np.zeros((*tails.knots.shape, 2)), np.argwhere(is_used)
+    for start in range(0, len(used), CHUNK_KNOTS):
+        tail, knot = used[start : start + CHUNK_KNOTS].T
+        statistics = {name: part[tail, knot] for name, part in tails.by_knot.items()}
+        by_knot = network.as_inputs(weights["knot inputs"], statistics, tail.shape)
+        for own, (from_tail, _) in zip(members, of_tails, strict=True):
+            heights[tail, knot] += network.knot_outputs(own, by_knot, from_tail[tail]) / len(members)
+    return heights, np.mean([slopes for _, slopes in of_tails], axis=0)
 
 
 def _rising(heights: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -127,11 +131,12 @@ class RowOdds:
     @classmethod
     def fit(cls, evidence: Evidence, scores: np.ndarray, is_alone: bool, weights: network.Weights) -> Self:
         score_tail = ScoreTail.of(scores, evidence, is_alone)
-        heights = _outputs(weights, evidence.by_table, score_tail.tails)[0][0, score_tail.distinct, 0]
+        everywhere = np.ones(score_tail.tails.knots.shape, bool)
+        heights = _outputs(weights, evidence.by_table, score_tail.tails, everywhere)[0][0, score_tail.distinct, 0]
         odds = _rising(heights, score_tail.tails.counts[0, score_tail.distinct])
-        heights, slopes = _outputs(weights, evidence.by_table, evidence.tails)
-        heights[:, :, 0] -= np.log(max(len(evidence.axes.partners) / TRAINED_COLUMNS, 1))
         is_used = evidence.is_tail & (not is_alone)
+        heights, slopes = _outputs(weights, evidence.by_table, evidence.tails, is_used)
+        heights[:, :, 0] -= np.log(max(len(evidence.axes.partners) / TRAINED_COLUMNS, 1))
         curves = _curves(evidence, heights[:, :, 0], slopes[:, 0], is_used)
         cell_curves = _curves(
             evidence, heights[:, :, 1], slopes[:, 1], is_used & (evidence.listed.columns >= 0)[:, None]
@@ -151,7 +156,7 @@ class RowOdds:
         hazards = np.bincount(rows, hazards, len(scores))
         visited = np.flatnonzero(hazards)
         with np.errstate(invalid="ignore"):  # A row with no cell has no score.
-            odds[visited] = odds_of_hazards(hazards[visited] + np.logaddexp(0, odds[visited]))
+            odds[visited] = odds_of_hazards(hazards[visited] + softplus(odds[visited]))
         if not self.keeps_scale:
             return np.interp(odds, *self.scale)
         raised = scores.copy()
@@ -191,9 +196,9 @@ class RowOdds:
         A row is raised only past the end of a column or a relation. `n_beyond` is 0 for new rows. It is 1 for the
         reference's own, since the outermost would have been past the end had it been left out.
         """
-        heights, slopes = _outputs(weights, evidence.by_table, evidence.tails)
         has_end = np.isin(evidence.listed.kinds, ["column", "relation"])
         is_used = has_end[:, None] & (evidence.tails.counts == n_beyond)
+        heights, slopes = _outputs(weights, evidence.by_table, evidence.tails, is_used)
         curves = _curves(evidence, heights[:, :, 0], slopes[:, 0], is_used)
         ranks = log_rank(-np.expm1(null.log_p_values))
         odds = np.log(EVEN_P_VALUE) - null.log_p_values

@@ -2,14 +2,28 @@
 
 import numpy as np
 
+from bayesad.compiling import compiled, innermost
+
 # A code in fewer rows than this share is left to be flagged as an error. In more, it is the table's convention.
 CONVENTION = 0.1
 
 
+@innermost
+def is_one_code(value: float) -> bool:
+    """Whether a value is -1, -9 or a longer run of nines, which commonly stand for a missing one."""
+    nines = 99.0
+    while nines < abs(value) and nines < 1e15:
+        nines = 10 * nines + 9
+    return abs(value) == nines or value == -1 or value == -9
+
+
+@compiled
+def _are_codes(values: np.ndarray) -> np.ndarray:
+    return np.array([is_one_code(value) for value in values], np.bool_)
+
+
 def is_code(values: np.ndarray) -> np.ndarray:
-    """Whether each value is one that commonly stands for a missing one: -1, -9, or a longer run of nines."""
-    digits = np.log10(np.where(np.isfinite(values), np.abs(values), 0) + 1)
-    return (np.abs(digits - digits.round()) < 1e-12) & ((digits > 1.5) | (values == -9)) | (values == -1)
+    return _are_codes(np.ravel(values).astype(float)).reshape(np.shape(values))
 
 
 def missing_code(values: np.ndarray) -> float | None:

@@ -22,6 +22,13 @@ from bayesad.scorers.mixtures import fit_mixture_ensemble
 from bayesad.simulator import draw_real, draw_simulated
 from tests.benchmarks.trials import labelled_table, tables_in
 
+N_DRAWS = 34_000
+# Two kinds of large table are too rare among those draws to be learnt well, so these seeds simulate more of each.
+RARE_KINDS = {
+    range(39_700, 40_400): lambda own: own.law == "one irregular" and 2 < own.table["x0"].nunique() < 8,
+    range(40_550, 41_050): lambda own: own.fault == "error" and own.is_anomaly.sum() < 4,
+}
+RARE_ROWS = {(200, 2500): 1}
 # Where F0 comes from.
 SOURCES = {"simulated": 0.72, "named": 0.155, "oddbench": 0.115, "tabular": 0.01}
 # This share of tables is also judged by one method's score alone.
@@ -37,6 +44,11 @@ def _paths(data, source):
 def draw(data, seed):
     """The name of the table that F0 is from, and the draw."""
     rng = np.random.default_rng([0, seed])
+    if seed >= N_DRAWS:
+        is_of_kind = next(test for seeds, test in RARE_KINDS.items() if seed in seeds)
+        while not is_of_kind(drawn := draw_simulated(rng, RARE_ROWS)):
+            pass
+        return "simulated", drawn
     source = rng.choice(list(SOURCES), p=list(SOURCES.values()))
     if source == "simulated":
         return source, draw_simulated(rng)
@@ -100,12 +112,12 @@ def _visits(evidence, score_tail, scores):
         np.cumsum([0, *map(len, places)]),
         np.concatenate([[], *knots]),
         np.arange(sum(map(len, places)), dtype=float),
-        np.empty(0),
+        np.zeros((len(used), N_COVARIATES)),
     )
-    rows, visited, heights, covariates = curves.visits(
-        evidence.coordinates, np.interp(scores, score_tail.grid, score_tail.ranks)
-    )
-    return rows, used[visited], np.concatenate([[], *places]).astype(int)[np.round(heights).astype(int)], covariates
+    ranks = np.interp(scores, score_tail.grid, score_tail.ranks)
+    rows, visited, heights, explained, covariates = curves.visits(evidence.coordinates, ranks, keeps_covariates=True)
+    nearest = np.concatenate([[], *places]).astype(int)[np.round(heights).astype(int)]
+    return rows, used[visited], nearest, np.c_[covariates, explained]
 
 
 def _sampled_rows(importance, truth, most, rng):

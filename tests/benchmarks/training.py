@@ -2,14 +2,15 @@
 
     uv run --group training python -m tests.benchmarks.training DATA
 
-The first stage is fitted to the labels of rows and cells by log loss. The second must learn how far the first is to be
-trusted on a new table, so it is fitted to the answers of two more copies of the first, each on the real tables that it
-has not seen.
+The first stage is fitted to the labels of rows and cells by log loss. It is the mean of several copies, each of which
+is kept from one fold of the real tables. The second stage must learn how far the first is to be trusted on a new table,
+so it is fitted to each copy's answers on its own fold.
 """
 
 import argparse
 import zlib
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +24,13 @@ from bayesad.calibration.curves import N_COVARIATES
 from bayesad.calibration.evidence import SCALES
 from bayesad.calibration.pooling import BINS, OF_TABLE, TURN, counts_in_bins, pooled_statistics
 from bayesad.calibration.row_odds import odds_of_hazards
-from tests.benchmarks.corpus import examples_of
+from tests.benchmarks.corpus import N_DRAWS, RARE_KINDS, examples_of
 from tests.benchmarks.running import data_folder
 from tests.support import ROOT
 
-N_DRAWS = 30_000
-EPOCHS, LEARNING_RATE, DECAY = 24, 6e-3, 0.1
+N_FOLDS, EPOCHS, LEARNING_RATE, DECAY = 4, 42, 5e-3, 0.06
+# The rare kinds join for these further epochs, and count this many times.
+LAST_EPOCHS, LAST_RATE, RARE_COPIES = 4, 1.5e-3, 2
 # Noise on the statistics of a table, a tail and a knot keeps the network from learning the real tables by heart.
 NOISE = 0.15, 0.6, 0.15
 # These say what an axis is and how many rows lie beyond a knot, and get no noise.
@@ -36,14 +38,16 @@ EXACT = ["column", *SCALES, "alone", "upper", "modelled", "context"]
 EXACT += ["value", "small value", "share", "count", "group share", "log group share"]
 POOLED_NOISE = 0.1
 # No prior holds every F0, so this share of what it calls anomalies is taken to be a normal state that it lacks.
-DOUBT = 0.01
+DOUBT = 0.005
 CELL_WEIGHT = 0.15
 # The most tables, tails, knots, visits, rows and cells in a batch.
 SIZES = {"table": 65, "tail": 1400, "knot": 7000, "visit": 11_000, "row": 2000, "cell": 800}
 PLAIN_LAWS = ("gaussian", "clusters", "laboratory", "one irregular")
-LAYERS = {"table": 32, "code": 12, "tail": 48, "knot": 64, "hidden": 48, "pooled": 32}
+LAYERS = {"table": 32, "code": 12, "tail": 48, "knot": 64, "hidden": 48, "pooled": 64}
+# The entries whose names end so are not trained.
+FIXED = "inputs", "centre", "spread", "noise"
 # The factor that the rows share is integrated over this grid.
-FACTORS = np.linspace(-3.5, 3.5, 71)
+FACTORS = np.linspace(-3.5, 3.5, 41)
 # The labels of a larger table count for this many rows, which keeps their likelihood smooth on that grid.
 MAX_ROWS = 2000
 
@@ -108,13 +112,25 @@ def _log_loss(hazards, truth):
     return (1 - truth) * hazards - truth * jnp.log(-jnp.expm1(-hazards))
 
 
+@cache
+def _normal_draws():
+    return np.random.default_rng(0).standard_normal(2**21, np.float32)
+
+
+def _noise(key, shape):
+    """A stretch of one long list of draws, since fresh ones would take a third of the training time."""
+    size = int(np.prod(shape))
+    start = jax.random.randint(key, (), 0, len(_normal_draws()) - size)
+    return jax.lax.dynamic_slice(_normal_draws(), (start,), (size,)).reshape(shape)
+
+
 def hazards_of(weights, batch, key, noise):
     """Of the rows and of the cells."""
 
     def noisy(kind, size, key):
         inputs = batch[f"by_{kind}"]
         is_noisy = ~np.isin(weights[f"{kind} inputs"], EXACT)
-        return inputs + size * is_noisy * weights[f"{kind} spread"] * jax.random.normal(key, inputs.shape)
+        return inputs + size * is_noisy * weights[f"{kind} spread"] * _noise(key, inputs.shape)
 
     table_key, tail_key, knot_key = jax.random.split(key, 3)
     code = network.table_code(weights, noisy("table", noise[0], table_key))
@@ -138,7 +154,7 @@ def first_loss(weights, batch, key, noise=NOISE):
 
 def _minimise(loss, start, steps, n_steps, rate, decay):
     """AdamW over the batches in `steps`."""
-    fixed = {name: part for name, part in start.items() if name.endswith(("inputs", "centre", "spread", "noise"))}
+    fixed = {name: part for name, part in start.items() if name.endswith(FIXED)}
     weights = {name: part for name, part in start.items() if name not in fixed}
     schedule = optax.warmup_cosine_decay_schedule(0, rate, n_steps // 30, n_steps)
     optimiser = optax.chain(optax.clip_by_global_norm(3), optax.adamw(schedule, weight_decay=decay))
@@ -186,9 +202,9 @@ def untrained(examples, rng):
 
 def fit_first_stage(start, examples, rng, epochs=EPOCHS, rate=LEARNING_RATE, decay=DECAY, noise=NOISE):
     prepared(examples, start["table inputs"])
-    n_steps = epochs * sum(1 for _ in batches(examples, rng))
-    steps = (_packed(batch) for _ in range(epochs + 1) for batch in batches(examples, rng))
-    return _minimise(partial(first_loss, noise=noise), start, steps, n_steps, rate, decay)
+    packed = [jax.device_put(_packed(batch)) for batch in batches(examples, rng)]
+    steps = (packed[place] for _ in range(epochs) for place in rng.permutation(len(packed)))
+    return _minimise(partial(first_loss, noise=noise), start, steps, epochs * len(packed), rate, decay)
 
 
 def pooled_examples(weights, examples):
@@ -228,7 +244,7 @@ def second_loss(weights, batch, key, noise):
     return batch["weight"] @ (of_rows + 0.06 * of_tables + 0.1 * of_plain)
 
 
-def fit_second_stage(examples, rng, epochs=24, decay=0.03, noise=POOLED_NOISE):
+def fit_second_stage(examples, rng, epochs=36, decay=0.1, noise=POOLED_NOISE):
     names = np.array(sorted({name for example in examples for name in example["by_table"]}))
     keys = "inputs", "counts", "is_plain", "weight"
     everything = {key: np.array([example[key] for example in prepared(examples, names)], np.float32) for key in keys}
@@ -246,27 +262,53 @@ def fit_second_stage(examples, rng, epochs=24, decay=0.03, noise=POOLED_NOISE):
     return {name: part for name, part in weights.items() if name not in noises} | {"pooled inputs": names}
 
 
-def halves(examples):
-    """Two lists that share no real table. Simulated tables are dealt to both."""
-    sides = [
-        zlib.crc32(example["source"].encode()) // 7 % 2 if "/" in example["source"] else place % 2
-        for place, example in enumerate(examples)
-    ]
-    return [[example for example, side in zip(examples, sides, strict=True) if side == half] for half in (0, 1)]
+def fold_of(example, place):
+    """All the draws from one real table are in one fold."""
+    return (place if example["source"] == "simulated" else zlib.crc32(example["source"].encode()) // 7) % N_FOLDS
 
 
-def judged_unseen(start, seen, unseen):
-    simulated = [example for example in unseen if example["source"] == "simulated"]
-    weights = fit_first_stage(start, seen + simulated, np.random.default_rng(1), EPOCHS // 2)
-    return list(pooled_examples(weights, unseen))
+def split(examples, fold):
+    """Those that a copy sees, and those of its fold. Simulated tables are too many to be learnt by heart."""
+    seen, own = [], []
+    for place, example in enumerate(examples):
+        is_own = fold_of(example, place) == fold
+        own += [example] * is_own
+        seen += [example] * (example["source"] == "simulated" or not is_own)
+    return seen, own
+
+
+def start_copy(examples, fold):
+    rng = np.random.default_rng(fold)
+    return fit_first_stage(untrained(examples, rng), split(examples, fold)[0], rng)
+
+
+def finish_copy(weights, examples, fold):
+    """The weights of one copy of the first stage, and its answers on its fold."""
+    seen, own = split(examples, fold)
+    weights = fit_first_stage(weights, seen, np.random.default_rng([1, fold]), LAST_EPOCHS, LAST_RATE)
+    return weights, list(pooled_examples(weights, own))
+
+
+def finished(starts, examples):
+    """The weights of both stages."""
+    tasks = (delayed(finish_copy)(weights, examples, fold) for fold, weights in enumerate(starts))
+    copies, answers = zip(*Parallel(2, prefer="threads")(tasks), strict=True)
+    shared = {name: part for name, part in copies[0].items() if name.endswith(FIXED)}
+    stacked = {network.OWN + name: np.array([own[name] for own in copies]) for name in copies[0] if name not in shared}
+    return (
+        shared | stacked | fit_second_stage([example for own in answers for example in own], np.random.default_rng(2))
+    )
+
+
+def drawn(data, seeds):
+    found = Parallel(-1, batch_size=50)(delayed(examples_of)(data, seed) for seed in seeds)
+    return [example for own in found for example in own]
 
 
 def train(data):
-    drawn = Parallel(-1, batch_size=50)(delayed(examples_of)(data, seed) for seed in range(N_DRAWS))
-    examples, rng = [example for found in drawn for example in found], np.random.default_rng(0)
-    start, (first, second) = untrained(examples, rng), halves(examples)
-    pooled = judged_unseen(start, first, second) + judged_unseen(start, second, first)
-    return fit_first_stage(start, examples, rng) | fit_second_stage(pooled, rng)
+    examples, rare = drawn(data, range(N_DRAWS)), drawn(data, chain(*RARE_KINDS))
+    starts = Parallel(2, prefer="threads")(delayed(start_copy)(examples, fold) for fold in range(N_FOLDS))
+    return finished(starts, examples + rare * RARE_COPIES)
 
 
 def write(weights):

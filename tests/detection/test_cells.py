@@ -27,7 +27,6 @@ def test_a_batch_has_its_own_rate_of_wrong_cells(rng):
     assert f1(cells.to_numpy() >= 0.5, truth[800:]) > 0.95
 
 
-@pytest.mark.xfail(strict=True, reason="four of the 5,000 cells are flagged")
 def test_spikes_and_heavy_tails_are_not_wrong_cells(rng):
     table = pd.DataFrame(rng.standard_t(3, (1000, 3))).add_prefix("t")
     table = table.assign(count=rng.poisson(0.1, 1000), claim=(rng.random(1000) < 0.1) * rng.lognormal(size=1000))

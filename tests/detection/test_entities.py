@@ -40,7 +40,6 @@ def test_a_value_that_only_the_history_denies_is_flagged_and_its_neighbours_are_
     assert any("others with its patient, in order of date" in line for line in found.findings)
 
 
-@pytest.mark.xfail(strict=True, reason="a row of these visits is flagged when they are taken as unrelated")
 def test_without_its_history_that_value_passes(visits):
     jumped, _ = with_jump(visits)
     assert not Detector(entity=False).fit(jumped).assess().table["flag"].any()

@@ -54,7 +54,7 @@ def test_a_large_group_is_reported_and_may_be_normal(rng):
     assert np.quantile(found.contamination, 0.05) < 0.02
 
 
-@pytest.mark.xfail(strict=True, reason="the interval for p ends at 14.8%, just short of the group's 15%")
+@pytest.mark.xfail(strict=True, reason="the interval for p ends short of the group's 15%")
 def test_a_large_group_may_be_anomalous(rng):
     assert np.quantile(with_large_group(rng).contamination, 0.95) >= 0.15
 
