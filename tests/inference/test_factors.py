@@ -1,6 +1,7 @@
 """The factor model against the dense formulas and SciPy."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
