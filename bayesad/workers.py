@@ -1,11 +1,13 @@
 """Independent tasks on threads, with results that do not depend on the number of threads."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,8 @@ CHUNK_ROWS = 8192
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
 _holding = threading.Lock()
-_holders: list[Any] = []
+_limits: dict[ThreadpoolController, Any] = {}
+_n_holders = 0
 
 
 @contextmanager
@@ -54,9 +57,17 @@ def every_core() -> Iterator[None]:
         yield
 
 
-@cache
-def _native_pools() -> ThreadpoolController:
+@lru_cache(maxsize=1)
+def _pools_among(n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def _native_pools() -> ThreadpoolController:
+    """A controller knows only the libraries that were loaded before it, so each import calls for a new one."""
+    # These two bring the BLAS and the OpenMP that a fit might otherwise load while the limit is held.
+    for name in "scipy.linalg", "sklearn":
+        import_module(name)
+    return _pools_among(len(sys.modules))
 
 
 @contextmanager
@@ -66,15 +77,18 @@ def serial_blas() -> Iterator[None]:
         yield
         return
     # The limit is the whole process's, so with several callers it is lifted only when the last one leaves.
+    global _n_holders
     with _holding:
-        _holders.append(_holders[0] if _holders else _native_pools().limit(limits=1))
+        if (pools := _native_pools()) not in _limits:
+            _limits[pools] = pools.limit(limits=1)
+        _n_holders += 1
     try:
         yield
     finally:
         with _holding:
-            limit = _holders.pop()
-            if not _holders:
-                limit.restore_original_limits()
+            _n_holders -= 1
+            while _limits and not _n_holders:
+                _limits.popitem()[1].restore_original_limits()
 
 
 def _mark_as_worker() -> None:

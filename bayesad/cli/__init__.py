@@ -1,6 +1,7 @@
 """The `bayesad` command. Each subcommand imports the library inside its body, so that help is quick."""
 
 import gc
+import sys
 from typing import Annotated
 
 import typer
@@ -37,6 +38,10 @@ def main() -> None:
     # Imports make a great many objects and no garbage. Searching them, at the start and at exit, would slow
     # a short run.
     gc.set_threshold(500_000)
+    # A terminal may lack a character, such as the ² of T², that the help or a result has.
+    for stream in sys.stdout, sys.stderr:
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="bayesad")
     finally:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bayesad import Monitor
+    from bayesad.monitoring.replay import Replay
 
 SECONDS_BETWEEN_SAVES = 5
 
@@ -82,11 +83,15 @@ class Recorder:
     watcher: "Monitor"
     state: str | None
     logs: dict[str, Log]
+    keeps_levels: bool
+    replay: "Replay | None"
     contents: str = ""
     _saved_at: float = field(default=-SECONDS_BETWEEN_SAVES)
 
     def _save(self, path: Path) -> None:
-        self.contents = self.watcher.save(path, keep_levels=True)
+        if self.replay:
+            self.replay.write()
+        self.contents = self.watcher.save(path, self.keeps_levels)
 
     def record(self, tables: "dict[str, pd.DataFrame]", is_last: bool = False) -> None:
         lines = {name: log.lines(tables[name]) for name, log in self.logs.items() if name in tables}

@@ -62,8 +62,8 @@ def detect(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler, if FILE is a folder of Parquet files.")
     ] = None,
-    prior_rate: opt.PriorRate = 0.05,
-    seed: opt.Seed = 0,
+    prior_rate: opt.PriorRate = None,
+    seed: opt.SeedUnlessSaved = None,
 ) -> None:
     """Give each row its probability of being an anomaly.
 
@@ -77,6 +77,8 @@ def detect(
     from bayesad.io.photographs import is_album
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
+    if amount and not edges:
+        raise InputError("--amount names a column of the edges. Give it with --edges, or leave it out.")
     detecting = Detecting(
         model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bayesad.cli.options import parse_roles
 from bayesad.cli.running import Files
+from bayesad.cli.settled import require_agreement
 from bayesad.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def read_labels(
     from bayesad.io.frames import find_column
     from bayesad.preprocessing import labels as reading
 
+    if labels is None and normal:
+        raise InputError("--normal says which labels mean normal. Give it with --labels, or leave it out.")
     if labels is None:
         return None, []
     table = read.table
@@ -84,14 +87,15 @@ class Detecting:
     context: list[str] | None
     ignore: list[Any] | None
     role: list[str] | None
-    prior_rate: float
-    seed: int
+    prior_rate: float | None
+    seed: int | None
     shape: dict[str, Any] = field(default_factory=dict)
 
     def detector(
         self, training: "pd.DataFrame", clean: bool, also_ignored: list, other_columns: Any = ()
     ) -> "Detector":
         from bayesad import Detector
+        from bayesad.inference.prior_rate import PRIOR_RATE
 
         ignored = columns_to_ignore([*(self.ignore or ()), *also_ignored], training, other_columns)
         return Detector(
@@ -99,8 +103,8 @@ class Detecting:
             clean,
             self.context or (),
             ignored,
-            self.prior_rate,
-            self.seed,
+            PRIOR_RATE if self.prior_rate is None else self.prior_rate,
+            self.seed or 0,
             roles=parse_roles(self.role),
             **self.shape,
         )
@@ -108,12 +112,17 @@ class Detecting:
     def load(self, reference: str | None) -> "Detector":
         from bayesad import Detector, load
 
-        if reference or self.context or self.role or self.shape:
-            raise InputError(
-                "A saved model has its own reference, context, roles, entity and rules. Give those to `bayesad fit`."
-            )
+        if reference:
+            raise InputError("--reference cannot change a saved model. Give it to `bayesad fit --clean` as the file.")
         if not isinstance(detector := load(self.model), Detector):
             raise InputError(f"{self.model} holds a monitor. Use it with `bayesad monitor --state`.")
+        given: dict[str, Any] = {
+            "context": self.context,
+            "ignore": self.ignore,
+            "roles": parse_roles(self.role) or None,
+        }
+        given |= self.shape | {"prior_rate": self.prior_rate, "random_state": self.seed}
+        require_agreement(detector, self.model, given, "Leave that out, or give it to `bayesad fit`.")
         return detector
 
     def normal(self, files: Files, reference: str | None) -> Normal:
@@ -143,6 +152,8 @@ class Detecting:
         detector = normal.saved or (
             normal.reference and self.fit(normal.reference, True, None, also_ignored, read.table.columns)
         )
+        if normal.saved:
+            require_columns(self.ignore, read.table.columns.union(normal.saved.fitted_.layout.names, False), "--ignore")
         if detector:
             layout = detector.fitted_.layout
             columns = layout.judged.columns + (layout.context.columns if layout.context else [])

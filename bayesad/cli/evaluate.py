@@ -31,8 +31,8 @@ def evaluate(
     costs: opt.Costs = None,
     out: opt.Out = None,
     report: opt.Report = None,
-    prior_rate: opt.PriorRate = 0.05,
-    seed: opt.Seed = 0,
+    prior_rate: opt.PriorRate = None,
+    seed: opt.SeedUnlessSaved = None,
 ) -> None:
     """Check probabilities against known outcomes, beside T²."""
     import pandas as pd
@@ -52,7 +52,7 @@ def evaluate(
     table, (known, label_column) = read.table, read_labels(files, read, labels, normal)
     if find_column("probability", table.columns) is None:
         found = detecting.assess(read, usual, None, label_column)
-        unjudged = found.fitted.layout.unjudged(found.rows.table)
+        unjudged = found.unjudged
         results = found.table.assign(flag=found.flag_by(rule))
     else:
         names = {

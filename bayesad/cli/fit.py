@@ -29,7 +29,7 @@ def fit(
         bool, Option("--keep-rows", help="Consent to saving a method that holds training rows.")
     ] = False,
     keep_levels: opt.KeepLevels = False,
-    prior_rate: opt.PriorRate = 0.05,
+    prior_rate: opt.PriorRate = None,
     seed: opt.Seed = 0,
 ) -> None:
     """Save a model for `bayesad detect --model`."""

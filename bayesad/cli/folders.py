@@ -1,6 +1,5 @@
 """`bayesad detect` on a folder of Parquet files, with Dask."""
 
-import shutil
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from bayesad.cli.detecting import Detecting, is_saved, read_labels
 from bayesad.cli.running import Files
 from bayesad.cli.showing import Showing
 from bayesad.errors import InputError
-from bayesad.io.files import new_draft
+from bayesad.io.files import drafting, move_into_place
 
 
 def _check_output(folder: Path, out: str | None) -> Path:
@@ -100,14 +99,13 @@ def detect_in_folder(
     from pyarrow import ArrowException
 
     from bayesad.detection.totals import Totals
-    from bayesad.io.columnar import parquet_folder
     from bayesad.io.frames import require_columns
+    from bayesad.io.parquet import parquet_folder
 
     source = Path(folder).resolve()
     target = _check_output(source, out)
-    draft = new_draft(target)
     try:
-        with Client(scheduler, timeout=10) if scheduler else nullcontext():
+        with drafting(target) as draft, Client(scheduler, timeout=10) if scheduler else nullcontext():
             table = parquet_folder(source)
             require_columns(showing.by, table.columns, "--by")
             found = _assess(files, table, detecting, reference, *_labels(files, table, *labelling)).keeping(keep or ())
@@ -115,10 +113,8 @@ def detect_in_folder(
             draft.mkdir()
             tasks = [dask.delayed(_write)(own, draft / f"part.{n:05}.parquet", rule) for n, own in enumerate(parts)]
             outcome = found._outcome(rule, applied, Totals.merged(list(dask.compute(*tasks))))
-            draft.replace(target)
+            move_into_place(draft, target)
             offered = found._shown(found._reviewable()) if showing.review else outcome.top
             showing.show(files, outcome, out, (offered, offered.positions_to_review(showing.review)))
     except ArrowException as error:
         raise InputError(f"A file in {folder} is damaged, or its columns differ from the others' ({error}).") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

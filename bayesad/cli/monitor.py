@@ -10,8 +10,10 @@ import bayesad.cli.options as opt
 from bayesad.cli.alarms import Log, Recorder, is_whole_file
 from bayesad.cli.detecting import columns_to_ignore, with_text_roles
 from bayesad.cli.running import Files, naming
+from bayesad.cli.settled import require_agreement
 from bayesad.cli.watching import Watch, follow, uninterrupted
 from bayesad.errors import InputError, counted, require_choice
+from bayesad.io.files import owning
 from bayesad.io.journal import Journal
 
 if TYPE_CHECKING:
@@ -69,10 +71,11 @@ def monitor(
     ] = None,
     discords: Annotated[int, Option(metavar="N", min=0, help="Also list each sensor's N oddest stretches.")] = 0,
     report: opt.Report = None,
-    seed: opt.Seed = 0,
+    seed: opt.SeedUnlessSaved = None,
 ) -> None:
     """Watch a running process, and write its alarms."""
     from bayesad.io.frames import require_columns
+    from bayesad.monitoring.replay import Replay, ledger_of
 
     form = form or ("jsonl" if Path(out).suffix.lower() in JSON_LINES else "csv")
     require_choice("--format", form, ["csv", "jsonl"])
@@ -86,26 +89,26 @@ def monitor(
         if file == "-" or (state and Path(state).exists() and Path(path).exists()):
             raise InputError(f"Rows cannot be added to {path}. Write CSV or JSON lines, or name a new file.")
     if state:
+        files.hold(owning(Path(state).resolve()))
         Journal(Path(state).resolve()).recover(paths)
 
-    read = None
+    given: dict[str, Any] = {"context": context, "roles": opt.parse_roles(role) or None, "adaptive": adaptive or None}
+    given |= opt.parse_shape(entity, long, rules, missing) | {"random_state": seed}
     if state and Path(state).exists():
-        watcher = _resume(
-            files,
-            state,
-            alpha,
-            out,
-            has_options=bool(reference or train_rows or context or adaptive or rules or missing or entity or long),
-        )
+        watcher, read, learnt = _resume(files, state, given | {"ignore": ignore}, out, reference), None, None
+        keep_levels |= watcher.keeps_levels_
     else:
-        settings: dict[str, Any] = {"alpha": 0.01 if alpha is None else alpha, "context": context or ()}
-        settings |= {"roles": opt.parse_roles(role), "adaptive": adaptive, "random_state": seed}
-        settings |= opt.parse_shape(entity, long, rules, missing) | {"false_events": false_events}
-        watcher, read = _fit(files, file, reference, train_rows, ignore, settings)
-        if state and not keep_levels:
-            from bayesad.monitoring.monitor import require_monitor_consent
-
-            require_monitor_consent(watcher.fitted_, watcher.state_)
+        settings = {name: own for name, own in given.items() if own is not None} | {"false_events": false_events}
+        watcher, read, learnt = _fit(files, file, reference, train_rows, ignore, settings)
+    replay = None
+    if state:
+        if not keep_levels:
+            # This refuses, before any row is judged, a monitor that could not be saved.
+            watcher.fitted_.sealed()
+        replay = Replay(watcher.fitted_, watcher.state_, ledger_of(state))
+        if learnt is not None:
+            replay.take(learnt, in_time_order=True)
+    watcher.alpha = watcher.alpha if alpha is None else alpha
     if false_events or alpha is not None:
         watcher.false_events = false_events
     if accept:
@@ -114,14 +117,14 @@ def monitor(
         watcher.accept(entity=name)
     forms = {"alarms": form, "events": "jsonl" if Path(events or "").suffix.lower() in JSON_LINES else "csv"}
     logs = {name: Log(path, forms[name], bool(state)) for name, path in paths.items() if not is_whole_file(path)}
-    watch = Watch.of(files, Recorder(watcher, state, logs), keep or [], all_rows, out)
+    watch = Watch.of(files, Recorder(watcher, state, logs, keep_levels, replay), keep or [], all_rows, out)
     watch.ignored = ignore or ()
     if file == "-":
         follow(watch)
         return
 
     with naming(file):
-        watched, alarms = watch.judge(read or watch.stream.whole(file), 1, in_time_order=True)
+        watched, alarms = watch.judge(read or watch.stream.whole(file), in_time_order=True)
     sensors = watched.events["sensors"].map(lambda names: "; ".join(map(str, names)))
     tables = {"alarms": alarms, "events": watched.events.assign(sensors=sensors).reset_index()}
     odd = watched.discords(count=discords) if discords and len(watched.rows) else None
@@ -144,14 +147,14 @@ def monitor(
     terminal.say(*filter(None, [watch.recorder.contents]))
 
 
-def _resume(files: Files, state: str, alpha: float | None, out: str, has_options: bool) -> "Monitor":
+def _resume(files: Files, state: str, given: dict[str, Any], out: str, reference: str | None) -> "Monitor":
     from bayesad import Monitor, load
 
     if not isinstance(watcher := load(state), Monitor):
         raise InputError(f"{state} holds a detector, and not a monitor's state. Give another file.")
-    watcher.alpha = watcher.alpha if alpha is None else alpha
+    require_agreement(watcher, state, given, "Leave that out, or delete the state to fit again.")
     watcher.fitted_ = replace(watcher.fitted_, layout=watcher.fitted_.layout.without_categories())
-    unused = " Delete it to fit again with the options given." * has_options
+    unused = f" --reference {reference} was not read. Delete the state to fit to it again." * bool(reference)
     files.terminal(out).say(f"Resumed from {state}, after {counted(watcher.state_.rows_seen, 'row')}.{unused}")
     return watcher
 
@@ -163,8 +166,8 @@ def _fit(
     train_rows: int | None,
     ignore: list[str] | None,
     settings: dict[str, Any],
-) -> "tuple[Monitor, Read | None]":
-    """The monitor, and the rest of the file if its earliest rows were the reference."""
+) -> "tuple[Monitor, Read | None, pd.DataFrame | None]":
+    """The monitor and, if the file's earliest rows were the reference, the rest of the file and those rows."""
     from bayesad import Monitor
     from bayesad.monitoring.clock import time_order, times_of
     from bayesad.monitoring.learning import stream_layout, stream_time
@@ -174,11 +177,11 @@ def _fit(
     if (reference is None) == (train_rows is None):
         raise InputError("Say what good running looks like, with one of --reference FILE and --train-rows N.")
     read, rest = files.open(reference or file), None
-    good = with_text_roles(read, settings["roles"])
+    good = with_text_roles(read, settings.get("roles", {}))
     if train_rows:
         if train_rows >= len(good):
             raise InputError(f"--train-rows {train_rows} leaves none of the {len(good):,} rows to watch. Give fewer.")
-        given = GivenRoles.read(good.columns, settings["context"], ignore or (), settings["roles"])
+        given = GivenRoles.read(good.columns, settings.get("context", ()), ignore or (), settings.get("roles"))
         layout = stream_layout(
             good, Shaping(given, settings.get("entity"), settings.get("long"), settings.get("missing"))
         )
@@ -188,7 +191,7 @@ def _fit(
     ignored = columns_to_ignore(
         ignore, good, [] if train_rows else [part for own in ignore or () for part in own.split(",")]
     )
-    return Monitor(ignore=ignored, **settings).fit(good), rest
+    return Monitor(ignore=ignored, **settings).fit(good), rest, good if train_rows else None
 
 
 def _print_summary(terminal: Any, watched: "Watched", discords: "pd.DataFrame | None", ranked: list) -> None:

@@ -56,10 +56,14 @@ Embedding = Annotated[
     Option(metavar="NAME|FOLDER", help="A pretrained model for text or photographs, such as facebook/dinov2-small."),
 ]
 Keep = Annotated[list[str] | None, Option(metavar="COLUMNS", help="More columns to show and write beside each row.")]
-KeepLevels = Annotated[bool, Option("--keep-levels", help="Consent to saving levels that might name people.")]
+KeepLevels = Annotated[bool, Option("--keep-levels", help="Consent to saving levels and entities as text.")]
 Time = Annotated[str | None, Option(metavar="NAME", help="The column of times, if it is not the first such column.")]
-PriorRate = Annotated[float, Option(metavar="SHARE", help="The share of anomalies expected before seeing the data.")]
+PriorRate = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="The share of anomalies expected before seeing the data.  [default: 0.05]"),
+]
 Seed = Annotated[int, Option(metavar="N", help="The seed of the random numbers.")]
+SeedUnlessSaved = Annotated[int | None, Option(metavar="N", help="The seed of the random numbers.  [default: 0]")]
 Out = Annotated[
     str | None,
     Option(metavar="FILE", help="Write the results: .csv, .tsv, .xlsx or .parquet, or - for standard output."),
@@ -90,7 +94,7 @@ READING = {
         list[str] | None, Option(metavar="[COLUMN=]FORMAT", help="How dates are written, as in %d/%m/%y %H:%M.")
     ],
     "encoding": Annotated[str | None, Option(metavar="NAME", help="The encoding, if letters come out wrong.")],
-    "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook, or the table of a SAS file.")],
 }
 
 

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -38,10 +38,11 @@ def naming(path: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Files:
-    """Reads and writes tables for one command."""
+    """Reads and writes tables for one command. `hold` enters a context, such as a lock, until the command ends."""
 
     options: dict[str, Any]
     end_progress: Callable[[], None]
+    hold: Callable[[AbstractContextManager], Any]
 
     @property
     def reading(self) -> "Reading":
@@ -132,10 +133,10 @@ def command(body: Callable[..., None]) -> Callable[..., None]:
                 _tell("Warning", message)
 
         try:
-            with warnings.catch_warnings(), _showing_progress() as end_progress:
+            with warnings.catch_warnings(), _showing_progress() as end_progress, ExitStack() as held:
                 warnings.showwarning = show_warning
                 warnings.simplefilter("always", DataWarning)
-                body(Files(reading, end_progress), **arguments)
+                body(Files(reading, end_progress, held.enter_context), **arguments)
                 sys.stdout.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has what it wanted. Python must not flush to it again at exit.

@@ -22,7 +22,8 @@ WIDTH_WHEN_PIPED = 130
 
 
 def printable(text: object) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
+    """Without control codes, or the marks that would turn the rest of a line round."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]", " ", str(text))
 
 
 class Terminal:
@@ -30,8 +31,6 @@ class Terminal:
 
     def __init__(self, out: str | None = None) -> None:
         stream = sys.stderr if is_standard_output(out) else sys.stdout
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
         self._console = Console(file=stream, highlight=False, width=None if stream.isatty() else WIDTH_WHEN_PIPED)
 
     def say(self, *lines: object, style: str = "") -> None:

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from bayesad.io.arriving import Stream
     from bayesad.io.conversion import Read
     from bayesad.monitoring import Watched
-    from bayesad.monitoring.replay import LaneReplay, Replay
 
 
 @dataclass
@@ -27,60 +26,56 @@ class Watch:
 
     recorder: Recorder
     stream: "Stream"
-    replay: "Replay | LaneReplay"
     terminal: "Callable[[], Terminal]"
     keep: list[str]
     all_rows: bool
     ignored: Sequence[str] = ()
-    _has_told: bool = False
+    _n_told: int = 0
 
     @classmethod
     def of(cls, files: Files, recorder: Recorder, keep: list[str], all_rows: bool, out: str) -> Self:
         from bayesad.io.arriving import Stream
         from bayesad.io.text import Expected
-        from bayesad.monitoring.replay import LaneReplay, Replay
 
         fitted = recorder.watcher.fitted_
         # A long table's values may be words, for the tags that are not watched.
         numbers = fitted.layout.judged.continuous * (not fitted.tags) + (
             fitted.layout.context.continuous if fitted.layout.context else ()
         )
-        state, has_lanes = recorder.watcher.state_, fitted.entity is not None or fitted.tags
         stream = Stream(
             files.reading, Expected(fitted.layout.needed, numbers, fitted.clock.column), fitted.layout.conventions
         )
         return cls(
             recorder,
             stream,
-            LaneReplay(fitted, state) if has_lanes else Replay(state, fitted.clock.step),
             lambda: files.terminal(out),
             keep,
             all_rows,
         )
 
     def tell_of_replay(self) -> None:
-        if self.replay.count and not self._has_told:
-            self.terminal().say(f"Skipped {counted(self.replay.count, 'row')} that the monitor has judged already.")
-            self._has_told = True
+        if (replay := self.recorder.replay) and replay.count > self._n_told:
+            count, self._n_told = replay.count - self._n_told, replay.count
+            self.terminal().say(f"Skipped {counted(count, 'row')} that the monitor has judged already.")
 
-    def judge(self, read: "Read", first_row: int, in_time_order: bool) -> "tuple[Watched, pd.DataFrame]":
+    def judge(self, read: "Read", in_time_order: bool) -> "tuple[Watched, pd.DataFrame]":
         """Advance the monitor through the rows that it has not seen. Also returns the lines to write."""
-        import numpy as np
+        import pandas as pd
 
         from bayesad.detection.export import with_carried
         from bayesad.io.frames import require_columns
-        from bayesad.monitoring.clock import time_order, times_of
 
-        watcher, fitted, n = self.recorder.watcher, self.recorder.watcher.fitted_, len(read.table)
+        watcher, fitted = self.recorder.watcher, self.recorder.watcher.fitted_
         require_columns(self.ignored, read.table.columns.union(fitted.layout.names, sort=False), "--ignore")
         kept = require_columns(self.keep, read.table.columns, "--keep")
-        times = times_of(read.table, fitted.clock.column, fitted.clock.is_calendar or not fitted.clock.step)
-        read = read.rows(self.replay.is_new(read.table, times, time_order(times, n) if in_time_order else np.arange(n)))
+        if self.recorder.replay:
+            read = read.rows(self.recorder.replay.take(read.table, in_time_order))
         if in_time_order or len(read.table):
             self.tell_of_replay()
-        table = read.table.set_axis(read.table.index + first_row - self.replay.count * (not in_time_order))
+        # A file's rows have their own numbers, and a pipe's go on from those that the monitor has seen.
+        positions = read.table.index if in_time_order else pd.RangeIndex(len(read.table)) + watcher.state_.rows_seen
+        table = read.table.set_axis(positions + 1)
         watched = watcher.run(table, resume=True, in_time_order=in_time_order)
-        self.replay.advance(watched.times, watched.order)
         sensors = set(require_columns(fitted.layout.judged.continuous, table.columns, "The monitor")) - set(kept)
         sensors = set() if fitted.tags else sensors
         carried = read.as_text().set_axis(table.index).drop(columns=list(sensors))
@@ -107,19 +102,20 @@ def uninterrupted() -> Iterator[None]:
 def follow(watch: Watch) -> None:
     """Judge rows from standard input until it ends or the command is stopped."""
     from bayesad.monitoring.logbook import event_lines
+    from bayesad.preprocessing.unjudged import unused_columns
 
     terminal, recorder = watch.terminal(), watch.recorder
-    first_row, is_sound, is_first = recorder.watcher.state_.rows_seen + 1, True, True
+    is_sound, is_first = True, True
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for read in watch.stream.arriving(sys.stdin.buffer):
             if is_first:
                 layout = recorder.watcher.fitted_.layout
-                terminal.say(*layout.unjudged(layout.align(read.table[:0])))
+                terminal.say(*unused_columns(layout, layout.align(read.table[:0])))
             with uninterrupted():
                 # After a failure here, the state in memory is ahead of the alarms, and must not be saved.
                 is_sound = False
-                watched, alarms = watch.judge(read, first_row, in_time_order=False)
+                watched, alarms = watch.judge(read, in_time_order=False)
                 events = {"events": event_lines(recorder.watcher.state_, watched)} if "events" in recorder.logs else {}
                 recorder.record({"alarms": alarms, **events})
                 is_sound = True

@@ -30,6 +30,7 @@ from bayesad.io.files import PathLike
 from bayesad.io.formatting import percent
 from bayesad.io.frames import require_columns
 from bayesad.io.html import Grid, fragment
+from bayesad.preprocessing.unjudged import Gaps, gap_sentences, unused_columns
 from bayesad.scorers.crossfit import FOLD_ROWS, MAX_FITTED_ROWS
 from bayesad.workers import serial_blas
 
@@ -137,7 +138,7 @@ class Assessment:
             f"confirmed by its label{'; ' * bool(own)}{own}" for own in reason[rows.labels == 1]
         ]
         table = self._figures.assign(reason=reason)
-        table.attrs["notes"] = self.fitted.layout.unjudged(rows.table) + self.notes
+        table.attrs["notes"] = self.unjudged + self.notes
         return table
 
     @cached_property
@@ -154,9 +155,17 @@ class Assessment:
         low, high = np.quantile(rates := self.posterior.rates, TAILS)
         return f"Estimated share of anomalies: {percent(rates.mean())} (90% interval {percent(low)} to {percent(high)})"
 
-    def _findings_given(self, tally: Tally) -> list[str]:
-        layout = self.fitted.layout
-        return layout.unjudged(self.rows.table) + layout.structure.announcements() + in_words(tally)
+    def _unjudged_given(self, gaps: Gaps) -> list[str]:
+        lines = unused_columns(self.fitted.layout, self.rows.table) + gap_sentences(gaps)
+        return lines + self._findings.lacking()
+
+    @property
+    def unjudged(self) -> list[str]:
+        """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
+        return self._unjudged_given(self._findings.gaps())
+
+    def _findings_given(self, gaps: Gaps, tally: Tally) -> list[str]:
+        return self._unjudged_given(gaps) + self.fitted.layout.structure.announcements() + in_words(tally)
 
     def _noted(self) -> Tally:
         tally = self._explanations.tally()
@@ -184,8 +193,8 @@ class Assessment:
 
     @property
     def findings(self) -> list[str]:
-        """In sentences: the columns that were not judged, the table's shape, broken rules, groups and missing codes."""
-        return self._findings_given(self._findings.tally()) + self._findings.sentences()
+        """In sentences: what was not judged, the table's shape, broken rules, groups and missing codes."""
+        return self._findings_given(self._findings.gaps(), self._findings.tally()) + self._findings.sentences()
 
     @property
     def has_drifted(self) -> bool:

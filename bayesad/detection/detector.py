@@ -27,7 +27,7 @@ from bayesad.io.photographs import table_of_photographs
 from bayesad.io.records import saved_as
 from bayesad.preprocessing import kinds
 from bayesad.preprocessing.declared import Codes
-from bayesad.preprocessing.disclosure import contents, require_consent
+from bayesad.preprocessing.disclosure import contents
 from bayesad.preprocessing.labels import labels_by_position
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.roles import GivenRoles
@@ -324,7 +324,7 @@ class Detector(OutlierMixin, BaseEstimator):
                 if rate is None:
                     in_sample = is_sampled(rows.table, fitted.layout.structure.entities)
                     posterior, correction = after_labels(fitted, rows, in_sample, posterior)
-        return Assessment(fitted, rows, posterior, self._settings(), correction)
+        return Assessment(fitted.named_by(rows.table), rows, posterior, self._settings(), correction)
 
     def _posterior(self, rows: ScoredRows, rate: float | None) -> TwoGroupsPosterior:
         fitted, posterior = self._fitted, self._fitted.calibration.posterior
@@ -466,7 +466,7 @@ class Detector(OutlierMixin, BaseEstimator):
         return self.get_params(deep=False) | plain | {"model": self._fitted.method, "embedding": embedding}
 
     def save(self, path: PathLike, keep_rows: bool = False, keep_levels: bool = False) -> str:
-        """Write one file that `bayesad.load` reads. Without consent, it holds no row and nothing that names a person.
+        """Write one file that `bayesad.load` reads. Without consent, it holds no row and no text from a cell.
 
         Parameters
         ----------
@@ -475,7 +475,7 @@ class Detector(OutlierMixin, BaseEstimator):
         keep_rows : bool, default=False
             Consent to saving a method that needs its training rows, and so its levels too.
         keep_levels : bool, default=False
-            Consent to saving the levels of a category although they might name people.
+            Consent to saving levels, and a long table's tests and units, as text. Otherwise they are fingerprints.
 
         Returns
         -------
@@ -493,14 +493,10 @@ class Detector(OutlierMixin, BaseEstimator):
                 f"The method {fitted.method} keeps training rows, so anyone with the file could read them. "
                 "Consent with keep_rows=True (--keep-rows), or use a method that keeps none, such as the default."
             )
-        if not (keep_rows or keep_levels):
-            require_consent(fitted.layout, fitted.results.catalogue if fitted.results else None)
-        write_model(path, SavedDetector(self._settings() | {"n_jobs": -1}, fitted))
-        return contents(
-            fitted.layout,
-            "the judged cells of the training rows" if fitted.keeps_rows else "no row",
-            fitted.results.catalogue if fitted.results else None,
-        )
+        keep_levels = keep_levels or keep_rows
+        write_model(path, SavedDetector(self._settings() | {"n_jobs": -1}, fitted if keep_levels else fitted.sealed()))
+        rows = "the judged cells of the training rows" if fitted.keeps_rows else "no row"
+        return contents(fitted.layout, rows, keep_levels)
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved model, a pickle leaves out the fitted table, which is held only for `assess()`."""

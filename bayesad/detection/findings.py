@@ -15,8 +15,10 @@ from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.groups import SUSPECT, Group, GroupFinder
 from bayesad.detection.totals import Tally
 from bayesad.errors import listing
-from bayesad.io.formatting import format_probability, percent
+from bayesad.io.formatting import cell_words, format_probability, percent
+from bayesad.preprocessing import unjudged
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.results import Lines
 from bayesad.preprocessing.spread import trimmed_moments
 from bayesad.randomness import sample_rows
 from bayesad.workers import serial_blas
@@ -133,6 +135,41 @@ class Findings:
             np.isnan(self.rows.labels[group.rows]).all() and self.is_homogeneous(group) and group.probability < 0.95
         )
         return f"{text}{format_probability(group.probability)}.{' One label would settle it.' * bool(is_open)}"
+
+    def gaps(self) -> unjudged.Gaps:
+        """A fitted table's own empty cells are no news, so only a batch's are counted."""
+        fitted, rows, form = self.fitted, self.rows, self.fitted.layout.structure.long
+        gaps = Counter(
+            {
+                key: count
+                for key, count in unjudged.empty_cells(fitted.layout, rows.cells).items()
+                if rows.is_batch or key[0] != unjudged.EMPTY
+            }
+        )
+        gaps[unjudged.ROWS], is_blank = len(rows.scores), np.isnan(rows.scores)
+        if form and is_blank.any():
+            blank = fitted.layout.structure.masked(rows.table[is_blank])
+            tests = blank[form.test][(Lines.of(blank, form).text != "").to_numpy()]
+            gaps.update((unjudged.UNKNOWN_TEST, cell_words(test)) for test in tests)
+            gaps[unjudged.NO_SCORE, ""] -= len(tests)
+        gaps[unjudged.NO_SCORE, ""] += int(is_blank.sum())
+        if rows.is_batch and rows.judged and fitted.layout.structure.entities:
+            has_history = np.zeros(len(is_blank) + 1, bool)
+            owners = rows.judged.line if form else rows.judged.entries.row
+            has_history[np.minimum(owners[rows.judged.verdicts.n_others > 0], len(is_blank))] = True
+            gaps[unjudged.NO_HISTORY, ""] = int(np.sum(~has_history[:-1] & ~is_blank))
+        return gaps
+
+    def lacking(self) -> list[str]:
+        """The model's tests that a batch has no result for, and missing codes that a fitted table does not have."""
+        fitted, rows, structure = self.fitted, self.rows, self.fitted.layout.structure
+        if rows.is_batch and fitted.results and rows.judged:
+            series = rows.judged.entries.series[rows.judged.line < len(rows.scores)]
+            return unjudged.lacking("test", *fitted.results.catalogue.absent_from(series))
+        if rows.is_batch or fitted.is_reference:
+            return []
+        idle = structure.declared.idle_codes(rows.table, structure.long)
+        return [f"No cell has these codes for a missing value, so they changed nothing: {listing(idle)}."] * bool(idle)
 
     def tally(self) -> Tally:
         """Of broken rules, and of codes for a missing value."""

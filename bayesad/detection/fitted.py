@@ -23,6 +23,7 @@ from bayesad.inference.cellwise.model import CellModel
 from bayesad.inference.mixture.model_odds import ContaminationModel
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.disclosure import sealed
 from bayesad.preprocessing.layout import Layout
 from bayesad.scorers.context import innermost
 from bayesad.scorers.crossfit import CrossFittedScorer
@@ -203,6 +204,19 @@ class FittedDetector:
         """Whether an entity was guessed, and so many rows seem to be another's that the guess must be wrong."""
         is_guessed = (entities := self.layout.structure.entities) and not entities.is_given and not self.results
         return bool(is_guessed and self.cell_model and self.cell_model.swap_rate > MAX_SWAP_RATE)
+
+    def sealed(self) -> Self:
+        """As it is saved without consent."""
+        results = self.results and replace(self.results, catalogue=self.results.catalogue.sealed())
+        return replace(self, layout=sealed(self.layout), results=results)
+
+    def named_by(self, aligned: pd.DataFrame) -> Self:
+        """With the names of the levels and tests that a table shows, where the model has only their fingerprints."""
+        results, form = self.results, self.layout.structure.long
+        if results and form:
+            results = replace(results, catalogue=results.catalogue.named_by(aligned, form))
+        layout = self.layout.with_levels(lambda name, levels: levels.named_by(aligned[name]))
+        return replace(self, layout=layout, results=results)
 
     def _in_population(
         self, cells: Cells, values: np.ndarray, n_jobs: int | None

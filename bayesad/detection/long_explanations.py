@@ -13,7 +13,7 @@ from bayesad.detection.cellwise import JudgedCells
 from bayesad.detection.fitted import FittedDetector, ScoredRows
 from bayesad.detection.reasons import NO_CELLS
 from bayesad.detection.totals import Tally
-from bayesad.errors import InputError, listing
+from bayesad.errors import InputError
 from bayesad.io.formatting import cell_words, format_seen
 from bayesad.preprocessing.results import Catalogue, Lines
 
@@ -70,15 +70,10 @@ class LongExplanations:
         return (self._lines.text.to_numpy() != "")[positions]
 
     def tally(self) -> Tally:
-        blank = np.flatnonzero(np.isnan(self.rows.scores))
-        return Counter({("Rows with no result get no probability: ", "", "."): np.sum(~self._is_unknown(blank))})
+        return Counter()
 
     def notes(self) -> list[str]:
-        blank, notes = np.flatnonzero(np.isnan(self.rows.scores)), self._catalogue.doubtful_units()
-        if len(unknown := blank[self._is_unknown(blank)]):
-            tests = dict.fromkeys(map(cell_words, self._columns[0][unknown]))
-            notes.append(f"Tests that had too few results in fitting get no probability: {listing(tests)}.")
-        return notes
+        return self._catalogue.doubtful_units()
 
     def unscored(self, positions: np.ndarray) -> list[str]:
         return [

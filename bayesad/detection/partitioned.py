@@ -22,6 +22,7 @@ from bayesad.detection.totals import Tally, Totals
 from bayesad.errors import InputError
 from bayesad.io.files import PathLike
 from bayesad.io.frames import require_columns
+from bayesad.preprocessing.unjudged import Gaps
 from bayesad.workers import serial_blas
 
 BINS, TOP_ROWS = 4096, 1000
@@ -48,7 +49,10 @@ class Judging:
         return replace(rows, is_batch=self.is_batch, **merged)
 
     def of(self, part: pd.DataFrame) -> Assessment:
-        return Assessment(self.fitted, self.rows(part), self.posterior, self.settings, self.correction, self.kept)
+        rows = self.rows(part)
+        return Assessment(
+            self.fitted.named_by(rows.table), rows, self.posterior, self.settings, self.correction, self.kept
+        )
 
 
 def _counts(part: pd.DataFrame, judging: Judging) -> np.ndarray:
@@ -71,10 +75,11 @@ def _within_bins(part: pd.DataFrame, judging: Judging, wanted: np.ndarray) -> np
     return np.array(np.unique(probabilities[np.isin(bins, wanted)], return_counts=True))
 
 
-def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Tally, Tally, pd.Series]:
+def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Tally, Tally, pd.Series, Gaps]:
     found = judging.of(part)
     top = found.ranking(TOP_ROWS)
-    return found._findings.tally(), found._noted(), pd.Series(found._evidence[0][top], positions_of(part)[top])
+    scores = pd.Series(found._evidence[0][top], positions_of(part)[top])
+    return found._findings.tally(), found._noted(), scores, found._findings.gaps()
 
 
 def _totals(part: pd.DataFrame, judging: Judging, rule: Rule) -> Totals:
@@ -91,8 +96,8 @@ def _answers(part: pd.DataFrame, judging: Judging, rule: Rule, with_identifiers:
     return decided.assign(**{POSITION: positions_of(part)})
 
 
-def _summed(tallies: Iterable[Tally]) -> Tally:
-    total: Tally = Counter()
+def _summed[T](tallies: Iterable[Counter[T]]) -> Counter[T]:
+    total: Counter[T] = Counter()
     for own in tallies:
         total.update(own)
     return total
@@ -162,16 +167,17 @@ class PartitionedAssessment:
         return self.judging.of(self._sampled_rows)
 
     @cached_property
-    def _surveyed(self) -> tuple[Tally, Tally, np.ndarray]:
-        """The tallies of the findings and of the notes, and the positions of the highest rows."""
-        findings, notes, scores = zip(*self.partitions.each(_survey, self.judging), strict=True)
-        return _summed(findings), _summed(notes), pd.concat(scores).sort_index().nlargest(TOP_ROWS).index.to_numpy()
+    def _surveyed(self) -> tuple[Tally, Tally, np.ndarray, Gaps]:
+        """The tallies of the findings and of the notes, the positions of the highest rows, and the gaps."""
+        findings, notes, scores, gaps = zip(*self.partitions.each(_survey, self.judging), strict=True)
+        highest = pd.concat(scores).sort_index().nlargest(TOP_ROWS).index.to_numpy()
+        return _summed(findings), _summed(notes), highest, _summed(gaps)
 
     @property
     def findings(self) -> list[str]:
         within = "" if self._is_small else f"In a sample of {len(self._sampled_rows):,} rows: "
         groups = [within + own for own in self._sample._findings.sentences()]
-        return self._sample._findings_given(self._surveyed[0]) + groups
+        return self._sample._findings_given(self._surveyed[3], self._surveyed[0]) + groups
 
     @property
     def notes(self) -> list[str]:

@@ -51,7 +51,6 @@ class WideExplanations:
         rows, named = self.rows, ". Their reasons name it."
         return Counter(
             {
-                ("Rows with no judged cell get no probability: ", "", "."): np.isnan(rows.scores).sum(),
                 ("Rows with a level that was unseen in fitting: ", "", named): (
                     rows.cells.has_unseen_level() & ~rows.were_fitted
                 ).sum(),

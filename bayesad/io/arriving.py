@@ -17,7 +17,7 @@ from bayesad.io.dates import TIME_OF_DAY, Dates, looks_like_dates
 from bayesad.io.frames import find_column
 from bayesad.io.lines import skip
 from bayesad.io.numbers import MAX_VALUE, NATIVE
-from bayesad.io.reading import WHOLE_FILES, Reading
+from bayesad.io.reading import WHOLE_FILES, Reading, with_text_typed
 from bayesad.io.text import Expected
 
 PIECE, MAX_LINE_BYTES = 2**20, 2**24
@@ -49,7 +49,7 @@ class Stream:
     _time_format: str | None = None
     _wordy: set[Hashable] = field(default_factory=set)
 
-    def _numbers(self, text: pd.Series, separator: str | None, faults: dict[int, str]) -> np.ndarray:
+    def _numbers(self, text: pd.Series, separator: str | None) -> np.ndarray:
         cells, decimal = numerals_of(text), self.reading.decimal
         decimal = (
             decimal or (self.usual.decimal if separator == self.usual.separator else None) or "." * (separator == ",")
@@ -61,13 +61,13 @@ class Stream:
             values = np.fmin(*(np.abs(cells.values(text.name, mark)) for mark in ".,")) * np.sign(
                 cells.values(text.name, ".")
             )
-        for row in np.flatnonzero(np.abs(values) > MAX_VALUE):
-            faults[text.index[row]] = f"{text.name} is {text.iloc[row][:30]}, which is infinite or too large"
+        for row in np.flatnonzero(is_huge := np.abs(values) > MAX_VALUE):
+            warn(f"{text.name} is {text.iloc[row][:30]} in line {text.index[row] + 1}, which is too large to judge.")
         if cells.is_word.any() and text.name not in self._wordy:
             self._wordy.add(text.name)
             row = cells.is_word.argmax()
             warn(f"{text.name} is {text.iloc[row][:40]!r} in line {text.index[row] + 1}. Its words are read as empty.")
-        return values
+        return np.where(is_huge, np.nan, values)
 
     def _times(self, text: pd.Series, separator: str | None, faults: dict[int, str]) -> Any:
         dates = Dates(text, text.name)
@@ -80,7 +80,7 @@ class Stream:
         if self._time_format:
             times = dates.read(self._time_format)
         elif find_column(text.name, pd.Index(self.usual.dates)) is None or numerals_of(text).is_numeric:
-            times = pd.Series(self._numbers(text, separator, faults), text.index)
+            times = pd.Series(self._numbers(text, separator), text.index)
         else:
             times = pd.Series(pd.NaT, text.index)
         for line in text.index[dates.is_filled & times.isna().to_numpy()]:
@@ -94,7 +94,9 @@ class Stream:
         if (time := find_column(self.expected.time, cells.columns)) is not None:
             table[time] = self._times(cells[time], separator, faults)
         for name in numbers:
-            table[name] = self._numbers(cells[name], separator, faults)
+            table[name] = self._numbers(cells[name], separator)
+        per_cent = tuple(name for name in numbers if cells[name].str.endswith("%").any())
+        table.attrs["conventions"] = vars(Conventions(per_cent=per_cent))
         for line, why in sorted(faults.items()):
             skip(line, why)
         text = {name: cells[name] for name in [*numbers, time] if name is not None}
@@ -109,7 +111,9 @@ class Stream:
         cells, found = self.reading.cells(source, self.expected)
         if cells.empty:
             raise InputError("The file has a header but no rows of data.")
-        return self._counted(Read(cells)) if found is None else self._typed(cells, found.separator)
+        if found is None:
+            return self._counted(with_text_typed(cells, self.reading.typing(self.usual), []))
+        return self._typed(cells, found.separator)
 
     def arriving(self, stream: Any) -> Iterator[Read]:
         first = stream.read1(PIECE)

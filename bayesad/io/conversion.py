@@ -11,7 +11,7 @@ from bayesad.errors import InputError, warn
 from bayesad.io import names
 from bayesad.io.dates import OFFSETS, Dates, looks_like_dates, offset_changes
 from bayesad.io.frames import find_column
-from bayesad.io.numbers import NATIVE, Numerals, as_text, is_empty
+from bayesad.io.numbers import NATIVE, NO_FIGURE, Numerals, as_text, is_empty
 from bayesad.io.records import saved_as
 from bayesad.io.spelling import Spellings
 
@@ -22,12 +22,13 @@ EXACT_WHOLE = 2**53
 @saved_as("conventions")
 @dataclass(frozen=True)
 class Conventions:
-    """How a file was written: its separator, decimal mark, encoding, and the format of each column of dates."""
+    """How a file was written: its separator, decimal mark, encoding, formats of dates, and columns in per cent."""
 
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     dates: dict[Hashable, str] = field(default_factory=dict)
+    per_cent: tuple[Hashable, ...] = ()
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> Self:
@@ -134,6 +135,7 @@ class Typing:
             if self.day_first is not None or self.date_format:
                 raise
             warn(f"{error} Until then the column is kept as text.")
+            return text.mask(is_empty(text, NO_FIGURE)), None
         return text.str.removesuffix(NATIVE).mask(is_empty(text)), None
 
     def _is_dated(self, text: pd.Series, name: Hashable) -> bool:
@@ -147,10 +149,14 @@ class Typing:
     def typed(self, cells: pd.DataFrame, found: Conventions, as_labels: Collection[Hashable] = ()) -> Read:
         """`found` has the separator and encoding. Columns in `as_labels` stay text."""
         cells, formats, columns = cells.reset_index(drop=True), {}, {}
-        first = cells.iloc[:, 0]
-        is_spaced = cells.shape[1] == 1 and first.str.fullmatch(r"[-+\d.e]+(?: +[-+\d.e]+)+").all()
-        if is_spaced and not Numerals(first).is_number.all() and not looks_like_dates(first):
-            raise InputError("The cells seem to be separated by spaces. If so, give --separator space (separator=).")
+        per_cent: list[Hashable] = []
+        if found.separator == "" and found.encoding and cells.shape[1] == 1:
+            first = cells.iloc[:, 0]
+            is_spaced = first.str.fullmatch(r"[-+\d.e]+(?: +[-+\d.e]+)+").all()
+            if is_spaced and not Numerals(first).is_number.all() and not looks_like_dates(first):
+                raise InputError(
+                    "The cells seem to be separated by spaces. If so, give --separator space (separator=)."
+                )
         numerals = {
             name: numerals_of(text)
             for name, text in cells.items()
@@ -169,12 +175,13 @@ class Typing:
                 except InputError:
                     if not self.defers:
                         raise
-                    columns[name] = text.mask(is_empty(text))
+                    columns[name] = text.mask(is_empty(text, NO_FIGURE))
                     continue
-                is_label = _is_spelling_needed(own, name, values)
-                columns[name] = (
-                    text.str.removesuffix(NATIVE).mask(is_empty(text)) if is_label else _numbers(own, values)
-                )
+                if _is_spelling_needed(own, name, values):
+                    columns[name] = text.str.removesuffix(NATIVE).mask(is_empty(text, NO_FIGURE))
+                else:
+                    columns[name] = _numbers(own, values)
+                per_cent += [name] * own.is_per_cent
             elif name in as_labels:
                 columns[name] = text.str.removesuffix(NATIVE).mask(text == "")
             elif is_empty(text).all():
@@ -183,7 +190,8 @@ class Typing:
                 columns[name], formats[name] = self._dates(text, name)
         table = pd.DataFrame(columns, copy=False)
         dates = {name: form for name, form in formats.items() if form}
-        table.attrs["conventions"] = vars(replace(found, decimal=self.decimal or shared, dates=dates))
+        found = replace(found, decimal=self.decimal or shared, dates=dates, per_cent=tuple(per_cent))
+        table.attrs["conventions"] = vars(found)
         if zoned := [name for name in dates if isinstance(table[name].dtype, pd.DatetimeTZDtype)]:
             table.attrs[OFFSETS] = {name: offset_changes(cells[name], table[name]) for name in zoned}
         return Read(table, Spellings(cells, table))

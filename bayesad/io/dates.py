@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bayesad.errors import InputError
 from bayesad.io import names
-from bayesad.io.numbers import as_text, is_empty
+from bayesad.io.numbers import NO_FIGURE, as_text, is_empty
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
@@ -42,7 +42,7 @@ def looks_like_dates(text: pd.Series) -> bool:
     # Plain numbers are told first, since the pattern of dates is slow to compile.
     if sample.str.fullmatch(r"-?\d+(?:\.\d+)?").sum() >= 0.2 * len(sample):
         return False
-    sample = sample[~is_empty(sample, among_numbers=True)]
+    sample = sample[~is_empty(sample, NO_FIGURE)]
     return bool(len(sample) and sample.str.fullmatch(_MOMENT, case=False).mean() > 0.8)
 
 
@@ -64,7 +64,7 @@ class Dates:
 
     @cached_property
     def is_filled(self) -> np.ndarray:
-        return ~is_empty(self.text, among_numbers=True)
+        return ~is_empty(self.text, NO_FIGURE)
 
     @cached_property
     def _parts(self) -> tuple[pd.Series, pd.Series]:

@@ -41,10 +41,12 @@ def _pretrained(kind: str, name: str, revision: str | None, **options: Any) -> A
     pinned = {} if Path(name).is_dir() else {"revision": revision}
     try:
         return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **pinned, **options)
-    except (OSError, ValueError, KeyError) as error:
+    except Exception as error:  # A failed download raises whatever the hub's HTTP client does.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
-            f"The embedding {name!r} cannot be loaded: {str(error).strip().splitlines()[0]} Name a model on "
-            "huggingface.co, or a folder, that has safetensors weights and needs no code of its own."
+            f"The embedding {name!r} cannot be loaded: {cause.removesuffix('.')}. Name a model on huggingface.co, or a "
+            "folder, that has safetensors weights and needs no code of its own. If the download failed, check the "
+            "network and try again, or run `hf download NAME --local-dir FOLDER` elsewhere and name that folder."
         ) from error
 
 

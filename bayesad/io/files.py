@@ -1,18 +1,20 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Writing a file so that it is either whole or untouched, by one writer at a time, and survives a power cut."""
 
-import glob
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
-from uuid import uuid4
 
 from bayesad.errors import InputError
 
 type PathLike = str | os.PathLike[str]
+
+# File systems allow names of about 255 bytes, so a longer one than this is shortened before a suffix is added.
+MAX_NAME = 50
 
 
 def require_writable(path: PathLike) -> None:
@@ -33,11 +35,67 @@ def is_stream(path: PathLike) -> bool:
     return bool(is_descriptor) or (Path(path).exists() and not Path(path).is_file())
 
 
-def new_draft(target: Path) -> Path:
-    """A name beside the target. Drafts of it that a killed process left are cleared."""
-    for stale in target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.draft"):
-        shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
-    return target.with_name(f".{target.name[:100]}.{uuid4().hex[:8]}.draft")
+def _beside(target: Path, suffix: str) -> Path:
+    name = target.name
+    if len(name) > MAX_NAME:
+        name = f"{name[:MAX_NAME]}{zlib.crc32(os.fsencode(name)):x}"
+    return target.with_name(f".{name}.{suffix}")
+
+
+@contextmanager
+def owning(target: Path) -> Iterator[None]:
+    """Refuse every other writer of the target until the block ends or the process dies."""
+    from filelock import FileLock, Timeout
+
+    path = _beside(target, "lock")
+    try:
+        lock = FileLock(path, timeout=0).acquire()
+    except Timeout:
+        raise InputError(
+            f"{target.name} is in use by another writer, such as a running monitor. Wait for it, or name another file."
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            # The library sees that a lock's file has gone, and makes another. Windows removes its own.
+            with suppress(OSError):
+                path.unlink()
+
+
+def sync_folder(folder: Path) -> None:
+    """A new name is durable only once its folder is. Windows and some network disks have no way to ask for that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def move_into_place(draft: Path, target: Path) -> None:
+    draft.replace(target)
+    sync_folder(target.parent)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def drafting(target: Path) -> Iterator[Path]:
+    """A free name beside the target, for a file or a folder. Whatever still has it at the end is removed."""
+    draft = _beside(target, "draft")
+    with owning(target):
+        # Under the lock, a draft that is there can only be a killed writer's.
+        _remove(draft)
+        try:
+            yield draft
+        finally:
+            _remove(draft)
 
 
 @contextmanager
@@ -49,14 +107,11 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield device
         return
     target = Path(path).resolve()
-    draft = new_draft(target)
-    try:
+    with drafting(target) as draft:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        move_into_place(draft, target)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesad.errors import InputError, listing, warn
 from bayesad.io.frames import find_column
-from bayesad.io.numbers import is_empty
+from bayesad.io.numbers import NO_FIGURE, is_empty
 from bayesad.io.sources import HEAD_LINES, too_many_cells
 
 _STARTS_WITH_DIGITS = r"[-+−<>≤≥=$€£¥ .,]*\d[\d\W]*(?:[eE][-+]?\d+)?$|\d+[-/.]\d+[-/.]\d+.*"
@@ -22,7 +22,7 @@ class CellKinds:
         cells = pd.Series(rows.to_numpy().ravel(), dtype="str")
         self.filled = (cells != "").to_numpy().reshape(rows.shape)
         self.figures = cells.str.match(_STARTS_WITH_DIGITS).to_numpy().reshape(rows.shape)
-        self.words = ~self.figures & ~is_empty(cells, among_numbers=True).reshape(rows.shape)
+        self.words = ~self.figures & ~is_empty(cells, NO_FIGURE).reshape(rows.shape)
 
     def figure_columns(self) -> np.ndarray:
         lower = slice(len(self.filled) // 2, None)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bayesad.io.files import is_stream, replacing
+from bayesad.io.files import is_stream, move_into_place, replacing, sync_folder
 
 
 def _size(path: str) -> int:
@@ -41,10 +41,14 @@ def append(path: str, content: bytes, offset: int | None = None) -> None:
         except OSError:
             file.truncate(size)
             raise
+    if not size:
+        sync_folder(Path(path).parent)
 
 
 @dataclass(frozen=True)
 class Journal:
+    """Its user must own the `state` file."""
+
     state: Path
 
     @property
@@ -68,7 +72,7 @@ class Journal:
                     append(path, text.encode(), offset)
                 else:
                     append(target, (header * (not _size(target)) + text.removeprefix(header)).encode())
-            self._next.replace(self.state)
+            move_into_place(self._next, self.state)
         self._clear()
 
     def commit(self, save: Callable[[Path], object], logs: Mapping[str, tuple[str, str, str]], can_redo: bool) -> None:
@@ -78,13 +82,11 @@ class Journal:
             for log, (path, text, header) in logs.items()
             if text
         }
-        if not entries:
-            save(self.state)
-            return
         try:
             save(self._next)
-            with replacing(self._entries) as file:
-                file.write(json.dumps(entries).encode())
+            if entries:
+                with replacing(self._entries) as file:
+                    file.write(json.dumps(entries).encode())
             for path, offset, text, _ in entries.values():
                 append(path, text.encode(), offset)
         except OSError:
@@ -96,5 +98,5 @@ class Journal:
             raise
         if self.state.exists():
             shutil.copymode(self.state, self._next)
-        self._next.replace(self.state)
+        move_into_place(self._next, self.state)
         self._clear()

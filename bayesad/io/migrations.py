@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesad.io.format2 import row_odds_of
+from bayesad.io.numbers import NOT_AVAILABLE
 from bayesad.io.records import Record
 
 type Fields = dict[str, Any]
@@ -119,6 +120,18 @@ _FIELDS = {
 }
 
 
+_NEW_IN_FORMAT_3: dict[str, Fields] = {
+    "fitted_detector": {"model": None},
+    "label_correction": {"max_reach": np.inf},
+    "levels": {"fingerprints": None},
+    "test_catalogue": {"fingerprints": None},
+    "conventions": {"per_cent": ()},
+    "photograph_model": {"white": None},
+    "monitor": {"keeps_levels": False},
+    "monitor_state": {"salt": "", "n_listed": 0, "unlisted": None},
+}
+
+
 def _restructure(tag: str, own: Fields) -> None:
     """The changes that are more than a new name."""
     match tag:
@@ -172,14 +185,34 @@ def _renamed(fields: Fields, decode: Callable[[Any], Any]) -> Fields:
     return {_FIELDS.get(name, name): _from_format_1(part, decode) for name, part in fields.items()}
 
 
-def _from_format_2(model: Record) -> Record:
-    if model.tag == "detector":
-        fitted = model.fields["fitted"].fields
-        boundaries = fitted.pop("boundaries")
-        fitted |= {"row_odds": boundaries and row_odds_of(boundaries.fields), "model": None}
-        if fitted["correction"]:
-            fitted["correction"].fields["max_reach"] = np.inf
-    return model
+def _with_words_as_codes(layout: Fields) -> None:
+    """Format 2 read NA and its like as empty in a category, where they now are levels, so they become its codes."""
+    declared = layout["structure"].fields["declared"].fields
+    kinds = [kind for own in (layout["judged"], layout["context"]) if own for kind in own.fields["kinds"]]
+    names = [name for kind in kinds if kind.tag == "category_columns" for name in kind.fields["names"]]
+    codes = {name: (*declared["missing"].get(name, ()), *sorted(NOT_AVAILABLE)) for name in names}
+    declared = Record("declared", declared | {"missing": declared["missing"] | codes})
+    layout["structure"] = Record("structure", layout["structure"].fields | {"declared": declared})
+
+
+def _from_format_2[T](value: T) -> T:
+    parts = value.fields if isinstance(value, Record) else value
+    for part in parts.values() if isinstance(parts, dict) else parts if isinstance(parts, tuple) else ():
+        _from_format_2(part)
+    if not isinstance(value, Record):
+        return value
+    own = value.fields
+    own |= _NEW_IN_FORMAT_3.get(value.tag, {})
+    match value.tag:
+        case "fitted_detector":
+            boundaries = own.pop("boundaries")
+            own["row_odds"] = boundaries and row_odds_of(boundaries.fields)
+        case "fitted_monitor":
+            tags = {"names": own["tags"], "n_single": 0, "fingerprints": None}
+            own["tags"] = Record("levels", tags) if own["tags"] else None
+        case "layout":
+            _with_words_as_codes(own)
+    return value
 
 
 def migrated(description: Fields, decode: Callable[[Any], Any]) -> Record:

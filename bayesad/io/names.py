@@ -5,8 +5,7 @@ from collections.abc import Hashable
 
 _PEOPLE = {"patient", "subject", "subj", "usubj", "pat", "pt", "participant", "person", "customer", "client", "user"}
 _PEOPLE |= {"member", "employee", "student", "donor", "guardian", "mother", "father"}
-_STAFF = {"operator", "doctor", "physician", "nurse", "surgeon", "clinician", "technician", "inspector", "driver", "by"}
-_STAFF |= {"author", "owner", "manager", "reviewer", "investigator", "analyst", "staff", "worker", "agent", "who"}
+
 _CONTACT = {"email", "mail", "phone", "telephone", "tel", "mobile", "fax", "address", "surname", "initials", "username"}
 _CONTACT |= {"firstname", "lastname", "fullname", "forename", "iban", "passport"}
 _NAME_PARTS = {"name", "first", "last", "full", "given", "family", "middle", "e", "home", "work", "contact"}
@@ -89,11 +88,6 @@ def is_personal(name: Hashable) -> bool:
     words = set(words_of(name))
     is_who = _is_made_of(name, _PEOPLE | _CONTACT | _NAME_PARTS | _KEYS | {"no", "nr", "num", "number", "code"})
     return is_who and bool(words & (_PEOPLE | _CONTACT | {"name"}))
-
-
-def is_of_staff(name: Hashable) -> bool:
-    words = words_of(name)
-    return not _STAFF.isdisjoint(words[-1:]) or (not _STAFF.isdisjoint(words) and is_serial(words[-1]))
 
 
 def may_be_label(name: Hashable) -> bool:

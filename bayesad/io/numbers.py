@@ -13,14 +13,17 @@ from bayesad.io.frames import row_names
 
 # Values this large overflow when they are subtracted or squared.
 MAX_VALUE = 1e150
-# These mean an empty cell in any column.
-EMPTY = frozenset({"", "na", "n/a", "#n/a", "#nv", "nan", "null", "<na>", "nat", "?", "\\n"})
-# These can be real levels of a category, so they mean an empty cell only among numbers and dates.
-EMPTY_AMONG_NUMBERS = EMPTY | {"-", "--", "---", "–", "—", ".", "none", "nil", "missing", "unknown", "n.a.", "k.a."}
+# Programs write these for an empty cell, and no one is named so. They mean one in any column.
+BLANKS = ("", "#N/A", "#NV", "<NA>", "\\N", "NaN", "nan", "NaT")
+# These are values among names and levels, such as sodium and Namibia, but not among results, units or labels.
+NOT_AVAILABLE = frozenset({"na", "n/a", "#n/a", "#nv", "nan", "null", "<na>", "nat", "?", "\\n"})
+# Among numbers and dates, these too mean an empty cell.
+NO_FIGURE = NOT_AVAILABLE | {"-", "--", "---", "–", "—", ".", "none", "nil", "missing", "unknown", "n.a.", "k.a."}
 
 _LIMIT = r"^(?:<=?|>=?|≤|≥)\s*"
 _ORNAMENT = r"^([+-]?)[$€£¥]\s*|\s*[$€£¥%]$"
-_SPACED_THOUSANDS = "[+-]?\\d{1,3}(?:[ '’\u00a0\u202f\u2009]\\d{3})+(?:[.,]\\d+)?"
+_SPACED_THOUSANDS = "[+-]?\\d{1,3}(?:[ '’\u00a0\u202f\u2009]\\d{3}){1,4}(?:[.,]\\d+)?"
+_LIST = r"\d+(?:,\d+){2,}"
 # Such a cell is a thousand times larger with one decimal mark than with the other.
 TWO_READINGS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 # Added to such a cell if a workbook held it as a number: a zero, which proves the point, and an invisible joiner.
@@ -38,8 +41,10 @@ def as_text(column: pd.Series) -> pd.Series:
     return column.astype("str").fillna("").str.strip().reset_index(drop=True)
 
 
-def is_empty(text: pd.Series, among_numbers: bool = False) -> np.ndarray:
-    return text.str.lower().isin(EMPTY_AMONG_NUMBERS if among_numbers else EMPTY).to_numpy()
+def is_empty(text: pd.Series, words: frozenset[str] = frozenset()) -> np.ndarray:
+    """`words`, in any letter case, mean an empty cell in this kind of column."""
+    is_blank = text.isin(BLANKS).to_numpy()
+    return is_blank | text.str.lower().isin(words).to_numpy() if words else is_blank
 
 
 def _shared_unit(text: pd.Series) -> str:
@@ -67,7 +72,7 @@ class Numerals:
         with suppress(pa.ArrowInvalid):
             return _floats(self.text)
         with suppress(pa.ArrowInvalid):
-            return _floats(self.text.mask(is_empty(self.text, among_numbers=True), ""))
+            return _floats(self.text.mask(is_empty(self.text, NO_FIGURE), ""))
         return None
 
     @cached_property
@@ -85,7 +90,9 @@ class Numerals:
     def _readable(self) -> tuple[np.ndarray, np.ndarray]:
         """Which cells are numbers with a decimal point, and which with a decimal comma."""
         with_point, with_comma = (self._digits.str.fullmatch(_pattern(*marks)).to_numpy() for marks in (".,", ",."))
-        return with_point, with_comma
+        # Beside 1,2,5,10, a cell such as 10,20,500 is a list too, and not a number with its lakhs marked.
+        is_list = self._digits.str.fullmatch(_LIST).to_numpy()
+        return with_point & ~(is_list & (is_list & ~with_point).any()), with_comma
 
     @cached_property
     def is_number(self) -> np.ndarray:
@@ -94,7 +101,7 @@ class Numerals:
     @cached_property
     def is_word(self) -> np.ndarray:
         """Which cells are neither numbers nor empty."""
-        return ~self.is_number if self.is_number.all() else ~self.is_number & ~is_empty(self.text, among_numbers=True)
+        return ~self.is_number if self.is_number.all() else ~self.is_number & ~is_empty(self.text, NO_FIGURE)
 
     @property
     def is_numeric(self) -> bool:
@@ -105,6 +112,10 @@ class Numerals:
         return bool(
             numbers > words / 10 and self.text[self.is_number].nunique() > 10 + self.text[self.is_word].nunique()
         )
+
+    @property
+    def is_per_cent(self) -> bool:
+        return self._plain is None and bool(self.text[self.is_number].str.endswith("%").mean() > 0.5)
 
     @cached_property
     def _has_point(self) -> np.ndarray:
@@ -176,10 +187,19 @@ def read_numbers(table: pd.DataFrame, quietly: bool = False) -> tuple[np.ndarray
                 values[:, place] = column.to_numpy(float, na_value=np.nan)
             else:
                 values[:, place], censoring[:, place] = _read_text(column, quietly)
-    if (values > MAX_VALUE).any() or (values < -MAX_VALUE).any():
-        row, place = np.argwhere(np.abs(values) > MAX_VALUE)[0]
-        raise InputError(
-            f"Column {table.columns[place]!r} holds {values[row, place]:g} in {row_names(table.index, [row])[0]}, "
-            "which is infinity or too large to compute with. Leave the cell empty, or write a limit such as >1000."
+    return without_huge(values, table, quietly), censoring
+
+
+def without_huge(values: np.ndarray, table: pd.DataFrame, quietly: bool) -> np.ndarray:
+    """The (n, d) values of a table, with any that is infinite or too large to compute with as an empty cell."""
+    if not ((values > MAX_VALUE).any() or (values < -MAX_VALUE).any()):
+        return values
+    rows, places = np.nonzero(is_huge := np.abs(values) > MAX_VALUE)
+    if not quietly:
+        cells = zip(values[is_huge], table.columns[places], row_names(table.index, rows), strict=True)
+        warn(
+            f"Not judged, as infinite or too large to compute with: {counted(len(rows), 'cell')}, "
+            f"{listing((f'{value:g} in {name!r}, {row}' for value, name, row in cells), 5)}. "
+            "Correct them, or write a limit such as >1000."
         )
-    return values, censoring
+    return np.where(is_huge, np.nan, values)

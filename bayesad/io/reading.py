@@ -7,14 +7,17 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import infer_dtype
 
-from bayesad.errors import InputError, require_choice
+from bayesad.errors import InputError, listing, require_choice, warn
 from bayesad.io import sources
 from bayesad.io.body import Body
-from bayesad.io.columnar import parquet_table, sas_table
 from bayesad.io.conversion import Conventions, Read, Typing
-from bayesad.io.frames import require_columns
+from bayesad.io.frames import as_frame, require_columns
 from bayesad.io.grid import find_header
+from bayesad.io.numbers import as_text
+from bayesad.io.parquet import parquet_table
+from bayesad.io.sas import sas_table
 from bayesad.io.text import Expected, TextReader
 from bayesad.io.workbook import sheet_grid
 
@@ -28,6 +31,23 @@ def separator_named(separator: str | None) -> str | None:
     if separator and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
         raise InputError(f'The separator must be one character, such as ";", or the word tab, not {separator!r}.')
     return separator
+
+
+def with_text_typed(table: pd.DataFrame, typing: Typing, as_labels: list[Hashable]) -> Read:
+    """A file that has types may still hold numbers and dates as text, which is then read as a CSV's is."""
+    table = as_frame(table)
+    names = [
+        name
+        for name, column in table.items()
+        if name in as_labels or infer_dtype(getattr(column.dtype, "categories", column)) == "string"
+    ]
+    text = pd.DataFrame({name: as_text(table[name]) for name in names}, table.index, copy=False)
+    read = typing.typed(text, Conventions(), as_labels)
+    table = table.copy(deep=False)
+    for name in names:
+        table[name] = read.table[name]
+    table.attrs = read.table.attrs
+    return Read(table, read.text)
 
 
 @dataclass(frozen=True)
@@ -63,17 +83,28 @@ class Reading:
     def text_reader(self, expected: Expected | None) -> TextReader:
         return TextReader(separator_named(self.separator), self.header_row, expected)
 
+    def _note_idle(self, kind: str, *options: str) -> None:
+        if idle := [name for name in options if getattr(self, name) is not None]:
+            named = listing(f"--{name.replace('_', '-')} ({name}=)" for name in idle)
+            warn(f"Not used, since the file is {kind}: {named}.")
+
     def cells(
         self, source: sources.Source, expected: Expected | None = None
     ) -> tuple[pd.DataFrame, Conventions | None]:
         """Text that is indexed by line, and its separator and encoding; or a table that has its own types, and None."""
         with sources.opened(source) as file:
-            if (start := sources.start_of(file)).startswith((_PARQUET, _SAS)):
-                return (parquet_table if start.startswith(_PARQUET) else sas_table)(file.read()), None
+            if (start := sources.start_of(file)).startswith(_PARQUET):
+                self._note_idle("Parquet", "separator", "header_row", "sheet", "encoding")
+                return parquet_table(file.read()), None
+            if start.startswith(_SAS):
+                self._note_idle("from SAS", "separator", "header_row")
+                return sas_table(file.read(), self.sheet, self.encoding), None
             if start.startswith(_WORKBOOK):
+                self._note_idle("a workbook", "separator", "encoding")
                 grid = sheet_grid(file.read(), self.sheet).apply(lambda column: column.str.strip())
                 header = find_header(grid, self.header_row, "", {})
                 return header.labelled(Body(header, False).rows(grid.iloc[header.first_line :]), True), Conventions("")
+            self._note_idle("text", "sheet")
             (text, encoding), reader = sources.decoded(file, self.encoding), self.text_reader(expected)
             if encoding is None and not expected:
                 raise InputError(
@@ -84,11 +115,10 @@ class Reading:
 
     def read(self, source: sources.Source, usual: Conventions, as_labels: Iterable[Hashable] = ()) -> Read:
         typing, (cells, found) = self.typing(usual), self.cells(source)
-        if found is None:
-            return Read(cells)
         if cells.empty:
             raise InputError("The file has a header but no rows of data.")
-        read = typing.typed(cells, found, require_columns(as_labels, cells.columns, "text"))
+        as_labels = require_columns(as_labels, cells.columns, "text")
+        read = with_text_typed(cells, typing, as_labels) if found is None else typing.typed(cells, found, as_labels)
         # Arrow would keep the text's memory, which NumPy cannot use.
         del cells
         pa.default_memory_pool().release_unused()
@@ -123,7 +153,7 @@ def read_table(
     header_row : int, default=None
         The line that names the columns, counted from 1, or 0 if none does.
     sheet : str, default=None
-        The name of a workbook's sheet.
+        The name of a workbook's sheet, or of a table in a SAS file.
     date_format : str or mapping, default=None
         A format for `strptime`, such as "%y%m%d %H", for every column that mostly meets it, or one for each column.
     encoding : str, default=None

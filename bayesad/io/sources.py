@@ -65,7 +65,7 @@ def start_of(file: BinaryIO) -> bytes:
 
 
 def _telling_cells(file: BinaryIO) -> bytes:
-    """The different cells that are not ASCII. A table's figures and repeats would drown them out."""
+    """The different cells that are not ASCII, and the header's words for their language. Figures would drown them."""
     if b"\0" in (start := start_of(file)):
         return start
     pieces = iter(lambda: file.read(2**20) + file.readline(), b"")
@@ -73,14 +73,19 @@ def _telling_cells(file: BinaryIO) -> bytes:
         (line for own in pieces if not own.isascii() for line in io.BytesIO(own) if not line.isascii()), 5000
     )
     cells = (cell for line in lines for cell in re.split(rb"[,;\t\r\n]", line) if not cell.isascii())
-    return b" ".join(dict.fromkeys(cells))
+    telling = list(dict.fromkeys(cells))
+    return b" ".join(telling + re.findall(rb"[A-Za-z]+", start.partition(b"\n")[0])[: 20 * bool(telling)])
 
 
 def decoded(file: BinaryIO, given: str | None, among: Sequence[str] = ENCODINGS) -> tuple[IO[str], str | None]:
     """The text and its encoding, which is None for bytes that are not all text."""
-    from chardet import detect
+    from chardet import detect_all
 
-    encoding = given or detect(_telling_cells(file), include_encodings=among)["encoding"]
+    encoding = given
+    if encoding is None:
+        # One sign such as × suits several code pages equally, and a tie goes to the Western one.
+        guesses = detect_all(_telling_cells(file), ignore_threshold=True, include_encodings=among)
+        encoding = max(guesses, key=lambda own: (own["confidence"], own["encoding"] == "Windows-1252"))["encoding"]
     file.seek(0)
     return io.TextIOWrapper(file, encoding or "utf-8", "replace"), encoding
 
@@ -95,7 +100,15 @@ def find_separator(lines: list[str]) -> str:
     dialect = Detector().detect(sample + "\n", delimiters=SEPARATORS)
     if dialect is None:
         raise InputError('The separator is not clear from the first lines. Give it, as in --separator ";".')
-    return str(dialect.delimiter)
+    return str(dialect.delimiter) or _spaces(lines)
+
+
+def _spaces(lines: list[str]) -> str:
+    """A space, if it parts every line into as many cells, and those of the later lines are mostly numbers."""
+    rows = [line.split() for line in lines[:60] if line.strip()]
+    cells = [cell for row in rows[1:] for cell in row]
+    n_numbers = sum(bool(re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?", cell)) for cell in cells)
+    return " " * (len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and 2 * n_numbers > len(cells))
 
 
 def too_many_cells(line: int, separator: str) -> InputError:

@@ -41,7 +41,7 @@ class TextReader:
             return None
         figures = [*self.expected.numbers, self.expected.time]
         for number, line in islice(enumerate(self._head), start, HEAD_LINES):
-            for mark in SEPARATORS if self.separator is None else [self.separator]:
+            for mark in [*SEPARATORS, " "] if self.separator is None else [self.separator]:
                 cells = split(line, mark) if len(line) < limits.MAX_CELL_LENGTH else []
                 if (header := named_header(cells, number, self.expected.needs, figures)) and (
                     len(cells) > 1 or not any(own in line for own in SEPARATORS) or self.separator is not None

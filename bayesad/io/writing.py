@@ -18,7 +18,9 @@ from bayesad.io.files import PathLike, replacing
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"\s*[=@＝＠]|\s*[-+＋－](?:[^\d.]|[\d.].*[^\d.])|[\t\r]"
 _PLAIN_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
-MAX_SHEET_ROWS = 1_048_575
+MAX_SHEET_ROWS, MAX_SHEET_TEXT = 1_048_575, 32_767
+# XML cannot hold these characters, so a workbook spells them as _xHHHH_, and likewise the start of such a spelling.
+_NOT_IN_XML = r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
 CHUNK_ROWS = 25_000
 # The colour of a cell that is wrong with at least this probability.
 MARKS = {0.2: "FFF2CC", 0.5: "F8A978"}
@@ -68,6 +70,10 @@ def write_csv(table: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, separator: s
         file.write(_lines(table.iloc[start : start + CHUNK_ROWS], separator))
 
 
+def _escaped(text: str) -> str:
+    return re.sub(_NOT_IN_XML, lambda match: f"_x{ord(match[0]):04X}_", text)
+
+
 def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | None) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
@@ -75,6 +81,12 @@ def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | Non
 
     if len(table) > MAX_SHEET_ROWS:
         raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows and there are {len(table):,}. Write CSV or Parquet.")
+    for name, column in table.select_dtypes(exclude=["number", "bool", "datetime"]).items():
+        if (longest := max((len(_escaped(str(cell))) for cell in column), default=0)) > MAX_SHEET_TEXT:
+            raise InputError(
+                f"A cell of a sheet holds {MAX_SHEET_TEXT:,} characters, and one in {name!r} has {longest:,}. "
+                "Write CSV or Parquet."
+            )
     book = Workbook(write_only=True)
     sheet = book.create_sheet("bayesad")
     sheet.freeze_panes = "A2"
@@ -82,13 +94,17 @@ def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | Non
     def cell_of(value: Any) -> Any:
         if isinstance(value, pd.Timestamp) and value.tzinfo:
             value = value.isoformat()
-        # A sheet's numbers keep 15 digits, and it has no lists or bytes.
+        # A sheet's numbers keep 15 digits, and it has no infinity, lists or bytes.
         is_long = isinstance(value, int | np.integer) and abs(int(value)) >= 10**15
-        if is_long or isinstance(value, bytes | list | dict | np.ndarray):
+        if (
+            is_long
+            or isinstance(value, bytes | list | dict | np.ndarray)
+            or (isinstance(value, float) and np.isinf(value))
+        ):
             value = str(value)
         if not isinstance(value, str):
             return None if pd.isna(value) else value
-        cell = WriteOnlyCell(sheet, re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", value))
+        cell = WriteOnlyCell(sheet, _escaped(value))
         cell.data_type = "s"
         return cell
 

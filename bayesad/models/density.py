@@ -24,7 +24,7 @@ from bayesad.models.fitting import Fit, sample_by_nuts, sample_model
 from bayesad.models.posterior import DIMENSIONS, parameters_of
 from bayesad.models.priors import SHARED_SD_ROWS, Prior, describe_prior
 from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.disclosure import contents, require_consent
+from bayesad.preprocessing.disclosure import contents, sealed
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.layout import Layout
 from bayesad.randomness import Seed, generator
@@ -174,9 +174,9 @@ class DensityModel(DensityMixin, BayesianModel):
 
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
         layout = self.layout_.without_categories()
-        if not keep_levels:
-            require_consent(layout)
-        return replace(self.fitted_, layout=layout, fit=self._fit), contents(layout, "draws of the parameters")
+        layout = layout if keep_levels else sealed(layout)
+        held = contents(layout, "draws of the parameters", keep_levels)
+        return replace(self.fitted_, layout=layout, fit=self._fit), held
 
     @property
     def _fit(self) -> Fit:

@@ -175,7 +175,7 @@ class BayesianModel(BaseEstimator, ABC):
         path : str or path-like
             The file to write.
         keep_levels : bool, default=False
-            Consent to saving levels that might name people, and a regression's entities with their intercepts.
+            Consent to saving a regression's levels as text, and its entities with their intercepts.
 
         Returns
         -------

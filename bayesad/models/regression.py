@@ -19,7 +19,7 @@ from bayesad.io.frames import Table
 from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation, require_rows
 from bayesad.models.priors import ANOMALY_BREADTH, Prior
 from bayesad.models.responses import Arguments, FittedRegression, Response, is_complete
-from bayesad.preprocessing.disclosure import contents, require_consent
+from bayesad.preprocessing.disclosure import contents, sealed
 from bayesad.preprocessing.spread import core_spread
 from bayesad.randomness import Seed, generator
 from bayesad.workers import announce, serial_blas
@@ -197,13 +197,11 @@ class Regression(RegressorMixin, BayesianModel):
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
         fitted, layout = self.fitted_, self.fitted_.response.design.layout
         if not keep_levels:
-            fitted = replace(
-                fitted, response=replace(fitted.response, entities=()), draws=fitted.draws.without_entities()
-            )
-            if layout:
-                require_consent(layout)
+            design = replace(fitted.response.design, layout=layout and sealed(layout))
+            response = replace(fitted.response, entities=(), design=design)
+            fitted = replace(fitted, response=response, draws=fitted.draws.without_entities())
         held = "draws of the parameters" + ", the entities' names and intercepts" * bool(fitted.response.entities)
-        return fitted, contents(layout, held) if layout else f"The file holds {held}."
+        return fitted, contents(layout, held, keep_levels) if layout else f"The file holds {held}."
 
     def _named(self, draws: GLMDraws) -> Named:
         response = self.fitted_.response

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -74,6 +74,12 @@ class OpenEvent:
     reason: str = ""
     votes: dict[Hashable, int] = field(default_factory=dict)
     change: dict[str, Any] | None = None
+
+    def unworded(self) -> Self:
+        """Without its reason and its sensors, which may quote cells."""
+        reason = "as in the line that opened it"
+        change = self.change and self.change | {"reason": reason, "sensors": ""}
+        return replace(self, reason=reason, votes={}, change=change)
 
     def _line(self, status: str, most: int) -> dict[str, Any]:
         sensors = "; ".join(map(str, most_named([], most, Counter(self.votes))))

@@ -1,14 +1,15 @@
 """Everything that a Monitor learns, its state as rows go by, and the one step that both `run` and `update` take."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesad.detection.reasons import NO_CELLS
+from bayesad.errors import InputError
 from bayesad.io.frames import find_column
 from bayesad.io.numbers import as_text
 from bayesad.io.records import saved_as
@@ -19,8 +20,9 @@ from bayesad.monitoring.format1.process import Format1Process
 from bayesad.monitoring.process import Process
 from bayesad.monitoring.words import Words, ranges
 from bayesad.preprocessing.cells import Cells
+from bayesad.preprocessing.disclosure import sealed
 from bayesad.preprocessing.layout import Layout
-from bayesad.preprocessing.levels import level_keys
+from bayesad.preprocessing.levels import Levels, level_keys
 
 # The state of more entities than this is forgotten, the longest silent first.
 MAX_TRACKS = 20_000
@@ -46,13 +48,20 @@ class Lane(NamedTuple):
 @saved_as("monitor_state")
 @dataclass
 class MonitorState:
-    """`tracks` and `events` are by process and entity. Only a pipe keeps events."""
+    """`tracks` and `events` are by process and entity. Only a pipe keeps events.
+
+    The rest is the command's, for `Replay`: the last time that it judged and how many rows had it; the `salt` and the
+    length of its ledger; and the last time and its rows among any that it judged and the ledger lacks.
+    """
 
     tracks: dict[tuple[int, str], Any] = field(default_factory=dict)
     events: dict[tuple[int, str], OpenEvent] = field(default_factory=dict)
     rows_seen: int = 0
     last_time: float | None = None
     rows_at_last_time: int = 0
+    salt: str = ""
+    n_listed: int = 0
+    unlisted: tuple[float, int] | None = None
 
 
 @saved_as("fitted_monitor")
@@ -72,7 +81,7 @@ class FittedMonitor:
     layout: Layout
     clock: Clock
     processes: tuple[Process | Format1Process, ...]
-    tags: tuple[str, ...]
+    tags: Levels | None
     baselines: dict[tuple[int, str], np.ndarray]
     charts: Charts | None
     n_rows: int
@@ -88,19 +97,39 @@ class FittedMonitor:
     @cached_property
     def sensors(self) -> list[list[Hashable]]:
         """By process, each coordinate's sensor."""
-        return [[tag] for tag in self.tags] or [[own.name for own in self.layout.judged.owners]]
+        return [[tag] for tag in self.tags.names] if self.tags else [[own.name for own in self.layout.judged.owners]]
 
     @cached_property
     def _words(self) -> list[Words]:
         columns = None if self.tags else self.layout.judged.owners
         return [Words([self.layout.label(name) for name in own], columns, self.max_named) for own in self.sensors]
 
+    def sealed(self) -> Self:
+        """As it is saved without consent."""
+        if self.entity is not None:
+            raise InputError(
+                f"A monitor's state must hold every name in {self.entity!r}, with any that arrive later, and anyone "
+                "with the file could read them. Consent with keep_levels=True (--keep-levels), or watch all the rows "
+                "as one stream with entity=False (--entity none)."
+            )
+        if not self.tags:
+            return replace(self, layout=sealed(self.layout))
+        set_aside = ("some stretches of its tags",) * bool(self.set_aside)
+        return replace(self, layout=sealed(self.layout), tags=self.tags.sealed("tag"), set_aside=set_aside)
+
+    def named_by(self, aligned: pd.DataFrame) -> Self:
+        """With the names of the tags that a table shows, where the monitor has only their fingerprints."""
+        if not (self.tags and (form := self.layout.structure.long)):
+            return self
+        tags = self.tags.named_by(aligned[form.test])
+        return self if tags.names == self.tags.names else replace(self, tags=tags)
+
     def lanes(self, table: pd.DataFrame, order: np.ndarray) -> Iterator[Lane]:
         """A line whose tag has no process is in none."""
         (entity, keys), process = keys_of(table, self.entity), np.zeros(len(table), int)
-        if form := self.layout.structure.long:
+        if self.tags and (form := self.layout.structure.long):
             codes, tags = keys_of(table, form.test)
-            process = pd.Index(level_keys(pd.Series(self.tags, dtype="str"))).get_indexer(tags)[codes]
+            process = self.tags.positions(tags)[codes]
         for (own, key), places in pd.Series(order).groupby([process[order], entity[order]]).indices.items():
             if own >= 0:
                 yield Lane(int(own), keys[key], order[places])

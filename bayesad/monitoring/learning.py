@@ -10,8 +10,7 @@ import pandas as pd
 from bayesad.errors import InputError, counted, listing, warn
 from bayesad.io import names
 from bayesad.io.formatting import cell_words
-from bayesad.io.frames import row_names
-from bayesad.io.numbers import read_numbers
+from bayesad.io.numbers import as_text, read_numbers
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.clock import Clock, Moments, time_order, times_of
 from bayesad.monitoring.fitted import FittedMonitor, keys_of
@@ -21,6 +20,7 @@ from bayesad.monitoring.recipe import Recipe
 from bayesad.monitoring.screening import Episode, mask_of
 from bayesad.preprocessing.entities import repeating_keys
 from bayesad.preprocessing.layout import Layout
+from bayesad.preprocessing.levels import Levels
 from bayesad.preprocessing.long import LongForm
 from bayesad.preprocessing.structure import Shaping
 
@@ -140,11 +140,7 @@ class MonitorFitting:
                 merged.append((first, last, {sensors[sensor]: None}, cause))
 
         def moment(place: int) -> str:
-            return (
-                row_names(self.table.index, [rows[place]])[0]
-                if self.times is None
-                else cell_words(self.times.iloc[rows[place]])
-            )
+            return f"row {rows[place] + 1}" if self.times is None else cell_words(self.times.iloc[rows[place]])
 
         return [
             f"{listing(map(self.layout.label, named), 4)} ({cause}) "
@@ -172,9 +168,7 @@ class MonitorFitting:
             raise InputError(
                 f"Monitor takes up to {MAX_SENSORS} tags, and there are {len(used):,}. Keep the lines of fewer."
             )
-        spelt = (
-            [cell_words(self.table[form.test].iloc[np.argmax(tag == own)]) for own in range(len(tags))] if form else []
-        )
+        spelt = as_text(self.table[form.test].iloc[np.unique(tag, return_index=True)[1]]).tolist() if form else []
         if form and len(used) < len(tags):
             warn(
                 f"These tags have fewer than {MIN_ROWS} numbers, and are not watched: "
@@ -211,7 +205,7 @@ class MonitorFitting:
             layout,
             fits[0].process.clock,
             tuple(own.process for own in fits),
-            tuple(spelt[own] for own in used) if form else (),
+            Levels(tuple(spelt[own] for own in used), 0) if form else None,
             baselines,
             charts,
             n_rows,

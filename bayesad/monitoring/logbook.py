@@ -24,7 +24,8 @@ def event_lines(state: MonitorState, watched: Watched) -> pd.DataFrame:
                 found = event.advance(
                     str(watched.moments[row]), answer, answers["settled"].get(row), fitted.max_lull, fitted.max_named
                 )
-                lines += [(row, dict(line)) for line in found]
+                tag = {"sensors": fitted.tags.names[lane.process]} if fitted.tags else {}
+                lines += [(row, line | tag) for line in found]
         if event.alarms or event.change:
             state.events[lane[:2]] = event
     lines.sort(key=lambda own: own[0])

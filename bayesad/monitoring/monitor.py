@@ -14,7 +14,6 @@ from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io.archive import write_model
 from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, is_unnamed
-from bayesad.io.names import is_entity, is_personal
 from bayesad.io.numbers import MAX_VALUE
 from bayesad.io.records import saved_as
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
@@ -23,8 +22,7 @@ from bayesad.monitoring.limits import events_per_row
 from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
 from bayesad.preprocessing.declared import Codes
-from bayesad.preprocessing.disclosure import contents, require_consent
-from bayesad.preprocessing.people import may_name_people
+from bayesad.preprocessing.disclosure import contents
 from bayesad.preprocessing.roles import GivenRoles
 from bayesad.preprocessing.rules import RuleSource
 from bayesad.preprocessing.structure import Shaping
@@ -77,6 +75,8 @@ class Monitor(BaseEstimator):
         The share of good rows that alarm, which `false_events` may have set.
     columns_ : DataFrame
         Each column's role.
+    keeps_levels_ : bool
+        For a monitor that was loaded, whether it was saved with `keep_levels`.
 
     Notes
     -----
@@ -216,6 +216,7 @@ class Monitor(BaseEstimator):
         """
         fitted = self._fitted
         table, state = fitted.layout.align(as_frame(X)), self.state_ if resume else self._fresh_state()
+        self.fitted_ = fitted = fitted.named_by(table)
         with serial_blas():
             running = Run.of(fitted, table, in_time_order)
             answers = running.answers(state, self._alpha)
@@ -341,7 +342,7 @@ class Monitor(BaseEstimator):
         path : str or path-like
             The file to write.
         keep_levels : bool, default=False
-            Consent to saving the levels of a context, or the names of entities, although they might name people.
+            Consent to saving entities, levels and tags as text. A monitor with entities cannot be saved without it.
 
         Returns
         -------
@@ -349,32 +350,13 @@ class Monitor(BaseEstimator):
             What the file holds.
         """
         fitted = replace(self._fitted, layout=self._fitted.layout.without_categories())
+        state, structure = self.state_, fitted.layout.structure
         if not keep_levels:
-            require_monitor_consent(fitted, self.state_)
-        write_model(path, SavedMonitor(self._settings(), fitted, self.state_))
-        names = "" if fitted.entity is None else f"the names in {fitted.entity}, "
-        return contents(
-            fitted.layout,
-            f"{names}the sensors' values in the last rows",
-            held=[
-                fitted.entity,
-                *(fitted.layout.structure.long.columns if fitted.tags and fitted.layout.structure.long else ()),
-            ],
-        )
-
-
-def require_monitor_consent(fitted: FittedMonitor, state: MonitorState) -> None:
-    """A monitor must know its entities again, so it keeps their names."""
-    require_consent(fitted.layout)
-    names = sorted({key for _, key in (*fitted.baselines, *state.tracks) if key})
-    if names and (
-        is_personal(fitted.entity) or (not is_entity(fitted.entity) and may_name_people(fitted.entity, names))
-    ):
-        raise InputError(
-            f"The monitor needs the names in {fitted.entity!r}, which might name people, and anyone with the file "
-            f"could "
-            "read them. If they name no one, or may be shared, consent with keep_levels=True (--keep-levels)."
-        )
+            fitted = fitted.sealed()
+            if structure.long or structure.declared.rules:
+                state = replace(state, events={key: own.unworded() for key, own in state.events.items()})
+        write_model(path, SavedMonitor(self._settings(), fitted, state, keep_levels))
+        return contents(fitted.layout, "the sensors' values in the last rows", keep_levels, fitted.entity)
 
 
 @saved_as("monitor")
@@ -383,8 +365,10 @@ class SavedMonitor:
     parameters: dict[str, Any]
     fitted: FittedMonitor
     state: MonitorState
+    keeps_levels: bool
 
     def estimator(self) -> Monitor:
         monitor = Monitor(**self.parameters)
         monitor.fitted_, monitor.state_ = self.fitted, self.state
+        monitor.keeps_levels_ = self.keeps_levels
         return monitor

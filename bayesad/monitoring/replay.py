@@ -1,82 +1,130 @@
-"""Telling the rows that a restarted stream repeats from new ones, by their times."""
+"""Telling the rows that a restarted stream repeats from new ones.
 
-from dataclasses import dataclass, field
+A row is skipped only if its fingerprint is in the ledger, a file beside the state that grows by one for each row that
+is judged. The state says how much of the ledger counts, so the two agree wherever the process is stopped.
+"""
+
+import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bayesad.errors import warn
 from bayesad.io.dates import as_seconds
-from bayesad.monitoring.fitted import FittedMonitor, MonitorState
-
-# A time that leaps this many usual steps may be a slip, and must not make later rows pass for old ones.
-MAX_LEAP = 10_000
-
-
-def _seconds(times: pd.Series | None) -> np.ndarray | None:
-    """Times of day start again at midnight, so they cannot tell."""
-    return None if times is None or times.dtype.kind == "m" else as_seconds(times)
+from bayesad.io.files import sync_folder
+from bayesad.monitoring.clock import time_order, times_of
+from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
+from bayesad.preprocessing.fingerprints import DIGEST_BYTES, digests, new_salt
 
 
-@dataclass
+def ledger_of(state_file: str) -> Path:
+    return Path(f"{Path(state_file).resolve()}.judged")
+
+
 class Replay:
-    """The rows at the start of a run that `state` has seen already."""
+    """The rows that earlier runs judged. Only a row with a date or a count for its time can be known again."""
 
-    state: MonitorState
-    step: float
-    count: int = 0
-    _ties: int = 0
-    _is_over: bool = False
-    _previous: float = np.nan
+    def __init__(self, fitted: FittedMonitor, state: MonitorState, ledger: Path) -> None:
+        self.fitted, self.state, self.ledger = fitted, state, ledger
+        self.count = 0
+        self._known = np.sort(self._read())
+        self._used = np.zeros(len(self._known) + 1, np.int32)
+        self._unwritten: list[np.ndarray] = []
+        self._n_written = state.n_listed
+        self._ties, self._previous = 0, np.nan
+        self._is_past_unlisted = state.unlisted is None
+        self._has_warned = False
 
-    def is_new(self, table: pd.DataFrame, times: pd.Series | None, order: np.ndarray) -> np.ndarray:
-        """For the next rows, which are taken in `order`."""
-        is_new, seconds, last = np.ones(len(order), bool), _seconds(times), self.state.last_time
-        if seconds is None or last is None:
-            return is_new
-        for row in order:
+    @property
+    def _heading(self) -> np.ndarray:
+        """The ledger's first entry, which tells it from that of another state."""
+        return digests([b""], self.state.salt)
+
+    def _read(self) -> np.ndarray:
+        state = self.state
+        entries = np.fromfile(self.ledger, "<u8", state.n_listed + 1) if self.ledger.exists() else np.empty(0, "<u8")
+        if len(entries) > state.n_listed > 0 and entries[0] == self._heading[0]:
+            return entries[1:]
+        if state.last_time is not None:
+            state.unlisted = state.last_time, state.rows_at_last_time
+        state.salt, state.n_listed = new_salt(), 0
+        return entries[:0]
+
+    def _fingerprints(self, table: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
+        """Of each row's time, entity, tag and values. Single precision lets a row come again in another format."""
+        layout, form = self.fitted.layout, self.fitted.layout.structure.long
+        with np.errstate(over="ignore"):
+            values = layout.encode(layout.align(table), quietly=True)[1].astype("<f4")
+        values = np.where(np.isnan(values), np.inf, values + 0).astype("<f4")
+        (entity, entities), (tag, tags) = keys_of(table, self.fitted.entity), keys_of(table, form and form.test)
+        rows = zip(seconds.tolist(), entity.tolist(), tag.tolist(), values, strict=True)
+        contents = (
+            f"{time:.6f}\0{entities[who]}\0{tags[what]}\0".encode() + own.tobytes() for time, who, what, own in rows
+        )
+        return digests(contents, self.state.salt)
+
+    def _is_listed(self, fingerprints: np.ndarray) -> np.ndarray:
+        """Rows may be equal, and each entry of the ledger stands for one of them."""
+        first, last = (np.searchsorted(self._known, fingerprints, side) for side in ("left", "right"))
+        earlier = pd.Series(fingerprints).groupby(fingerprints).cumcount().to_numpy()
+        is_listed = self._used[first] + earlier < last - first
+        np.add.at(self._used, first[is_listed], 1)
+        return is_listed
+
+    def _is_unlisted(self, seconds: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """For a state that has lost its ledger or is older than ledgers: the first rows, up to its last time then."""
+        is_old = np.zeros(len(seconds), bool)
+        last, n_ties = self.state.unlisted or (-np.inf, 0)
+        for row in () if self._is_past_unlisted else order[~np.isnan(seconds[order])]:
             self._ties += seconds[row] == last
-            self._is_over |= bool(seconds[row] > last or self._ties > self.state.rows_at_last_time)
-            if self._is_over:
+            if seconds[row] > last or self._ties > n_ties:
+                self._is_past_unlisted = True
                 break
-            is_new[row] = np.isnan(seconds[row]) and not self.count
-            self.count += not is_new[row]
-        return is_new
+            is_old[row] = True
+        return is_old
 
-    def advance(self, times: pd.Series | None, order: np.ndarray) -> None:
-        """Note the times of rows that were judged."""
-        if (seconds := _seconds(times)) is None or not len(seconds := seconds[order][~np.isnan(seconds[order])]):
-            return
-        state, self._is_over = self.state, True
-        before = seconds[-2] if len(seconds) > 1 else self._previous
-        self._previous = seconds[-1]
-        if self.step and seconds[-1] - before > MAX_LEAP * self.step and not len(seconds := seconds[:-1]):
-            return
-        ties = int(np.sum(seconds == seconds[-1])) + state.rows_at_last_time * (seconds[-1] == state.last_time)
-        state.last_time, state.rows_at_last_time = float(seconds[-1]), int(ties)
-
-
-@dataclass
-class LaneReplay:
-    """As `Replay`, where each entity or tag has its own times: by lane, the rows at its start that it has seen."""
-
-    fitted: FittedMonitor
-    state: MonitorState
-    count: int = 0
-    _begun: set[tuple[int, str]] = field(default_factory=set)
-
-    def is_new(self, table: pd.DataFrame, times: pd.Series | None, order: np.ndarray) -> np.ndarray:
-        is_new = np.ones(len(order), bool)
-        for lane in self.fitted.lanes(table, order) if times is not None and times.dtype.kind != "m" else ():
-            key, clock = lane[:2], self.fitted.processes[lane.process].clock
-            if times is not None and clock.step and key in self.state.tracks and key not in self._begun:
-                ticks = clock.moments(times.iloc[lane.rows], np.zeros(len(lane.rows))).ticks
-                is_new[lane.rows] = np.logical_or.accumulate(~(ticks <= self.state.tracks[key].tick + 1e-6))
-            if is_new[lane.rows].any():
-                self._begun.add(key)
+    def take(self, table: pd.DataFrame, in_time_order: bool) -> np.ndarray:
+        """Which of the next rows are new. They count as judged once `write` is followed by a save of the state."""
+        clock = self.fitted.clock
+        times = times_of(table, clock.column, clock.is_calendar or not clock.step)
+        # Times of day start again at midnight, so they cannot tell one row from another.
+        if times is None or times.dtype.kind == "m" or not len(table):
+            return np.ones(len(table), bool)
+        seconds, order = as_seconds(times), time_order(times if in_time_order else None, len(table))
+        # A row without a time is known by that of the row before it.
+        filled = pd.Series(seconds).ffill().fillna(self._previous).to_numpy()
+        fingerprints, self._previous = self._fingerprints(table, filled), filled[-1]
+        is_listed = self._is_listed(fingerprints) & ~np.isnan(filled)
+        is_unlisted = self._is_unlisted(seconds, order) & ~is_listed
+        if is_unlisted.any() and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"The state has judged rows that {self.ledger.name} does not list, so rows up to the last of those are "
+                "skipped by their times. Keep that file with the state."
+            )
+        is_new = ~is_listed & ~is_unlisted
         self.count += int(np.sum(~is_new))
+        self._unwritten.append(fingerprints[~is_listed])
+        self._note_last(seconds[order][is_new[order]])
         return is_new
 
-    def advance(self, times: pd.Series | None, order: np.ndarray) -> None:
-        """The tracks hold their own times. This notes only that there are some."""
-        if (seconds := _seconds(times)) is not None and self.fitted.clock.step and np.isfinite(seconds).any():
-            self.state.last_time = float(np.nanmax(seconds))
+    def _note_last(self, seconds: np.ndarray) -> None:
+        if len(seconds := seconds[~np.isnan(seconds)]):
+            state, last = self.state, float(seconds[-1])
+            state.rows_at_last_time = int(np.sum(seconds == last)) + state.rows_at_last_time * (last == state.last_time)
+            state.last_time = last
+
+    def write(self) -> None:
+        """Add the rows taken since the last time to the ledger, in place of any that no saved state counts."""
+        if not self._unwritten:
+            return
+        entries = np.concatenate(self._unwritten)
+        with self.ledger.open("ab") as file:
+            file.truncate(DIGEST_BYTES * (self._n_written + 1) if self._n_written else 0)
+            file.write(self._heading.tobytes() * (not self._n_written) + entries.tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+        sync_folder(self.ledger.parent)
+        self._unwritten.clear()
+        self.state.n_listed = self._n_written = self._n_written + len(entries)

@@ -19,6 +19,8 @@ from bayesad.monitoring.events import Event, events_of, most_named
 from bayesad.monitoring.fitted import FittedMonitor
 from bayesad.monitoring.process import Process
 from bayesad.monitoring.ranking import log_mean_surprise, verdicts
+from bayesad.monitoring.running import UNKNOWN_TAG
+from bayesad.preprocessing import unjudged
 from bayesad.preprocessing.angles import Angles
 from bayesad.preprocessing.entities import key_codes
 
@@ -86,13 +88,28 @@ class Watched:
         return pd.DataFrame({name: self.answers[name] for name in ANSWERS}, self.rows.index)
 
     @property
+    def unjudged(self) -> list[str]:
+        """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
+        fitted, layout, n = self.fitted, self.fitted.layout, len(self.rows)
+        gaps = unjudged.empty_cells(layout, layout.encode(self.rows, quietly=True)[0])
+        gaps[unjudged.ROWS], gaps[unjudged.NO_SCORE, ""] = n, int(np.isnan(self.answers["score"]).sum())
+        lines = unjudged.unused_columns(layout, self.rows) + unjudged.untimed(fitted.clock.step, self.times)
+        if not (fitted.tags and (form := layout.structure.long) and n):
+            return lines + unjudged.gap_sentences(gaps)
+        strangers = self.rows[form.test][self.answers["reason"] == UNKNOWN_TAG]
+        gaps.update((unjudged.UNKNOWN_TEST, cell_words(tag)) for tag in strangers)
+        gaps[unjudged.NO_SCORE, ""] -= len(strangers)
+        absent = np.delete(fitted.tags.names, [lane.process for lane in self.answers["lanes"]]).tolist()
+        return lines + unjudged.gap_sentences(gaps) + unjudged.lacking("tag", absent, len(fitted.tags.names))
+
+    @property
     def findings(self) -> list[str]:
-        """In sentences: the columns that were not judged, the stream's shape, and what the reference lost."""
+        """In sentences: what was not judged, the stream's shape, and what the reference lost."""
         fitted, form = self.fitted, self.fitted.layout.structure.long
-        lines = fitted.layout.unjudged(self.rows)
+        lines = self.unjudged
         if form:
             lines.append(
-                f"A long table: each of {counted(len(fitted.tags), 'tag')} in {form.test} is watched by itself."
+                f"A long table: each of {counted(len(fitted.processes), 'tag')} in {form.test} is watched by itself."
             )
         if fitted.entity is not None:
             is_batch = any(isinstance(own, Process) and own.adjustment.recipe for own in fitted.processes)

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesad.errors import InputError
 from bayesad.io.formatting import cell_words
 from bayesad.io.frames import find_column, require_columns
-from bayesad.io.numbers import Numerals, as_text
+from bayesad.io.numbers import NO_FIGURE, Numerals, as_text
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.levels import level_keys
 from bayesad.preprocessing.long import LongForm
@@ -83,6 +83,17 @@ class Declared:
                 if is_code.any():
                     table[own] = table[own].mask(is_code)
         return table
+
+    def idle_codes(self, table: pd.DataFrame, long: LongForm | None) -> list[str]:
+        """The codes that match no cell, in words. Those that are read as empty anyway have done their work."""
+        n_filled = table.count().sum() if self.missing else 0
+        return [
+            cell_words(code) + ("" if name is None else f" in {name}")
+            for name, codes in self.missing.items()
+            for code in codes
+            if str(code).lower() not in NO_FIGURE
+            and Declared({name: (code,)}).masked(table, long).count().sum() == n_filled
+        ]
 
     def breaches(self, masked: pd.DataFrame, long: LongForm | None = None) -> np.ndarray:
         """Which of the (n, rules) are broken. A rule that names tests is broken on those tests' lines."""

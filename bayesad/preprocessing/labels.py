@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesad.errors import InputError, listing
 from bayesad.io.frames import find_column
-from bayesad.io.numbers import as_text, is_empty
+from bayesad.io.numbers import NOT_AVAILABLE, as_text, is_empty
 
 _ANOMALY = [
     "1",
@@ -36,8 +36,8 @@ def read_labels(column: pd.Series, normal: Iterable[str] = ()) -> np.ndarray:
         text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
         if absent := [word for word in normal if not (text == word).any()]:
             raise InputError(f"No label is {absent[0]!r}. The labels are {listing(map(repr, text.unique()))}.")
-        return np.where(text.isin(normal), 0.0, np.where(is_empty(text), np.nan, 1.0))
-    if len(odd := text[~text.isin(_MEANINGS) & ~is_empty(text)].unique()):
+        return np.where(text.isin(normal), 0.0, np.where(is_empty(text, NOT_AVAILABLE), np.nan, 1.0))
+    if len(odd := text[~text.isin(_MEANINGS) & ~is_empty(text, NOT_AVAILABLE)].unique()):
         raise InputError(
             "A label must be 1 for an anomaly, 0 for a normal row, or empty, and these are not: "
             f"{listing(map(repr, odd))}. "

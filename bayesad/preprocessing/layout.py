@@ -1,7 +1,6 @@
 """The roles of a table's columns, kept so that later tables are read the same way."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -18,8 +17,9 @@ from bayesad.io.records import saved_as
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.encoding import Encoding
 from bayesad.preprocessing.judged import KINDS
-from bayesad.preprocessing.kinds import Learning, Numbers
-from bayesad.preprocessing.roles import CARRIED, GivenRoles
+from bayesad.preprocessing.kinds import Categories, Learning, Numbers
+from bayesad.preprocessing.levels import Levels
+from bayesad.preprocessing.roles import GivenRoles
 from bayesad.preprocessing.scaling import Scaling
 from bayesad.preprocessing.structure import Shaping, Structure
 
@@ -138,25 +138,17 @@ class Layout:
         )
         return replace(self, judged=judged, roles=roles, grounds=grounds)
 
-    def unjudged(self, aligned: pd.DataFrame) -> list[str]:
-        """A sentence on the columns of a table that play no part, if there are any."""
-        roles, kinds = dict(zip(self.names, self.roles, strict=True)), defaultdict(list)
-        judged, known = set(self.judged.names), pd.Index(self.names, tupleize_cols=False)
-        is_empty = aligned.isna().all() & bool(len(aligned))
-        for name in aligned:
-            role = roles.get(find_column(name, known), "not in the model")
-            if role in (*CARRIED, "carried", "not in the model", "empty") or (
-                is_empty[name] and (name in judged or role == "context")
-            ):
-                why = (
-                    role
-                    if role in (*CARRIED, "carried", "not in the model")
-                    else "empty"
-                    if is_empty[name]
-                    else "empty in fitting"
-                )
-                kinds[why].append(self.label(name))
-        return [f"Not judged: {'; '.join(f'{listing(own, 12)} ({why})' for why, own in kinds.items())}."] * bool(kinds)
+    def with_levels(self, change: Callable[[Hashable, Levels], Levels]) -> Self:
+        """With each category's levels changed by a function of its name and of those."""
+
+        def changed(encoding: Encoding) -> Encoding:
+            kinds = (
+                replace(own, levels=tuple(map(change, own.names, own.levels))) if isinstance(own, Categories) else own
+                for own in encoding.kinds
+            )
+            return replace(encoding, kinds=tuple(kinds))
+
+        return replace(self, judged=changed(self.judged), context=self.context and changed(self.context))
 
     def label(self, name: Hashable) -> str:
         """A column as a sentence names it."""
@@ -194,7 +186,25 @@ class Layout:
                 f"{listing(map(repr, table.columns))}. Add what is absent; a column may be left empty."
             )
         renamed = {column: name for name, column in found.items() if column != name}
-        return table.rename(columns=renamed) if renamed else table
+        return self._on_fitted_scale(table.rename(columns=renamed) if renamed else table)
+
+    def _on_fitted_scale(self, table: pd.DataFrame) -> pd.DataFrame:
+        """40% is read as 40. A file without the sign may have 40 or 0.4, and the model's own numbers tell which."""
+        if "conventions" not in table.attrs:
+            return table
+        theirs = {find_column(name, table.columns) for name in Conventions.of(table).per_cent}
+        for name in theirs ^ set(self.conventions.per_cent):
+            for encoding in filter(None, [self.judged, self.context]):
+                if name not in encoding.coordinates or self.structure.long:
+                    continue
+                usual = abs(encoding.scaling.centre[j := encoding.coordinates.index(name)]) or encoding.scaling.scale[j]
+                values, factor = read_numbers(table[[name]], quietly=True)[0][:, 0], 0.01 if name in theirs else 100
+                size = pd.Series(np.abs(values[values != 0])).median()
+                if usual and abs(np.log(size * factor / usual)) < abs(np.log(size / usual)):
+                    warn(f"{self.label(name)} is in per cent in one table and in fractions in the other: converted.")
+                    table = table.copy(deep=False)
+                    table[name] = values * 100 if factor > 1 else values / 100
+        return table
 
     @cached_property
     def _plain_places(self) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from bayesad.errors import InputError, listing
 from bayesad.io import names
 from bayesad.io.frames import find_column, require_columns
 from bayesad.io.limits import MAX_TESTS
-from bayesad.io.numbers import Numerals, as_text
+from bayesad.io.numbers import Numerals, as_text, read_numbers, without_huge
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.entities import intraclass_correlations, key_codes
 from bayesad.preprocessing.levels import level_keys
@@ -33,9 +33,9 @@ def _joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def numbers_of(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The values, NaN for text, and their censoring."""
     if column.dtype.kind in "biuf":
-        return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), np.int8)
+        return read_numbers(column.to_frame(), quietly=True)[0][:, 0], np.zeros(len(column), np.int8)
     cells = Numerals(as_text(column))
-    return cells.values(column.name), cells.censoring
+    return without_huge(cells.values(column.name)[:, None], column.to_frame(), quietly=True)[:, 0], cells.censoring
 
 
 def _separation(table: pd.DataFrame, test: Hashable, value: Hashable) -> float:

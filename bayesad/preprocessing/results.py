@@ -1,16 +1,18 @@
 """The lines of a long table as entries. Each test has its own scale and levels, in each of its units."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesad.io.numbers import as_text, is_empty
+from bayesad.io.numbers import NOT_AVAILABLE, as_text, is_empty
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.entries import Entries, Occasions
+from bayesad.preprocessing.fingerprints import Fingerprints, numbered
 from bayesad.preprocessing.levels import Levels, level_keys
 from bayesad.preprocessing.long import LongForm, numbers_of
 from bayesad.preprocessing.scaling import Scaling
@@ -60,9 +62,11 @@ class Lines(NamedTuple):
         test, unit = level_keys(tests.to_series()).fillna("").to_numpy(object)[codes], np.full(len(table), "", object)
         if form.unit is not None:
             codes, units = pd.factorize(as_text(table[form.unit]))
-            unit = np.where(is_empty(units.to_series()), "", [_unit_key(own) for own in units]).astype(object)[codes]
+            is_absent = is_empty(units.to_series(), NOT_AVAILABLE)
+            unit = np.where(is_absent, "", [_unit_key(own) for own in units]).astype(object)[codes]
         text = as_text(table[form.value])
-        return cls(test, unit, *numbers_of(table[form.value]), text.mask(is_empty(text) | text.isin(["-", "."]), ""))
+        is_absent = is_empty(text, NOT_AVAILABLE | {"-", "."})
+        return cls(test, unit, *numbers_of(table[form.value]), text.mask(is_absent, ""))
 
     def words(self, lines: np.ndarray, codes: tuple[float, ...], has_limits: bool) -> pd.Series:
         """Some lines of one series as levels, among which all its measurements are one."""
@@ -126,10 +130,14 @@ def _own_units(lines: Lines, own: np.ndarray) -> list[np.ndarray]:
 @saved_as("test_catalogue")
 @dataclass(frozen=True)
 class Catalogue:
-    """The series of a long table, each test's commonest unit first, and their scaling."""
+    """The series of a long table, each test's commonest unit first, and their scaling.
+
+    If it was saved without consent, it knows each series by the `fingerprints` of its test and of its unit.
+    """
 
     series: tuple[Series, ...]
     scaling: Scaling
+    fingerprints: tuple[Fingerprints, Fingerprints] | None = None
 
     @classmethod
     def fit(cls, table: pd.DataFrame, form: LongForm) -> Self:
@@ -152,8 +160,42 @@ class Catalogue:
 
     @cached_property
     def _keys(self) -> pd.MultiIndex:
+        if self.fingerprints:
+            return pd.MultiIndex.from_arrays([own.digests for own in self.fingerprints])
         tests = level_keys(pd.Series([own.test for own in self.series], dtype="str"))
         return pd.MultiIndex.from_arrays([tests.to_numpy(object), [_unit_key(own.unit) for own in self.series]])
+
+    def _called(self, tests: Sequence[str], units: Sequence[str]) -> Self:
+        named = zip(self.series, tests, units, strict=True)
+        return replace(self, series=tuple(replace(own, test=test, unit=unit) for own, test, unit in named))
+
+    def sealed(self) -> Self:
+        tests, units = self.fingerprints or (
+            Fingerprints.of(
+                self._keys.get_level_values(place), numbered(noun, [getattr(own, noun) for own in self.series])
+            )
+            for place, noun in enumerate(["test", "unit"])
+        )
+        series = tuple(replace(own, levels=own.levels.sealed()) for own in self.series)
+        return replace(self, series=series, fingerprints=(tests, units))._called(tests.stand_ins, units.stand_ins)
+
+    def named_by(self, table: pd.DataFrame, form: LongForm) -> Self:
+        """With the table's own spelling for each test and unit that it has."""
+        if not self.fingerprints:
+            return self
+        tests, units = (as_text(table[name]).value_counts().index.to_series() for name in (form.test, form.columns[-1]))
+        units = units[units != ""] if form.unit is not None else units[:0]
+        of_tests, of_units = self.fingerprints
+        return self._called(
+            of_tests.named(of_tests.stand_ins, tests.str.removesuffix(".0").tolist(), level_keys(tests)),
+            of_units.named(of_units.stand_ins, units.tolist(), map(_unit_key, units)),
+        )
+
+    def absent_from(self, series: np.ndarray) -> tuple[list[str], int]:
+        """The tests that none of these series is of, and the number of all tests."""
+        tests = self._keys.codes[0]
+        firsts = np.unique(tests, return_index=True)[1]
+        return [self.series[own].test for own in firsts[~np.isin(tests[firsts], tests[series])]], len(firsts)
 
     def siblings(self, series: int) -> np.ndarray:
         """The same test in other units."""
@@ -178,10 +220,13 @@ class Catalogue:
 
     def locate(self, lines: Lines) -> tuple[np.ndarray, np.ndarray]:
         """Each line's series, -1 for none; and whether its unit is foreign, so that it is the test's first instead."""
-        exact = self._keys.get_indexer(pd.MultiIndex.from_arrays([lines.test, lines.unit]))
+        keys = [lines.test, lines.unit]
+        if self.fingerprints:
+            keys = [own.taken_of(part) for own, part in zip(self.fingerprints, keys, strict=True)]
+        exact = self._keys.get_indexer(pd.MultiIndex.from_arrays(keys))
         tests = self._keys.get_level_values(0)
         firsts = np.flatnonzero(~tests.duplicated())
-        first = np.r_[firsts, -1][tests[firsts].get_indexer(lines.test)]
+        first = np.r_[firsts, -1][tests[firsts].get_indexer(keys[0])]
         series = np.where((lines.text == "").to_numpy(), -1, np.where(exact < 0, first, exact))
         return series, (exact < 0) & (series >= 0) & (lines.unit != "")
 

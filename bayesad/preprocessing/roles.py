@@ -16,15 +16,16 @@ from bayesad.io import names
 from bayesad.io.dates import looks_like_dates
 from bayesad.io.frames import is_unnamed, require_columns
 from bayesad.io.limits import MAX_LEVELS
-from bayesad.io.numbers import Numerals, as_text, is_empty
+from bayesad.io.numbers import NOT_AVAILABLE, Numerals, as_text, is_empty
 from bayesad.preprocessing.judged import KINDS
-from bayesad.preprocessing.people import evidently_people
 
 # The roles that users may assign, beside those of the kinds that are judged.
 CARRIED = ("identifier", "timestamp", "ignored")
 MIN_TO_TELL = 5
 # Text with this many different values, each in this few rows on average, identifies what the rows are about.
 MANY_KEYS, ROWS_PER_KEY = 25, 8
+# An e-mail address or a telephone number.
+_CONTACT = r"\S+@\S+|\+?\(?\d[\d ()./-]{6,}\d"
 
 
 def _keeps_time(values: np.ndarray) -> bool:
@@ -109,14 +110,16 @@ def guess_role(name: Hashable, column: pd.Series, may_be_serial: bool) -> tuple[
     cells = Numerals(text)
     if cells.is_numeric and not is_code and not isinstance(column.dtype, pd.CategoricalDtype):
         return _role_of_numerals(name, cells) if may_be_serial else ("number", "")
-    if (filled := text[~is_empty(text)]).empty:
+    if is_empty(text, NOT_AVAILABLE).all():
         return "empty", ""
+    filled = text[~is_empty(text)]
     distinct = filled.drop_duplicates()
     if may_be_serial and (role := _role_by_name(name, len(distinct), len(filled))):
         return role
     if len(distinct) > max(len(filled) / 2, MIN_TO_TELL - 1):
         return "identifier", "text that seldom repeats"
-    if may_be_serial and (len(distinct) >= max(MANY_KEYS, len(filled) / ROWS_PER_KEY) or evidently_people(distinct)):
+    are_contacts = distinct.iloc[:50].str.fullmatch(_CONTACT).mean() > 0.8
+    if may_be_serial and (len(distinct) >= max(MANY_KEYS, len(filled) / ROWS_PER_KEY) or are_contacts):
         return "identifier", "repeats, but seems to say who or what a row is about"
     return "category", ""
 

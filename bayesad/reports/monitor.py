@@ -271,7 +271,7 @@ def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None
     sections |= {} if discords is None else {"Oddest stretches": [discords_grid(discords)]}
     sections |= {} if fitted.charts is None else {"Classical charts": _classical(watched)}
     sections["To reproduce"] = [provenance(watched.rows, watched.settings)]
-    unjudged = fitted.layout.unjudged(watched.rows)
+    unjudged = watched.unjudged
     sections["What is normal"] = [own for own in sections["What is normal"] if own not in unjudged]
     opening = [*unjudged, Gallery([picture(caption, plot_chart, watched, "score", wide=True)]), *_zoomed(watched)]
     write_page(path, "bayesad: process report", watched.headline(), opening, sections)

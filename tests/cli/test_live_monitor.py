@@ -24,7 +24,6 @@ from tests.support import autoregressive, run
 BAD_LINES = [
     "ERROR timeout",
     "# reconnecting",
-    "13/03/2025 09:00,inf,1,x",
     "\0\0\0",
     "99/99/2025 09:00,1,1,x",
     "13/03/2025 09:00,1,1," + "x" * 140_000,

@@ -165,7 +165,6 @@ def test_the_default_path_does_not_import_pymc():
     [
         ({}, "labs.csv", "read_table"),
         ({}, [[1, 2], [3, 4]], "At least 5 rows"),
-        ({}, [[1.0], [2], [np.inf], [4], [5]], "inf in row 3"),
         ({}, {"name": list("abcdef")}, "No column is left to judge: 'name' is identifier"),
         ({"ignore": ["Catgory"]}, {"Category": range(9)}, "Did you mean 'Category'"),
         ({"model": "gausian"}, {"x": range(9)}, "Did you mean 'gaussian'"),

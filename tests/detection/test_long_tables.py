@@ -48,7 +48,7 @@ def test_a_second_unit_has_its_own_scale_and_other_spellings_are_one(results):
 def test_a_saved_model_judges_new_lines_with_their_context_rules_and_codes(results, tmp_path):
     rules, missing = ["SODIUM > 10 * ALB"], {"GLUC": [0]}
     detector = Detector(clean=True, context=["site"], long=("test", "value"), rules=rules, missing=missing).fit(results)
-    assert "ALB, GLUC" in detector.save(tmp_path / "model")
+    assert "test, value, unit as salted fingerprints" in detector.save(tmp_path / "model")
     batch = simulated_results(np.random.default_rng(1), 10)
     low, zero, new = (line_of(batch, own) for own in ("SODIUM", "GLUC", "K"))
     batch.loc[[low, zero], "value"], batch.loc[new, "test"] = ["14", "0"], "TSH"

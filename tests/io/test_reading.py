@@ -161,7 +161,7 @@ def test_one_column_of_decimal_commas_is_not_split_silently():
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3 is never closed"),
         ("a,b\n" + "1,2\n" * 300 + "x\0,4\n", "Line 302 .*NUL"),
         ("a,b\nx\0,4\n" + "1,2\n" * 300, "Line 2 .*NUL"),
-        ("a b\n1.5 2\n3.5 4\n", "--separator space"),
+        ("a b\n1.5 2\n3.5 4 5\n", "--separator space"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cut short"),
         (b"PAR1 and then nothing", "Parquet file is damaged"),

@@ -49,7 +49,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
 def test_the_drafts_of_a_killed_process_are_cleared(tmp_path):
     program = "import os, sys; from bayesad.io.files import replacing\nwith replacing(sys.argv[1]): os._exit(9)"
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.csv"], check=False)
-    assert len(list(tmp_path.iterdir())) == 1
+    assert (tmp_path / ".a.csv.draft").exists()
     write_table(pd.DataFrame({"x": [1]}), tmp_path / "a.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 

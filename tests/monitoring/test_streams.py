@@ -142,7 +142,7 @@ def fleet(rng, names, n):
 def test_each_machine_has_its_own_baseline_in_any_interleaving(rng, tmp_path):
     known = fleet(rng, [f"M{own}" for own in range(30)], 500)
     is_early = known["time"] < "2025-01-14"
-    Monitor().fit(known[is_early]).save(tmp_path / "fleet")
+    Monitor().fit(known[is_early]).save(tmp_path / "fleet", keep_levels=True)
     monitor, stream = (
         load(tmp_path / "fleet"),
         pd.concat([known[~is_early], fleet(rng, ["N1", "N2", "N3"], 200)], ignore_index=True),
@@ -157,7 +157,7 @@ def test_each_machine_has_its_own_baseline_in_any_interleaving(rng, tmp_path):
     assert (
         ranked.index[ranked["probability"] > 0.9].tolist() == ["M3"] and "heat has shifted up" in ranked["reason"]["M3"]
     )
-    with pytest.raises(InputError, match="might name people"):
+    with pytest.raises(InputError, match="--keep-levels"):
         Monitor(entity="patient").fit(known.rename(columns={"machine": "patient"})).save(tmp_path / "fleet")
 
 
@@ -221,7 +221,9 @@ def test_a_pipe_writes_events_as_they_open_and_close_across_a_restart(rng, tmp_p
     rows[:3200].to_csv(good := tmp_path / "good.csv", index=False)
     options = "--reference", good, "--false-events", "1/year", "--state", tmp_path / "s", "--events", tmp_path / "e.csv"
     for part in rows[3200:4000], rows[3800:]:
-        result = run("monitor", "-", *options, "--out", tmp_path / "a.csv", stdin=part.to_csv(index=False))
+        result = run(
+            "monitor", "-", *options, "--keep-levels", "--out", tmp_path / "a.csv", stdin=part.to_csv(index=False)
+        )
         assert result.exit_code == 0, result.stderr
     assert "Skipped 200 rows" in result.stdout
     lines = pd.read_csv(tmp_path / "e.csv").query("machine == 'B' and sensors == 'load' and peak_probability > 0.9")

@@ -9,7 +9,7 @@ import pytest
 from bayesad import load
 from bayesad.io import records
 from bayesad.io.archive import FORMAT
-from tests.saved.write_files import FOLDER, answers
+from tests.saved.write_files import FOLDER, answers, consent_for
 
 FILES = sorted(FOLDER.glob("*.bayesad"))
 CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
@@ -40,7 +40,7 @@ def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
     "path", [path for path in FILES if "monitor" in path.name or "wider" in path.name], ids=lambda path: path.stem
 )
 def test_an_old_file_can_be_saved_again(path, tmp_path):
-    load(path).save(tmp_path / "again")
+    (model := load(path)).save(tmp_path / "again", **consent_for(model))
     first, second = (pd.DataFrame(answers(load(own), path.stem)) for own in (path, tmp_path / "again"))
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 

@@ -1,4 +1,4 @@
-"""A model that is saved by default holds nothing that names a person."""
+"""A model that is saved by default holds no text from a cell, no entity and no identifier."""
 
 import hashlib
 import zipfile
@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesad import Detector, InputError, Monitor, load
-from bayesad.preprocessing.people import may_name_people
+from bayesad.models import Regression
 from tests.support import measurements, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesad.DataWarning")
@@ -52,11 +52,10 @@ def test_no_name_is_saved_without_consent(tmp_path_factory, spelling, column, co
     try:
         model.save(path)
     except InputError as error:
-        assert "--keep-levels" in str(error) and not path.exists()
+        assert kind is Monitor and model.fitted_.entity and "--keep-levels" in str(error) and not path.exists()
         return
     saved = content(path).lower()
     assert not any(f'"{name}"'.lower().encode("unicode_escape") in saved for name in names)
-    assert load(path).fitted_.layout.needed == ("a", "b")
 
 
 @pytest.mark.parametrize("kind", [Detector, Monitor])
@@ -79,35 +78,92 @@ def test_a_table_of_visits_is_fitted_and_the_command_says_what_the_file_holds(rn
     visits = measurements(rng, 180).assign(**who, ward=rng.choice(["Cardiology", "night shift", "ICU"], 180))
     visits.to_csv(tmp_path / "visits.csv", index=False)
     printed = run("fit", tmp_path / "visits.csv", "--out", tmp_path / "a").stdout
-    assert "the levels of ward (" in printed and "no value of p, q, r" in printed
+    assert "the levels of ward as salted fingerprints" in printed and "no value of p, q, r" in printed
     saved = content(tmp_path / "a")
     for value in map(str.encode, np.ravel(list(who.values()))):
         assert value not in saved and hashlib.sha256(value).hexdigest()[:12].encode() not in saved
 
 
-def test_levels_that_might_be_names_are_kept_with_consent(rng, tmp_path):
-    table = measurements(rng).assign(operator=rng.choice(["AB", "CD"], 200))
-    detector = Detector(context=["operator"]).fit(table)
-    with pytest.raises(InputError, match=r"'operator'.*keep_levels"):
-        detector.save(tmp_path / "a")
-    assert "operator (" in detector.save(tmp_path / "a", keep_levels=True)
+def holds(path, *texts):
+    saved = content(path).lower()
+    return [text for text in texts if text.lower().encode() in saved]
+
+
+SURNAMES = ["Thatcher", "Carpenter", "Gardener"]
+
+
+@pytest.mark.parametrize("context", [[], ["GP"]])
+def test_levels_are_known_again_but_are_text_only_with_consent(context, rng, tmp_path):
+    table = measurements(rng).assign(GP=rng.choice(SURNAMES, 200, p=[0.6, 0.3, 0.1]))
+    batch = table.assign(GP=table["GP"].mask(table.index == 3, "Fletcher"))
+    detector = Detector(context=context).fit(table)
+    assert "confirm a guess" in detector.save(tmp_path / "a") and not holds(tmp_path / "a", *SURNAMES)
+    assert (
+        "GP as text" in detector.save(tmp_path / "b", keep_levels=True) and holds(tmp_path / "b", *SURNAMES) == SURNAMES
+    )
+    for name in "ab":
+        loaded, own = load(tmp_path / name).assess(batch), detector.assess(batch)
+        pd.testing.assert_frame_equal(loaded.table, own.table)
+        pd.testing.assert_frame_equal(loaded.explain(5), own.explain(5))
+
+
+def test_two_files_share_no_fingerprint_and_use_teaches_a_file_no_name(rng, tmp_path):
+    table = measurements(rng).assign(GP=rng.choice(SURNAMES, 200))
+    for name in "ab":
+        Detector().fit(table).save(tmp_path / name)
+    first, second = (load(tmp_path / name) for name in "ab")
+    digests = [own.fitted_.layout.judged.kinds[-1].levels[0].fingerprints.digests for own in (first, second)]
+    assert not np.isin(*digests).any()
+    first.assess(table)
+    first.save(tmp_path / "a")
+    assert not holds(tmp_path / "a", *SURNAMES)
+
+
+def long_table(rng, n=600):
+    tests = np.resize(SURNAMES, n)
+    values = rng.normal(size=n) + 20 * np.resize([1, 2, 3], n)
+    times = pd.date_range("2025-01-01", periods=n // 3, freq="h").repeat(3)
+    return pd.DataFrame({"time": times, "test": tests, "value": values, "unit": "Furlong"})
+
+
+def test_a_long_tables_tests_units_and_words_are_fingerprints(rng, tmp_path):
+    table = long_table(rng).astype({"value": object})
+    table.loc[[3, 6, 9], "value"], table.loc[10, "value"] = "Haemolysed", 400
+    detector = Detector(long=("test", "value", "unit")).fit(table)
+    detector.save(tmp_path / "a")
+    assert not holds(tmp_path / "a", *SURNAMES, "Furlong", "Haemolysed")
     pd.testing.assert_frame_equal(load(tmp_path / "a").assess(table).table, detector.assess(table).table)
 
 
-@pytest.mark.parametrize(
-    "levels",
-    [
-        ["M", "F"],
-        ["Female", "male"],
-        ["North", "East"],
-        ["passed", "failed"],
-        ["Line 1", "L2"],
-        ["Day shift", "Night"],
-        ["701", "702"],
-        ["Yes", "No"],
-        ["High Dose", "Placebo"],
-        ["NEG", "1+"],
-    ],
-)
-def test_ordinary_levels_need_no_consent(levels):
-    assert not may_name_people("group", levels)
+def test_a_monitors_tags_stay_out_of_its_state_and_its_open_events(rng, tmp_path):
+    table, state = long_table(rng, 1200), tmp_path / "state"
+    table.loc[[1195, 1198], "value"] += 50
+    table.loc[30:120:3, "value"] = -999
+    table[:900].to_csv(tmp_path / "good.csv", index=False)
+    options = "--reference", tmp_path / "good.csv", "--long", "test,value", "--state", state, "--events", tmp_path / "e"
+    for rows in table[900:1197], table[1197:]:
+        printed = run("monitor", "-", *options, stdin=rows.to_csv(index=False)).stdout
+        assert "Carpenter 9" in printed or "Carpenter 8" in printed
+        assert load(state).state_.events and not holds(state, *SURNAMES)
+
+
+@pytest.mark.parametrize("column", ["machine", "who"])
+def test_a_state_takes_in_entities_only_with_consent(column, rng, tmp_path):
+    good = measurements(rng, 600, 2).assign(**{column: np.repeat(["m1", "m2", "m3"], 200)})
+    good.to_csv(tmp_path / "good.csv", index=False)
+    arriving = good[:5].assign(**{column: "ann@example.org"}).to_csv(index=False)
+    options = "--reference", tmp_path / "good.csv", "--entity", column, "--state", tmp_path / "state"
+    refused = run("monitor", "-", *options, stdin=arriving)
+    assert refused.exit_code == 2 and "--keep-levels" in refused.stderr and not refused.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["good.csv"]
+    assert f"every name in {column} as text" in run("monitor", "-", *options, "--keep-levels", stdin=arriving).stderr
+    assert run("monitor", "-", *options, stdin=arriving).exit_code == 0
+
+
+def test_a_regression_keeps_its_terms_in_order_without_their_names(rng, tmp_path):
+    X = pd.DataFrame({"GP": rng.choice(SURNAMES, 90), "dose": rng.normal(size=90)})
+    model = Regression().fit(X, X["dose"] + 3 * (X["GP"] == "Thatcher") + rng.normal(size=90))
+    model.save(tmp_path / "a")
+    loaded = load(tmp_path / "a")
+    assert not holds(tmp_path / "a", *SURNAMES) and list(loaded.coef_.index) == ["dose", "GP=level 2", "GP=level 3"]
+    np.testing.assert_allclose(loaded.predict(X), model.predict(X))

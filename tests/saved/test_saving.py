@@ -38,8 +38,8 @@ def test_the_file_holds_no_row_or_identifier(saved):
     table, path = saved
     with zipfile.ZipFile(path) as archive:
         content = b"".join(archive.read(name) for name in archive.namelist())
-    assert b"east" in content
-    assert not any(word in content for word in (b"secret", b"hidden-", b"only patient"))
+    assert b"fingerprints" in content
+    assert not any(word in content for word in (b"east", b"secret", b"hidden-", b"only patient"))
     assert not any(value.tobytes() in content for value in table[["a", "b", "c", "age"]].to_numpy().ravel())
 
 

@@ -184,10 +184,17 @@ def models():
     yield "monitor-resaved", load(FOLDER / "format-1-monitor.bayesad")
 
 
+def consent_for(model):
+    """Only what the model cannot be saved without, so that the files hold fingerprints too."""
+    if isinstance(model, Detector):
+        return {"keep_rows": model.keeps_rows_ or model.fitted_.layout.judged.one_sided.any()}
+    return {"keep_levels": isinstance(model, Monitor) and model.fitted_.entity is not None}
+
+
 def save_small(model, name):
     """Save with a few of the posterior draws, which would otherwise be most of the file."""
     path = FOLDER / "draft.npz"
-    model.save(path, **({"keep_rows": True} if isinstance(model, Detector) else {}))
+    model.save(path, **consent_for(model))
     kept = {960: 10, 1000: 10, 2000: 12, 4000: 12}
     with np.load(path) as archive:
         arrays = {key: own[: kept.get(len(own))] if own.ndim else own for key, own in archive.items()}

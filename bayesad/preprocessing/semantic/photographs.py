@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesad.errors import InputError, counted, listing, warn
 from bayesad.io.embedding import Embedding
-from bayesad.io.photographs import pixels_of
+from bayesad.io.photographs import pixels_of, white_of
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.kinds import Learning
 from bayesad.preprocessing.semantic.oddness import TRIMMED, Oddness, Standard, folds_of, require_cells, unit_length
@@ -42,11 +42,12 @@ class _Seen(NamedTuple):
     nearest: int
 
 
-def _chunks(cells: Sequence[Any], size: int) -> Iterator[tuple[list[int], list[np.ndarray]]]:
+def _chunks(cells: Sequence[Any], size: int, white: float | None) -> Iterator[tuple[list[int], list[np.ndarray]]]:
     """The positions and pixels of those that can be read."""
     for start in range(0, len(cells), CHUNK_PHOTOGRAPHS):
         read = {
-            place: pixels_of(cells[place], size) for place in range(start, min(start + CHUNK_PHOTOGRAPHS, len(cells)))
+            place: pixels_of(cells[place], size, white)
+            for place in range(start, min(start + CHUNK_PHOTOGRAPHS, len(cells)))
         }
         if kept := {place: own for place, own in read.items() if own is not None}:
             yield list(kept), list(kept.values())
@@ -96,6 +97,7 @@ class PhotographModel:
     owners: np.ndarray
     spacings: np.ndarray
     standard: Standard
+    white: float | None
     n_folds: int = 10
     neighbours: int = 5
     worst_share: float = 0.02
@@ -109,7 +111,8 @@ class PhotographModel:
         picks = np.sort(rng.permutation(len(cells))[:MAX_PHOTOGRAPHS])
         cells, each = [cells[own] for own in picks], MAX_PATCHES // max(len(picks), 1)
         names, thumbnails, folds, wholes, patches = [], [], [], [], []
-        for places, images in _chunks(cells, embedding.image_size):
+        white = white_of(cells)
+        for places, images in _chunks(cells, embedding.image_size, white):
             vectors = unit_length(embedding.of_images(images))
             names += [_name_of(cells[own], picks[own]) for own in places]
             thumbnails += [pixels_of(own, THUMBNAIL) for own in images]
@@ -127,7 +130,7 @@ class PhotographModel:
             projection,
             (stacked @ axes - projection[0]).astype(np.float16),
         )
-        own = cls(embedding, tuple(names), *parts, owners, 0.0 * owners, Standard(np.zeros(2), np.ones(2)))
+        own = cls(embedding, tuple(names), *parts, owners, 0.0 * owners, Standard(np.zeros(2), np.ones(2)), white)
         by_owner = zip(patches, folds, strict=True)
         own = replace(own, spacings=np.concatenate([own._match(*each)[0] for each in by_owner]))._scaled(cells, clean)
         if clean:
@@ -186,7 +189,7 @@ class PhotographModel:
         """By position, those that can be read."""
         seen: dict[int, _Seen] = {}
         remembered = self._remembered
-        for places, images in _chunks(cells, self.embedding.image_size):
+        for places, images in _chunks(cells, self.embedding.image_size, self.white):
             keys = [hashlib.sha256(own).digest() for own in images]
             if len(remembered) > MAX_REMEMBERED:
                 remembered.clear()
@@ -210,7 +213,7 @@ class PhotographModel:
         if not (seen := self._see([cell])):
             raise InputError("This row has no photograph that can be read.")
         heat = (seen[0].heat - self.standard.centres[1]) / self.standard.units[1]
-        image = np.asarray(pixels_of(cell, self.embedding.image_size))
+        image = np.asarray(pixels_of(cell, self.embedding.image_size, self.white))
         return Likeness(image, heat, self.thumbnails[seen[0].nearest], self.names[seen[0].nearest])
 
     def reason(self, cell: Any) -> str:
@@ -253,7 +256,7 @@ class Photographs(Oddness):
         oddness = self.models[place].oddness(column.tolist())
         if not quietly and len(failed := np.flatnonzero(np.isnan(oddness) & column.notna().to_numpy())):
             named = listing(_name_of(column.iloc[own], own) for own in failed.tolist())
-            warn(f"Skipped {counted(len(failed), 'photograph')} that could not be read: {named}.")
+            warn(f"Skipped {counted(len(failed), 'photograph')} that could not be read: {named}. Use JPEG or PNG.")
         return oddness
 
     def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesad.errors import listing
 from bayesad.io.embedding import Embedding
 from bayesad.io.formatting import shortened
-from bayesad.io.numbers import as_text, is_empty
+from bayesad.io.numbers import NOT_AVAILABLE, as_text, is_empty
 from bayesad.io.records import saved_as
 from bayesad.preprocessing.kinds import Learning
 from bayesad.preprocessing.semantic.ngrams import NGrams, Symbols
@@ -204,7 +204,7 @@ class Texts(Oddness):
     @staticmethod
     def filled(column: pd.Series) -> tuple[list[str], np.ndarray]:
         """The texts, with one spelling of accents and spaces, and which cells have one."""
-        is_filled = ~is_empty(text := as_text(column))
+        is_filled = ~is_empty(text := as_text(column), NOT_AVAILABLE)
         return text[is_filled].str.normalize("NFC").str.replace("\xa0", " ").tolist(), is_filled
 
     def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:

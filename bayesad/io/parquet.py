@@ -1,6 +1,5 @@
-"""Files whose columns have types: Parquet, alone or in a folder, and SAS transport files."""
+"""Parquet files, alone or in a folder."""
 
-import io
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,29 @@ from bayesad.errors import InputError
 from bayesad.io import limits
 
 MAX_PARTITION_ROWS = 1_000_000
+# What Hive names the folder of the rows whose key is null.
+NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+
+def _opened(source: Any) -> Any:
+    import pyarrow.parquet as pq
+
+    # Spark's INT96 times go up to the year 9999, which overflows as nanoseconds.
+    return pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+
+
+def _checked(cells: pa.Table) -> pa.Table:
+    """With single precision as the decimals that it stands for, which are those that a CSV would have."""
+    for place, (name, column) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"Column {name!r} is not valid ({error}). Write the file again, with text in UTF-8."
+            ) from None
+        if column.type == pa.float32():
+            cells = cells.set_column(place, name, column.cast(pa.string()).cast(pa.float64()))
+    return cells
 
 
 def _exact_type(kind: pa.DataType) -> Any:
@@ -33,15 +55,13 @@ def _with_index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def parquet_table(content: bytes) -> pd.DataFrame:
-    import pyarrow.parquet as pq
-
     try:
-        file = pq.ParquetFile(pa.BufferReader(content))
+        file = _opened(pa.BufferReader(content))
         about = file.metadata
         limits.require_columns_within_limit(about.num_columns)
         unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         limits.require_size_within_limit(unpacked, about.num_rows * about.num_columns)
-        cells = file.read()
+        cells = _checked(file.read())
         with_nulls = {column.type for column in cells.columns if column.null_count and pa.types.is_integer(column.type)}
         table = cells.to_pandas(
             types_mapper=lambda kind: _exact_type(kind) if kind in with_nulls or pa.types.is_nested(kind) else None
@@ -54,11 +74,9 @@ def parquet_table(content: bytes) -> pd.DataFrame:
 def _partition(
     piece: tuple[Path, int | None, dict[str, str]], start: int, schema: pa.Schema, columns: Any = None
 ) -> pd.DataFrame:
-    import pyarrow.parquet as pq
-
     path, group, keys = piece
-    with pq.ParquetFile(path) as file:
-        cells = file.read() if group is None else file.read_row_group(group)
+    with _opened(path) as file:
+        cells = _checked(file.read() if group is None else file.read_row_group(group))
     table = _frame(cells, schema, keys).set_axis(pd.RangeIndex(start, start + len(cells)))
     return table if columns is None else table[columns]
 
@@ -69,7 +87,9 @@ def _frame(cells: pa.Table, schema: pa.Schema, keys: dict[str, str]) -> pd.DataF
         for own in schema
     ]
     table = pa.table(arrays, schema.names).to_pandas(types_mapper=_exact_type)
-    return table.assign(**{name: pd.Series(value, table.index, "str") for name, value in keys.items()})
+    return table.assign(
+        **{name: pd.Series(own, table.index, "str").mask(lambda key: key == NULL_KEY) for name, own in keys.items()}
+    )
 
 
 def _plain_fields(schema: pa.Schema) -> pa.Schema:
@@ -82,7 +102,6 @@ def _plain_fields(schema: pa.Schema) -> pa.Schema:
 def parquet_folder(folder: Path) -> Any:
     """A Dask DataFrame, indexed by position. Writers keep working files under names that start with _ or a dot."""
     import dask.dataframe as dd
-    import pyarrow.parquet as pq
 
     places = {path: path.relative_to(folder).parts for path in sorted(folder.rglob("*.parquet")) if path.is_file()}
     places = {path: parts for path, parts in places.items() if not any(part.startswith(("_", ".")) for part in parts)}
@@ -90,8 +109,11 @@ def parquet_folder(folder: Path) -> Any:
         raise InputError(
             f"{folder} is a folder with no .parquet file in it. Give a file, or a folder of Parquet files."
         )
-    about = {path: pq.read_metadata(path) for path in places}
-    schemas = [_plain_fields(own.schema.to_arrow_schema()) for own in about.values()]
+    about, schemas = {}, []
+    for path in places:
+        with _opened(path) as file:
+            about[path] = file.metadata
+            schemas.append(_plain_fields(_checked(file.schema_arrow.empty_table()).schema))
     schema = pa.unify_schemas(schemas, promote_options="permissive")
     keys = {
         path: dict(unquote(part).split("=", 1) for part in parts[:-1] if "=" in part) for path, parts in places.items()
@@ -105,16 +127,3 @@ def parquet_folder(folder: Path) -> Any:
     sizes = [(about[path] if group is None else about[path].row_group(group)).num_rows for path, group, _ in pieces]
     starts = list(accumulate(sizes[:-1], initial=0))
     return dd.from_map(_partition, pieces, starts, schema=schema, meta=_frame(schema.empty_table(), schema, blank))
-
-
-def sas_table(content: bytes) -> pd.DataFrame:
-    import pyreadstat
-
-    try:
-        table, _ = pyreadstat.read_xport(io.BytesIO(content), dates_as_pandas_datetime=True)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"The SAS transport file cannot be read ({error}). Export it again in UTF-8, or as CSV."
-        ) from error
-    limits.require_columns_within_limit(table.shape[1])
-    return table.infer_objects().replace("", None).infer_objects()

@@ -1,0 +1,68 @@
+"""What a workbook's XML says and Calamine does not: a sheet's size, its cells' formats, and formulas with no value."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from posixpath import join, normpath
+from xml.etree import ElementTree
+
+# The start of a cell, with any prefix of a namespace, and its column and row.
+_CELL = rb'<(?:\w+:)?c(?=\s)(?=[^>]*\sr="([A-Z]+)(\d+)")'
+_HAS_CONTENT = rb"[^>]*(?<!/)>\s*<(?!/)"
+_UNSAVED_FORMULA = (
+    rb'(?![^>]*t="str")[^>]*>\s*<(?:\w+:)?f(?:[^>]*/>|[^>]*>[^<]*</[\w:]+>)\s*(?:<[\w:]+\s*/>|<[\w:]+></[\w:]+>)?\s*</'
+)
+# These built-in formats are not listed in the file.
+_PER_CENT = {"9": "0%", "10": "0.00%"}
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, letters, 0)
+
+
+class Markup:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+
+    def _elements(self, part: str, path: str) -> list[dict[str, str]]:
+        """The attributes of some elements, without their namespaces."""
+        found = ElementTree.fromstring(self.archive.read(part)).iterfind(path)
+        return [{name.rpartition("}")[2]: value for name, value in element.items()} for element in found]
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        targets = {own["Id"]: own["Target"] for own in self._elements("xl/_rels/workbook.xml.rels", "*")}
+        sheets = self._elements("xl/workbook.xml", "{*}sheets/*")
+        return {own["name"]: normpath(join("/xl", targets[own["id"]]))[1:] for own in sheets}
+
+    @cached_property
+    def _telling_formats(self) -> dict[bytes, str]:
+        """By style, the number formats that change what a cell says: per cent, and leading zeros."""
+        if (part := "xl/styles.xml") not in self.archive.namelist():
+            return {}
+        codes = _PER_CENT | {own["numFmtId"]: own["formatCode"] for own in self._elements(part, "{*}numFmts/*")}
+        styles = (codes.get(own.get("numFmtId", ""), "") for own in self._elements(part, "{*}cellXfs/*"))
+        # Text in quotes or after a backslash is shown as it is, and scales nothing.
+        bare = (re.sub(r'"[^"]*"|[\\_*].', " ", code) for code in styles)
+        return {b"%d" % style: code for style, code in enumerate(bare) if re.search(r"%|^00+$", code)}
+
+    def _matches(self, sheet: str, rest_of_cell: bytes) -> Iterator[tuple[bytes, ...]]:
+        return (match.groups() for match in re.finditer(_CELL + rest_of_cell, self.archive.read(self._parts[sheet])))
+
+    def extent(self, sheet: str) -> tuple[int, int]:
+        """The last row and the last column that hold anything."""
+        rows, columns = set(), set()
+        for column, row in self._matches(sheet, _HAS_CONTENT):
+            rows.add(row)
+            columns.add(column)
+        return max(map(int, rows), default=0), max(map(_column_number, columns), default=0)
+
+    def formatted(self, sheet: str) -> Iterator[tuple[int, int, str]]:
+        """The row and column, from 0, and the number format, of each cell whose format changes what it says."""
+        if formats := self._telling_formats:
+            for column, row, style in self._matches(sheet, rb'[^>]*\ss="(%s)"' % b"|".join(formats)):
+                yield int(row) - 1, _column_number(column) - 1, formats[style]
+
+    def unsaved_formulas(self, sheet: str) -> list[str]:
+        return [(column + row).decode() for column, row in self._matches(sheet, _UNSAVED_FORMULA)]

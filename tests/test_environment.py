@@ -1,0 +1,55 @@
+"""The package behaves in the surroundings that users give it: upgrades, other libraries' threads, and terminals."""
+
+import os
+import subprocess
+import sys
+
+from tests.support import ROOT, measurements, run
+
+
+def python(*arguments, folder=ROOT, **variables):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": "1"} | variables
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return done.stdout.decode(errors="replace").strip()
+
+
+def test_cached_code_follows_a_change_in_a_callee_or_a_constant(tmp_path):
+    start = "from bayesad.compiling import compiled\n"
+    (tmp_path / "caller.py").write_text(
+        f"{start}from callee import OFFSET, inner\n@compiled\ndef outer():\n    return inner() + OFFSET\n"
+    )
+    script = "from caller import outer; print(outer(), len(outer.stats.cache_hits))"
+    answers = []
+    for value, offset in (1, 0), (1, 0), (2, 0), (2, 10):
+        (tmp_path / "callee.py").write_text(f"{start}OFFSET = {offset}\n@compiled\ndef inner():\n    return {value}\n")
+        answers.append(python("-c", script, folder=tmp_path))
+    assert answers == ["1 0", "1 1", "2 0", "12 0"]
+
+
+THREADS = """
+from threadpoolctl import threadpool_info
+from bayesad.workers import serial_blas
+counts = lambda: {own["num_threads"] for own in threadpool_info()}
+with serial_blas():
+    import scipy.linalg, sklearn.neighbors
+    first = counts()
+with serial_blas():
+    print(first, counts(), end=" ")
+print(counts())
+"""
+
+
+def test_the_thread_limit_holds_for_libraries_that_are_loaded_later_and_is_lifted():
+    limited, _, lifted = python("-c", THREADS, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="2").rpartition("} {")
+    assert limited == "{1} {1" and "2" in lifted
+
+
+def test_help_is_printed_on_a_terminal_that_lacks_its_characters():
+    assert "evaluate" in python("-m", "bayesad", "--help", PYTHONIOENCODING="cp932")
+
+
+def test_a_cell_cannot_turn_a_terminals_line_round(rng):
+    table = measurements(rng).assign(id=[f"p\u202e{row}" for row in range(200)])
+    printed = run("detect", "-", stdin=table.to_csv(index=False)).stdout
+    assert "p " in printed and "\u202e" not in printed
