@@ -62,7 +62,10 @@ REFERENCE_SWAP_RATE = 0.01
 
 def _require_rows(count: int) -> None:
     if count < MIN_ROWS:
-        raise InputError(f"At least {MIN_ROWS} rows with a value that may be normal are needed, and there are {count}.")
+        raise InputError(
+            f"At least {MIN_ROWS} rows with a value that may be normal are needed, and there are {count}. If the "
+            "filled columns are named like identifiers, give those to be judged the role number or category."
+        )
 
 
 class Scoring(NamedTuple):

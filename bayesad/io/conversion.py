@@ -79,9 +79,11 @@ def _is_spelling_needed(cells: Numerals, name: Hashable, values: np.ndarray) -> 
     if not cells.text[cells.text.str.endswith("0")].str.fullmatch(r"\d+\.\d*0").any():
         return False
     text, is_label = cells.text[cells.is_number], names.may_be_label(name)
-    return (is_label or (text.iloc[:1000].is_unique and text.is_unique)) and (
-        text.nunique() > len(np.unique(values[cells.is_number])) or (is_label and not text.str.endswith(".0").all())
-    )
+    # Programs write 12 as 12.0, so only a zero after another decimal, as in 1.10, tells of a label.
+    if is_label and text.str.fullmatch(r"\d+\.\d+0").any():
+        return True
+    may_merge = is_label or (text.iloc[:1000].is_unique and text.is_unique)
+    return may_merge and text.nunique() > len(np.unique(values[cells.is_number]))
 
 
 def _numbers(cells: Numerals, values: np.ndarray) -> pd.Series:

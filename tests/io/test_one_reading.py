@@ -138,6 +138,7 @@ def test_parquet_reads_as_csv_does():
             "grade": pd.Categorical(["1", "2", None]),
             "day": ["03/02/2025", "04/02/2025", "05/02/2025"],
             "dose": np.float32([0.1, 0.2, 0.3]),
+            "bladewid": [12.0, 13.65, 10.2],
             "land": [" NA", "", "ZA"],
         }
     )
