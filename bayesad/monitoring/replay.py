@@ -15,7 +15,7 @@ from bayesad.io.dates import as_seconds
 from bayesad.io.files import sync_folder
 from bayesad.monitoring.clock import time_order, times_of
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
-from bayesad.preprocessing.fingerprints import DIGEST_BYTES, digests, new_salt
+from bayesad.preprocessing.fingerprints import DIGEST, digests, new_salt
 
 
 def ledger_of(state_file: str) -> Path:
@@ -43,7 +43,7 @@ class Replay:
 
     def _read(self) -> np.ndarray:
         state = self.state
-        entries = np.fromfile(self.ledger, "<u8", state.n_listed + 1) if self.ledger.exists() else np.empty(0, "<u8")
+        entries = np.fromfile(self.ledger, DIGEST, state.n_listed + 1) if self.ledger.exists() else np.empty(0, DIGEST)
         if len(entries) > state.n_listed > 0 and entries[0] == self._heading[0]:
             return entries[1:]
         if state.last_time is not None:
@@ -121,7 +121,7 @@ class Replay:
             return
         entries = np.concatenate(self._unwritten)
         with self.ledger.open("ab") as file:
-            file.truncate(DIGEST_BYTES * (self._n_written + 1) if self._n_written else 0)
+            file.truncate(DIGEST.itemsize * (self._n_written + 1) if self._n_written else 0)
             file.write(self._heading.tobytes() * (not self._n_written) + entries.tobytes())
             file.flush()
             os.fsync(file.fileno())

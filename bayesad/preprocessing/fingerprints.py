@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesad.io.records import saved_as
 
-DIGEST_BYTES = 8
+DIGEST = np.dtype("<u8")
 
 
 def new_salt() -> str:
@@ -20,8 +20,8 @@ def new_salt() -> str:
 
 def digests(contents: Iterable[bytes], salt: str) -> np.ndarray:
     key = bytes.fromhex(salt)
-    joined = b"".join(hashlib.blake2b(own, digest_size=DIGEST_BYTES, key=key).digest() for own in contents)
-    return np.frombuffer(joined, "<u8")
+    joined = b"".join(hashlib.blake2b(own, digest_size=DIGEST.itemsize, key=key).digest() for own in contents)
+    return np.frombuffer(joined, DIGEST)
 
 
 def numbered(noun: str, names: Sequence[str]) -> tuple[str, ...]:

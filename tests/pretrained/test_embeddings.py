@@ -74,3 +74,12 @@ def test_another_object_is_found():
 def test_the_example_of_photographs_runs(capsys):
     runpy.run_path(str(ROOT / "examples/photographs.py"))
     assert "has an odd spot" in capsys.readouterr().out
+
+
+def test_a_failed_download_says_what_to_do(monkeypatch):
+    def cut_off(*_, **__):
+        raise RuntimeError("The connection was lost")
+
+    monkeypatch.setattr("transformers.AutoConfig.from_pretrained", cut_off)
+    with pytest.raises(InputError, match=r"connection was lost.*check the network.*hf download"):
+        Embedding.named(FOR_TEXT)
