@@ -70,7 +70,7 @@ class Read:
         )
 
 
-def _is_spelling_needed(cells: Numerals, name: Hashable, values: np.ndarray) -> bool:
+def _is_spelling_needed(cells: Numerals, written: pd.Series, values: np.ndarray) -> bool:
     """Whether the cells may be labels that numbers would change or merge. A model still reads such text as numbers."""
     if cells.are_codes:
         return True
@@ -78,7 +78,7 @@ def _is_spelling_needed(cells: Numerals, name: Hashable, values: np.ndarray) -> 
         return True
     if not cells.text[cells.text.str.endswith("0")].str.fullmatch(r"\d+\.\d*0").any():
         return False
-    text, is_label = cells.text[cells.is_number], names.may_be_label(name)
+    text, is_label = written[cells.is_number].str.removesuffix(NATIVE), names.may_be_label(written.name)
     # Programs write 12 as 12.0, so only a zero after another decimal, as in 1.10, tells of a label.
     if is_label and text.str.fullmatch(r"\d+\.\d+0").any():
         return True
@@ -179,7 +179,7 @@ class Typing:
                         raise
                     columns[name] = text.mask(is_empty(text, NO_FIGURE))
                     continue
-                if _is_spelling_needed(own, name, values):
+                if _is_spelling_needed(own, text, values):
                     columns[name] = text.str.removesuffix(NATIVE).mask(is_empty(text, NO_FIGURE))
                 else:
                     columns[name] = _numbers(own, values)

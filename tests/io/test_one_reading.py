@@ -113,6 +113,10 @@ def test_a_sheet_reads_as_its_csv_does(options):
     assert_frame_equal(read(workbook(ROWS, FORMATS, **options)), read(SHOWN))
 
 
+def test_a_sheets_decimals_are_numbers_under_a_name_that_ends_like_a_key():
+    assert read(workbook([["bladewid", "b"], [12.345, 1], [3.5, 2], [4, 3]]))["bladewid"].tolist() == [12.345, 3.5, 4]
+
+
 def test_an_escaped_return_is_one_and_a_far_cell_is_refused_at_once():
     escaped = workbook(ROWS, change=lambda _, markup: markup.replace(">n1<", ">n_x000D_1<"))
     assert read(escaped)["note"][1] == "n\r1"
