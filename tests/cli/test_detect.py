@@ -46,7 +46,7 @@ def test_detect_prints_a_summary_and_writes_every_row_in_order(file, table):
 
 def test_standard_input_and_output_carry_only_the_table(file):
     result = run("detect", "-", "--out", "-", "--alpha", "0.1", stdin=file.read_bytes())
-    found = pd.read_csv(io.StringIO(result.stdout), float_precision="round_trip")
+    found = pd.read_csv(io.StringIO(result.stdout), converters={"p_value": float})
     assert found["flag"].equals(found["p_value"] <= 0.1) and found["reason"][found["flag"]].notna().all()
     assert "false alarm rate of 10%" in result.stderr
 
