@@ -10,8 +10,10 @@ OPTIONS = {"random_state": "--seed", "prior_rate": "--prior-rate", "roles": "--r
 
 def _names(given: Any) -> set[str]:
     """Columns as they may be typed, with commas between and in any case."""
+    from bayesad.io.frames import loose_name
+
     names = given if isinstance(given, list | tuple) else [given] * bool(given)
-    return {"".join(part.casefold().replace("_", " ").split()) for name in names for part in str(name).split(",")}
+    return {loose_name(part) for name in names for part in str(name).split(",")}
 
 
 def _pairs(given: Mapping[Any, Iterable[Any] | str] | None) -> set[tuple[str, Any]]:

@@ -157,12 +157,12 @@ class Assessment:
 
     def _unjudged_given(self, gaps: Gaps) -> list[str]:
         lines = unused_columns(self.fitted.layout, self.rows.table) + gap_sentences(gaps)
-        return lines + self._findings.lacking()
+        return lines + self._findings.lacking
 
     @property
     def unjudged(self) -> list[str]:
         """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
-        return self._unjudged_given(self._findings.gaps())
+        return self._unjudged_given(self._findings.gaps)
 
     def _findings_given(self, gaps: Gaps, tally: Tally) -> list[str]:
         return self._unjudged_given(gaps) + self.fitted.layout.structure.announcements() + in_words(tally)
@@ -194,7 +194,7 @@ class Assessment:
     @property
     def findings(self) -> list[str]:
         """In sentences: what was not judged, the table's shape, broken rules, groups and missing codes."""
-        return self._findings_given(self._findings.gaps(), self._findings.tally()) + self._findings.sentences()
+        return self._findings_given(self._findings.gaps, self._findings.tally()) + self._findings.sentences()
 
     @property
     def has_drifted(self) -> bool:

@@ -136,6 +136,7 @@ class Findings:
         )
         return f"{text}{format_probability(group.probability)}.{' One label would settle it.' * bool(is_open)}"
 
+    @cached_property
     def gaps(self) -> unjudged.Gaps:
         """A fitted table's own empty cells are no news, so only a batch's are counted."""
         fitted, rows, form = self.fitted, self.rows, self.fitted.layout.structure.long
@@ -160,6 +161,7 @@ class Findings:
             gaps[unjudged.NO_HISTORY, ""] = int(np.sum(~has_history[:-1] & ~is_blank))
         return gaps
 
+    @cached_property
     def lacking(self) -> list[str]:
         """The model's tests that a batch has no result for, and missing codes that a fitted table does not have."""
         fitted, rows, structure = self.fitted, self.rows, self.fitted.layout.structure

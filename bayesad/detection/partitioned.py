@@ -79,7 +79,7 @@ def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Tally, Tally, pd.Seri
     found = judging.of(part)
     top = found.ranking(TOP_ROWS)
     scores = pd.Series(found._evidence[0][top], positions_of(part)[top])
-    return found._findings.tally(), found._noted(), scores, found._findings.gaps()
+    return found._findings.tally(), found._noted(), scores, found._findings.gaps
 
 
 def _totals(part: pd.DataFrame, judging: Judging, rule: Rule) -> Totals:

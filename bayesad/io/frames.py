@@ -74,7 +74,8 @@ def row_names(index: pd.Index, positions: Iterable[int]) -> list[str]:
     return [f"row {position + 1}" if is_counted else f"the row labelled {index[position]}" for position in positions]
 
 
-def _loosely(name: Hashable) -> str:
+def loose_name(name: Hashable) -> str:
+    """Without the letter case and the spacing, which do not tell one column from another."""
     return "".join(str(name).casefold().replace("_", " ").split())
 
 
@@ -82,7 +83,7 @@ def find_column(name: Hashable, columns: pd.Index) -> Hashable | None:
     """The column with this name, or else the only one that differs from it in letter case or spacing alone."""
     if name in columns:
         return name
-    alike = [column for column in columns if _loosely(column) == _loosely(name)]
+    alike = [column for column in columns if loose_name(column) == loose_name(name)]
     return alike[0] if len(alike) == 1 else None
 
 

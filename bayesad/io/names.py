@@ -5,7 +5,6 @@ from collections.abc import Hashable
 
 _PEOPLE = {"patient", "subject", "subj", "usubj", "pat", "pt", "participant", "person", "customer", "client", "user"}
 _PEOPLE |= {"member", "employee", "student", "donor", "guardian", "mother", "father"}
-
 _CONTACT = {"email", "mail", "phone", "telephone", "tel", "mobile", "fax", "address", "surname", "initials", "username"}
 _CONTACT |= {"firstname", "lastname", "fullname", "forename", "iban", "passport"}
 _NAME_PARTS = {"name", "first", "last", "full", "given", "family", "middle", "e", "home", "work", "contact"}

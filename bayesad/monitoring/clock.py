@@ -74,6 +74,10 @@ class Clock:
         zone = getattr(times.dt.tz, "key", None) if times.dtype.kind == "M" else None
         return cls(column, float(np.nanmin(seconds)), float(np.median(gaps[gaps > 0])), times.dtype.kind == "M", zone)
 
+    def times(self, table: pd.DataFrame) -> pd.Series | None:
+        """A stream's times. Numbers are not taken for a spreadsheet's dates if the reference's were plain counts."""
+        return times_of(table, self.column, self.is_calendar or not self.step)
+
     def moments(self, times: pd.Series | None, offsets: np.ndarray) -> Moments:
         """`offsets` are from `local_offsets`."""
         if times is None or not self.step:

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesad.errors import warn
 from bayesad.io.dates import as_seconds
 from bayesad.io.files import sync_folder
-from bayesad.monitoring.clock import time_order, times_of
+from bayesad.monitoring.clock import time_order
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
 from bayesad.preprocessing.fingerprints import DIGEST, digests, new_salt
 
@@ -31,7 +31,6 @@ class Replay:
         self._known = np.sort(self._read())
         self._used = np.zeros(len(self._known) + 1, np.int32)
         self._unwritten: list[np.ndarray] = []
-        self._n_written = state.n_listed
         self._ties, self._previous = 0, np.nan
         self._is_past_unlisted = state.unlisted is None
         self._has_warned = False
@@ -86,8 +85,7 @@ class Replay:
 
     def take(self, table: pd.DataFrame, in_time_order: bool) -> np.ndarray:
         """Which of the next rows are new. They count as judged once `write` is followed by a save of the state."""
-        clock = self.fitted.clock
-        times = times_of(table, clock.column, clock.is_calendar or not clock.step)
+        times = self.fitted.clock.times(table)
         # Times of day start again at midnight, so they cannot tell one row from another.
         if times is None or times.dtype.kind == "m" or not len(table):
             return np.ones(len(table), bool)
@@ -119,12 +117,12 @@ class Replay:
         """Add the rows taken since the last time to the ledger, in place of any that no saved state counts."""
         if not self._unwritten:
             return
-        entries = np.concatenate(self._unwritten)
+        entries, n_listed = np.concatenate(self._unwritten), self.state.n_listed
         with self.ledger.open("ab") as file:
-            file.truncate(DIGEST.itemsize * (self._n_written + 1) if self._n_written else 0)
-            file.write(self._heading.tobytes() * (not self._n_written) + entries.tobytes())
+            file.truncate(DIGEST.itemsize * (n_listed + 1) if n_listed else 0)
+            file.write(self._heading.tobytes() * (not n_listed) + entries.tobytes())
             file.flush()
             os.fsync(file.fileno())
         sync_folder(self.ledger.parent)
         self._unwritten.clear()
-        self.state.n_listed = self._n_written = self._n_written + len(entries)
+        self.state.n_listed += len(entries)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesad.detection.fitted import BREACH
 from bayesad.io.formatting import figures
-from bayesad.monitoring.clock import time_order, times_of
+from bayesad.monitoring.clock import time_order
 from bayesad.monitoring.events import Settled
 from bayesad.monitoring.faults import DEAD, FROZEN
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
@@ -36,7 +36,7 @@ class Run:
     def of(cls, fitted: FittedMonitor, table: pd.DataFrame, in_time_order: bool) -> Self:
         cells, values = fitted.layout.encode(table)
         breaches, usable = fitted.layout.without_breaches(table, values)
-        times = times_of(table, fitted.clock.column, fitted.clock.is_calendar or not fitted.clock.step)
+        times = fitted.clock.times(table)
         order = time_order(times if in_time_order else None, len(table))
         return cls(fitted, table, values, usable, breaches, cells.context, times, order)
 

@@ -87,7 +87,7 @@ class Watched:
         """
         return pd.DataFrame({name: self.answers[name] for name in ANSWERS}, self.rows.index)
 
-    @property
+    @cached_property
     def unjudged(self) -> list[str]:
         """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
         fitted, layout, n = self.fitted, self.fitted.layout, len(self.rows)
@@ -106,7 +106,7 @@ class Watched:
     def findings(self) -> list[str]:
         """In sentences: what was not judged, the stream's shape, and what the reference lost."""
         fitted, form = self.fitted, self.fitted.layout.structure.long
-        lines = self.unjudged
+        lines = list(self.unjudged)
         if form:
             lines.append(
                 f"A long table: each of {counted(len(fitted.processes), 'tag')} in {form.test} is watched by itself."

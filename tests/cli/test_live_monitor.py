@@ -66,6 +66,15 @@ def test_bad_lines_are_skipped_with_their_numbers(piped):
     assert "Not judged: time (timestamp); note" in result.stderr
 
 
+@pytest.mark.parametrize("piped", [False, True])
+def test_an_infinite_cell_is_named_and_its_row_is_judged(piped, plant):
+    rows = plant[408:450].copy()
+    rows.loc[420, "flow"] = np.inf
+    rows.to_csv("inf.csv", index=False)
+    result = monitor("inf.csv", "--all-rows", piped=piped)
+    assert "flow is inf in line 14" in result.stderr and answers(result.stdout)["alarm"][12]
+
+
 class Pieces(io.BytesIO):
     def __init__(self, content, cuts):
         super().__init__(content)
