@@ -5,10 +5,10 @@ from typing import Any
 # Importing the estimators binds every tag that their files can hold.
 import bayesad.detection.detector
 import bayesad.models
-import bayesad.monitoring.monitor
 import bayesad.scorers.given  # noqa: F401
 from bayesad.io.archive import read_model
 from bayesad.io.files import PathLike
+from bayesad.monitoring.older import converted
 
 
 def load(path: PathLike) -> Any:
@@ -36,4 +36,4 @@ def load(path: PathLike) -> Any:
     >>> detector.predict([[0, 0], [30, 30]]).shape
     (2,)
     """
-    return read_model(path)
+    return read_model(path, {"monitor": converted})

@@ -51,6 +51,15 @@ def autoregressive(rng, n, d, correlation):
     return lfilter([1], [1, -correlation], noise, axis=0)
 
 
+def batches(rng, names):
+    def one(name):
+        along = np.linspace(0, 1, rng.integers(70, 100)) ** rng.uniform(0.85, 1.15)
+        path = np.c_[20 + 60 * np.minimum(2 * along, 1), 5 * (along > 0.6), 10 * np.sin(3 * along)]
+        return pd.DataFrame(path + rng.normal(0, 0.3, path.shape), columns=["heat", "feed", "acid"]).assign(batch=name)
+
+    return pd.concat(map(one, names), ignore_index=True)
+
+
 def false_alarms(detector, rows, alpha=0.01):
     """Which rows have a p-value of at most alpha."""
     return detector.fitted_.calibration.null.p_value(-detector.score_samples(rows)) <= alpha

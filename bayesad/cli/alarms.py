@@ -3,6 +3,7 @@
 import csv
 import io
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,11 +28,15 @@ def is_whole_file(path: str) -> bool:
 
 @dataclass
 class Log:
-    """Lines of CSV or JSON. If it `continues`, they follow what the file holds, under the header that it has."""
+    """Lines of CSV or JSON. If it `continues`, they follow what the file holds, under the header that it has.
+
+    The `optional` columns are left out where that header lacks them.
+    """
 
     path: str
     form: str
     continues: bool
+    optional: Sequence[str] = ()
     _columns: list[str] | None = None
 
     @property
@@ -67,8 +72,7 @@ class Log:
             return self.path, ("\n" * (not is_whole) + text) * bool(len(table)), ""
         header = self._csv(table[:0], True)
         names, there = (next(csv.reader([own], delimiter=self._separator), []) for own in (header, first))
-        if first and not set(names) <= set(there):
-            absent = listing(repr(name) for name in names if name not in there)
+        if first and (absent := listing(repr(name) for name in names if name not in {*there, *self.optional})):
             raise InputError(f"{self.path} has no column for {absent}, so these rows cannot follow. Name a new file.")
         is_new = not first and (self._columns is None or (self.continues and self.is_file))
         self._columns = there or self._columns or names

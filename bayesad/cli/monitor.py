@@ -43,6 +43,10 @@ def monitor(
     false_events: Annotated[
         str | None, Option(metavar="COUNT/TIME", help="The limit as false events instead, such as 1/month.")
     ] = None,
+    limit: Annotated[
+        list[str] | None,
+        Option(metavar="SENSOR=VALUE", help="Give a drift's time left to this value. Repeat for more."),
+    ] = None,
     entity: opt.Entity = None,
     long: opt.Long = None,
     context: opt.Context = None,
@@ -52,7 +56,7 @@ def monitor(
     missing: opt.Missing = None,
     keep: opt.Keep = None,
     keep_levels: opt.KeepLevels = False,
-    adaptive: Annotated[bool, Option("--adaptive", help="Follow slow drift even if the reference has none.")] = False,
+    adaptive: Annotated[bool, Option("--adaptive", help="Take slow drift as normal in every sensor.")] = False,
     accept: Annotated[
         bool, Option("--accept", help="Take the level of the next rows as normal, as after maintenance.")
     ] = False,
@@ -75,6 +79,7 @@ def monitor(
 ) -> None:
     """Watch a running process, and write its alarms."""
     from bayesad.io.frames import require_columns
+    from bayesad.monitoring.accounts import DETAILS
     from bayesad.monitoring.replay import Replay, ledger_of
 
     form = form or ("jsonl" if Path(out).suffix.lower() in JSON_LINES else "csv")
@@ -111,12 +116,19 @@ def monitor(
     watcher.alpha = watcher.alpha if alpha is None else alpha
     if false_events or alpha is not None:
         watcher.false_events = false_events
+    if limit:
+        watcher.limits = _limits(limit, watcher)
     if accept:
         watcher.accept()
     for name in accept_entity or ():
         watcher.accept(entity=name)
     forms = {"alarms": form, "events": "jsonl" if Path(events or "").suffix.lower() in JSON_LINES else "csv"}
-    logs = {name: Log(path, forms[name], bool(state)) for name, path in paths.items() if not is_whole_file(path)}
+    optional = {"alarms": [], "events": DETAILS}
+    logs = {
+        name: Log(path, forms[name], bool(state), optional[name])
+        for name, path in paths.items()
+        if not is_whole_file(path)
+    }
     watch = Watch.of(files, Recorder(watcher, state, logs, keep_levels, replay), keep or [], all_rows, out)
     watch.ignored = ignore or ()
     if file == "-":
@@ -147,6 +159,19 @@ def monitor(
     terminal.say(*filter(None, [watch.recorder.contents]))
 
 
+def _limits(pairs: list[str], watcher: "Monitor") -> dict[Any, tuple[float, ...]]:
+    from bayesad.monitoring.accounts import read_limits
+
+    limits: dict[Any, list[str]] = {}
+    for name, sign, value in (pair.rpartition("=") for pair in pairs):
+        if not sign:
+            raise InputError(f"--limit takes SENSOR=VALUE, as in --limit heat=80, not {value!r}.")
+        limits.setdefault(name, []).append(value)
+    tags = watcher.fitted_.tags
+    # A saved monitor knows its tags only as a stream shows them.
+    return read_limits(limits, None if tags and tags.fingerprints else watcher.fitted_.sensor_names)
+
+
 def _resume(files: Files, state: str, given: dict[str, Any], out: str, reference: str | None) -> "Monitor":
     from bayesad import Monitor, load
 
@@ -168,9 +193,10 @@ def _fit(
     settings: dict[str, Any],
 ) -> "tuple[Monitor, Read | None, pd.DataFrame | None]":
     """The monitor and, if the file's earliest rows were the reference, the rest of the file and those rows."""
+    import numpy as np
+
     from bayesad import Monitor
-    from bayesad.monitoring.clock import time_order, times_of
-    from bayesad.monitoring.learning import stream_layout, stream_time
+    from bayesad.monitoring.learning import earliest_rows, stream_layout
     from bayesad.preprocessing.roles import GivenRoles
     from bayesad.preprocessing.structure import Shaping
 
@@ -185,8 +211,10 @@ def _fit(
         layout = stream_layout(
             good, Shaping(given, settings.get("entity"), settings.get("long"), settings.get("missing"))
         )
-        order = time_order(times_of(good, stream_time(layout)), len(good))
-        good, rest = good.iloc[order[:train_rows]], replace(read, table=good).rows(sorted(order[train_rows:]))
+        first = earliest_rows(good, layout, train_rows)
+        if len(first) == len(good):
+            raise InputError(f"--train-rows {train_rows} reaches into the last batch, so none is left to watch.")
+        good, rest = good.iloc[first], replace(read, table=good).rows(np.delete(np.arange(len(good)), first))
     # A column to ignore may be in the stream alone, whose columns are not known yet.
     ignored = columns_to_ignore(
         ignore, good, [] if train_rows else [part for own in ignore or () for part in own.split(",")]

@@ -101,7 +101,6 @@ def uninterrupted() -> Iterator[None]:
 
 def follow(watch: Watch) -> None:
     """Judge rows from standard input until it ends or the command is stopped."""
-    from bayesad.monitoring.logbook import event_lines
     from bayesad.preprocessing.unjudged import unused_columns
 
     terminal, recorder = watch.terminal(), watch.recorder
@@ -116,7 +115,7 @@ def follow(watch: Watch) -> None:
                 # After a failure here, the state in memory is ahead of the alarms, and must not be saved.
                 is_sound = False
                 watched, alarms = watch.judge(read, in_time_order=False)
-                events = {"events": event_lines(recorder.watcher.state_, watched)} if "events" in recorder.logs else {}
+                events = {"events": watched._event_lines(recorder.watcher.state_)} if "events" in recorder.logs else {}
                 recorder.record({"alarms": alarms, **events})
                 is_sound = True
             if is_first and recorder.contents:

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -61,8 +62,9 @@ def write_model(path: PathLike, model: object) -> None:
         np.savez_compressed(file, allow_pickle=False, description=np.array(json.dumps(description).encode()), **arrays)
 
 
-def read_model(path: PathLike) -> Any:
-    """The estimator in a file of any released format."""
+def read_model(path: PathLike, older: Mapping[str, Callable[[Record], Any]]) -> Any:
+    """The estimator in a file of any released format. By tag, `older` builds a model whose older records need more
+    than `migrated` can do."""
     if not Path(path).is_file():
         raise InputError(f"{path} does not exist. Give the path of a saved model.")
     try:
@@ -75,7 +77,9 @@ def read_model(path: PathLike) -> Any:
                     f"{path} has format {description['format']}, from a newer bayesad ({description['bayesad']}). "
                     f"This one reads formats up to {FORMAT}. Upgrade bayesad."
                 )
-            return from_records(migrated(description, lambda part: _decode(part, archive))).estimator()
+            model = migrated(description, lambda part: _decode(part, archive))
+            build = older.get(model.tag, from_records) if description["format"] < FORMAT else from_records
+            return build(model).estimator()
     except InputError:
         raise
     except _DAMAGE as error:

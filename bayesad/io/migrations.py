@@ -49,7 +49,6 @@ _STRUCTURE = Record(
     {"declared": Record("declared", {"missing": {}, "rules": ()}), "entities": None, "long": None, "hints": ()},
 )
 _SMC = Record("smc", {"particles": 1000, "moves": 6, "ess_share": 0.6})
-_FAULT_MODEL = Record("fault_model", {"fault_rows": 50.0, "repeated": 4.0, "leeway": 0.15, "followed": 0.9})
 
 # Each class of format 1: its tag, and the settings that it did not store.
 _CLASSES: dict[str, tuple[str, Fields]] = {
@@ -58,7 +57,7 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
     "Baseline": ("t2_test", {}),
     "Basis": ("basis", {"degree": 1, "max_scaled": 8.0, "max_interaction": 60, "max_columns": 400}),
     "Charts": ("charts", {"smoothing": 0.1}),
-    "Checks": ("check_scales", {"quick": 0.1, "slow": 0.05}),
+    "Checks": ("check_scales", {}),
     "Clock": ("clock", {"zone": None}),
     "Committee": ("mixture_ensemble", {"ranked": (), "normal_scores": None}),
     "Components": ("mixture", {}),
@@ -73,7 +72,7 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
         {"label_prior": _LABEL_PRIOR, "boundaries": None, "cell_model": None, "blend": None, "results": None},
     ),
     "Folds": ("folds", {}),
-    "Forecaster": ("forecaster", {"max_gap": 30, "max_doubt": 4.0, "phase_stride": 4}),
+    "Forecaster": ("forecaster", {"phase_stride": 4}),
     "History": ("history", {}),
     "Hopfield": ("hopfield", {"recalls": 3}),
     "Hotelling": ("hotelling", {}),
@@ -99,7 +98,7 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
     "State": ("monitor_state", {"last_time": None, "rows_at_last_time": 0}),
     "Subspace": ("subspace", {"held_out": ()}),
     "T2Law": ("t2_distribution", {"effective_d": (), "effective_m": ()}),
-    "Verdicts": ("stream_calibration", {"model": _FAULT_MODEL}),
+    "Verdicts": ("stream_calibration", {}),
     "Watch": ("fitted_monitor", {"max_named": 3, "max_lull": 10}),
 }
 _FIELDS = {
@@ -160,7 +159,6 @@ def _restructure(tag: str, own: Fields) -> None:
             parts = {name: own.pop(name) for name in ("context", "forecaster", "checks", "calibration", "next_tick")}
             parts |= {"scaling": own["layout"].fields["judged"].fields["scaling"], "clock": own["clock"]}
             own |= {"processes": (Record("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
-            own["usual"] = 0.26, 0.3, 100.0
         case "monitor_state":
             track = Record("format_1_track", {name: own.pop(name) for name in ("history", "running", "calibration")})
             own |= {"tracks": {(0, ""): track}, "events": {}}

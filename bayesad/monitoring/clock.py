@@ -12,6 +12,12 @@ from bayesad.io.frames import find_column
 from bayesad.io.numbers import as_text
 from bayesad.io.records import saved_as
 
+DAY = 86_400
+YEAR = 365.2425 * DAY
+# Besides the clock's own periods, a cycle may go by the days of the month, or by its working days.
+CLOCK, MONTH, WORKING_MONTH = "clock", "month", "working month"
+DAYS_IN = {MONTH: 31, WORKING_MONTH: 24}
+
 
 def times_of(table: pd.DataFrame, column: Hashable | None, may_be_serials: bool = True) -> pd.Series | None:
     """The times in a column, or else in the index, if there are any."""
@@ -72,7 +78,18 @@ class Clock:
         if times is None or not len(gaps) or np.mean(gaps > 0) < 0.6 or (gaps < 0).any():
             return cls(column, 0.0, 0.0, False)
         zone = getattr(times.dt.tz, "key", None) if times.dtype.kind == "M" else None
-        return cls(column, float(np.nanmin(seconds)), float(np.median(gaps[gaps > 0])), times.dtype.kind == "M", zone)
+        step, is_calendar = float(np.median(gaps[gaps > 0])), times.dtype.kind == "M"
+        months = round(step / (YEAR / 12))
+        if is_calendar and months and abs(step - months * YEAR / 12) < 3 * DAY:
+            step = months * YEAR / 12
+        return cls(column, float(np.nanmin(seconds)), step, is_calendar, zone)
+
+    def _moments(self, seconds: np.ndarray, offsets: np.ndarray | float) -> Moments:
+        ticks = (seconds - self.origin) / self.step
+        if self.is_calendar and self.step >= YEAR / 12:
+            # Months differ in length, but each is one step.
+            return Moments(ticks.round(), ticks.round())
+        return Moments(ticks, ticks + offsets / self.step)
 
     def times(self, table: pd.DataFrame) -> pd.Series | None:
         """A stream's times. Numbers are not taken for a spreadsheet's dates if the reference's were plain counts."""
@@ -82,16 +99,15 @@ class Clock:
         """`offsets` are from `local_offsets`."""
         if times is None or not self.step:
             return Moments(*np.full((2, len(offsets)), np.nan))
-        ticks = (as_seconds(times) - self.origin) / self.step
-        return Moments(ticks, ticks + offsets / self.step)
+        return self._moments(as_seconds(times), offsets)
 
     def moment(self, stamp: pd.Timestamp | None) -> Moments:
         """`moments` for one row."""
         if stamp is None or not self.step:
             return Moments(*np.full((2, 1), np.nan))
         local = stamp.tz_convert(self.zone) if self.zone and str(stamp.tz) == "UTC" else stamp
-        tick, offset = (stamp.timestamp() - self.origin) / self.step, local.utcoffset()
-        return Moments(np.array([tick]), np.array([tick + (offset.total_seconds() / self.step if offset else 0)]))
+        offset = local.utcoffset()
+        return self._moments(np.array([stamp.timestamp()]), offset.total_seconds() if offset else 0)
 
     def local_offsets(self, table: pd.DataFrame, times: pd.Series | None) -> np.ndarray:
         """For each row, the seconds by which the local clock is ahead of its time."""
@@ -108,5 +124,28 @@ class Clock:
         return np.nan_to_num(as_seconds(local.dt.tz_localize(None)) - seconds)
 
     @property
-    def calendar_periods(self) -> list[float]:
-        return [seconds / self.step for seconds in (3600, 86_400, 604_800, 31_556_952)] if self.is_calendar else []
+    def calendars(self) -> list[tuple[str, float]]:
+        """The cycles that the calendar may bring, each with its period in steps."""
+        if not self.is_calendar:
+            return []
+        periods = [(CLOCK, seconds / self.step) for seconds in (3600, DAY, 7 * DAY, YEAR)]
+        periods += [(name, days * DAY / self.step) for name, days in DAYS_IN.items() if self.step <= DAY]
+        return [(name, period) for name, period in periods if period >= 2]
+
+    def places(self, calendar: str, moments: Moments) -> np.ndarray:
+        """The rows' times in steps, on a calendar or else as they are.
+
+        A month's first half is counted from its start and its second from its end, so that all month ends agree.
+        """
+        if calendar not in DAYS_IN:
+            return moments.local if calendar == CLOCK else moments.ticks
+        days, time_of_day = np.divmod(np.round(self.origin + moments.local * self.step) / DAY, 1)
+        dates = days.astype(int).astype("datetime64[D]")
+        first = dates.astype("datetime64[M]")
+        week = "1111111" if calendar == MONTH else "1111100"
+        before = np.busday_count(first.astype("datetime64[D]"), dates, week)
+        left = np.busday_count(dates, (first + np.timedelta64(1, "M")).astype("datetime64[D]"), week)
+        # Days off are put with the middle of the month.
+        day = np.where(before < left, before, DAYS_IN[calendar] - left)
+        day = np.where(np.is_busday(dates, week), day, DAYS_IN[calendar] // 2)
+        return (day + time_of_day) * DAY / self.step

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesad.compiling import compiled
 from bayesad.io.records import saved_as
-from bayesad.monitoring.clock import Moments
+from bayesad.monitoring.clock import Clock, Moments
 from bayesad.monitoring.seasons import FOLDS, Season, detrended, find_season
 
 MAX_CYCLES, PHASE_STRIDE = 3, 4
@@ -17,19 +17,19 @@ MAX_CYCLES, PHASE_STRIDE = 3, 4
 class Cycle(NamedTuple):
     """A (phases, d) `template` that repeats every `period` ticks.
 
-    Off the calendar, the phases that lie `stride` apart are tried against the rows, and `spread` is the (d,) variance
-    that the cycle leaves.
+    Without a `calendar`, the phases that lie `stride` apart are tried against the rows, and `spread` is the (d,)
+    variance that the cycle leaves.
     """
 
     template: np.ndarray
     period: float
-    on_calendar: bool
+    calendar: str
     spread: np.ndarray
     stride: int = PHASE_STRIDE
 
     def at_rest(self) -> np.ndarray:
         """Each phase's misfit. A stream may not follow on from the reference, so it is only weakly presumed to."""
-        return np.r_[0, np.full(0 if self.on_calendar else len(self.template) // self.stride - 1, 8.0)]
+        return np.r_[0, np.full(0 if self.calendar else len(self.template) // self.stride - 1, 8.0)]
 
 
 @compiled
@@ -53,7 +53,7 @@ def in_cycle(cycle: Cycle, misfits: np.ndarray, rows: np.ndarray, ticks: np.ndar
 
 
 def fit_cycles(
-    values: np.ndarray, moments: Moments, periods: list[float], longest: slice
+    values: np.ndarray, clock: Clock, moments: Moments, longest: slice
 ) -> tuple[tuple[Cycle, ...], np.ndarray]:
     """The cycles of complete values, and their sum in each row by templates that were fitted without its block.
 
@@ -63,21 +63,17 @@ def fit_cycles(
     total = np.zeros(values.shape)
     for _ in range(MAX_CYCLES):
         rest = (values - total)[longest]
-        season = find_season(moments.local[longest], rest, periods)
-        if season.period and not season.on_calendar:
-            season = find_season(moments.ticks[longest], rest, []) if periods else season
+        season = find_season(clock, Moments(*(part[longest] for part in moments)), rest)
         if not season.period or any(np.isclose(season.period, own.period, rtol=1e-3) for own in cycles):
             break
-        ticks = moments.local if season.on_calendar else moments.ticks
-        rest = detrended(rest, max(int(np.ptp(ticks[longest]) / season.period / 2), 1))
+        ticks = clock.places(season.calendar, moments)
+        rest = detrended(rest, max(int(np.ptp(moments.ticks[longest]) / season.period / 2), 1))
         template = season.template(ticks[longest], rest)
         left = (values - total - season.at(template, ticks))[longest]
-        cycles.append(
-            Cycle(template, season.period, season.on_calendar, left.var(axis=0) + left.mean(axis=0) ** 2 + 1e-4)
-        )
+        cycles.append(Cycle(template, season.period, season.calendar, left.var(axis=0) + left.mean(axis=0) ** 2 + 1e-4))
         own = (
             season.at(template, ticks)
-            if season.on_calendar
+            if season.calendar
             else in_cycle(cycles[-1], cycles[-1].at_rest(), values - total, ticks)
         )
         own[longest] = _held_out(season, ticks[longest], rest)

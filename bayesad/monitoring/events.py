@@ -1,130 +1,163 @@
-"""Alarms merged into events: for a finished stream, and as they open and close on a pipe."""
+"""Alarms merged into events, as rows go by. A finished stream and a pipe are taken alike."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesad.io.records import saved_as
+from bayesad.monitoring.network import OFF_CURVE
+
+# After the network's kinds of fault comes a broken rule.
+RULE = OFF_CURVE + 1
+OPEN, CHANGED, CLOSED = "open", "changed", "closed"
 
 
-class Settled(NamedTuple):
-    """An event became a change after `age` rows. `shifts` are by sensor in its own units, the clearest first."""
+class Alarm(NamedTuple):
+    """What one alarm adds to its event.
 
-    age: int
-    shifts: dict[Hashable, float]
-    words: str
+    Attributes
+    ----------
+    culprits : the coordinates that it names. The other fields are of the first.
+    run : how many rows before this one the sensor stuck or fell silent
+    jump : its error and the deviation of its forecast, in its own units
+    scale : its usual level there, and what one adjusted unit is in its own
+    """
 
-
-class Event(NamedTuple):
-    """The positions of its `alarms` and of its `last` row, and what it `settled` as, if it is a change."""
-
-    alarms: np.ndarray
-    last: int
-    settled: Settled | None
-
-
-def events_of(
-    rows: np.ndarray, alarms: np.ndarray, in_change: np.ndarray, settled: dict[int, Settled], max_lull: int
-) -> list[Event]:
-    """For one lane's `rows`, by which the two masks are. A change lasts while it is in force, and later faults are
-    events of their own."""
-    places, changes = (
-        np.flatnonzero(alarms),
-        {place: settled[rows[place]] for place in np.flatnonzero(np.isin(rows, list(settled))).tolist()},
-    )
-    starts = np.diff(np.r_[-np.inf, places]) > max_lull + 1
-    for place, own in changes.items():
-        inside = np.flatnonzero((places > place - own.age) & (places <= place))
-        starts[inside[1:]] = False
-    ends = np.r_[np.flatnonzero(~in_change), len(rows)]
-    found = []
-    for run in np.split(places, np.flatnonzero(starts)[1:]) if len(places) else ():
-        at = next((own for own, change in changes.items() if run[0] <= own and own - change.age < run[-1]), None)
-        if at is None:
-            found.append(Event(rows[run], rows[run[-1]], None))
-            continue
-        successors = [own - change.age for own, change in changes.items() if own > at]
-        last = min([ends[np.searchsorted(ends, at)] - 1, *successors])
-        found.append(Event(rows[run], rows[max(last, run[-1])], changes[at]))
-    return found
+    culprits: list[int]
+    reason: str
+    kind: int
+    run: int = 0
+    jump: tuple[float, float] = (np.nan, np.nan)
+    scale: tuple[float, float] = (np.nan, np.nan)
 
 
-def most_named(culprits: Iterable[list[Hashable]], most: int, votes: Counter | None = None) -> list[Hashable]:
-    """A row's first culprit counts twice. Sensors that tie with the first are all named."""
-    votes = votes or Counter(name for own in culprits for name in [*own[:1], *own])
-    ranked = votes.most_common()
-    is_common = len(ranked) > most and ranked[most][1] >= ranked[0][1] / 2 and ranked[most][1] == ranked[1][1]
-    return [name for name, count in ranked[: len(ranked) if is_common else most] if count >= ranked[0][1] / 4]
-
-
-@saved_as("open_event")
+@saved_as("stream_event")
 @dataclass
-class OpenEvent:
-    """An event on a pipe. Its times are text. `change` is the line of the change that is in force."""
+class Event:
+    """Rows are counted from the start of their lane's log.
 
-    start: str = ""
-    end: str = ""
+    Attributes
+    ----------
+    first, last : its first alarm, and its last alarm or the last row of its change
+    floor : the first row after the last event that was probably a fault
+    votes : (d, kinds) how often each coordinate was named for each kind of fault. A row's first culprit counts twice.
+    reason, run, jump : those of the alarm with the least p-value, but with `run` counted from `first`
+    scales : (d, 2) the `scale` of the last alarm that named each coordinate first
+    told : on a pipe, the line that was last written of it
+    """
+
+    first: int
+    last: int
+    floor: int
+    votes: np.ndarray
+    scales: np.ndarray
+    is_within_change: bool
     alarms: int = 0
-    quiet: int = 0
     peak_probability: float = 0.0
-    peak_score: float = -1.0
+    least_p_value: float = 1.0
     reason: str = ""
-    votes: dict[Hashable, int] = field(default_factory=dict)
-    change: dict[str, Any] | None = None
+    run: int = 0
+    jump: tuple[float, float] = (np.nan, np.nan)
+    is_change: bool = False
+    told: dict[str, Any] = field(default_factory=dict)
 
-    def unworded(self) -> Self:
-        """Without its reason and its sensors, which may quote cells."""
-        reason = "as in the line that opened it"
-        change = self.change and self.change | {"reason": reason, "sensors": ""}
-        return replace(self, reason=reason, votes={}, change=change)
+    def add(self, row: int, alarm: Alarm, probability: float, p_value: float) -> None:
+        self.last = row
+        self.alarms += 1
+        self.peak_probability = max(self.peak_probability, probability)
+        for j in alarm.culprits[:1] + alarm.culprits:
+            self.votes[j, alarm.kind] += 1
+        if alarm.culprits and alarm.kind != RULE:
+            self.scales[alarm.culprits[0]] = alarm.scale
+        if p_value <= self.least_p_value:
+            self.least_p_value, self.reason, self.jump = p_value, alarm.reason, alarm.jump
+            self.run = alarm.run - (row - self.first)
 
-    def _line(self, status: str, most: int) -> dict[str, Any]:
-        sensors = "; ".join(map(str, most_named([], most, Counter(self.votes))))
-        line = {
-            "status": status,
-            "start": self.start,
-            "end": self.end if status == "closed" else "",
-            "alarms": self.alarms,
-        }
-        return line | {
-            "peak_probability": self.peak_probability,
-            "sensors": sensors,
-            "reason": self.reason,
-            "kind": "alarm",
-            "size": None,
-        }
+    def culprits(self, most: int) -> list[int]:
+        """The coordinates that were named most. Those that tie with the first are all named."""
+        counts = self.votes.sum(axis=1)
+        ranked = [j for j in np.argsort(-counts, kind="stable").tolist() if counts[j] >= max(counts.max() / 4, 1)]
+        is_common = len(ranked) > most and counts[ranked[most]] == counts[ranked[1]] >= counts.max() / 2
+        return ranked if is_common else ranked[:most]
 
-    def advance(
-        self, moment: str, answer: dict[str, Any], settled: Settled | None, max_lull: int, most: int
-    ) -> Iterator[dict[str, Any]]:
-        """Take one row's answers, and give a line for each event that opens, becomes a change or closes there."""
-        if self.change and not answer["change"]:
-            yield self.change | {"status": "closed", "end": moment}
-            self.change = None
-        self.quiet = 0 if answer["alarm"] else self.quiet + 1
-        if answer["alarm"]:
-            if not self.alarms:
-                self.start, self.peak_probability, self.peak_score, self.votes = moment, 0.0, -1.0, {}
-            self.end, self.alarms = moment, self.alarms + 1
-            self.peak_probability = max(self.peak_probability, float(answer["probability"]))
-            self.votes = dict(Counter(self.votes) + Counter([*answer["sensors"][:1], *answer["sensors"]]))
-            if answer["score"] > self.peak_score:
-                self.peak_score, self.reason = float(answer["score"]), answer["reason"]
-            if self.alarms == 1:
-                yield self._line("open", most)
-        if settled:
-            if self.change:
-                yield self.change | {"status": "closed", "end": moment}
-            size = next(iter(settled.shifts.values()), None)
-            self.change = self._line("changed", most) | {"kind": "change", "size": size}
-            self.change["reason"], self.alarms = (
-                settled.words if settled.shifts else f"{settled.words}: {self.reason}",
-                0,
-            )
-            yield self.change
-        elif self.alarms and self.quiet > max_lull:
-            yield self._line("closed", most)
-            self.alarms = 0
+
+class Trace(NamedTuple):
+    """A lane's next rows: their `alarms` by place, and arrays of `Judged`."""
+
+    alarms: dict[int, Alarm]
+    probabilities: np.ndarray
+    p_values: np.ndarray
+    in_event: np.ndarray
+    in_change: np.ndarray
+    settles: np.ndarray
+
+
+@saved_as("event_log")
+@dataclass
+class EventLog:
+    """One lane's open event, and its change in force. A pipe also keeps its last rows' departures and times."""
+
+    departures: np.ndarray
+    seconds: np.ndarray
+    n_rows: int = 0
+    floor: int = 0
+    event: Event | None = None
+    change: Event | None = None
+
+    @classmethod
+    def empty(cls, d: int) -> "EventLog":
+        return cls(np.empty((0, d), np.float32), np.empty(0))
+
+    def opened(self, row: int) -> Event:
+        d = self.departures.shape[1]
+        return Event(
+            row, row, self.floor, np.zeros((d, RULE + 1), int), np.full((d, 2), np.nan), self.change is not None
+        )
+
+    def _close(self, event: Event) -> None:
+        if event.peak_probability >= 0.8 or event.is_change:
+            self.floor = max(self.floor, event.last + 1)
+
+    def advance(self, trace: Trace, max_lull: int, change_lull: int) -> Iterator[tuple[int, str, Event]]:
+        """Give the place, the status and the event, wherever one opens, becomes a change or closes.
+
+        An event stays open while its alarms are at most `max_lull` rows apart, or the rows between are not calm. A change
+        ended `change_lull` rows before it was known to have passed.
+        """
+        n, offset = len(trace.p_values), self.n_rows
+        self.n_rows += n
+        calm = np.flatnonzero(~trace.in_event)
+        passes = np.flatnonzero(~trace.in_change & np.r_[self.change is not None, trace.in_change[:-1]][:n])
+        for place in sorted({*trace.alarms, *np.flatnonzero(trace.settles).tolist(), *passes.tolist(), n}):
+            row = offset + place
+            if self.event:
+                closing = np.searchsorted(calm, self.event.last - offset + max_lull + 1)
+                if closing < len(calm) and calm[closing] < place:
+                    self._close(self.event)
+                    yield int(calm[closing]), CLOSED, self.event
+                    self.event = None
+            if place == n:
+                break
+            # Alarms that were taken as part of the last change make no new one.
+            successor = self.event if trace.settles[place] else None
+            if self.change and (successor or not trace.in_change[place]):
+                following = successor.first if successor else row - change_lull - 1
+                self.change.last = max(following - 1, self.change.last)
+                self._close(self.change)
+                yield place, CLOSED, self.change
+                self.change = None
+            if place in trace.alarms:
+                # The first rows after a change is reported may still alarm, while its new level is learnt.
+                goes_on = self.change and not self.event and row <= self.change.last + max_lull
+                event = self.change if self.change and goes_on else self.event or self.opened(row)
+                event.add(row, trace.alarms[place], float(trace.probabilities[place]), float(trace.p_values[place]))
+                if not goes_on and not self.event:
+                    self.event = event
+                    yield place, OPEN, event
+            if successor:
+                self.change, self.event = successor, None
+                self.change.is_change, self.change.last = True, row
+                self.floor = row + 1
+                yield place, CHANGED, self.change

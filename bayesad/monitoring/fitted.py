@@ -3,24 +3,29 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from bayesad.detection.reasons import NO_CELLS
-from bayesad.errors import InputError
+from bayesad.errors import InputError, counted
 from bayesad.io.frames import find_column
 from bayesad.io.numbers import as_text
 from bayesad.io.records import saved_as
+from bayesad.monitoring.accounts import Accounts, Limits
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.clock import Clock, Moments
-from bayesad.monitoring.events import OpenEvent
-from bayesad.monitoring.format1.process import Format1Process
-from bayesad.monitoring.process import Process
+from bayesad.monitoring.events import Alarm, EventLog
+from bayesad.monitoring.network import Network
+from bayesad.monitoring.process import Judged, Process, Track
+from bayesad.monitoring.silence import Notice, Patience
 from bayesad.monitoring.words import Words, ranges
+from bayesad.preprocessing.angles import Angles
 from bayesad.preprocessing.cells import Cells
 from bayesad.preprocessing.disclosure import sealed
+from bayesad.preprocessing.fingerprints import digests
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.levels import Levels, level_keys
 
@@ -37,6 +42,16 @@ def keys_of(table: pd.DataFrame, column: Hashable | None) -> tuple[np.ndarray, l
     return merged[codes], list(keys)
 
 
+def entities_of(
+    table: pd.DataFrame, column: Hashable | None, series: tuple[Hashable, str] | None
+) -> tuple[np.ndarray, list[str]]:
+    """As `keys_of`. The levels of a context are saved only as fingerprints, so as series they are known by those."""
+    codes, keys = keys_of(table, column)
+    return codes, digests((key.encode(errors="replace") for key in keys), series[1]).astype(
+        str
+    ).tolist() if series else keys
+
+
 class Lane(NamedTuple):
     """The rows of one entity in one process, in the order in which they are judged."""
 
@@ -48,14 +63,15 @@ class Lane(NamedTuple):
 @saved_as("monitor_state")
 @dataclass
 class MonitorState:
-    """`tracks` and `events` are by process and entity. Only a pipe keeps events.
+    """`tracks` and `logs` are by process and entity, and only a pipe keeps logs. `heard` has each entity's tags.
 
     The rest is the command's, for `Replay`: the last time that it judged and how many rows had it; the `salt` and the
     length of its ledger; and the last time and its rows among any that it judged and the ledger lacks.
     """
 
-    tracks: dict[tuple[int, str], Any] = field(default_factory=dict)
-    events: dict[tuple[int, str], OpenEvent] = field(default_factory=dict)
+    tracks: dict[tuple[int, str], Track] = field(default_factory=dict)
+    logs: dict[tuple[int, str], EventLog] = field(default_factory=dict)
+    heard: dict[str, np.ndarray] = field(default_factory=dict)
     rows_seen: int = 0
     last_time: float | None = None
     rows_at_last_time: int = 0
@@ -72,6 +88,8 @@ class FittedMonitor:
     Attributes
     ----------
     processes, tags : one process for a wide table, or one for each tag of a long one
+    patience : how long each of those tags may be silent
+    series : a column of the context whose levels are separate series, and the salt of their keys
     baselines : by process and machine of the reference, what its baseline rests on
     set_aside : in words, the parts of the reference that do not shape it
     usual : of the log mean surprise of the reference's entities or stretches: the centre, the spread, and their length
@@ -80,8 +98,11 @@ class FittedMonitor:
 
     layout: Layout
     clock: Clock
-    processes: tuple[Process | Format1Process, ...]
+    network: Network
+    processes: tuple[Process, ...]
     tags: Levels | None
+    patience: Patience | None
+    series: tuple[Hashable, str] | None
     baselines: dict[tuple[int, str], np.ndarray]
     charts: Charts | None
     n_rows: int
@@ -92,12 +113,31 @@ class FittedMonitor:
 
     @property
     def entity(self) -> Hashable | None:
-        return self.layout.structure.entities.column if self.layout.structure.entities else None
+        entities = self.layout.structure.entities
+        return entities.column if entities else self.series and self.series[0]
+
+    @property
+    def has_batches(self) -> bool:
+        return any(process.sensing.adjustment.recipe for process in self.processes)
+
+    def entities_of(self, table: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+        return entities_of(table, self.entity, self.series)
+
+    def processes_of(self, table: pd.DataFrame) -> np.ndarray:
+        """Each row's process, or -1 for a line whose tag has none."""
+        if not (self.tags and (form := self.layout.structure.long)):
+            return np.zeros(len(table), int)
+        codes, tags = keys_of(table, form.test)
+        return self.tags.positions(tags)[codes]
 
     @cached_property
     def sensors(self) -> list[list[Hashable]]:
         """By process, each coordinate's sensor."""
         return [[tag] for tag in self.tags.names] if self.tags else [[own.name for own in self.layout.judged.owners]]
+
+    @property
+    def sensor_names(self) -> pd.Index:
+        return pd.Index([name for names in self.sensors for name in names], tupleize_cols=False).unique()
 
     @cached_property
     def _words(self) -> list[Words]:
@@ -106,7 +146,7 @@ class FittedMonitor:
 
     def sealed(self) -> Self:
         """As it is saved without consent."""
-        if self.entity is not None:
+        if self.layout.structure.entities:
             raise InputError(
                 f"A monitor's state must hold every name in {self.entity!r}, with any that arrive later, and anyone "
                 "with the file could read them. Consent with keep_levels=True (--keep-levels), or watch all the rows "
@@ -126,19 +166,18 @@ class FittedMonitor:
 
     def lanes(self, table: pd.DataFrame, order: np.ndarray) -> Iterator[Lane]:
         """A line whose tag has no process is in none."""
-        (entity, keys), process = keys_of(table, self.entity), np.zeros(len(table), int)
-        if self.tags and (form := self.layout.structure.long):
-            codes, tags = keys_of(table, form.test)
-            process = self.tags.positions(tags)[codes]
+        (entity, keys), process = self.entities_of(table), self.processes_of(table)
         for (own, key), places in pd.Series(order).groupby([process[order], entity[order]]).indices.items():
             if own >= 0:
                 yield Lane(int(own), keys[key], order[places])
 
-    def track_of(self, state: MonitorState, key: tuple[int, str]) -> Any:
+    def track_of(self, state: MonitorState, key: tuple[int, str]) -> Track:
         track = state.tracks.pop(key, None) or self.processes[key[0]].start(self.baselines.get(key))
         state.tracks[key] = track
         if len(state.tracks) > MAX_TRACKS:
-            state.events.pop(oldest := next(iter(state.tracks)), None)
+            oldest = next(iter(state.tracks))
+            state.logs.pop(oldest, None)
+            state.heard.pop(oldest[1], None)
             del state.tracks[oldest]
         return track
 
@@ -150,29 +189,30 @@ class FittedMonitor:
         context: Cells | None,
         moments: Moments,
         alpha: float,
-    ) -> tuple[dict[str, np.ndarray], Any]:
-        """Advance one track of `state` through (n, d) values in their own units. Returns the answers, and all it
-        judged.
-        """
-        process, n = self.processes[key[0]], len(values)
-        judged = process.step(self.track_of(state, key), values, context, moments, alpha)
-        alarms, reasons, sensors = judged.p_values <= alpha, np.full(n, "", object), np.full(n, None)
-        reasons[np.isnan(judged.scores)] = NO_CELLS
-        for row in np.flatnonzero(alarms).tolist():
-            if isinstance(process, Process):
-                culprits, reasons[row] = self._words[key[0]].of(process, judged, row, values[row])
-            else:
-                culprits, reasons[row] = process.explain(self._words[key[0]], judged, row, values[row])
-            sensors[row] = [self.sensors[key[0]][j] for j in culprits]
-        answers = {
-            "alarm": alarms,
-            "probability": judged.probabilities,
-            "p_value": judged.p_values,
-            "score": judged.scores,
-        }
-        return answers | {"reason": reasons, "change": judged.in_change, "sensors": sensors}, judged
+    ) -> Judged:
+        """Advance one track of `state` through (n, d) values in their own units."""
+        return self.processes[key[0]].step(self.network, self.track_of(state, key), values, context, moments, alpha)
 
-    def bands(self, process: int, judged: Any) -> np.ndarray:
-        """The (2, 2, n, d) low and high ends of the forecasts, and then of the usual levels."""
-        own: Any = self.processes[process]
-        return np.array([ranges(own, *pair)[::2] for pair in (judged.bands[:2], judged.bands[2:])], np.float32)
+    def answers(
+        self, process: int, judged: Judged, alpha: float, ends: np.ndarray | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[int, Alarm]]:
+        """The columns that users get, and the alarms by place. `ends` are the `ranges`, if they are at hand."""
+        is_alarm, scores = judged.p_values <= alpha, judged.scores
+        reasons, alarms = np.full(len(scores), "", object), {}
+        reasons[np.isnan(scores)] = NO_CELLS
+        for place in is_alarm.nonzero()[0].tolist():
+            ends = ranges(self.processes[process], judged) if ends is None else ends
+            alarms[place] = self._words[process].alarm(self.processes[process], judged, ends, place)
+            reasons[place] = alarms[place].reason
+        columns = {"alarm": is_alarm, "probability": expit(scores), "p_value": judged.p_values}
+        return columns | {"score": scores, "reason": reasons, "change": judged.in_change}, alarms
+
+    def accounts(self, process: int, limits: Limits) -> Accounts:
+        words = self._words[process]
+        measured = np.array(
+            [not (words.columns and isinstance(words.columns[j].kind, Angles)) for j in range(len(words.labels))]
+        )
+        return Accounts(self.processes[process], self.sensors[process], words.labels, measured, limits, self.max_named)
+
+    def silence_words(self, notice: Notice) -> str:
+        return f"{self._words[notice.tag].labels[0]} has sent nothing for {counted(notice.lines, 'line')}"

@@ -5,46 +5,50 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesad.compiling import compiled
+from bayesad.compiling import compiled, innermost
 from bayesad.inference.distances import condition, find_hidden
 from bayesad.io.records import saved_as
 
-# The planes of what `forecast_rows` returns.
-FORECAST, DEVIATION, ERROR, WHITE_ERROR, WHITE_LEVEL, CENTRE, LEVEL_DEVIATION, RECENT = range(8)
+# The planes of what `forecast_rows` returns. The first four are in the rows' units, and the others in deviations.
+FORECAST, DEVIATION, CENTRE, LEVEL_DEVIATION, ERROR, LEVEL, RESIDUAL, STEP, IS_LONE, IS_RESTART = range(10)
+N_PLANES = IS_RESTART + 1
 
 
 @saved_as("autoregression")
 class Forecaster(NamedTuple):
-    """A vector autoregression about centres that may drift, for d adjusted sensors.
+    """A vector autoregression about each sensor's running mean, and the usual levels, for d adjusted sensors.
 
     Attributes
     ----------
-    centre : (d,)
+    centre : (d,) the usual levels
     weights : (lags, d, d) from each earlier cell to each forecast
     variances : (2, d) of the forecast errors, and of the levels about their centres
-    whiteners, precisions : (2, d, d) symmetric inverse roots and inverses of their correlations
-    drift_rates : (d,) the newest row's weight in a centre, or 0 for one that is fixed
-    gates : (d,) a centre stands still while the recent levels are this many deviations from it
-    scale_rates : (2, d) likewise in those variances
-    gross : (d,) a lone error of this many deviations is a bad cell, which forecasts do not use
+    precisions : (2, d, d) the inverses of their correlations
+    worths : (d,) how many rows the usual level is worth as a guess at the running mean
+    gross : (d,) an error of this many deviations is a bad cell, which forecasts do not use unless the next confirms it
+    max_levels : (d,) a level of this many deviations is a bad cell too, however long it lasts
     bridged : a gap of more steps than this is forecast across. `max_gap` of them leave nothing to forecast from.
+    follows : (d,) whether a sensor's usual level follows the stream
     max_doubt : a cell whose forecast is this many times less sure than usual, for want of history, is not held to it
     learnt_rows : how many rows a new level is learnt from
+    rate : the newest row's weight in a running mean, and in a level that is followed
+    lone_rows : a bad cell is lone if there was no other in this many rows before it
     """
 
     centre: np.ndarray
     weights: np.ndarray
     variances: np.ndarray
-    whiteners: np.ndarray
     precisions: np.ndarray
-    drift_rates: np.ndarray
-    gates: np.ndarray
-    scale_rates: np.ndarray
+    worths: np.ndarray
     gross: np.ndarray
+    max_levels: np.ndarray
     bridged: float
+    follows: np.ndarray
     max_gap: int = 30
     max_doubt: float = 4.0
     learnt_rows: float = 300.0
+    rate: float = 0.01
+    lone_rows: float = 5.0
 
 
 @saved_as("forecast_state")
@@ -54,189 +58,257 @@ class History(NamedTuple):
     Attributes
     ----------
     rows, doubts : (lags, d) the last rows, NaN at the start, and the variance of cells that were guessed
-    drift, counts : (d,) of the centres, and how many rows that rests on. A count of infinity holds a fixed one still.
-    factors : (2, d) on the variances
-    spike : (d,) the last row's bad cells, or NaN
-    recent : (d,) a running mean of the levels, in deviations
-    anchor : (4, d) the drift and the factors before a step, to which a second step may return, and the rows since
+    means : (2, d) each sensor's running mean, and how many rows that rests on
+    bad : (2, d) the last row's bad cells or NaN, and the rows since each sensor had one
     """
 
     rows: np.ndarray
     doubts: np.ndarray
-    drift: np.ndarray
-    counts: np.ndarray
-    factors: np.ndarray
-    spike: np.ndarray
-    recent: np.ndarray
-    anchor: np.ndarray
+    means: np.ndarray
+    bad: np.ndarray
 
     @classmethod
     def empty(cls, model: Forecaster) -> Self:
-        """A sensor that drifts may start anywhere."""
         lags, d, _ = model.weights.shape
-        unknown, counts = np.full((lags, d), np.nan), np.where(model.drift_rates > 0, 0, np.inf)
-        return cls(
-            unknown,
-            np.zeros((lags, d)),
-            np.zeros(d),
-            counts,
-            np.ones((2, d)),
-            unknown[0].copy(),
-            np.zeros(d),
-            np.full((4, d), np.inf),
-        )
+        bad = np.tile([[np.nan], [np.inf]], d)
+        return cls(np.full((lags, d), np.nan), np.zeros((lags, d)), np.zeros((2, d)), bad)
 
 
-@compiled
-def _predict(
-    model: Forecaster, history: History, centre: np.ndarray, forecast: np.ndarray, variance: np.ndarray
-) -> None:
+@saved_as("usual_level")
+class UsualLevel(NamedTuple):
+    """How far each sensor's usual level has been moved from the reference's. The arrays are (d,).
+
+    Attributes
+    ----------
+    offsets, slopes : what is added to the centre, and its change from row to row
+    factors : on the variances
+    counts : how many rows the offset rests on, or infinity if it is not being learnt
+    follows : whether the offset, slope and factor keep following the stream, by Holt's method
+    """
+
+    offsets: np.ndarray
+    slopes: np.ndarray
+    factors: np.ndarray
+    counts: np.ndarray
+    follows: np.ndarray
+
+    @classmethod
+    def of(cls, model: Forecaster) -> Self:
+        d = len(model.centre)
+        return cls(np.zeros(d), np.zeros(d), np.ones(d), np.where(model.follows, 0.0, np.inf), model.follows.copy())
+
+
+@innermost
+def _predict(model: Forecaster, history: History, forecast: np.ndarray, variance: np.ndarray) -> None:
     """`variance` is relative to that of the errors."""
     lags, d, _ = model.weights.shape
     for j in range(d):
-        forecast[j], variance[j] = centre[j], model.variances[0, j]
+        forecast[j] = history.means[0, j]
+        variance[j] = model.variances[0, j]
     for lag in range(lags):
         for i in range(d):
-            value, doubt, weights = history.rows[lag, i] - centre[i], history.doubts[lag, i], model.weights[lag, i]
+            value = history.rows[lag, i] - history.means[0, i]
+            doubt = history.doubts[lag, i]
             if math.isnan(value):
-                value, doubt = 0.0, model.variances[1, i]
+                value = 0.0
+                doubt = model.variances[1, i]
             for j in range(d):
-                forecast[j] += weights[j] * value
-                variance[j] += weights[j] * weights[j] * doubt
+                forecast[j] += model.weights[lag, i, j] * value
+            for j in range(d if doubt else 0):
+                variance[j] += model.weights[lag, i, j] ** 2 * doubt
     for j in range(d):
         variance[j] = max(min(variance[j], 2 * model.variances[1, j]) / model.variances[0, j], 1.0)
+        variance[j] += 1 / max(history.means[1, j], 1.0)
 
 
-@compiled
+@innermost
 def _remember(model: Forecaster, history: History, row: np.ndarray, forecast: np.ndarray, variance: np.ndarray) -> None:
     """Forecasts stand in for the row's empty cells."""
     lags, d, _ = model.weights.shape
+    for lag in range(lags - 1, 0, -1):
+        for j in range(d):
+            history.rows[lag, j] = history.rows[lag - 1, j]
+            history.doubts[lag, j] = history.doubts[lag - 1, j]
     for j in range(d):
-        for lag in range(lags - 1, 0, -1):
-            history.rows[lag, j], history.doubts[lag, j] = history.rows[lag - 1, j], history.doubts[lag - 1, j]
-        is_empty = math.isnan(row[j])
-        history.rows[0, j] = min(max(forecast[j], -1e4), 1e4) if is_empty else row[j]
-        history.doubts[0, j] = min(variance[j] * model.variances[0, j], model.variances[1, j]) if is_empty else 0.0
+        if math.isnan(row[j]):
+            history.rows[0, j] = min(max(forecast[j], history.means[0, j] - 1e4), history.means[0, j] + 1e4)
+            history.doubts[0, j] = min(variance[j] * model.variances[0, j], model.variances[1, j])
+            continue
+        history.rows[0, j] = row[j]
+        history.doubts[0, j] = 0.0
+        history.means[1, j] += 1
+        history.means[0, j] += max(model.rate, 1 / history.means[1, j]) * (row[j] - history.means[0, j])
 
 
-@compiled
-def _whiten(standard: np.ndarray, whitener: np.ndarray, precision: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Decorrelate a row into `out`, and return it with its empty cells at their conditional means."""
-    d = len(standard)
-    hidden, exact, filled = np.empty(d, np.int64), np.zeros(d, np.int8), standard.copy()
-    size = find_hidden(standard, exact, hidden)
+class _Room(NamedTuple):
+    """Working arrays for `_given_others`, which would be slow to allocate for each row."""
+
+    filled: np.ndarray
+    hidden: np.ndarray
+    exact: np.ndarray
+    zeros: np.ndarray
+    shift: np.ndarray
+    covariance: np.ndarray
+
+
+@innermost
+def _given_others(standard: np.ndarray, precision: np.ndarray, room: _Room, residuals: np.ndarray) -> float:
+    """Write each cell's residual given the row's other cells, and return the normal score of the row's T².
+
+    Empty cells are put at their conditional means in `room.filled`. The score is Wilson and Hilferty's.
+    """
+    d, filled = len(standard), room.filled
+    size = find_hidden(standard, room.exact, room.hidden)
     if 0 < size < d:
-        shift = np.empty(d)
-        condition(standard, exact, np.zeros(d), precision, hidden[:size], shift, np.empty((d + 1, d)))
-        for a in range(size):
-            filled[hidden[a]] = shift[a]
+        condition(standard, room.exact, room.zeros, precision, room.hidden[:size], room.shift, room.covariance)
     for j in range(d):
-        total = 0.0
-        for i in range(d):
-            total += whitener[j, i] * filled[i]
-        out[j] = math.nan if math.isnan(standard[j]) else total
-    return filled
+        filled[j] = standard[j]
+        residuals[j] = 0.0
+    for a in range(size):
+        filled[room.hidden[a]] = room.shift[a] if size < d else 0.0
+    for i in range(d):
+        for j in range(d):
+            residuals[j] += precision[i, j] * filled[i]
+    t2 = 0.0
+    for j in range(d):
+        t2 += residuals[j] * filled[j]
+        residuals[j] = math.nan if math.isnan(standard[j]) else residuals[j] / math.sqrt(precision[j, j])
+    if size == d or d == 1:
+        return math.nan
+    spread = 2 / (9 * (d - size))
+    return ((max(t2, 0.0) / (d - size)) ** (1 / 3) - 1 + spread) / math.sqrt(spread)
 
 
-@compiled
-def _step_to(model: Forecaster, history: History, j: int, level: float) -> None:
-    """A sensor that steps back to where it was forgets what it learnt meanwhile, or the repair would be a fault too."""
-    anchor = history.anchor[:, j]
-    if anchor[3] > 3 * model.learnt_rows:
-        anchor[0], anchor[1], anchor[2], anchor[3] = history.drift[j], history.factors[0, j], history.factors[1, j], 0.0
-    elif abs(level - anchor[0]) < abs(level - history.drift[j]):
-        history.drift[j], history.factors[0, j], history.factors[1, j], anchor[3] = (
-            anchor[0],
-            anchor[1],
-            anchor[2],
-            math.inf,
-        )
-
-
-@compiled
+@innermost
 def _beyond(offset: float, slack: float) -> float:
-    return offset if math.isnan(offset) else math.copysign(max(abs(offset) - slack, 0.0), offset)
+    return math.copysign(max(abs(offset) - slack, 0.0), offset) if slack else offset
+
+
+@innermost
+def _follow(model: Forecaster, usual: UsualLevel, j: int, level: float, deviation: float, error: float) -> None:
+    usual.counts[j] += 1
+    count, is_followed = usual.counts[j], usual.follows[j]
+    miss = min(max(level, -3.0), 3.0) * deviation
+    if not is_followed:
+        usual.offsets[j] += miss / count
+        return
+    # In the first rows these gains fit a straight line by least squares.
+    rate = max(model.rate, 4 / (count + 4))
+    usual.offsets[j] += rate * miss + usual.slopes[j]
+    usual.slopes[j] += 3 / 8 * rate**2 * miss
+    if not math.isnan(error):
+        rate = max(model.rate, 1 / (count + 1))
+        usual.factors[j] = max(usual.factors[j] * (1 + rate * (min(error * error, 16.0) - 1)), 1.0)
 
 
 @compiled
 def forecast_rows(
     model: Forecaster,
     history: History,
+    usual: UsualLevel,
     rows: np.ndarray,
     gaps: np.ndarray,
     baselines: np.ndarray,
     widening: np.ndarray,
     slack: np.ndarray,
 ) -> np.ndarray:
-    """Advance `history` through (n, d) rows, each `gaps` steps after the last, and return the (8, n, d) planes.
+    """Advance the state through (n, d) rows, each `gaps` steps after the last, and return the (planes, n, channels).
 
-    `baselines` add to the centres, and (n,) `widening` multiplies the levels' variances while those are in doubt. A
-    cell may be off by its `slack` from rounding. One that is empty or could not be forecast has NaN errors.
+    There is a channel for each sensor and, if there are several, a last one for their T². `baselines` add to the
+    centres, and (n,) `widening` multiplies the levels' variances while those are in doubt. A cell may be off by its
+    `slack` from rounding. One that is empty or could not be forecast has a NaN error.
     """
     n, d = rows.shape
-    out, kept, variance, errors, levels = np.empty((8, n, d)), np.empty(d), np.empty(d), np.empty(d), np.empty(d)
+    out = np.zeros((N_PLANES, n, d + (d > 1)), np.float32)
+    forecast, variance, kept, errors, levels, residuals = np.empty((6, d))
+    room = _Room(
+        np.empty(d), np.empty(d, np.int64), np.zeros(d, np.int8), np.zeros(d), np.empty(d), np.empty((d + 1, d))
+    )
     for t in range(n):
-        centre, forecast = out[CENTRE, t], out[FORECAST, t]
+        if gaps[t] > model.max_gap:
+            out[IS_RESTART, t] = True
         for j in range(d):
-            if model.drift_rates[j] * gaps[t] > 1:
-                history.counts[j] = 0
-            if history.counts[j] == 0 and not math.isnan(rows[t, j]):
-                history.drift[j] = rows[t, j] - model.centre[j] - baselines[t, j]
-            centre[j], kept[j] = model.centre[j] + baselines[t, j] + history.drift[j], math.nan
+            kept[j] = math.nan
+            if usual.counts[j] == 0 and not math.isnan(rows[t, j]):
+                usual.offsets[j] = rows[t, j] - model.centre[j] - baselines[t, j]
+            if math.isnan(history.rows[0, j]):
+                history.means[0, j] = model.centre[j] + baselines[t, j] + usual.offsets[j]
+            if math.isnan(history.rows[0, j]) or gaps[t] > model.max_gap:
+                history.means[1, j] = model.worths[j] * math.isinf(usual.counts[j])
         for _ in range(int(min(gaps[t] - 0.5, model.max_gap)) if gaps[t] > model.bridged else 0):
-            _predict(model, history, centre, forecast, variance)
+            _predict(model, history, forecast, variance)
             _remember(model, history, kept, forecast, variance)
-        _predict(model, history, centre, forecast, variance)
+        _predict(model, history, forecast, variance)
 
         for j in range(d):
-            value, count = rows[t, j], history.counts[j]
-            history.anchor[3, j] += 1
-            unsure = widening[t] * (1 + 4 / max(count, 0.25) * (count < model.learnt_rows))
-            out[DEVIATION, t, j] = math.sqrt(model.variances[0, j] * history.factors[0, j] * max(variance[j], unsure))
-            out[LEVEL_DEVIATION, t, j] = math.sqrt(model.variances[1, j] * history.factors[1, j] * unsure)
-            error = _beyond(value - forecast[j], slack[t, j]) / out[DEVIATION, t, j]
-            level = _beyond(value - centre[j], slack[t, j]) / out[LEVEL_DEVIATION, t, j]
-            # A second gross value near the first is a step, and forecasts then follow it.
-            is_step = abs(value - history.spike[j]) < abs(value - forecast[j]) / 2
-            is_gross = abs(error) > model.gross[j]
-            history.spike[j], kept[j] = (value, math.nan) if is_gross and not is_step else (math.nan, value)
-            out[ERROR, t, j] = error if is_gross or variance[j] <= model.max_doubt else math.nan
-            errors[j], levels[j] = (math.nan, math.nan) if is_gross else (out[ERROR, t, j], level)
-            if abs(level) > 2 * model.gross[j]:
+            count = usual.counts[j]
+            doubt = widening[t] * (1 + 4 / max(count, 0.25) * (count < model.learnt_rows))
+            centre = model.centre[j] + baselines[t, j] + usual.offsets[j]
+            deviation = math.sqrt(model.variances[0, j] * usual.factors[j] * variance[j])
+            level_deviation = math.sqrt(model.variances[1, j] * usual.factors[j] * doubt)
+            errors[j] = _beyond(rows[t, j] - forecast[j], slack[t, j]) / deviation
+            levels[j] = _beyond(rows[t, j] - centre, slack[t, j]) / level_deviation
+            if variance[j] > model.max_doubt and (abs(errors[j]) < model.gross[j] or history.means[1, j] < 1):
+                errors[j] = math.nan
+            out[FORECAST, t, j] = forecast[j]
+            out[DEVIATION, t, j] = deviation
+            out[CENTRE, t, j] = centre
+            out[LEVEL_DEVIATION, t, j] = level_deviation
+            out[LEVEL, t, j] = levels[j]
+            kept[j] = rows[t, j]
+
+        # A bad cell speaks for itself alone, so it is hidden before the sensors are compared with each other.
+        for j in range(d):
+            if abs(errors[j]) > model.gross[j] or abs(levels[j]) > model.max_levels[j]:
+                out[ERROR, t, j] = errors[j]
+                kept[j] = errors[j] = math.nan
+        while True:
+            joint = _given_others(errors, model.precisions[0], room, residuals)
+            worst, size = 0, 1.0
+            for j in range(d):
+                if abs(residuals[j]) > size * model.gross[j]:
+                    worst, size = j, abs(residuals[j]) / model.gross[j]
+            if size == 1:
+                break
+            out[ERROR, t, worst] = residuals[worst]
+            kept[worst] = errors[worst] = math.nan
+        if d > 1:
+            out[ERROR, t, d] = joint
+
+        for j in range(d):
+            value = rows[t, j]
+            is_bad = math.isnan(kept[j]) and not math.isnan(value)
+            history.bad[1, j] += 1
+            if not is_bad:
+                out[ERROR, t, j] = residuals[j]
+            elif abs(levels[j]) > model.max_levels[j]:
+                out[IS_LONE, t, j] = True
                 levels[j] = math.nan
-            out[WHITE_LEVEL, t, j] = level
-            if is_step and is_gross:
-                history.rows[:, j], history.doubts[:, j] = value, 0.0
-                _step_to(model, history, j, value - centre[j] + history.drift[j])
-        guesses = _whiten(errors, model.whiteners[0], model.precisions[0], out[WHITE_ERROR, t])
-        for j in range(d):
-            # The other sensors' errors tell of a cell that is empty or bad.
-            if math.isnan(guesses[j]):
-                guesses[j] = 0.0
-            elif math.isnan(errors[j]):
+            elif abs(value - history.bad[0, j]) < abs(value - forecast[j]) / 2:
+                # A second bad value near the first is a step, and forecasts then follow it.
+                out[STEP, t, j] = out[ERROR, t, j] * (history.means[1, j] >= 1)
+                history.means[0, j] += value - forecast[j]
+                for lag in range(len(history.rows)):
+                    history.rows[lag, j] = value
+                    history.doubts[lag, j] = 0.0
+                kept[j] = value
+            else:
+                out[IS_LONE, t, j] = history.bad[1, j] > model.lone_rows
+                history.bad[1, j] = 0
+                levels[j] = math.nan
+            history.bad[0, j] = value if math.isnan(kept[j]) else math.nan
+            if math.isnan(kept[j]) and not math.isnan(joint):
+                # The other sensors' errors tell of a cell that is empty or bad.
+                forecast[j] += room.filled[j] * math.sqrt(model.variances[0, j])
                 variance[j] -= 1 - 1 / model.precisions[0, j, j]
-            guesses[j] = forecast[j] + guesses[j] * math.sqrt(model.variances[0, j])
-        _whiten(levels, model.whiteners[1], model.precisions[1], errors)
-        _remember(model, history, kept, guesses, variance)
+        _remember(model, history, kept, forecast, variance)
 
+        joint = _given_others(levels, model.precisions[1], room, residuals)
+        if d > 1:
+            out[LEVEL, t, d] = out[RESIDUAL, t, d] = joint
         for j in range(d):
-            error, level = out[ERROR, t, j], out[WHITE_LEVEL, t, j]
-            # A gross cell speaks for itself alone, and must not implicate the sensors that go with it.
-            out[WHITE_LEVEL, t, j] = level if math.isnan(errors[j]) else errors[j]
-            out[WHITE_ERROR, t, j] = error if math.isnan(out[WHITE_ERROR, t, j]) else out[WHITE_ERROR, t, j]
-            out[RECENT, t, j] = history.recent[j]
-            if math.isnan(kept[j]):
-                continue
-            history.counts[j] += 1
-            is_learning = history.counts[j] < (
-                model.learnt_rows if math.isinf(model.gates[j]) or not model.drift_rates[j] else 100
-            )
-            history.recent[j] += 0.15 * (min(max(level, -6.0), 6.0) - history.recent[j])
-            is_held = abs(history.recent[j]) > model.gates[j]
-            rate = max(model.drift_rates[j] * (not is_held), is_learning / history.counts[j])
-            history.drift[j] += rate * min(max(level, -3.0), 3.0) * out[LEVEL_DEVIATION, t, j]
-            for plane, own in enumerate((error, level)):
-                if not (is_held or math.isnan(own)):
-                    factor = history.factors[plane, j] * (1 + model.scale_rates[plane, j] * (min(own * own, 16.0) - 1))
-                    history.factors[plane, j] = max(factor, 0.1 if plane == 0 else 0.5)
+            level = out[LEVEL, t, j]
+            out[RESIDUAL, t, j] = level if math.isnan(levels[j]) else residuals[j]
+            if (usual.follows[j] or usual.counts[j] < model.learnt_rows) and not math.isnan(level):
+                _follow(model, usual, j, level, out[LEVEL_DEVIATION, t, j], out[ERROR, t, j])
     return out

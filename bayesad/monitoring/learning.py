@@ -1,30 +1,40 @@
 """From a reference table to a fitted monitor: its shape, its order in time, and a process for each set of sensors."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from bayesad.errors import InputError, counted, listing, warn
+from bayesad.inference.prior_rate import PRIOR_RATE
 from bayesad.io import names
+from bayesad.io.dates import as_seconds
 from bayesad.io.formatting import cell_words
 from bayesad.io.numbers import as_text, read_numbers
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.clock import Clock, Moments, time_order, times_of
-from bayesad.monitoring.fitted import FittedMonitor, keys_of
-from bayesad.monitoring.fitting import Fitted, ProcessFitting
+from bayesad.monitoring.fitted import FittedMonitor, entities_of, keys_of
+from bayesad.monitoring.fitting import fit_process
+from bayesad.monitoring.network import Network, trained_weights
+from bayesad.monitoring.process import Process
 from bayesad.monitoring.ranking import usual_surprise
-from bayesad.monitoring.recipe import Recipe
+from bayesad.monitoring.recipe import follow_a_recipe
+from bayesad.monitoring.reference import ProcessReference
 from bayesad.monitoring.screening import Episode, mask_of
+from bayesad.monitoring.silence import Patience
 from bayesad.preprocessing.entities import repeating_keys
+from bayesad.preprocessing.fingerprints import new_salt
 from bayesad.preprocessing.layout import Layout
 from bayesad.preprocessing.levels import Levels
 from bayesad.preprocessing.long import LongForm
 from bayesad.preprocessing.structure import Shaping
 
 MIN_ROWS, MAX_ROWS, MAX_SENSORS, MAX_SAID = 50, 50_000, 500, 6
+MAX_CELLS = 2_500_000
+MIN_SERIES_ROWS = 20
 
 
 def _shares_times(table: pd.DataFrame, codes: np.ndarray, times: list[Hashable]) -> bool:
@@ -68,7 +78,7 @@ def _evident_shape(table: pd.DataFrame, shaping: Shaping) -> Shaping:
         elif names.is_group(name) and not long:
             values = read_numbers(table[[own for own in numbers if own != name]], quietly=True)[0]
             batches = [values[rows] for rows in pd.Series(codes).groupby(codes).indices.values()]
-            entity = name if Recipe.is_evident(batches) else entity
+            entity = name if follow_a_recipe(batches) else entity
         elif names.is_entity(name) and not names.is_group(name) and (not long or not names.is_unit(name)):
             entity = name
     return replace(shaping, long=long or False, entity=False if entity is None else entity)
@@ -92,6 +102,24 @@ def stream_time(layout: Layout) -> Hashable | None:
     return entities.time if entities and entities.time is not None else layout.time_column
 
 
+def earliest_rows(table: pd.DataFrame, layout: Layout, count: int) -> np.ndarray:
+    """The positions of the first rows in time. Batches that each have their own clock are taken whole, as they come."""
+    times, entities = times_of(table, stream_time(layout)), layout.structure.entities
+    order = time_order(times, len(table))
+    if not entities or times is None or times.dtype.kind == "M":
+        return order[:count]
+    entity, values = keys_of(table, entities.column)[0], layout.encode(table, quietly=True)[1]
+    if not follow_a_recipe(
+        [values[order[places]] for places in pd.Series(order).groupby(entity[order]).indices.values()]
+    ):
+        return order[:count]
+    return np.flatnonzero(entity <= np.sort(entity)[count - 1])
+
+
+def network_for(prior_rate: float) -> Network:
+    return Network.of(trained_weights(), float(logit(prior_rate) - logit(PRIOR_RATE)))
+
+
 @dataclass(frozen=True)
 class MonitorFitting:
     table: pd.DataFrame
@@ -104,22 +132,38 @@ class MonitorFitting:
         return times_of(self.table, stream_time(self.layout))
 
     @cached_property
-    def entities(self) -> tuple[np.ndarray, list[str]]:
+    def series(self) -> tuple[Hashable, str] | None:
+        """A column of the context whose levels were read side by side is as good as an entity."""
+        layout = self.layout
+        if layout.structure.entities or layout.structure.long or not layout.context:
+            return None
+        for column in layout.context.columns:
+            codes, keys = keys_of(self.table, column.name)
+            if 1 < len(keys) <= len(codes) / MIN_SERIES_ROWS and self._are_side_by_side(codes):
+                return column.name, new_salt()
+        return None
+
+    def _are_side_by_side(self, codes: np.ndarray) -> bool:
+        return self.times is not None and _shares_times(pd.DataFrame({"time": self.times.array}), codes, ["time"])
+
+    @property
+    def entity(self) -> Hashable | None:
         entities = self.layout.structure.entities
-        return keys_of(self.table, entities and entities.column)
+        return entities.column if entities else self.series and self.series[0]
+
+    @cached_property
+    def entities(self) -> tuple[np.ndarray, list[str]]:
+        return entities_of(self.table, self.entity, self.series)
 
     def _in_order(self, is_used: np.ndarray) -> np.ndarray:
         """The last rows in time, entity after entity."""
         order = time_order(self.times, len(self.table))
         order = order[is_used[order]]
-        if (
-            len(order) > MAX_ROWS
-            and self.layout.structure.entities
-            and len(order) / len(self.entities[1]) < MAX_ROWS / 20
-        ):
+        most = min(MAX_ROWS, MAX_CELLS // len(self.layout.judged.coordinates))
+        if len(order) > most and self.entity is not None and len(order) / len(self.entities[1]) < most / 20:
             # Many short entities are kept whole.
             order = order[np.argsort(self.entities[0][order], kind="stable")]
-        return order[-MAX_ROWS:][np.argsort(self.entities[0][order[-MAX_ROWS:]], kind="stable")]
+        return order[-most:][np.argsort(self.entities[0][order[-most:]], kind="stable")]
 
     def _clock(self, rows: np.ndarray) -> tuple[Clock, Moments]:
         times, entity = None if self.times is None else self.times.iloc[rows], self.entities[0][rows]
@@ -129,7 +173,7 @@ class MonitorFitting:
             return clock, Moments(ticks, ticks)
         return clock, clock.moments(times, clock.local_offsets(self.table, self.times)[rows]).after(np.nan, 0)[0]
 
-    def _sentence(self, episodes: list[Episode], rows: np.ndarray, sensors: list[Hashable]) -> list[str]:
+    def _sentence(self, episodes: list[Episode], rows: np.ndarray, sensors: Sequence[Hashable]) -> list[str]:
         """Sensors that fail together, as in a shutdown, are one episode."""
         merged: list[tuple[int, int, dict[Hashable, None], str]] = []
         for sensor, first, last, cause in sorted(episodes, key=lambda own: own.first):
@@ -152,12 +196,9 @@ class MonitorFitting:
             for first, last, named, cause in sorted(merged, key=lambda own: own[0] - own[1])
         ]
 
-    def run(self, rng: np.random.Generator) -> FittedMonitor:
-        layout, form, (entity, keys) = self.layout, self.layout.structure.long, self.entities
-        cells, values = layout.encode(self.table)
-        is_valid = ~layout.without_breaches(self.table, values)[0].any(axis=1) & ~np.isnan(values).all(axis=1)
-        tag, tags = keys_of(self.table, form and form.test)
-        counts = np.bincount(tag, is_valid, len(tags))
+    def _watched_tags(self, tag: np.ndarray, is_valid: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """The codes and spellings of the tags that have enough numbers. A wide table has the one code 0."""
+        form, counts = self.layout.structure.long, np.bincount(tag, is_valid, minlength=1)
         if counts.max() < MIN_ROWS:
             what = "rows for a tag" if form else "rows"
             raise InputError(
@@ -168,46 +209,57 @@ class MonitorFitting:
             raise InputError(
                 f"Monitor takes up to {MAX_SENSORS} tags, and there are {len(used):,}. Keep the lines of fewer."
             )
-        spelt = as_text(self.table[form.test].iloc[np.unique(tag, return_index=True)[1]]).tolist() if form else []
-        if form and len(used) < len(tags):
+        if not form:
+            return used, []
+        spelt = as_text(self.table[form.test].iloc[np.unique(tag, return_index=True)[1]]).tolist()
+        if len(used) < len(spelt):
             warn(
                 f"These tags have fewer than {MIN_ROWS} numbers, and are not watched: "
                 f"{listing(np.delete(spelt, used))}."
             )
-        fits: list[Fitted] = []
+        return used, [spelt[code] for code in used]
+
+    def _patience(self, tag: np.ndarray, used: np.ndarray, processes: list[Process]) -> Patience:
+        order = time_order(self.times, len(self.table))
+        seconds = np.full(len(order), np.nan) if self.times is None else as_seconds(self.times)
+        steps = np.array([process.sensing.clock.step for process in processes])
+        return Patience.fit(pd.Index(used).get_indexer(tag[order]), self.entities[0][order], seconds[order], steps)
+
+    def run(self, rng: np.random.Generator) -> FittedMonitor:
+        layout, form, (entity, keys) = self.layout, self.layout.structure.long, self.entities
+        cells, values = layout.encode(self.table)
+        is_valid = ~layout.without_breaches(self.table, values)[0].any(axis=1) & ~np.isnan(values).all(axis=1)
+        tag = keys_of(self.table, form and form.test)[0]
+        used, tags = self._watched_tags(tag, is_valid)
+        network = network_for(self.prior_rate)
+
+        processes, set_aside, surprises, n_rows = [], [], [], 0
         baselines: dict[tuple[int, str], np.ndarray] = {}
-        set_aside, surprises, n_rows = [], [], 0
-        for process, own in enumerate(used):
-            rows = self._in_order(is_valid & (tag == own))
+        for place, code in enumerate(used):
+            rows = self._in_order(is_valid & (tag == code))
             numbers, in_use = pd.factorize(entity[rows])
-            parts = values[rows], None if cells.context is None else cells.context[rows], numbers, *self._clock(rows)
-            fits.append(
-                fit := ProcessFitting(*parts, bool(layout.structure.entities), self.is_adaptive, self.prior_rate).run(
-                    rng
-                )
-            )
-            baselines |= {(process, keys[key]): learnt for key, learnt in zip(in_use, fit.baselines, strict=False)}
-            set_aside += self._sentence(
-                fit.set_aside, rows, [spelt[own]] if form else [each.name for each in layout.judged.owners]
-            )
-            surprises.append((fit.p_values, numbers))
+            context = None if cells.context is None else cells.context[rows]
+            settings = self.entity is not None, self.is_adaptive
+            sensed = ProcessReference(values[rows], context, numbers, *self._clock(rows), *settings).fit(rng)
+            process, p_values = fit_process(trained_weights(), network, sensed)
+            processes.append(process)
+            baselines |= {(place, keys[key]): learnt for key, learnt in zip(in_use, sensed.baselines, strict=False)}
+            sensors = [tags[place]] if form else [column.name for column in layout.judged.owners]
+            set_aside += self._sentence(sensed.set_aside, rows, sensors)
+            surprises.append((p_values, numbers))
             n_rows += len(rows)
-        charts = (
-            None
-            if form
-            else Charts.fit(
-                values[rows][~mask_of(fit.set_aside, values[rows].shape).any(axis=1)]
-                if len(rows) > 500
-                else values[rows]
-            )
-        )
+
+        is_kept = ~mask_of(sensed.set_aside, values[rows].shape).any(axis=1) | (len(rows) <= 500)
         fitted = FittedMonitor(
             layout,
-            fits[0].process.clock,
-            tuple(own.process for own in fits),
-            Levels(tuple(spelt[own] for own in used), 0) if form else None,
+            processes[0].sensing.clock,
+            network,
+            tuple(processes),
+            Levels(tuple(tags), 0) if form else None,
+            self._patience(tag, used, processes) if form else None,
+            self.series,
             baselines,
-            charts,
+            None if form else Charts.fit(values[rows][is_kept]),
             n_rows,
             (*set_aside[:MAX_SAID], *[f"{len(set_aside) - MAX_SAID:,} shorter ones"] * (len(set_aside) > MAX_SAID)),
             usual_surprise(surprises),

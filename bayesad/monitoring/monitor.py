@@ -16,9 +16,11 @@ from bayesad.io.files import PathLike
 from bayesad.io.frames import Table, as_frame, is_unnamed
 from bayesad.io.numbers import MAX_VALUE
 from bayesad.io.records import saved_as
-from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
+from bayesad.monitoring.accounts import read_limits
+from bayesad.monitoring.false_events import events_per_row
+from bayesad.monitoring.fitted import FittedMonitor, MonitorState, entities_of
 from bayesad.monitoring.learning import MonitorFitting, stream_layout
-from bayesad.monitoring.limits import events_per_row
+from bayesad.monitoring.logbook import unworded
 from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
 from bayesad.preprocessing.declared import Codes
@@ -30,13 +32,15 @@ from bayesad.randomness import Seed, generator
 from bayesad.workers import serial_blas
 
 _ANSWER_INDEX = pd.Index(ANSWERS)
+# At a higher share of alarms, false events would run together.
+MAX_ALPHA = 0.1
 
 
 class Monitor(BaseEstimator):
     """Forecasts each row from those before it, and alarms on surprises and on small changes that last.
 
-    It follows the drift and the cycles that the reference shows, and reports a change that lasts once. The first
-    timestamp column, or a DatetimeIndex, gives the times.
+    It learns the cycles and states that the reference shows, keeps its limit at the stated rate as the stream goes on,
+    and reports a change that lasts once. The first timestamp column, or a DatetimeIndex, gives the times.
 
     Parameters
     ----------
@@ -51,7 +55,7 @@ class Monitor(BaseEstimator):
     prior_rate : float, default=0.05
         The share of the time that the process is expected to be out of control.
     adaptive : bool, default=False
-        Whether every sensor follows slow drift, even if the reference shows none.
+        Whether every sensor's usual level follows the stream, so that slow drift is never a fault.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
     rules : iterable of str or paths, default=()
@@ -64,6 +68,8 @@ class Monitor(BaseEstimator):
         The columns of a historian's export, in which each tag comes at its own times. None recognises an evident one.
     false_events : str, default=None
         The limit as false events for each machine, such as "1/month" or "1/370 rows". It takes the place of `alpha`.
+    limits : mapping, default=None
+        By sensor, a value that it must not reach, or a lower and an upper one. A drift's event gives the time left.
 
     Attributes
     ----------
@@ -80,14 +86,14 @@ class Monitor(BaseEstimator):
 
     Notes
     -----
-    The probability is the forward filter of a hidden Markov model of faults [1]_. The score is a harmonic mean of
-    p-values [2]_, one for each family of evidence. docs/streams.md has the model.
+    The probability comes from a small network that was trained on simulated and real streams [1]_. The p-value is a
+    conformal one, among the normal rows of the reference and of the stream so far [2]_. docs/streams.md has the model.
 
     References
     ----------
-    .. [1] Rabiner, L. R. (1989). A tutorial on hidden Markov models and selected applications in speech recognition.
-       Proceedings of the IEEE 77, 257-286.
-    .. [2] Wilson, D. J. (2019). The harmonic mean p-value for combining dependent tests. PNAS 116, 1195-1200.
+    .. [1] Cranmer, K., Brehmer, J. and Louppe, G. (2020). The frontier of simulation-based inference. PNAS 117,
+       30055-30062.
+    .. [2] Vovk, V., Gammerman, A. and Shafer, G. (2005). Algorithmic Learning in a Random World. Springer.
 
     Examples
     --------
@@ -114,7 +120,9 @@ class Monitor(BaseEstimator):
         entity: Hashable | None = None,
         long: Any = None,
         false_events: str | None = None,
+        limits: Mapping[Hashable, Any] | None = None,
     ) -> None:
+        self.limits = limits
         self.rules, self.missing, self.entity, self.long, self.false_events = rules, missing, entity, long, false_events
         self.alpha, self.context, self.ignore, self.roles = alpha, context, ignore, roles
         self.prior_rate, self.adaptive, self.random_state = prior_rate, adaptive, random_state
@@ -144,6 +152,7 @@ class Monitor(BaseEstimator):
             fitting = MonitorFitting(table, stream_layout(table, shaping), self.adaptive, self.prior_rate)
             self.fitted_ = fitting.run(generator(self.random_state))
         self._alpha(0)
+        read_limits(self.limits, self.fitted_.sensor_names)
         return self.reset()
 
     @property
@@ -166,10 +175,9 @@ class Monitor(BaseEstimator):
     def _alpha(self, process: int) -> float:
         if self.false_events is None:
             return self.alpha
-        processes = self.fitted_.processes
-        return processes[process].alpha_for(
-            events_per_row(self.false_events, processes[process].clock) / len(processes)
-        )
+        fitted = self.fitted_
+        rate = events_per_row(self.false_events, fitted.processes[process].sensing.clock) / len(fitted.processes)
+        return min(rate * fitted.network.alarms_per_event, MAX_ALPHA)
 
     @property
     def alpha_(self) -> float:
@@ -229,12 +237,10 @@ class Monitor(BaseEstimator):
         state = MonitorState()
         for key, track in self.state_.tracks.items():
             if track.is_accepted:
-                own = self.fitted_.track_of(state, key)
-                own.view.history.drift[:], own.view.history.counts[:] = (
-                    track.view.history.drift,
-                    track.view.history.counts,
-                )
-                own.learnt[:] = track.learnt
+                fresh = self.fitted_.track_of(state, key)
+                for part, accepted in zip(fresh.view.memory.level, track.view.memory.level, strict=True):
+                    part[:] = accepted
+                fresh.place.learnt[:] = track.place.learnt
         return state
 
     def accept(self, X: Table = None, entity: Any = None) -> Self:
@@ -260,7 +266,8 @@ class Monitor(BaseEstimator):
             table = fitted.layout.align(as_frame(X))
             keys = [lane[:2] for lane in fitted.lanes(table, np.arange(len(table)))]
         if entity is not None:
-            wanted, known = keys_of(pd.DataFrame({"key": [entity]}), "key")[1][0], sorted({key for _, key in keys})
+            wanted = entities_of(pd.DataFrame({"key": [entity]}), "key", fitted.series)[1][0]
+            known = sorted({key for _, key in keys})
             if wanted not in known:
                 raise InputError(
                     f"The monitor has seen no entity {entity!r}. {suggestion(wanted, known) * any(known)}".strip()
@@ -319,7 +326,8 @@ class Monitor(BaseEstimator):
             and (values := self._plain_values(row)) is not None
         ):
             moments = fitted.clock.moment(stamp if is_stamped else None)
-            answers = fitted.step(self.state_, (0, ""), values, None, moments, self._alpha(0))[0]
+            alpha = self._alpha(0)
+            answers = fitted.answers(0, fitted.step(self.state_, (0, ""), values, None, moments, alpha), alpha)[0]
             self.state_.rows_seen += 1
             return pd.Series([answers[name].tolist()[0] for name in ANSWERS], _ANSWER_INDEX, object)
         if isinstance(row, Mapping | pd.Series):
@@ -332,6 +340,7 @@ class Monitor(BaseEstimator):
 
     def _settings(self) -> dict[str, Any]:
         plain = self._fitted.layout.settings(self.roles, self.random_state)
+        plain["limits"] = read_limits(self.limits) or None
         return {name: plain.get(name, own) for name, own in self.get_params().items()}
 
     def save(self, path: PathLike, keep_levels: bool = False) -> str:
@@ -354,9 +363,10 @@ class Monitor(BaseEstimator):
         if not keep_levels:
             fitted = fitted.sealed()
             if structure.long or structure.declared.rules:
-                state = replace(state, events={key: own.unworded() for key, own in state.events.items()})
+                state = replace(state, logs={key: unworded(log) for key, log in state.logs.items()})
         write_model(path, SavedMonitor(self._settings(), fitted, state, keep_levels))
-        return contents(fitted.layout, "the sensors' values in the last rows", keep_levels, fitted.entity)
+        named = structure.entities.column if structure.entities else None
+        return contents(fitted.layout, "the sensors' values in the last rows", keep_levels, named)
 
 
 @saved_as("monitor")

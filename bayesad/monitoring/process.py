@@ -6,41 +6,40 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.io.records import saved_as
-from bayesad.monitoring.adjustment import Adjusted, Adjustment
-from bayesad.monitoring.calibration import StreamNull, follow
-from bayesad.monitoring.changes import AGE, ALARMS, GOES_ON, HAS_SETTLED, ChangeRule, Lasting, watch
-from bayesad.monitoring.clock import Clock, Moments
-from bayesad.monitoring.evidence import Evidence, Running, Weighed
-from bayesad.monitoring.faults import DEAD, FROZEN, SHIFTED
-from bayesad.monitoring.fleet import Fleet
-from bayesad.monitoring.forecast import (
-    CENTRE,
-    DEVIATION,
-    ERROR,
-    FORECAST,
-    LEVEL_DEVIATION,
-    RECENT,
-    WHITE_ERROR,
-    WHITE_LEVEL,
-    Forecaster,
-    History,
-    forecast_rows,
-)
-from bayesad.monitoring.rounding import Rounding
-from bayesad.monitoring.shapes import Shapes, shape_scores
+from bayesad.monitoring import changes
+from bayesad.monitoring.certain import certain_faults
+from bayesad.monitoring.changes import ChangeRule, Lasting, decide
+from bayesad.monitoring.clock import Moments
+from bayesad.monitoring.forecast import CENTRE, LEVEL, LEVEL_DEVIATION
+from bayesad.monitoring.limit import Limit, p_values_of
+from bayesad.monitoring.network import Channels, Network, Weighed, weigh
+from bayesad.monitoring.own_past import Usual, network_inputs
+from bayesad.monitoring.sensing import Memory, Place, Prepared, Sensing
+from bayesad.monitoring.statistics import NAMES, STILL
 from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.scaling import Scaling
+
+_RECENT, _CONTRAST = NAMES.index("level 4"), NAMES.index("level 16 - level 256")
 
 
 @saved_as("stream_view")
 @dataclass
 class View:
-    """A stream as seen from one idea of normal. Sensors that are `muted` cannot be too quiet."""
+    """A stream as seen from one idea of normal.
 
-    history: History
-    running: Running
-    recent: np.ndarray
-    muted: np.ndarray
+    Attributes
+    ----------
+    past, n_seen : the summaries of the statistics' own past, and the rows that they have taken in
+    peaks : the state of the network's `restless_terms`
+    silences : each sensor's rows without a value
+    is_muted : whether a sensor has a change in force, so that it is not again too quiet, silent or of an odd shape
+    """
+
+    memory: Memory
+    past: np.ndarray
+    n_seen: int
+    peaks: np.ndarray
+    silences: np.ndarray
+    is_muted: np.ndarray
 
 
 @saved_as("track")
@@ -48,30 +47,30 @@ class View:
 class Track:
     """One entity's state. While a change is in force, the stream is also seen from the `changed` level."""
 
-    tick: float
-    phases: tuple[np.ndarray, ...]
-    learnt: np.ndarray
-    grains: np.ndarray
-    offsets: np.ndarray
+    place: Place
+    limit: Limit
     view: View
     changed: View | None
     lasting: Lasting
     is_accepted: bool = False
 
 
-class Prepared(NamedTuple):
-    """Rows as the forecast takes them: its five arguments; then the scaled values, and which cells are coarse."""
+class Seen(NamedTuple):
+    """What one view makes of n rows.
 
-    rows: np.ndarray
-    gaps: np.ndarray
-    baselines: np.ndarray
-    widening: np.ndarray
-    slack: np.ndarray
-    scaled: np.ndarray
-    is_coarse: np.ndarray
+    Attributes
+    ----------
+    bands : (n, 4, d) the adjusted forecasts and their deviations, and the usual levels and theirs. Those that
+        are given out are the reference's.
+    details : (n, 3, d) each sensor's recent level in deviations, and its rows without a change and without a value
+    """
 
-    def part(self, rows: slice) -> "Prepared":
-        return Prepared(*(own[rows] for own in self))
+    scores: np.ndarray
+    evidence: np.ndarray
+    by_channel: np.ndarray
+    kinds: np.ndarray
+    bands: np.ndarray
+    details: np.ndarray
 
 
 class Judged(NamedTuple):
@@ -79,172 +78,121 @@ class Judged(NamedTuple):
 
     Attributes
     ----------
-    scores, p_values : by the idea of normal that is in force
-    probabilities, first_p_values : by the reference itself, which a change does not excuse
-    in_change : (n,) bool
-    settled : by row at which an event became a change, its age, and the (d,) shifts in units and in deviations
-    kinds, blames : the (n,) family of evidence to name, and each sensor's (n, d) signed part in it
-    recent : (n, d) a running mean of each level, in deviations
-    bands : (4, n, d) scaled forecasts and their deviations, and the usual levels and theirs
+    seen, p_values : by the idea of normal that is in force
+    scores, first_p_values : by the reference itself, which a change does not excuse
+    in_event, in_change, settles : whether an event is open, a change is in force, and an event becomes a change there
+    departures : (n, d) of the adjusted rows from the reference's usual levels
     """
 
-    scores: np.ndarray
+    prepared: Prepared
+    seen: Seen
     p_values: np.ndarray
-    probabilities: np.ndarray
+    scores: np.ndarray
     first_p_values: np.ndarray
+    in_event: np.ndarray
     in_change: np.ndarray
-    settled: dict[int, tuple[int, np.ndarray, np.ndarray]]
-    kinds: np.ndarray
-    blames: np.ndarray
-    recent: np.ndarray
-    bands: np.ndarray
+    settles: np.ndarray
+    departures: np.ndarray
 
 
 @saved_as("process")
 @dataclass(frozen=True)
 class Process:
-    """It holds no row of the reference. `next_tick` is the tick after the reference's last."""
+    """It holds no row of the reference. `carried` has the lag-1 autocorrelation of each sensor's level."""
 
-    scaling: Scaling
-    rounding: Rounding
-    clock: Clock
-    next_tick: float
-    adjustment: Adjustment
-    fleet: Fleet | None
-    forecaster: Forecaster
-    shapes: Shapes
-    evidence: Evidence
-    calibration: StreamNull
+    sensing: Sensing
+    usual: Usual
+    channels: Channels
+    allowed_silences: np.ndarray
+    limit: Limit
+    carried: np.ndarray
     rule: ChangeRule
 
     @property
     def periods(self) -> list[float]:
-        return [own.period for own in self.adjustment.cycles]
+        return [cycle.period for cycle in self.sensing.adjustment.cycles]
 
-    def _view(self) -> View:
-        muted = np.zeros(len(self.scaling.centre), bool)
-        return View(History.empty(self.forecaster), self.evidence.at_rest(), self.shapes.at_rest(), muted)
+    def view(self) -> View:
+        d, past = self.sensing.n_sensors, self.usual.summaries.copy()
+        return View(self.sensing.empty_memory(), past, 0, self.channels.at_rest(), np.zeros(d), np.zeros(d, bool))
 
     def start(self, learnt: np.ndarray | None = None) -> Track:
         """For a machine of the reference, `learnt` is what its baseline rests on."""
-        d = len(self.scaling.centre)
-        learnt = np.zeros((2, d)) if learnt is None else learnt.copy()
-        grains, phases = self.rounding.at_rest(), self.adjustment.at_rest()
-        return Track(np.nan, phases, learnt, grains, self.calibration.at_rest(), self._view(), None, Lasting.none(d))
-
-    def alpha_for(self, events_per_row: float) -> float:
-        return self.calibration.alpha_for(events_per_row)
+        lasting = Lasting.none(len(self.usual.units))
+        return Track(self.sensing.start(learnt), self.limit.copy(), self.view(), None, lasting)
 
     def accept(self, track: Track) -> None:
         """The next rows show the new level. The cycles' phases and the limit stay as they are."""
-        factors = track.view.history.factors
-        track.view, track.changed, track.is_accepted = self._view(), None, True
-        track.view.history.counts[:], track.view.history.factors[:] = 0, np.minimum(factors, 1)
-        track.lasting.counts[:] = 0
+        track.view = self.view()
+        track.view.memory.level.counts[:] = 0
+        track.changed = None
+        track.is_accepted = True
+        track.lasting = Lasting.none(len(self.usual.units))
 
-    def _prepare(
-        self, track: Track, values: np.ndarray, context: Cells | None, moments: Moments
-    ) -> tuple[Prepared, Adjusted]:
-        scaled, n = np.ascontiguousarray(self.scaling.forward(values)), len(values)
-        moments, gaps = moments.after(track.tick, self.next_tick)
-        adjusted, track.tick = self.adjustment.apply(track.phases, scaled, context, moments), float(moments.ticks[-1])
-        baselines, widening = (
-            self.fleet.baselines(track.learnt, adjusted.rows) if self.fleet else (np.zeros(scaled.shape), np.ones(n))
+    def _look(self, network: Network, view: View, prepared: Prepared) -> Seen:
+        d = self.sensing.n_sensors
+        planes, statistics = self.sensing.statistics(view.memory, prepared)
+        is_coarse = prepared.is_coarse
+        if view.is_muted.any():
+            is_coarse = is_coarse | view.is_muted
+            statistics[:, :d][:, view.is_muted, STILL:] = np.nan
+            statistics[:, d:] = np.nan
+        inputs = network_inputs(self.usual, view.past, view.n_seen, statistics, is_coarse)
+        view.n_seen += len(inputs)
+        bounds = self.allowed_silences, self.sensing.forecaster.max_levels
+        certain, silences = certain_faults(*bounds, view.silences, prepared.values, planes[LEVEL])
+        certain[:, view.is_muted] = 0
+        weighed = weigh(network, self.channels, view.peaks, inputs, certain)
+        is_unjudged = np.isnan(prepared.values).all(axis=1) & ~certain.any(axis=1)
+        weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
+        # A restless sensor has no fixed level to be up or down from.
+        recent = np.where(
+            self.channels.steadiness[:d, 0] > 0.5, statistics[:, :d, _RECENT], statistics[:, :d, _CONTRAST]
         )
-        slack = self.rounding.slack(track.grains, values) / self.scaling.unit / adjusted.stretches
-        is_coarse = (slack > 0) | (gaps < self.rounding.min_gap)[:, None]
-        return Prepared(adjusted.rows, gaps, baselines, widening, slack, scaled, is_coarse), adjusted
+        details = np.stack([recent, statistics[:, :d, STILL] ** 2, silences], axis=1)
+        return Seen(*weighed, planes[: LEVEL_DEVIATION + 1, :, :d].transpose(1, 0, 2), details)
 
-    def _look(self, view: View, own: Prepared) -> tuple[Weighed, np.ndarray]:
-        rows, scaled = own.rows, own.scaled
-        planes = forecast_rows(self.forecaster, view.history, rows, *own[1:5])
-        shapes = shape_scores(
-            self.shapes, view.recent, np.where(np.abs(planes[ERROR]) > self.forecaster.gross, np.nan, rows)
-        )
-        weighed = self.evidence.weigh(
-            view.running,
-            scaled,
-            planes[WHITE_ERROR],
-            planes[WHITE_LEVEL],
-            np.maximum(shapes, 0),
-            own.is_coarse | view.muted,
-        )
-        weighed.scores[np.isnan(own.scaled).all(axis=1) & np.isinf(weighed.scores[:, DEAD])] = np.nan
-        return weighed, planes
-
-    def _combined(self, weighed: Weighed, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's score, the family to name, and the sensors' parts in that."""
-        scores, kinds = self.calibration.families.combined(weighed.scores - offsets)
-        return scores, kinds, weighed.blames[np.arange(len(kinds)), kinds]
-
-    def _changed(self, track: Track, stopped: np.ndarray) -> View:
-        """The view from the level and spread at which the open event has settled."""
-        view, (_, level, spread, _, errors) = self._view(), track.lasting.moments
-        view.history.drift[:], view.history.counts[:] = (
-            level,
-            np.where(self.forecaster.drift_rates > 0, self.rule.hold, np.inf),
-        )
-        ratios = np.array([errors, spread]) / self.forecaster.variances
-        view.history.factors[:] = np.where(ratios < 0.25, np.maximum(ratios, 0.1), np.maximum(1.2 * ratios, 1))
-        view.running.runs[2, stopped] = -1e15
-        view.muted |= (
-            stopped | (ratios[0] < 0.25) | (ratios[0] > 1.5) | (track.changed.muted if track.changed else False)
-        )
+    def changed_view(self, track: Track) -> View:
+        """The view in which the changed sensors' levels and spreads are learnt anew, and then follow the stream."""
+        view = self.view()
+        view.is_muted[:] = track.lasting.is_changed[: self.sensing.n_sensors]
+        view.memory.level.follows[view.is_muted] = True
+        view.memory.level.counts[view.is_muted | track.is_accepted] = 0
         return view
 
-    def step(self, track: Track, values: np.ndarray, context: Cells | None, moments: Moments, alpha: float) -> Judged:
+    def step(
+        self, network: Network, track: Track, values: np.ndarray, context: Cells | None, moments: Moments, alpha: float
+    ) -> Judged:
         """Advance `track` through one or more rows of (n, d) values in their own units."""
-        own, adjusted = self._prepare(track, values, context, moments)
-        weighed, planes = self._look(track.view, own)
-        offsets = follow(self.calibration.tracker, track.offsets, weighed.scores)
-        scores, kinds, blames = self._combined(weighed, offsets)
-        first = self.calibration.null.p_value(scores)
-        p_values, in_change, settled, start = first.copy(), np.zeros(len(values), bool), {}, 0
-        origin = self.forecaster.centre + own.baselines
-        while start < len(values):
-            rows = slice(start, start + self.rule.hold if track.changed else len(values))
-            seen, seen_planes, p = (scores[rows], kinds[rows], blames[rows]), planes[:, rows], first[rows]
+        n = len(values)
+        prepared = self.sensing.prepare(track.place, values, context, moments)
+        first = seen = self._look(network, track.view, prepared)
+        p_values = np.full(n, np.nan)
+        in_event, in_change, settles = np.zeros((3, n), bool)
+        state = self.rule, self.channels.steadiness, track.limit, track.lasting
+        start = 0
+        while start < n:
+            rows = slice(start, start + self.rule.most_rows if track.changed else n)
+            now = by_reference = Seen(*(part[rows] for part in first))
             if track.changed:
-                anew, seen_planes = self._look(track.changed, own.part(rows))
-                seen = self._combined(anew, offsets[rows])
-                np.minimum(seen[0], scores[rows], out=seen[0])
-                # A row that is back at the reference's level ends the change, and is no new fault.
-                then, now = (
-                    np.nan_to_num(np.abs(each[WHITE_LEVEL])).max(axis=1) for each in (planes[:, rows], seen_planes)
-                )
-                seen[0][(then < 3) & (now > then + 2)] *= 0
-                p = self.calibration.null.p_value(seen[0])
-            levels = own.rows[rows] - origin[rows]
-            tracked = np.array([seen_planes[CENTRE] - origin[rows], levels, own.rows[rows] - seen_planes[FORECAST]])
-            taken, outcome = watch(self.rule, track.lasting, alpha, p, first[rows], tracked, bool(track.changed))
+                now = self._look(network, track.changed, prepared.part(rows))
+                # A row that is back at the reference's level is no new fault.
+                np.minimum(now.scores, by_reference.scores, out=now.scores)
+                np.minimum(now.evidence, by_reference.evidence, out=now.evidence)
+            views = Weighed(*now[:4]), Weighed(*by_reference[:4])
+            taken, outcome = decide(*state, alpha, *views, p_values[rows], in_event[rows])
             rows, start = slice(start, start + taken), start + taken
             if track.changed:
-                scores[rows], kinds[rows], blames[rows] = (part[:taken] for part in seen)
-                p_values[rows], planes[:, rows], in_change[rows] = p[:taken], seen_planes[:, :taken], True
-            if outcome == HAS_SETTLED:
-                before, level = track.lasting.moments[:2]
-                sizes = np.abs(level - before) / planes[LEVEL_DEVIATION, start - 1]
-                is_clear = sizes > np.maximum(
-                    0.4, 4 * np.sqrt(self.forecaster.variances[1] / self.forecaster.variances[0] * 5 / self.rule.hold)
-                )
-                is_clear |= (blames[start - 1] != 0) & (kinds[start - 1] == SHIFTED)
-                shifts = (level - before) * is_clear * adjusted.stretches[start - 1] * self.scaling.unit
-                settled[start - 1], in_change[start - 1] = (int(track.lasting.counts[AGE]), shifts, sizes), True
-                track.changed = self._changed(track, (blames[start - 1] > 0) & (kinds[start - 1] in (FROZEN, DEAD)))
-                track.lasting.counts[[AGE, ALARMS]] = 0
-            elif outcome != GOES_ON:
+                in_change[rows] = True
+                now.bands[:taken, CENTRE:] = by_reference.bands[:taken, CENTRE:]
+                seen = Seen(*(part.copy() for part in first)) if seen is first else seen
+                for whole, part in zip(seen, now, strict=True):
+                    whole[rows] = part[:taken]
+            if outcome in (changes.HAS_SETTLED, changes.HAS_MOVED_ON):
+                settles[start - 1], in_change[start - 1] = outcome == changes.HAS_SETTLED, True
+                track.changed = self.changed_view(track)
+            elif outcome == changes.HAS_PASSED:
                 track.changed = None
-        bands = planes[[FORECAST, DEVIATION, CENTRE, LEVEL_DEVIATION]] * adjusted.stretches
-        bands[::2] += adjusted.shifts
-        return Judged(
-            scores,
-            p_values,
-            self.calibration.probability(weighed.odds, first),
-            first,
-            in_change,
-            settled,
-            kinds,
-            blames,
-            planes[RECENT],
-            bands,
-        )
+        departures = prepared.rows - first.bands[:, CENTRE]
+        first_p_values = p_values_of(self.limit, first.evidence)
+        return Judged(prepared, seen, p_values, first.scores, first_p_values, in_event, in_change, settles, departures)

@@ -1,14 +1,33 @@
-"""How probable it is that a machine or a batch is anomalous as a whole, from the mean surprise of its rows."""
+"""How probable it is that a machine is out of control now, or that a batch is anomalous as a whole."""
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, stdtr
+
+from bayesad.monitoring.running import Answers
 
 # A row's surprise is minus the log of its p-value. It counts up to this, so that one spike does not decide.
 MAX_SURPRISE = 20.0
 DOF, MIN_GROUPS, MIN_SPREAD = 5.0, 6, 0.1
 # An anomalous one's log mean surprise lies this far above the usual, give or take the second figure.
 EXCESS, EXCESS_SPREAD = 1.0, 0.8
+
+
+def present_states(
+    answers: Answers, machine: np.ndarray, p_values: np.ndarray, n_rows: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """By machine, the median `probability` and `p_value` of its last rows, and for each row whether it is among those.
+
+    A machine of a long table is in the state of its worst tag.
+    """
+    is_latest, lines = np.zeros(len(machine), bool), []
+    for lane in answers.lanes:
+        is_latest[lane.rows[-n_rows:]] = True
+        if len(rows := lane.rows[~np.isnan(p_values[lane.rows])][-n_rows:]):
+            lines.append((machine[rows[0]], np.median(answers.columns["probability"][rows]), np.median(p_values[rows])))
+    by_lane = pd.DataFrame(lines, columns=["machine", "probability", "p_value"]).groupby("machine")
+    least = (by_lane["p_value"].min() * by_lane.size()).clip(upper=1)
+    return pd.DataFrame({"probability": by_lane["probability"].max(), "p_value": least}, dtype=float), is_latest
 
 
 def log_mean_surprise(p_values: np.ndarray, groups: np.ndarray) -> pd.DataFrame:

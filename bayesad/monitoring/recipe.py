@@ -1,102 +1,105 @@
-"""Batches: entities whose rows follow one path, each at its own pace. A hidden Markov model aligns them."""
-
-import math
-from typing import NamedTuple, Self
+"""Batches: entities whose rows follow one path, each at its own pace."""
 
 import numpy as np
 import pandas as pd
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from bayesad.compiling import compiled
-from bayesad.io.records import saved_as
+from bayesad.monitoring.regimes import Regimes, best_path, positions_of
+from bayesad.monitoring.seasons import FOLDS
 
 MIN_BATCHES, MIN_ROWS, MAX_POSITIONS, MAX_FITTED = 4, 10, 400, 150
 # Entities are batches if the share of their course explains this much of some sensor's variance within them.
 EXPLAINED, MAX_TURNS = 0.7, 4
+# A batch may skip this share of the path at once, as when a phase ends early.
+MAX_SKIP = 0.3
+# As shares of a sensor's deviation: its spread about the path in the first alignment, and the least in any later one.
+FIRST_SPREAD, MIN_SPREAD = 0.2, 0.01
 
 
-@saved_as("recipe")
-class Recipe(NamedTuple):
-    """The (positions, d) centres and spreads along the path, and the chances of moving on by 0, 1, 2, ... positions."""
-
-    centres: np.ndarray
-    spreads: np.ndarray
-    moves: np.ndarray
-
-    def at_rest(self) -> np.ndarray:
-        """The chance of each position for the next row."""
-        start = np.exp(-np.arange(len(self.centres)) / 0.7) + 1e-9
-        return start / start.sum()
-
-    @classmethod
-    def _of_aligned(
-        cls, rows: np.ndarray, positions: np.ndarray, size: int, moves: np.ndarray, steps: np.ndarray
-    ) -> Self:
-        groups = pd.DataFrame(rows).groupby(positions)
-        centres = groups.median().reindex(range(size)).interpolate(limit_direction="both").fillna(0).to_numpy()
-        misses = pd.DataFrame(np.abs(rows - centres[positions])).groupby(positions).quantile(0.9) / 1.645
-        squares = misses.reindex(range(size)).interpolate(limit_direction="both").fillna(1).to_numpy() ** 2
-        # Where the path is steep, a row may lie anywhere between two positions.
-        slopes = maximum_filter1d(np.abs(np.gradient(centres, axis=0)), 3, axis=0)
-        pooled = 0.7 * squares + 0.3 * uniform_filter1d(squares, 7, axis=0) + 0.1 * np.median(squares, axis=0)
-        return cls(centres, np.sqrt(pooled + slopes**2 / 12 + steps**2 / 48 + 1e-6), moves)
-
-    @staticmethod
-    def is_evident(batches: list[np.ndarray]) -> bool:
-        """Whether entities, each as (rows, d) values, follow a common path."""
-        if len(batches := [own for own in batches if len(own) >= MIN_ROWS][:MAX_FITTED]) < MIN_BATCHES:
-            return False
-        size = int(min(np.median([len(own) for own in batches]), MAX_POSITIONS))
-        positions = np.concatenate([np.arange(len(own)) * size // len(own) for own in batches])
-        within = pd.concat([(table := pd.DataFrame(own)) - table.mean() for own in batches], ignore_index=True)
-        left = (within - within.groupby(positions).transform("mean")).var() * len(batches) / (len(batches) - 1)
-        # Machines that ran side by side share the day's cycle, which is no recipe: it comes round again.
-        path = within.groupby(positions).mean()
-        turns = (np.sign(path.where(path.abs() > path.std() / 2)).ffill().diff().abs() > 0).sum()
-        return bool(((left < (1 - EXPLAINED) * within.var()) & (turns <= MAX_TURNS)).any())
-
-    @classmethod
-    def find(cls, batches: list[np.ndarray], steps: np.ndarray) -> Self | None:
-        """From each entity's (rows, d) values, or None if they follow no common path."""
-        batches = [own for own in batches if len(own) >= MIN_ROWS][:MAX_FITTED]
-        if not cls.is_evident(batches):
-            return None
-        length = np.median([len(own) for own in batches])
-        size, rows = int(min(length, MAX_POSITIONS)), np.vstack(batches)
-        positions = np.concatenate([np.arange(len(own)) * size // len(own) for own in batches])
-        pace = size / length
-        recipe = cls._of_aligned(
-            rows, positions, size, np.array([1 - 0.9 * pace, 0.8 * pace, 0.09 * pace, 0.01 * pace]), steps
-        )
-        for _ in range(3):
-            aligned = [align(recipe, recipe.at_rest(), np.ascontiguousarray(own))[0] for own in batches]
-            moves = np.bincount(np.clip(np.concatenate([np.diff(own) for own in aligned]), 0, 5), minlength=6) + 1.0
-            recipe = cls._of_aligned(rows, np.concatenate(aligned), size, moves / moves.sum(), steps)
-        return recipe._replace(spreads=recipe.spreads * np.sqrt(1 + 3 / len(batches)))
+def _usable(batches: list[np.ndarray]) -> list[np.ndarray]:
+    return [batch for batch in batches if len(batch) >= MIN_ROWS][:MAX_FITTED]
 
 
-@compiled
-def align(recipe: Recipe, chances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Advance `chances` through the rows. Returns each one's likeliest position, and its centres and spreads there.
+def _evenly_placed(batches: list[np.ndarray]) -> tuple[int, list[np.ndarray]]:
+    """The number of positions, and each row's position if every batch kept a steady pace."""
+    size = int(min(np.median([len(batch) for batch in batches]), MAX_POSITIONS))
+    return size, [np.arange(len(batch)) * size // len(batch) for batch in batches]
 
-    Each sensor has a Student-t, so that one faulty sensor cannot move the batch along its path.
-    """
-    (n, d), size = rows.shape, len(chances)
-    positions, fits, log_spreads = np.empty(n, np.int64), np.empty(size), np.log(recipe.spreads)
-    for t in range(n):
-        for k in range(size):
-            fits[k] = math.log(chances[k] + 1e-300)
-            for j in range(d if chances[k] > 1e-14 else 0):
-                if not math.isnan(rows[t, j]):
-                    z = (rows[t, j] - recipe.centres[k, j]) / recipe.spreads[k, j]
-                    fits[k] -= 2 * math.log1p(z * z / 3) + log_spreads[k, j]
-            fits[k] -= 1e6 * (chances[k] <= 1e-14)
-        positions[t] = fits.argmax()
-        # Errors of successive rows are alike, so each counts for less than a new one would.
-        weights = np.exp(0.7 * (fits - fits[positions[t]]))
-        weights /= weights.sum()
-        chances[:] = 0
-        for k in range(size):
-            for move in range(len(recipe.moves)):
-                chances[min(k + move, size - 1)] += weights[k] * recipe.moves[move]
-    return positions, recipe.centres[positions], recipe.spreads[positions]
+
+def follow_a_recipe(batches: list[np.ndarray]) -> bool:
+    """Whether entities, each as (rows, d) values, follow a common path."""
+    if len(batches := _usable(batches)) < MIN_BATCHES:
+        return False
+    positions = np.concatenate(_evenly_placed(batches)[1])
+    within = pd.concat([(table := pd.DataFrame(batch)) - table.mean() for batch in batches], ignore_index=True)
+    left = (within - within.groupby(positions).transform("mean")).var() * len(batches) / (len(batches) - 1)
+    # Machines that ran side by side share the day's cycle, which is no recipe: it comes round again.
+    path = within.groupby(positions).mean()
+    turns = (np.sign(path.where(path.abs() > path.std() / 2)).ffill().diff().abs() > 0).sum()
+    return bool(((left < (1 - EXPLAINED) * within.var()) & (turns <= MAX_TURNS)).any())
+
+
+def path_of(centres: np.ndarray, spreads: np.ndarray, paces: np.ndarray) -> Regimes:
+    """`paces` are the chances of moving on by 0, 1, 2, ... positions. A batch cannot pass the last."""
+    positions = np.arange(len(centres))
+    moves = paces * (positions[:, None] + np.arange(len(paces)) < len(centres))
+    start = np.exp(-positions / 0.7) + 1e-9
+    return Regimes(
+        np.ascontiguousarray(centres),
+        np.ascontiguousarray(spreads),
+        moves / moves.sum(axis=1, keepdims=True),
+        start / start.sum(),
+        np.ones(centres.shape[1], bool),
+        np.zeros(centres.shape, bool),
+    )
+
+
+def _recipe(
+    batches: list[np.ndarray], placed: list[np.ndarray], size: int, paces: np.ndarray, steps: np.ndarray
+) -> Regimes:
+    """From the batches and their rows' positions."""
+    rows, positions = np.vstack(batches), np.concatenate(placed)
+    medians = pd.DataFrame(rows).groupby(positions).median()
+    centres = medians.reindex(range(size)).interpolate(limit_direction="both").fillna(0).to_numpy()
+    misses = pd.DataFrame(np.abs(rows - centres[positions])).groupby(positions).quantile(0.9) / 1.645
+    squares = misses.reindex(range(size)).interpolate(limit_direction="both").fillna(1).to_numpy() ** 2
+    # Where the path is steep, a row may lie anywhere between two positions.
+    slopes = maximum_filter1d(np.abs(np.gradient(centres, axis=0)), 3, axis=0)
+    pooled = 0.7 * squares + 0.3 * uniform_filter1d(squares, 7, axis=0) + 0.1 * np.median(squares, axis=0)
+    spreads = np.sqrt((pooled + slopes**2 / 12 + steps**2 / 48 + MIN_SPREAD**2) * (1 + 3 / len(batches)))
+    return path_of(centres, spreads, paces)
+
+
+def _paces(placed: list[np.ndarray], size: int) -> np.ndarray:
+    reach = max(int(MAX_SKIP * size), 6)
+    return np.bincount(np.concatenate([np.diff(each) for each in placed]), minlength=reach) + 3 / reach
+
+
+def _aligned(batches: list[np.ndarray], steps: np.ndarray) -> tuple[int, list[np.ndarray]]:
+    """By Viterbi training, from a batch of the usual length: all are aligned to the path, and it is fitted to them."""
+    size, placed = _evenly_placed(batches)
+    typical = int(np.argsort([len(batch) for batch in batches])[len(batches) // 2])
+    centres = _recipe([batches[typical]], [placed[typical]], size, np.ones(1), steps).centres
+    recipe = path_of(centres, np.full(centres.shape, FIRST_SPREAD), _paces(placed, size) + 5)
+    for _ in range(4):
+        placed = [best_path(recipe, np.ascontiguousarray(batch)) for batch in batches]
+        recipe = _recipe(batches, placed, size, _paces(placed, size), steps)
+    return size, placed
+
+
+def fit_recipe(batches: list[np.ndarray], steps: np.ndarray) -> tuple[Regimes, np.ndarray, np.ndarray]:
+    """The recipe, and the centres and spreads of each batch's rows by a recipe that was fitted without that batch."""
+    used = [k for k, batch in enumerate(batches) if len(batch) >= MIN_ROWS][:MAX_FITTED]
+    size, placed = _aligned([batches[k] for k in used], steps)
+    recipes = []
+    for fold in range(FOLDS + 1):
+        kept = [place for place, k in enumerate(used) if k % FOLDS != fold] or range(len(used))
+        parts = [batches[used[place]] for place in kept], [placed[place] for place in kept]
+        recipes.append(_recipe(*parts, size, _paces(placed, size), steps))
+    centres, spreads = [], []
+    for k, batch in enumerate(batches):
+        recipe = recipes[k % FOLDS]
+        positions = positions_of(recipe, batch)
+        centres.append(recipe.centres[positions])
+        spreads.append(recipe.spreads[positions])
+    return recipes[FOLDS], np.vstack(centres), np.vstack(spreads)

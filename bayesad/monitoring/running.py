@@ -2,21 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from bayesad.detection.fitted import BREACH
-from bayesad.io.formatting import figures
-from bayesad.monitoring.clock import time_order
-from bayesad.monitoring.events import Settled
-from bayesad.monitoring.faults import DEAD, FROZEN
+from bayesad.io.dates import as_seconds
+from bayesad.monitoring.clock import Moments, time_order
+from bayesad.monitoring.events import RULE, Alarm, Trace
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
+from bayesad.monitoring.fitting import chunks
+from bayesad.monitoring.silence import Notice, listen
+from bayesad.monitoring.words import ranges
 from bayesad.preprocessing.cells import Cells
 
-CHUNK_ROWS = 4096
 UNKNOWN_TAG = "no probability: the reference had too few values of this tag"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """By row of a table. `columns` has those that users get, and the arrays of `Judged` that events rest on.
+
+    Attributes
+    ----------
+    alarms : by row, what an alarm adds to its lane's events
+    notices : of the tags that fell silent or sent again, in the order in which rows were judged
+    bands : (2, 2, n, d) the `ranges`
+    departures : (n, d) as in `Judged`
+    """
+
+    lanes: list[Lane]
+    columns: dict[str, np.ndarray]
+    alarms: dict[int, Alarm]
+    notices: list[Notice]
+    bands: np.ndarray
+    departures: np.ndarray
+
+    def trace(self, lane: Lane) -> Trace:
+        places = np.flatnonzero(self.columns["alarm"][lane.rows])
+        rows = zip(places.tolist(), lane.rows[places].tolist(), strict=True)
+        alarms = {place: self.alarms[row] for place, row in rows if row in self.alarms}
+        names = "probability", "p_value", "in_event", "change", "settles"
+        return Trace(alarms, *(self.columns[name][lane.rows] for name in names))
+
+    def raise_surely(self, row: int, reason: str) -> None:
+        for name, answer in {"alarm": True, "probability": 1, "p_value": 0, "score": BREACH, "reason": reason}.items():
+            self.columns[name][row] = answer
 
 
 @dataclass(frozen=True)
@@ -40,52 +72,62 @@ class Run:
         order = time_order(times if in_time_order else None, len(table))
         return cls(fitted, table, values, usable, breaches, cells.context, times, order)
 
-    def _settled(self, lane: Lane, age: int, shifts: np.ndarray, sizes: np.ndarray) -> Settled:
-        named = [j for j in np.argsort(-sizes)[: self.fitted.max_named] if shifts[j] and sizes[j] >= sizes.max() / 3]
-        moved = {self.fitted.sensors[lane.process][j]: float(shifts[j]) for j in named}
-        clauses = [
-            f"{self.fitted.layout.label(name)} {'up' if size > 0 else 'down'} by {figures(float(f'{abs(size):.3g}'))}"
-            for name, size in moved.items()
-        ]
-        return Settled(age, moved, "lasting change" + ": " * bool(moved) + ", ".join(clauses))
+    def _blank_answers(self) -> Answers:
+        n = len(self.table)
+        columns = {name: np.full(n, np.nan) for name in ("probability", "p_value", "score", "first_p_value")}
+        columns |= {name: np.zeros(n, bool) for name in ("alarm", "change", "in_event", "settles")}
+        columns["reason"] = np.full(n, UNKNOWN_TAG, object)
+        planes = np.full((5, *self.values.shape), np.nan, np.float32)
+        lanes = list(self.fitted.lanes(self.table, self.order))
+        return Answers(lanes, columns, {}, [], planes[:4].reshape(2, 2, *self.values.shape), planes[4])
 
-    def _with_breaches(self, answers: dict[str, Any], lanes: list[Lane]) -> None:
-        structure, process = self.fitted.layout.structure, np.zeros(len(self.table), int)
-        for lane in lanes:
-            process[lane.rows] = lane.process
+    def _judge(self, answers: Answers, state: MonitorState, lane: Lane, moments: Moments, alpha: float) -> None:
+        process = self.fitted.processes[lane.process]
+        for part in chunks(len(lane.rows), self.values.shape[1]):
+            rows = lane.rows[part]
+            context = None if self.context is None else self.context[rows]
+            times = Moments(moments.ticks[part], moments.local[part])
+            judged = self.fitted.step(state, lane[:2], self.usable[rows], context, times, alpha)
+            ends = ranges(process, judged)
+            columns, alarms = self.fitted.answers(lane.process, judged, alpha, ends)
+            columns |= {"first_p_value": judged.first_p_values, "in_event": judged.in_event, "settles": judged.settles}
+            for name, column in columns.items():
+                answers.columns[name][rows] = column
+            answers.alarms.update(zip(rows[list(alarms)].tolist(), alarms.values(), strict=True))
+            answers.bands[:, :, rows] = ends
+            answers.departures[rows] = judged.departures
+
+    def _add_breaches(self, answers: Answers) -> None:
+        structure = self.fitted.layout.structure
         for row in np.flatnonzero(self.breaches.any(axis=1)).tolist():
             ruled = np.flatnonzero(np.isnan(self.usable[row]) & ~np.isnan(self.values[row]))
             reason = structure.declared.words(self.breaches[row], self.table, row, structure.long)
-            sensors = [self.fitted.sensors[process[row]][j] for j in ruled]
-            own = {"alarm": True, "probability": 1, "p_value": 0, "score": BREACH, "reason": reason, "sensors": sensors}
-            for name, answer in own.items():
-                answers[name][row] = answer
+            answers.raise_surely(row, reason)
+            answers.alarms[row] = Alarm(ruled.tolist(), reason, RULE)
 
-    def answers(self, state: MonitorState, alpha_of: Callable[[int], float]) -> dict[str, Any]:
-        """Advance `state`. Beside arrays by row, there are the `lanes`, and what `settled` at which row."""
-        fitted, n, lanes = self.fitted, len(self.table), list(self.fitted.lanes(self.table, self.order))
-        answers: dict[str, Any] = {
-            name: np.full(n, np.nan) for name in ("probability", "p_value", "score", "first_p_value")
-        }
-        answers |= {name: np.zeros(n, bool) for name in ("alarm", "change", "stopped")}
-        answers |= {
-            "reason": np.full(n, UNKNOWN_TAG, object),
-            "sensors": np.full(n, None),
-            "lanes": lanes,
-            "settled": {},
-        }
-        answers["bands"] = np.full((2, 2, *self.values.shape), np.nan, np.float32)
-        offsets = fitted.clock.local_offsets(self.table, self.times)
-        for lane in lanes:
-            clock, alpha = fitted.processes[lane.process].clock, alpha_of(lane.process)
-            for rows in np.split(lane.rows, range(CHUNK_ROWS, len(lane.rows), CHUNK_ROWS)):
-                moments = clock.moments(None if self.times is None else self.times.iloc[rows], offsets[rows])
-                context = None if self.context is None else self.context[rows]
-                part, judged = fitted.step(state, lane[:2], self.usable[rows], context, moments, alpha)
-                part |= {"first_p_value": judged.first_p_values, "stopped": np.isin(judged.kinds, (FROZEN, DEAD))}
-                for name, own in part.items():
-                    answers[name][rows] = own
-                answers["bands"][:, :, rows] = fitted.bands(lane.process, judged)
-                answers["settled"] |= {rows[row]: self._settled(lane, *own) for row, own in judged.settled.items()}
-        self._with_breaches(answers, lanes)
+    def _add_silences(self, answers: Answers, state: MonitorState) -> None:
+        fitted = self.fitted
+        if fitted.patience is None:
+            return
+        tags, (entity, keys) = fitted.processes_of(self.table), fitted.entities_of(self.table)
+        seconds = as_seconds(self.times) if self.times is not None and fitted.clock.step else np.full(len(tags), np.nan)
+        for code, places in pd.Series(self.order).groupby(entity[self.order]).indices.items():
+            rows, key = self.order[places], keys[int(code)]
+            heard = state.heard.setdefault(key, fitted.patience.at_rest(fitted.entity is None))
+            for line, tag, *rest in listen(fitted.patience, heard, tags[rows], seconds[rows]):
+                answers.notices.append(Notice(int(rows[line]), tag, key, *rest))
+        for notice in answers.notices:
+            if notice.is_silent:
+                others = [answers.columns["reason"][notice.row]] * bool(answers.columns["alarm"][notice.row])
+                answers.raise_surely(notice.row, "; ".join([*others, fitted.silence_words(notice)]))
+
+    def answers(self, state: MonitorState, alpha_of: Callable[[int], float]) -> Answers:
+        """Advance `state`."""
+        answers, offsets = self._blank_answers(), self.fitted.clock.local_offsets(self.table, self.times)
+        for lane in answers.lanes:
+            clock = self.fitted.processes[lane.process].sensing.clock
+            moments = clock.moments(None if self.times is None else self.times.iloc[lane.rows], offsets[lane.rows])
+            self._judge(answers, state, lane, moments, alpha_of(lane.process))
+        self._add_breaches(answers)
+        self._add_silences(answers, state)
         return answers

@@ -53,14 +53,20 @@ def far_episodes(sensor: int, column: np.ndarray, may_recur: bool = False) -> li
 
 
 def _stops(sensor: int, column: np.ndarray) -> list[Episode]:
-    """The few runs of one value, or of none, that are far longer than the sensor's others."""
+    """The few runs of one value, or of none, that are far longer than the sensor's others.
+
+    A value at which it stops again, or for a good part of the time, is one of its states.
+    """
     keys = np.nan_to_num(column, nan=np.inf)
     starts = run_starts(keys)
     lengths, most = np.diff(starts), _most_episodes(len(column))
     usual = np.sort(lengths)[-most - 1] if len(lengths) > 10 * most else np.inf
+    runs = np.flatnonzero(lengths >= max(MIN_STOPPED_ROWS, 4 * usual))
+    values = keys[starts[runs]]
+    is_state = (np.sum(values == values[:, None], axis=1) > 1) | (lengths[runs] > MAX_SHARE * len(column))
     return [
         Episode(sensor, starts[k], starts[k + 1] - 1, "empty" if np.isinf(keys[starts[k]]) else "frozen")
-        for k in np.flatnonzero(lengths >= max(MIN_STOPPED_ROWS, 4 * usual))
+        for k in runs[np.isinf(values) | ~is_state]
     ]
 
 

@@ -6,22 +6,25 @@ import numpy as np
 from scipy.fft import dct, idct
 from scipy.ndimage import median_filter
 
+from bayesad.monitoring.clock import CLOCK, Clock, Moments
+
 MIN_CYCLES, PHASES, FOLDS = 2.5, 1024, 5
 HARMONICS = (1, 3, 8, 20, 50, 100)
 # A cycle must predict this share of a sensor's variance in blocks that it was not fitted on.
 MIN_EXPLAINED = 0.1
-# Off the calendar it must also predict this over the number of cycles, since a slow wander can repeat itself by chance.
+# Unless both calendar and spectrum vouch for it, it must also predict this over the number of cycles, since a slow
+# wander can repeat itself by chance.
 FEW_CYCLES = 2.0
 
 
 @dataclass(frozen=True)
 class Season:
-    """A period in ticks, 0 if there is none; the harmonics of its shape; and which sensors follow it."""
+    """A period in ticks, 0 if there is none; the harmonics of its shape; which sensors follow it; and its calendar."""
 
     period: float
     harmonics: int
     sensors: np.ndarray
-    on_calendar: bool = False
+    calendar: str = ""
 
     def _waves(self, ticks: np.ndarray) -> np.ndarray:
         angles = 2 * np.pi * np.outer(ticks / self.period, np.arange(1, self.harmonics + 1))
@@ -86,41 +89,51 @@ def _refined(period: float, ticks: np.ndarray, values: np.ndarray) -> float:
 
 def _unexplained(period: float, ticks: np.ndarray, values: np.ndarray) -> dict[int, np.ndarray]:
     """By number of harmonics, each sensor's held-out squared error as a share of its variance."""
-    counts = sorted({int(max(min(count, (period - 1) // 2, len(ticks) // 12), 1)) for count in HARMONICS})
+    counts = sorted({int(max(min(count, period // 2, len(ticks) // 12), 1)) for count in HARMONICS})
     waves, blocks = Season(period, counts[-1], np.empty(0))._waves(ticks), np.arange(len(ticks)) * FOLDS // len(ticks)
-    errors = dict.fromkeys(counts, np.zeros(values.shape[1]))
-    for block in range(FOLDS):
-        train, test = waves[blocks != block], values[blocks == block]
-        gram, moment = train.T @ train + 0.01 * np.eye(train.shape[1]), train.T @ values[blocks != block]
-        for count in counts:
-            used = slice(2 * count)
-            misses = test - waves[blocks == block, used] @ np.linalg.solve(gram[used, used], moment[used])
-            errors[count] = errors[count] + (misses**2).sum(axis=0)
-    return {count: (error + 1e-9) / ((values**2).sum(axis=0) + 1e-9) for count, error in errors.items()}
+    grams = np.array([waves[blocks == block].T @ waves[blocks == block] for block in range(FOLDS)])
+    moments = np.array([waves[blocks == block].T @ values[blocks == block] for block in range(FOLDS)])
+    errors = {}
+    for count in counts:
+        gram, moment = grams[:, : 2 * count, : 2 * count], moments[:, : 2 * count]
+        weights = np.linalg.solve(gram.sum(axis=0) - gram + 0.01 * np.eye(2 * count), moment.sum(axis=0) - moment)
+        errors[count] = (values**2).sum(axis=0) + (weights * (gram @ weights - 2 * moment)).sum(axis=(0, 1))
+    return {count: (np.maximum(error, 0) + 1e-9) / ((values**2).sum(axis=0) + 1e-9) for count, error in errors.items()}
 
 
-def find_season(ticks: np.ndarray, values: np.ndarray, calendar_periods: list[float]) -> Season:
+def _candidates(clock: Clock, ticks: np.ndarray, peak: float) -> list[tuple[str, float, bool]]:
+    """Calendars and periods, and whether the spectrum bears each out. Those of the calendar come first."""
+    span = np.ptp(ticks)
+    # The strongest line may be a harmonic of a longer cycle, as a day is of a week.
+    lines = np.array([1, 2, 3, 4, 7] if peak else []) * peak
+    is_free = np.ones(len(lines), bool)
+    candidates = []
+    for calendar, period in clock.calendars:
+        is_near = (np.abs(1 / period - 1 / lines) * span < 0.25) & (calendar == CLOCK)
+        is_free &= ~is_near
+        candidates.append((calendar, period, bool(is_near.any())))
+    candidates += [("", float(period), True) for period in lines[is_free]]
+    return [candidate for candidate in candidates if span >= MIN_CYCLES * candidate[1]]
+
+
+def find_season(clock: Clock, moments: Moments, values: np.ndarray) -> Season:
     """The cycle that best predicts held-out blocks of complete, scaled values."""
-    none = Season(0.0, 0, np.zeros(values.shape[1], bool))
-    ticks, values = ticks[-20_000:], values[-20_000:] - values[-20_000:].mean(axis=0)
+    best = Season(0.0, 0, np.zeros(values.shape[1], bool))
+    moments = Moments(*(part[-20_000:] for part in moments))
+    ticks, values = moments.ticks, values[-20_000:] - values[-20_000:].mean(axis=0)
     span = np.ptp(ticks)
     if span > 20 * len(ticks) or len(ticks) < 30:
-        return none
+        return best
     even = np.arange(ticks.min(), ticks.max() + 0.5)
-    if not (peak := _peak_period(np.column_stack([np.interp(even, ticks, column) for column in values.T]))):
-        return none
+    peak = _peak_period(np.column_stack([np.interp(even, ticks, column) for column in values.T]))
     values = detrended(values, int(2 * MIN_CYCLES) - 2)
-    peak = _refined(peak, ticks, values)
-    best, best_error = none, 1.0
-    # The strongest line may be a harmonic of a longer cycle, as a day is of a week.
-    for multiple in 1, 2, 3, 4, 7:
-        on_calendar = [own for own in calendar_periods if abs(1 / own - 1 / (multiple * peak)) * span < 0.25]
-        period = on_calendar[0] if on_calendar else multiple * peak
-        for count, errors in (_unexplained(period, ticks, values) if span >= MIN_CYCLES * period else {}).items():
-            follows = errors < 1 - max(MIN_EXPLAINED, 0 if on_calendar else FEW_CYCLES * period / span)
+    best_error = 1.0
+    for calendar, period, is_line in _candidates(clock, ticks, peak and _refined(peak, ticks, values)):
+        for count, errors in _unexplained(period, clock.places(calendar, moments), values).items():
+            follows = errors < 1 - max(MIN_EXPLAINED, 0 if calendar and is_line else FEW_CYCLES * period / span)
             error = float(
                 np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1))
             )
             if error < (0.99 if period == best.period else 0.9) * best_error:
-                best, best_error = Season(float(period), count, follows, bool(on_calendar)), error
+                best, best_error = Season(float(period), count, follows, calendar), error
     return best

@@ -1,4 +1,4 @@
-"""A causal check on the shape of a sensor's recent stretch: its distance from the nearest shape of the reference."""
+"""The shape of a sensor's recent stretch, at three lengths: its distance from the nearest shape of the reference."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -6,80 +6,91 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bayesad.compiling import compiled
+from bayesad.compiling import vectorised
 from bayesad.io.records import saved_as
 
-WINDOW, PROTOTYPES, MAX_WINDOWS, MAX_SENSORS, ROUNDS = 48, 64, 4000, 8, 5
+# A shape has this many points, each the mean of as many rows as one of the strides.
+POINTS = 16
+STRIDES = (1, 4, 16)
+PROTOTYPES, MAX_WINDOWS, ROUNDS = 128, 3000, 4
+# Shapes are followed for up to this many sensors, which have at least this many rows.
+MAX_SENSORS, MIN_ROWS = 3, 120
 
 
 @saved_as("stretch_shapes")
 class Shapes(NamedTuple):
-    """For some `sensors`: (sensors, prototypes, window) mean shapes about their own means, and what turns the log of
-    the distance from the nearest into a normal score."""
+    """For all the sensors or for none, (sensors, strides, points, prototypes) shapes about their own means."""
 
-    sensors: np.ndarray
     prototypes: np.ndarray
-    centres: np.ndarray
-    spreads: np.ndarray
-
-    def at_rest(self) -> np.ndarray:
-        """Each sensor's last values."""
-        return np.full(self.prototypes.shape[::2], np.nan)
 
     @classmethod
-    def fit(cls, rows: np.ndarray, sensors: np.ndarray, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
-        """From (n, d) rows. Also returns their (n, d) scores, each half's by the prototypes of the other."""
-        sensors, scores = sensors[: MAX_SENSORS * (len(rows) >= 8 * WINDOW)], np.full(rows.shape, np.nan)
-        count, half = len(sensors), len(rows) // 2
+    def none(cls) -> Self:
+        return cls(np.zeros((0, len(STRIDES), POINTS, PROTOTYPES), np.float32))
 
-        def of(part: np.ndarray) -> Any:
-            prototypes = np.reshape([_prototypes(part[:, j], rng) for j in sensors], (count, PROTOTYPES, WINDOW))
-            return cls(sensors, prototypes, np.zeros(count), np.ones(count))
+    def at_rest(self) -> np.ndarray:
+        """For each sensor, the running totals of its last values in a ring, and then their count."""
+        return np.zeros((len(self.prototypes), 2 * POINTS * max(STRIDES) + 1))
 
-        for known, held in (halves := (slice(half), slice(half, None))), halves[::-1]:
-            model = of(rows[known])
-            scores[held] = shape_scores(model, model.at_rest(), np.ascontiguousarray(rows[held]))
-        middle, high = np.nanquantile(np.r_[scores[:, sensors], np.zeros((1, count))], [0.5, 0.98], axis=0).reshape(
-            2, -1
-        )
-        spreads = np.maximum((high - middle) / 2.05, 0.1)
-        scores[:, sensors] = np.maximum((scores[:, sensors] - middle) / spreads, 0)
-        return of(rows)._replace(centres=middle, spreads=spreads), scores
+    @classmethod
+    def fit(cls, rows: np.ndarray, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
+        """From (n, d) rows. Also returns their distances, each half's from the prototypes of the other."""
+        if rows.shape[1] > MAX_SENSORS or len(rows) < MIN_ROWS:
+            return cls.none(), np.empty((len(rows), 0, len(STRIDES)), np.float32)
+
+        def fitted(part: np.ndarray) -> Any:
+            found = [[_prototypes(column[~np.isnan(column)], stride, rng).T for stride in STRIDES] for column in part.T]
+            return cls(np.ascontiguousarray(found, np.float32))
+
+        half = len(rows) // 2
+        early, late = fitted(rows[:half]), fitted(rows[half:])
+        distances = [shape_distances(model, model.at_rest(), rows) for model in (late, early)]
+        return fitted(rows), np.concatenate([distances[0][:half], distances[1][half:]])
 
 
-def _prototypes(column: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _prototypes(column: np.ndarray, stride: int, rng: np.random.Generator) -> np.ndarray:
     """By k-means. Each is the mean of several stretches, so none is a copy of the reference."""
-    windows = sliding_window_view(
-        column[~np.isnan(column)] if np.isfinite(column).sum() > WINDOW else np.zeros(WINDOW), WINDOW
-    )
-    windows = np.clip(windows[rng.permutation(len(windows))[:MAX_WINDOWS]], -100, 100)
-    windows = windows - windows.mean(axis=1, keepdims=True)
-    centres = windows[rng.integers(len(windows), size=PROTOTYPES)]
+    if len(column) < 1.5 * POINTS * stride:
+        return np.full((PROTOTYPES, POINTS), np.nan)
+    means = sliding_window_view(np.clip(column, -100, 100), stride).mean(axis=1)
+    windows = sliding_window_view(means, (POINTS - 1) * stride + 1)[:, ::stride]
+    windows = windows[rng.permutation(len(windows))[:MAX_WINDOWS]].astype(np.float32)
+    windows -= windows.mean(axis=1, keepdims=True)
+    centres = windows[np.arange(PROTOTYPES) % (len(windows) // 4)]
     for _ in range(ROUNDS):
-        members = (2 * windows @ centres.T - (centres**2).sum(axis=1)).argmax(axis=1) == np.arange(PROTOTYPES)[:, None]
-        sizes = members.sum(axis=1, keepdims=True)
-        centres = members @ windows / np.maximum(sizes, 1) * (sizes > 1)
+        nearest = (windows @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+        sizes = np.bincount(nearest, minlength=PROTOTYPES)[:, None]
+        sums = np.column_stack([np.bincount(nearest, point, PROTOTYPES) for point in windows.T])
+        centres = (sums / np.maximum(sizes, 1) * (sizes > 1)).astype(np.float32)
     return centres
 
 
-@compiled
-def shape_scores(model: Shapes, recent: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Advance `recent` through (n, d) rows. The scores are NaN for other sensors, and until a window is full."""
-    out, window = np.full(rows.shape, np.nan), recent.shape[1]
-    for place, j in enumerate(model.sensors):
-        own = recent[place]
+@vectorised
+def shape_distances(model: Shapes, recent: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Advance `recent` through (n, d) rows. The (n, sensors, strides) distances are NaN until a window is full."""
+    sensors, n_strides, points, size = model.prototypes.shape
+    out = np.full((len(rows), sensors, n_strides), np.nan, np.float32)
+    squares = np.empty(size, np.float32)
+    # The ring's length is a power of two, so this takes a remainder.
+    mask = recent.shape[1] - 2
+    for j in range(sensors):
         for t in range(len(rows)):
             if math.isnan(rows[t, j]):
                 continue
-            for i in range(window - 1):
-                own[i] = own[i + 1]
-            own[-1], nearest = min(max(rows[t, j], -100.0), 100.0), math.inf
-            mean = own.mean()
-            for prototype in model.prototypes[place]:
-                total = 0.0
-                for i in range(window):
-                    total += (own[i] - mean - prototype[i]) ** 2
-                nearest = min(nearest, total)
-            if not math.isnan(mean):
-                out[t, j] = (math.log(nearest / window + 1e-4) / 2 - model.centres[place]) / model.spreads[place]
+            count = int(recent[j, -1]) + 1
+            recent[j, -1] = count
+            recent[j, count & mask] = recent[j, (count - 1) & mask] + min(max(rows[t, j], -100.0), 100.0)
+            for scale in range(n_strides):
+                stride = STRIDES[scale]
+                first = count - points * stride
+                if first < 0 or math.isnan(model.prototypes[j, scale, 0, 0]):
+                    continue
+                mean = (recent[j, count & mask] - recent[j, first & mask]) / points
+                squares[:] = 0
+                for i in range(points):
+                    total = recent[j, (first + (i + 1) * stride) & mask] - recent[j, (first + i * stride) & mask]
+                    point = np.float32((total - mean) / stride)
+                    for k in range(size):
+                        squares[k] += (point - model.prototypes[j, scale, i, k]) ** 2
+                # Positive floats are in the order of their bits, and a minimum of integers vectorises.
+                out[t, j, scale] = math.sqrt(np.int32(squares.view(np.int32).min()).view(np.float32) / points)
     return out

@@ -13,13 +13,13 @@ from bayesad.io.files import PathLike
 from bayesad.io.formatting import cell_words, format_probability
 from bayesad.io.frames import find_column, require_columns
 from bayesad.io.html import Grid, fragment
+from bayesad.monitoring.accounts import COLUMNS, Limits, read_limits
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.discords import find_discords
-from bayesad.monitoring.events import Event, events_of, most_named
-from bayesad.monitoring.fitted import FittedMonitor
-from bayesad.monitoring.process import Process
-from bayesad.monitoring.ranking import log_mean_surprise, verdicts
-from bayesad.monitoring.running import UNKNOWN_TAG
+from bayesad.monitoring.fitted import FittedMonitor, MonitorState
+from bayesad.monitoring.logbook import Found, all_events, pipe_lines
+from bayesad.monitoring.ranking import log_mean_surprise, present_states, verdicts
+from bayesad.monitoring.running import UNKNOWN_TAG, Answers
 from bayesad.preprocessing import unjudged
 from bayesad.preprocessing.angles import Angles
 from bayesad.preprocessing.entities import key_codes
@@ -29,7 +29,7 @@ ANSWERS = ["alarm", "probability", "p_value", "score", "reason", "change"]
 
 def events_grid(events: pd.DataFrame, most: int) -> Grid:
     """The longest events, in order of time."""
-    events = events.loc[sorted(events["alarms"].astype(int).nlargest(most).index)].drop(columns=["kind", "size"])
+    events = events.loc[sorted(events["alarms"].astype(int).nlargest(most).index)].loc[:, :"reason"]
     cells = events.assign(
         peak_probability=events["peak_probability"].map(format_probability), sensors=events["sensors"].map(listing)
     )
@@ -54,7 +54,7 @@ class Watched:
         Each row's time, if known.
     order : ndarray of int of shape (n_rows,)
         The rows' positions in order of time.
-    answers : dict
+    answers : Answers
         What lies behind `table` and `events`.
     settings : dict
         The monitor's parameters.
@@ -66,8 +66,8 @@ class Watched:
     >>> good, stream = np.random.default_rng(0).normal(size=(2, 300, 2))
     >>> stream[200] = 30
     >>> watched = Monitor().fit(good).run(stream)
-    >>> list(watched.events.columns)
-    ['start', 'end', 'alarms', 'peak_probability', 'sensors', 'reason', 'kind', 'size']
+    >>> watched.events.nlargest(1, "peak_probability")[["start", "fault"]].to_numpy().tolist()
+    [[200, 'spike']]
     """
 
     fitted: FittedMonitor
@@ -75,7 +75,7 @@ class Watched:
     values: np.ndarray
     times: pd.Series | None
     order: np.ndarray
-    answers: dict[str, Any]
+    answers: Answers
     settings: dict[str, Any]
 
     @cached_property
@@ -85,21 +85,21 @@ class Watched:
         `probability` is that of being out of control now. `change` marks the rows of a lasting change that has been
         reported, which alarm only if something more goes wrong.
         """
-        return pd.DataFrame({name: self.answers[name] for name in ANSWERS}, self.rows.index)
+        return pd.DataFrame({name: self.answers.columns[name] for name in ANSWERS}, self.rows.index)
 
     @cached_property
     def unjudged(self) -> list[str]:
         """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
         fitted, layout, n = self.fitted, self.fitted.layout, len(self.rows)
         gaps = unjudged.empty_cells(layout, layout.encode(self.rows, quietly=True)[0])
-        gaps[unjudged.ROWS], gaps[unjudged.NO_SCORE, ""] = n, int(np.isnan(self.answers["score"]).sum())
+        gaps[unjudged.ROWS], gaps[unjudged.NO_SCORE, ""] = n, int(np.isnan(self.answers.columns["score"]).sum())
         lines = unjudged.unused_columns(layout, self.rows) + unjudged.untimed(fitted.clock.step, self.times)
         if not (fitted.tags and (form := layout.structure.long) and n):
             return lines + unjudged.gap_sentences(gaps)
-        strangers = self.rows[form.test][self.answers["reason"] == UNKNOWN_TAG]
+        strangers = self.rows[form.test][self.answers.columns["reason"] == UNKNOWN_TAG]
         gaps.update((unjudged.UNKNOWN_TEST, cell_words(tag)) for tag in strangers)
         gaps[unjudged.NO_SCORE, ""] -= len(strangers)
-        absent = np.delete(fitted.tags.names, [lane.process for lane in self.answers["lanes"]]).tolist()
+        absent = np.delete(fitted.tags.names, [lane.process for lane in self.answers.lanes]).tolist()
         return lines + unjudged.gap_sentences(gaps) + unjudged.lacking("tag", absent, len(fitted.tags.names))
 
     @property
@@ -112,10 +112,9 @@ class Watched:
                 f"A long table: each of {counted(len(fitted.processes), 'tag')} in {form.test} is watched by itself."
             )
         if fitted.entity is not None:
-            is_batch = any(isinstance(own, Process) and own.adjustment.recipe for own in fitted.processes)
             lines.append(
                 f"Each {fitted.entity} is judged "
-                f"{'along the path of its recipe' if is_batch else 'against its own baseline'}."
+                f"{'along the path of its recipe' if fitted.has_batches else 'against its own baseline'}."
             )
         return lines + [f"Set aside from the reference: {'; '.join(fitted.set_aside)}."] * bool(fitted.set_aside)
 
@@ -124,22 +123,23 @@ class Watched:
         """Each row's time, or else its index label."""
         return self.rows.index if self.times is None else pd.Index(self.times)
 
+    @property
+    def _limits(self) -> Limits:
+        """A saved monitor knows its tags only as a stream shows them, so a name that matches none yet is no error."""
+        found = {
+            find_column(name, self.sensors): limits for name, limits in read_limits(self.settings["limits"]).items()
+        }
+        return {name: limits for name, limits in found.items() if name is not None}
+
     @cached_property
-    def found_events(self) -> list[Event]:
-        """The events as positions in the stream, in order of their starts."""
-        alarms, in_change, settled = (self.answers[name] for name in ("alarm", "change", "settled"))
-        found = [
-            own
-            for lane in self.answers["lanes"]
-            for own in events_of(lane.rows, alarms[lane.rows], in_change[lane.rows], settled, self.fitted.max_lull)
-        ]
-        places = np.argsort(self.order)
-        return sorted(found, key=lambda own: places[own.alarms[0]])
+    def found_events(self) -> list[Found]:
+        """The events with their positions in the stream, in order of their first alarms."""
+        return all_events(self.fitted, self.answers, self.moments, self.order, self._limits)
 
     @property
     def sensors(self) -> pd.Index:
         """The names of the sensors or tags, as an Index."""
-        return pd.Index([name for own in self.fitted.sensors for name in own], tupleize_cols=False).unique()
+        return self.fitted.sensor_names
 
     def readings(self, sensor: Hashable, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give one sensor's values, with what was expected of them.
@@ -164,43 +164,37 @@ class Watched:
         fitted, name = self.fitted, require_columns([sensor], self.sensors, "sensor")[0]
         process = next(place for place, own in enumerate(fitted.sensors) if name in own)
         own = np.concatenate(
-            [lane.rows for lane in self.answers["lanes"] if lane.process == process] or [np.empty(0, int)]
+            [lane.rows for lane in self.answers.lanes if lane.process == process] or [np.empty(0, int)]
         )
         rows, j = own if rows is None else rows[np.isin(rows, own)], fitted.sensors[process].index(name)
-        column, bands = fitted.layout.judged.owners[j], self.answers["bands"][:, :, rows, j]
+        column, bands = fitted.layout.judged.owners[j], self.answers.bands[:, :, rows, j]
         if isinstance(column.kind, Angles):
             return rows, column.kind.direction(column.place, self.values[rows, column.coordinates]), np.nan * bands
         return rows, self.values[rows, j], bands
 
-    def _line(self, event: Event) -> dict[str, Any]:
-        rows, settled = event.alarms, event.settled
-        # A sensor that has stopped explains whatever else is odd in its event.
-        telling = rows[self.answers["stopped"][rows]] if self.answers["stopped"][rows].mean() > 0.2 else rows
-        sensors = most_named(self.answers["sensors"][rows], self.fitted.max_named)
-        reason = self.answers["reason"][telling[self.answers["score"][telling].argmax()]]
-        if settled:
-            sensors, reason = list(settled.shifts) or sensors, settled.words + f": {reason}" * (not settled.shifts)
-        line = {"start": self.moments[rows[0]], "end": self.moments[event.last], "alarms": len(rows)}
-        line |= {"peak_probability": self.answers["probability"][rows].max(), "sensors": sensors, "reason": reason}
-        return line | {
-            "kind": "change" if settled else "alarm",
-            "size": next(iter(settled.shifts.values()), np.nan) if settled else np.nan,
-        }
+    def _with_entities(self, lines: pd.DataFrame, rows: list[int], place: int) -> pd.DataFrame:
+        if (entity := self.entity_column) is not None:
+            lines.insert(place, f"input_{entity}" if entity in lines else entity, self.rows[entity].iloc[rows].array)
+        return lines
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        """Runs of alarms: any entity, start, end, alarms, peak_probability, sensors, reason, kind and size.
+        """What happened: a row for each run of alarms, with any entity first.
 
-        `kind` is "change" for one that lasted. It ends when the process returns, and `size` is its first sensor's
-        shift.
+        `fault` is spike, shift, drift, noise, stuck, silent, shape or rule. `start` and `size` are posterior medians,
+        with 90% intervals in `start_lower`, `start_upper`, `size_lower` and `size_upper`. `kind` is "change" for an
+        event that lasted, which ends when the process returns. The others are `end`, `alarms`, `first_alarm`,
+        `peak_probability`, `sensors`, `reason`, and for a drift towards one of the monitor's `limits`, `time_left`.
         """
         found = self.found_events
-        columns = ["start", "end", "alarms", "peak_probability", "sensors", "reason", "kind", "size"]
-        table = pd.DataFrame(map(self._line, found), pd.RangeIndex(1, len(found) + 1, name="event"), columns)
-        if (entity := self.entity_column) is not None:
-            names = self.rows[entity].iloc[[own.alarms[0] for own in found]].array
-            table.insert(0, f"input_{entity}" if entity in columns else entity, names)
-        return table
+        lines = pd.DataFrame([event.line for event in found], pd.RangeIndex(1, len(found) + 1, name="event"), COLUMNS)
+        return self._with_entities(lines, [event.first for event in found], 0)
+
+    def _event_lines(self, state: MonitorState) -> pd.DataFrame:
+        """For a pipe, the events that open, become a change or close in these rows. This advances `state`."""
+        found = pipe_lines(self.fitted, state, self.answers, self.moments, self._limits)
+        lines = pd.DataFrame([line for _, line in found], columns=["status", *COLUMNS])
+        return self._with_entities(lines, [row for row, _ in found], 1)
 
     @property
     def entity_column(self) -> Hashable | None:
@@ -208,7 +202,9 @@ class Watched:
         return None if self.fitted.entity is None else find_column(self.fitted.entity, self.rows.columns)
 
     def by(self, column: Hashable) -> pd.DataFrame:
-        """Rank the machines, batches or other levels of a column, by how surprising their rows are as a whole.
+        """Rank the machines, batches or other levels of a column, with the most probably anomalous first.
+
+        Machines are ranked by their state now, and anything else by how surprising its rows are as a whole.
 
         Parameters
         ----------
@@ -218,26 +214,28 @@ class Watched:
         Returns
         -------
         DataFrame
-            Indexed by the column's values, the most probable first: `rows`; `probability`, that the level is anomalous
-            beside the reference's; `p_value`; and `reason`, which is that of its longest event.
+            Indexed by the column's values: `rows`; `probability`, that the level is anomalous; `p_value`; and `reason`,
+            which is that of a machine's open event, or of any other level's longest.
         """
         cells = self.rows[require_columns([column], self.rows.columns, "by")[0]]
-        level = key_codes(cells)
-        surprise = log_mean_surprise(np.fmin(self.answers["first_p_value"], self.answers["p_value"]), level).drop(
-            -1, errors="ignore"
-        )
-        table = verdicts(surprise, self.fitted.usual, self.settings["prior_rate"]).assign(reason="")
+        level, columns = key_codes(cells), self.answers.columns
+        p_values = np.fmin(columns["first_p_value"], columns["p_value"])
+        is_machine = cells.name == self.entity_column and not self.fitted.has_batches
+        if is_machine:
+            table, latest = present_states(self.answers, level, p_values, self.fitted.max_lull)
+            events = [event for event in self.found_events if latest[event.last]]
+        else:
+            table = verdicts(log_mean_surprise(p_values, level), self.fitted.usual, self.settings["prior_rate"])
+            events = self.found_events
+        table = table.reindex(range(level.max(initial=-1) + 1)).assign(reason="")
         table.insert(0, "rows", np.bincount(level[level >= 0]))
-        for event in sorted(self.found_events, key=lambda own: len(own.alarms)):
-            if (own := level[event.alarms[0]]) >= 0 and (
-                table.at[own, "probability"] >= 0.2 or table.at[own, "p_value"] <= 0.05
-            ):
-                line = self._line(event)
-                table.at[own, "reason"] = (
-                    f"{line['reason']} ({counted(line['alarms'], 'alarm')} from {cell_words(line['start'])})"
-                )
-        codes, first = np.unique(level, return_index=True)
-        table.index = pd.Index(cells.iloc[first[codes >= 0]], name=cells.name)
+        is_notable = (table["probability"] >= 0.2) | (table["p_value"] <= 0.05)
+        for first, _, line in sorted(events, key=lambda event: event.line["alarms"]):
+            if level[first] >= 0 and (is_notable[level[first]] or line["kind"] == "change"):
+                since = f"{counted(line['alarms'], 'alarm')} from {cell_words(line['start'])}"
+                table.at[level[first], "reason"] = f"{line['reason']} ({since})"
+        codes, examples = np.unique(level, return_index=True)
+        table.index = pd.Index(cells.iloc[examples[codes >= 0]], name=cells.name)
         return table.sort_values(["probability", "p_value"], ascending=[False, True], kind="stable")
 
     @property
@@ -272,8 +270,8 @@ class Watched:
         Series
             Indexed like the stream.
         """
-        scores = self.answers["score"].copy()
-        for lane in self.answers["lanes"]:
+        scores = self.answers.columns["score"].copy()
+        for lane in self.answers.lanes:
             scores[lane.rows] = pd.Series(scores[lane.rows]).rolling(window, 1, center=not causal).max()
         return pd.Series(scores, self.rows.index, name="stretch_score")
 
@@ -309,8 +307,8 @@ class Watched:
         str
             The events and alarms, beside the alarms that a process in control would give.
         """
-        alarms, n = self.answers["alarm"].sum(), len(self.order)
-        changes = sum(own.settled is not None for own in self.found_events)
+        alarms, n = self.answers.columns["alarm"].sum(), len(self.order)
+        changes = sum(event.line["kind"] == "change" for event in self.found_events)
         lasting = f", of which {changes:,} {'is a lasting change' if changes == 1 else 'are lasting changes'}" * bool(
             changes
         )
@@ -336,7 +334,11 @@ class Watched:
 
     def __repr__(self) -> str:
         return "\n".join(
-            [self.headline(), *self.findings, *([self.events.to_string(max_rows=20)] if self.found_events else [])]
+            [
+                self.headline(),
+                *self.findings,
+                *([self.events.loc[:, :"fault"].to_string(max_rows=20)] if self.found_events else []),
+            ]
         )
 
     def _repr_html_(self) -> str:

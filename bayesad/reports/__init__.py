@@ -12,12 +12,13 @@ from bayesad.reports.figures import (
     plot_p_values,
     plot_probabilities,
 )
-from bayesad.reports.monitor import plot_chart, plot_event, plot_sensor
+from bayesad.reports.monitor import plot_batch, plot_chart, plot_event, plot_sensor
 from bayesad.reports.photographs import plot_photograph
 from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density, plot_predictive
 
 __all__ = [
     "plot_against_t2",
+    "plot_batch",
     "plot_boundaries",
     "plot_cells",
     "plot_chart",

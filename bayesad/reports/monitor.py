@@ -1,24 +1,26 @@
 """Control charts, and the page of a watched stream."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesad.detection.export import levels_grid, levels_verdict
-from bayesad.errors import listing, require_choice
+from bayesad.errors import InputError, listing, require_choice
 from bayesad.io.files import PathLike
 from bayesad.io.formatting import cell_words
 from bayesad.io.html import Block, Gallery, Grid, write_page
+from bayesad.monitoring.clock import DAYS_IN
 from bayesad.monitoring.fitted import FittedMonitor
-from bayesad.monitoring.process import Process
 from bayesad.monitoring.watched import Watched, events_grid
 from bayesad.preprocessing.entities import key_codes
 from bayesad.reports.page import picture, provenance
-from bayesad.reports.style import BAND, NORMAL, ODD, Axes, legend, prepared
+from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, legend, prepared
 
 MAX_EVENTS, MAX_SENSORS, MAX_ZOOMED, BUCKETS = 100, 6, 6, 1000
 CHANGED = "#7048e8"
+MIN_SHOWN = 1e-9
 TITLES = {"t2": "T²", "pca_t2": "PCA T²", "pca_q": "PCA Q", "mewma": "MEWMA"}
 
 
@@ -50,9 +52,9 @@ def _trace(watched: Watched, rows: np.ndarray, values: np.ndarray, label: object
     (ax, x), shown, places = _axis(watched, rows, label, ax), _extremes(values), pd.Index(rows)
     ax.plot(x[shown], values[shown], color=NORMAL, lw=0.7)
     labels = {"events", "lasting changes"}
-    for event in sorted(watched.found_events, key=lambda own: -len(own.alarms))[: 2 * MAX_EVENTS]:
-        first, last = places.get_indexer([event.alarms[0], event.last])
-        name, colour = ("lasting changes", CHANGED) if event.settled else ("events", ODD)
+    for event in sorted(watched.found_events, key=lambda event: -event.line["alarms"])[: 2 * MAX_EVENTS]:
+        first, last = places.get_indexer([event.first, event.last])
+        name, colour = ("lasting changes", CHANGED) if event.line["kind"] == "change" else ("events", ODD)
         if min(first, last) >= 0:
             ax.axvspan(x[first], x[last], color=colour, alpha=0.2, lw=1, label=name if name in labels else None)
             labels.discard(name)
@@ -75,7 +77,7 @@ def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
     ----------
     watched : Watched
         A result of `Monitor.run`.
-    chart : {"score", "probability", "t2", "pca_t2", "pca_q", "mewma"}, default="score"
+    chart : {"score", "probability", "p_value", "t2", "pca_t2", "pca_q", "mewma"}, default="score"
         The monitor's own answers, or a column of ``watched.charts``.
     ax : Axes, default=None
         Where to draw. The default is a new figure.
@@ -94,7 +96,7 @@ def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
     >>> watched = Monitor().fit(good).run(stream)
     >>> ax = plot_chart(watched, "t2")
     """
-    require_choice("chart", chart, ["score", "probability", *TITLES])
+    require_choice("chart", chart, ["score", "probability", "p_value", *TITLES])
     rows = _all_rows(watched)
     if chart in TITLES:
         ax, limit = (
@@ -102,17 +104,16 @@ def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
             watched.limits[chart],
         )
         ax.set_yscale("symlog", linthresh=limit if limit > 0 else 1)
+    elif chart == "p_value":
+        p_values, limit = watched.answers.columns[chart][rows].clip(MIN_SHOWN), watched.settings["alpha"]
+        ax = _trace(watched, rows, p_values, "p-value", ax)
+        ax.set(yscale="log", ylim=(1.5, np.nanmin([*p_values, limit]) / 3))
     else:
-        ax = _trace(watched, rows, watched.answers[chart][rows], chart, ax)
-        limit = (
-            0.5
-            if chart == "probability"
-            else watched.fitted.processes[0].calibration.score_at(watched.settings["alpha"])
-        )
-        ax.set_yscale("linear") if chart == "probability" else ax.set_yscale("symlog", linthresh=4)
-    if chart != "probability":
+        ax, limit = _trace(watched, rows, watched.answers.columns[chart][rows], chart, ax), None
+    if limit is not None:
         ax.axhline(limit, color="black", lw=0.8, ls="--", label="limit")
         ax.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    if ax.get_legend_handles_labels()[1]:
         legend(ax)
     return ax
 
@@ -147,7 +148,7 @@ def plot_sensor(watched: Watched, sensor: Hashable, ax: Axes = None) -> Axes:
 
 
 def plot_event(watched: Watched, event: int, ax: Axes = None) -> Axes:
-    """Plot the start of one event in its first sensor, with the band in which 95% of good rows lie.
+    """Plot one event in its first sensor, with the interval of its start and the band of 95% of good rows.
 
     Parameters
     ----------
@@ -173,38 +174,108 @@ def plot_event(watched: Watched, event: int, ax: Axes = None) -> Axes:
     >>> ax = plot_event(Monitor().fit(good).run(stream), 1)
     """
     require_choice("event", event, watched.events.index)
-    alarms, named = watched.found_events[event - 1].alarms, watched.events.at[event, "sensors"]
-    lane = next(own for own in watched.answers["lanes"] if alarms[0] in own.rows)
-    first, last = pd.Index(lane.rows).get_indexer(alarms[[0, -1]])
-    margin, sensor = max((last - first) // 2, 40), named[0] if named else watched.fitted.sensors[lane.process][0]
-    rows, values, bands = watched.readings(
-        sensor, lane.rows[max(first - margin, 0) : min(last, first + BUCKETS) + margin + 1]
+    found = watched.found_events[event - 1]
+    lane = next(lane for lane in watched.answers.lanes if found.first in lane.rows)
+    sensor = next(iter(found.line["sensors"]), watched.fitted.sensors[lane.process][0])
+    rows = watched.readings(sensor, watched.order)[0]
+    if watched.entity_column is not None:
+        entity = key_codes(watched.rows[watched.entity_column])
+        rows = rows[entity[rows] == entity[found.first]]
+    places = np.argsort(watched.order)
+    first, last = np.searchsorted(places[rows], places[[found.first, found.last]])
+    starts = np.flatnonzero(watched.moments[rows].isin([found.line[name] for name in ("start_lower", "start_upper")]))
+    earliest = min(first, *starts[-2:], first)
+    margin = max((last - earliest) // 2, 40)
+    shown = slice(max(earliest - min(margin, BUCKETS), 0), min(last + margin, first + BUCKETS) + 1)
+    ax, x = _over_band(watched, sensor, rows[shown], found.line["fault"] == "spike", ax)
+    if len(starts := starts[(shown.start <= starts) & (starts < shown.start + len(x))] - shown.start):
+        ax.axvspan(x[starts[0]], x[starts[-1]], color=QUIET, alpha=0.35, lw=1.5, label="its start")
+    legend(ax)
+    return ax
+
+
+def _over_band(watched: Watched, sensor: Hashable, rows: np.ndarray, is_jump: bool, ax: Axes) -> tuple[Axes, pd.Index]:
+    """A forecast follows a fault, so it shows only a jump. The usual level shows the rest."""
+    rows, values, bands = watched.readings(sensor, rows)
+    ax, x = _axis(watched, rows, sensor, ax)
+    names, alarms = watched.fitted.sensors[0], watched.answers.alarms
+    # A tag's alarms are all its own.
+    is_alarm = np.array(
+        [
+            row in alarms and bool(watched.fitted.tags or any(names[j] == sensor for j in alarms[row].culprits))
+            for row in rows.tolist()
+        ],
+        bool,
     )
-    (ax, x), is_alarm = _axis(watched, rows, sensor, ax), np.isin(rows, alarms)
-    # A forecast follows a fault, so it shows only a jump. The usual level shows the rest.
-    is_outside = (values < bands[:, 0]) | (values > bands[:, 1])
-    band = int(is_outside[1, is_alarm].sum() >= is_outside[0, is_alarm].sum())
-    ax.fill_between(x, *bands[band], color=BAND, lw=0, label=["forecast", "usual level"][band])
+    label = "forecast" if is_jump else "good batches" if watched.fitted.has_batches else "usual level"
+    ax.fill_between(x, *bands[int(not is_jump)], color=BAND, lw=0, label=label)
     ax.plot(x, values, color=NORMAL, lw=0.9)
     ax.plot(x[is_alarm], values[is_alarm], ".", color=ODD, ms=4, label="alarms")
+    return ax, x
+
+
+def plot_batch(watched: Watched, batch: Any, sensor: Hashable | None = None, ax: Axes = None) -> Axes:
+    """Lay one batch over the band of 95% of good batches, each row at its place on the recipe.
+
+    Parameters
+    ----------
+    watched : Watched
+        A result of `Monitor.run`, for a monitor with an `entity`.
+    batch : hashable
+        The batch's name.
+    sensor : column name, default=None
+        The sensor. The default is the one that lies furthest outside its band.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from bayesad import Monitor
+    >>> from bayesad.reports import plot_batch
+    >>> heat = np.tile(np.arange(50), 12) + np.random.default_rng(0).normal(size=600)
+    >>> rows = pd.DataFrame({"batch": np.arange(600) // 50, "heat": heat})
+    >>> ax = plot_batch(Monitor(entity="batch").fit(rows[:500]).run(rows[500:]), 11)
+    """
+    if watched.entity_column is None:
+        raise InputError("This stream has no batches. Name their column with Monitor(entity=...).")
+    names = watched.rows[watched.entity_column]
+    require_choice("batch", batch, names.dropna().unique().tolist())
+    rows = watched.order[(names == batch).to_numpy(bool, na_value=False)[watched.order]]
+
+    def excess(name: Hashable) -> float:
+        _, values, (_, (low, high)) = watched.readings(name, rows)
+        return float(np.nansum(np.maximum(np.maximum(low - values, values - high), 0) / (high - low + 1e-300)))
+
+    ax = _over_band(watched, max(watched.sensors, key=excess) if sensor is None else sensor, rows, False, ax)[0]
     legend(ax)
     return ax
 
 
 def model_in_words(fitted: FittedMonitor) -> list[str]:
-    """What the reference showed: its cycles, drift and curves."""
-    periods = list(dict.fromkeys(f"{period:.4g}" for own in fitted.processes for period in own.periods))
-    lines = [f"The reference has {'a cycle' if len(periods) == 1 else 'cycles'} of {listing(periods)} rows."] * bool(
-        periods
+    """What the reference showed: its cycles, states, counters and curves, and the sensors that are not steady."""
+    cycles = [cycle for process in fitted.processes for cycle in process.sensing.adjustment.cycles]
+    periods = list(
+        dict.fromkeys("a month" if cycle.calendar in DAYS_IN else f"{cycle.period:.4g} rows" for cycle in cycles)
     )
-    drifting = []
-    for process, names in zip(fitted.processes, fitted.sensors, strict=True):
-        if isinstance(process, Process):
-            drifting += [fitted.layout.label(names[j]) for j in np.flatnonzero(process.forecaster.drift_rates)]
-            lines += [
-                f"{names[own.target]} follows {names[own.source]} along a curve." for own in process.adjustment.curves
-            ]
-    return lines + [f"Slow drift is ordinary, and is followed, in {listing(dict.fromkeys(drifting))}."] * bool(drifting)
+    lines = [f"The reference has {'a cycle' if len(periods) == 1 else 'cycles'} of {listing(periods)}."] * bool(periods)
+    counters, restless = [], []
+    for process, sensors in zip(fitted.processes, fitted.sensors, strict=True):
+        names, adjustment = np.array([fitted.layout.label(name) for name in sensors]), process.sensing.adjustment
+        for states in adjustment.states:
+            guides = listing(dict.fromkeys(names[states.guides]))
+            lines.append(f"There are {len(states.start)} normal states, which show in {guides}.")
+        lines += [f"{names[curve.target]} follows {names[curve.source]} along a curve." for curve in adjustment.curves]
+        counters += names[process.sensing.counters.sensors].tolist()
+        restless += names[process.channels.steadiness[: len(names), 0] < 0.5].tolist()
+    lines += [f"Running totals are watched by how fast they rise: {listing(counters)}."] * bool(counters)
+    wander = f"Restless sensors are judged by the stream's own past too: {listing(dict.fromkeys(restless))}."
+    return lines + [wander] * bool(restless)
 
 
 def discords_grid(discords: pd.DataFrame) -> Grid:
@@ -214,10 +285,9 @@ def discords_grid(discords: pd.DataFrame) -> Grid:
 
 def _zoomed(watched: Watched) -> list[Block]:
     """The events that matter most: the changes, and then those with the most expected rows out of control."""
-    events, chances = watched.events, watched.answers["probability"]
-    weights = [chances[own.alarms].sum() + 1e9 * bool(own.settled) for own in watched.found_events]
-    first = events.iloc[np.argsort(np.negative(weights), kind="stable")[:MAX_ZOOMED]]
-    first = first[first["peak_probability"] >= 0.5].sort_index()
+    events = watched.events[(watched.events["peak_probability"] >= 0.5) | (watched.events["kind"] == "change")]
+    weights = events["alarms"] * events["peak_probability"] + 1e9 * (events["kind"] == "change")
+    first = events.loc[weights.astype(float).nlargest(MAX_ZOOMED).index].sort_index()
     if first.empty:
         return ["No event is more probably a fault than not."]
     pictures = []
@@ -249,13 +319,20 @@ def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None
     sensors = list(dict.fromkeys([*blamed, *watched.sensors]))[: max(min(blamed.nunique(), MAX_SENSORS), 2)]
     caption = "A row alarms above the limit." + f" Each {entity} follows the last." * (entity is not None)
     limits = (
-        f"Limits come from a reference of {fitted.n_rows:,} rows, and are set so that "
+        f"The limit starts from a reference of {fitted.n_rows:,} rows, and keeps learning from the stream so that "
         f"{100 * watched.settings['alpha']:.2g}% "
         "of good rows alarm. Short events with a low peak probability are most likely false alarms."
     )
     sections: dict[str, list[Block]] = {}
     if entity is not None:
         sections[f"By {entity}"] = [levels_verdict(ranked := watched.by(entity)), levels_grid(ranked, 20)]
+        if fitted.has_batches:
+            batches = ranked.index[: np.clip((ranked["probability"] >= 0.5).sum(), 1, MAX_ZOOMED)]
+            captions = (f"{entity} {cell_words(batch)}, over the band of good batches." for batch in batches)
+            pictures = [
+                picture(caption, plot_batch, watched, batch) for caption, batch in zip(captions, batches, strict=True)
+            ]
+            sections[f"By {entity}"].append(Gallery(pictures))
     if len(events):
         sections["Events"] = [
             *[f"These are the {MAX_EVENTS} longest."] * (len(events) > MAX_EVENTS),
@@ -273,5 +350,5 @@ def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None
     sections["To reproduce"] = [provenance(watched.rows, watched.settings)]
     unjudged = watched.unjudged
     sections["What is normal"] = [own for own in sections["What is normal"] if own not in unjudged]
-    opening = [*unjudged, Gallery([picture(caption, plot_chart, watched, "score", wide=True)]), *_zoomed(watched)]
+    opening = [*unjudged, Gallery([picture(caption, plot_chart, watched, "p_value", wide=True)]), *_zoomed(watched)]
     write_page(path, "bayesad: process report", watched.headline(), opening, sections)

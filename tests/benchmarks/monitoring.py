@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from bayesad import Monitor, read_table
+from tests.benchmarks import streamcard
 from tests.benchmarks.running import run_studies
-from tests.support import autoregressive
+from tests.benchmarks.stream_corpus import labels_of
+from tests.support import autoregressive, batches
 
 SKAB_ALPHA = 2e-4
 
@@ -52,19 +54,98 @@ def simulated(seeds=20):
     return rates
 
 
+def noise_rates(seeds):
+    tables = (np.random.default_rng(seed).normal(size=(3000, 2)) for seed in seeds)
+    return np.array([detected(Monitor().fit(rows[:1000]).run(rows[1000:])).mean() for rows in tables])
+
+
+def noise():
+    rates = noise_rates(range(200))
+    return {"mean share of false alarms": rates.mean(), "largest": rates.max()}
+
+
+def streams(data):
+    """The shipped model learnt from these streams. `stream_training` gives the figures that are held out."""
+    return streamcard.summary(streamcard.by_stream(data)).to_dict()
+
+
 def water(data):
-    """Fitted on the first quarter as it is. False alarms are counted on rows with no labelled row among the last 50."""
+    """Fitted on the first quarter as it is, and scored as in `streamcard`."""
     figures, counts = {}, np.zeros(2)
     for path in sorted((data / "series/water").glob("*.csv*")):
         table = read_table(path)
-        labels, split = table.pop("anomaly"), len(table) // 4
-        watched = Monitor().fit(table[:split]).run(table[split:])
-        alarms, is_clear, truth = watched.table["alarm"], labels.rolling(50, 1).max()[split:] == 0, labels[split:]
-        found = alarms[truth == 1].groupby((truth.diff() == 1).cumsum()).any()
-        rates = f"{alarms[is_clear].mean():.4f} false alarms, {detected(watched)[is_clear].mean():.4f} with changes"
+        split = len(table) // 4
+        labels = labels_of(table.pop("anomaly").to_numpy() > 0)[split:]
+        answers = Monitor().fit(table[:split]).run(table[split:]).table
+        is_raised = streamcard.raised(answers)
+        found = streamcard.events_found(is_raised, labels)
+        rates = f"{is_raised[labels == 0].mean():.4f} false, {answers['change'][labels == 0].mean():.3f} in a change"
         figures[path.name.split(".")[0]] = f"{rates}, {found.sum()} of {len(found)} events"
         counts += found.sum(), len(found)
     return figures | {"events found": counts[0] / counts[1]}
+
+
+def occupancy(data):
+    """Fitted on the first week."""
+    table = read_table(data / "factory/occupancy.csv.gz")
+    good, stream = table[:10_080], table[10_080:]
+    answers, rare = Monitor().fit(good).run(stream).table, Monitor(false_events="1/week").fit(good).run(stream)
+    return {
+        "alarms": answers["alarm"].mean(),
+        "rows in a change": answers["change"].mean(),
+        "events a week at 1/week": len(rare.events) * 10_080 / len(stream),
+    }
+
+
+def dryer(data):
+    """Fitted on every other batch, both ways round. One batch at a time is then made 25° too hot."""
+    table, rates, ranks, chances = pd.read_csv(data / "factory/dryer.csv.gz"), [], [], []
+    for is_known in table["batch_id"] % 2 == 0, table["batch_id"] % 2 == 1:
+        monitor, stream = Monitor().fit(table[is_known]), table[~is_known]
+        rates += monitor.run(stream).table["alarm"].groupby(stream["batch_id"]).mean().tolist()
+        for batch in stream["batch_id"].unique()[::6]:
+            hot = stream.assign(DryerTemp=stream["DryerTemp"] + 25 * (stream["batch_id"] == batch))
+            ranked = monitor.run(hot).by("batch_id")
+            ranks.append(ranked.index.get_loc(batch) + 1)
+            chances.append(ranked["probability"][batch])
+    return {
+        "alarms in the mean batch": np.mean(rates),
+        "in the median batch": np.median(rates),
+        "median rank of the hot batch": np.median(ranks),
+        "its median probability": np.median(chances),
+    }
+
+
+def clean_batches(seeds=10):
+    rates = [
+        Monitor().fit(batches(rng, range(25))).run(batches(rng, range(40))).table["alarm"].mean()
+        for rng in map(np.random.default_rng, range(seeds))
+    ]
+    return {"mean share of alarms": np.mean(rates), "largest": np.max(rates)}
+
+
+def shift_accounts(size, seeds):
+    """One of four sensors moves at row 300 of 600."""
+    checks = []
+    for rng in map(np.random.default_rng, seeds):
+        rows = rng.normal(size=(2600, 4))
+        rows[2300:, 2] += size
+        event = Monitor().fit(rows[:2000]).run(rows[2000:]).events.nlargest(1, "alarms").iloc[0]
+        named = {"sensor": event["sensors"][0] == 2, "kind": event["fault"] == "shift"}
+        covered = {
+            f"{name} covered": event[f"{name}_lower"] <= truth <= event[f"{name}_upper"]
+            for name, truth in [("start", 300), ("size", size)]
+        }
+        checks.append(named | covered | {"rows by which the start is off": abs(event["start"] - 300)})
+    return pd.DataFrame(checks).mean().to_dict()
+
+
+def accounts():
+    return {
+        f"{size}: {name}": figure
+        for size in (0.75, 1.5)
+        for name, figure in shift_accounts(size, range(100, 300)).items()
+    }
 
 
 def turbofan(data):
@@ -190,4 +271,23 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_studies(tep, skab, water, turbofan, turbine, nylon, simulated, small_shift, reliability, nab, tsb, speed)
+    run_studies(
+        streams,
+        tep,
+        skab,
+        water,
+        occupancy,
+        turbofan,
+        turbine,
+        nylon,
+        dryer,
+        clean_batches,
+        noise,
+        simulated,
+        accounts,
+        small_shift,
+        reliability,
+        nab,
+        tsb,
+        speed,
+    )

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 from bayesad import DataWarning, Detector, InputError, Monitor, load, read_table
 from tests.benchmarks import monitoring as studies
-from tests.support import SHARED, autoregressive, run, shared_path
+from tests.support import SHARED, autoregressive, batches, run, shared_path
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesad.DataWarning")
 
@@ -159,15 +159,6 @@ def test_each_machine_has_its_own_baseline_in_any_interleaving(rng, tmp_path):
     )
     with pytest.raises(InputError, match="--keep-levels"):
         Monitor(entity="patient").fit(known.rename(columns={"machine": "patient"})).save(tmp_path / "fleet")
-
-
-def batches(rng, names):
-    def one(name):
-        along = np.linspace(0, 1, rng.integers(70, 100)) ** rng.uniform(0.85, 1.15)
-        path = np.c_[20 + 60 * np.minimum(2 * along, 1), 5 * (along > 0.6), 10 * np.sin(3 * along)]
-        return pd.DataFrame(path + rng.normal(0, 0.3, path.shape), columns=["heat", "feed", "acid"]).assign(batch=name)
-
-    return pd.concat(map(one, names), ignore_index=True)
 
 
 def test_batches_are_judged_along_their_path(rng):

@@ -3,13 +3,14 @@ import re
 import sys
 import zipfile
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from bayesad import load
 from bayesad.io import records
 from bayesad.io.archive import FORMAT
-from tests.saved.write_files import FOLDER, answers, consent_for
+from tests.saved.write_files import FOLDER, answers, consent_for, plant, table, wider
 
 FILES = sorted(FOLDER.glob("*.bayesad"))
 CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
@@ -33,7 +34,30 @@ def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
         redrawn = ["batch_probability", "labelled_probability", "lower", "upper"]
         assert found[redrawn].stack().between(0, 1).all()
         found, before = (own.drop(columns=redrawn, errors="ignore") for own in (found, before))
+    if path not in CURRENT and "alarm" in before:
+        # An old monitor is judged by today's engine, so only its count and its plainest alarms must be the same.
+        is_out = found["alarm"] | found["change"]
+        assert is_out[before["p_value"] < 1e-12].all() and found["probability"].between(0, 1).all()
+        found, before = found[["rows_seen"]], before[["rows_seen"]]
     pd.testing.assert_frame_equal(found[before.columns], before, rtol=1e-5)
+
+
+def test_an_old_monitor_keeps_its_model_and_the_stated_rate():
+    monitor, stream = load(FOLDER / "format-1-monitor.bayesad"), table(3200)[200:]
+    assert monitor.period_ == pytest.approx(4 * np.pi, rel=0.01)
+    stream.loc[2000, "flow"] += 12
+    answers = monitor.run(stream, resume=True).table
+    assert answers["alarm"].mean() < 0.03 and answers.loc[2000, "reason"].startswith("flow")
+
+
+def test_an_old_monitors_change_stays_in_force_until_the_process_returns():
+    monitor = load(FOLDER / "format-2-monitor-plant.bayesad")
+    stream = plant(wider(1200)).assign(flow=lambda rows: rows["flow"] + 30 * (rows.index < 1000))[900:]
+    watched = monitor.run(stream, resume=True)
+    assert watched.table["change"][:100].all() and not watched.table["change"][250:].any()
+    assert watched.table["alarm"][10:100].mean() < 0.1
+    (line,) = watched._event_lines(monitor.state_).query("kind == 'change'").itertuples()
+    assert (line.status, line.start, line.sensors) == ("closed", "2024-03-21 20:00:00", "flow")
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_a_monitors_tags_stay_out_of_its_state_and_its_open_events(rng, tmp_path
     for rows in table[900:1197], table[1197:]:
         printed = run("monitor", "-", *options, stdin=rows.to_csv(index=False)).stdout
         assert "Carpenter 9" in printed or "Carpenter 8" in printed
-        assert load(state).state_.events and not holds(state, *SURNAMES)
+        assert any(log.event for log in load(state).state_.logs.values()) and not holds(state, *SURNAMES)
 
 
 @pytest.mark.parametrize("column", ["machine", "who"])

@@ -16,7 +16,6 @@ from scipy.special import ndtri
 from bayesad import Detector, Monitor, load
 from bayesad import models as bayesian
 from bayesad.classical import HotellingT2
-from bayesad.monitoring.logbook import event_lines
 from tests.meaning import FOR_IMAGES, FOR_TEXT, NOTES, ODD_NOTE, plain_network
 
 FOLDER = Path(__file__).parent
@@ -165,7 +164,7 @@ def models():
         yield name, monitor
     rows = plant(wider(900)).assign(flow=lambda own: own["flow"] + 30 * (own.index >= 500))
     monitor = Monitor(ignore=[*numbers, "age", "lead"]).fit(rows[:500])
-    event_lines(monitor.state_, monitor.run(rows[500:], resume=True))
+    monitor.run(rows[500:], resume=True)._event_lines(monitor.state_)
     yield "monitor-plant", monitor
     yield (
         "monitor-fleet",
@@ -173,6 +172,12 @@ def models():
             plant(wider(200)).assign(unit=lambda own: own.index % 3)
         ),
     )
+    lines = results(wider(200)).query("test != 'mode'")[["when", "test", "value"]]
+    yield (
+        "monitor-states",
+        Monitor(ignore=numbers).fit(table(200).assign(wear=lambda rows: rows["wear"] + 90 * (rows["mode"] == "run"))),
+    )
+    yield "monitor-long", Monitor(long=("test", "value")).fit(lines)
     yield "monitor-batches", Monitor(entity="unit", ignore=[*numbers, "age", "lead"]).fit(batches(wider(200)))
     rows = table(80)
     yield "model-gaussian", bayesian.Gaussian(prior=bayesian.Prior(mean={"flow": 2})).fit(rows)

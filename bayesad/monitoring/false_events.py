@@ -3,9 +3,8 @@
 import re
 
 from bayesad.errors import InputError
-from bayesad.monitoring.clock import Clock
+from bayesad.monitoring.clock import DAY, Clock
 
-DAY = 86_400
 SECONDS = {
     "second": 1,
     "minute": 60,
