@@ -33,6 +33,6 @@ print(monitor.update(pump.loc["2025-03-15 00:00"]))
 monitor.save("pump.bayesad")
 
 _, axes = pyplot.subplots(3, figsize=(9, 7), layout="constrained")
-plot_chart(watched, ax=axes[0])
+plot_chart(watched, "p_value", ax=axes[0])
 plot_sensor(watched, "bearing", ax=axes[1])
 plot_sensor(watched, "flow", ax=axes[2])

@@ -99,7 +99,7 @@ def decide(
             lasting.limit_before[:] = limit.counts
             counts[LIMIT_BIN] = min(bin_at(limit, alpha), bin_of(evidence))
             counts[CALM_BIN] = min(bin_at(limit, min(rule.calm, 10 * alpha)), counts[LIMIT_BIN])
-        normal = 1 / (1 + math.exp(weighed.scores[t]))
+        normal = weighed.normal[t]
         learn(limit, evidence, normal, p_values[t] <= limit.high)
         forget(limit, alpha)
 

@@ -123,8 +123,8 @@ class EventLog:
     def advance(self, trace: Trace, max_lull: int, change_lull: int) -> Iterator[tuple[int, str, Event]]:
         """Give the place, the status and the event, wherever one opens, becomes a change or closes.
 
-        An event stays open while its alarms are at most `max_lull` rows apart, or the rows between are not calm. A change
-        ended `change_lull` rows before it was known to have passed.
+        An event stays open while its alarms are at most `max_lull` rows apart, or the rows between are not calm. A
+        change ended `change_lull` rows before it was known to have passed.
         """
         n, offset = len(trace.p_values), self.n_rows
         self.n_rows += n

@@ -204,7 +204,7 @@ class FittedMonitor:
             ends = ranges(self.processes[process], judged) if ends is None else ends
             alarms[place] = self._words[process].alarm(self.processes[process], judged, ends, place)
             reasons[place] = alarms[place].reason
-        columns = {"alarm": is_alarm, "probability": expit(scores), "p_value": judged.p_values}
+        columns = {"alarm": is_alarm, "probability": expit(judged.odds), "p_value": judged.p_values}
         return columns | {"score": scores, "reason": reasons, "change": judged.in_change}, alarms
 
     def accounts(self, process: int, limits: Limits) -> Accounts:

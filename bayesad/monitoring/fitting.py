@@ -3,7 +3,6 @@
 from itertools import pairwise, starmap
 
 import numpy as np
-from scipy.special import expit
 
 from bayesad.monitoring.changes import ChangeRule
 from bayesad.monitoring.limit import Limit, p_values_of
@@ -15,7 +14,7 @@ from bayesad.monitoring.statistics import NAMES
 from bayesad.monitoring.traits import traits_of
 
 # Rows are weighed in chunks of this many cells, whose statistics then fit in the processor's cache.
-CHUNK_CELLS = 16_384
+CHUNK_CELLS = 8192
 FOLDS = 4
 # The user has vouched for the reference, so each of its rows counts at least this much towards the limit.
 VOUCHED = 0.25
@@ -55,9 +54,9 @@ def fit_process(weights: Weights, network: Network, sensed: Sensed) -> tuple[Pro
     d, usual = sensing.n_sensors, Usual.fit(statistics)
     channels = Channels.of(weights, traits_of(sensing, usual, statistics))
     weighed = _held_out(network, channels, statistics, sensed.stretches, d)
-    normal = np.maximum(expit(-weighed.scores), VOUCHED)
+    normal = np.maximum(weighed.normal, VOUCHED)
     # In steady channels a true fault is sure and counts for little anyway, so their runs need less of a discount.
-    run_rows = float(weights["run rows"] * (1 + channels.steadiness[:, 1].mean()))
+    run_rows = float(weights["run rows"] * (1 + channels.steadiness[:, 0].mean()))
     if len(sensed.stretches) == 1:
         limit = Limit.fit(weighed.evidence, normal, run_rows)
     else:

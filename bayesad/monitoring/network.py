@@ -126,9 +126,20 @@ class Channels(NamedTuple):
 
 
 class Weighed(NamedTuple):
-    """For n rows: the log odds of a fault; the evidence for an alarm; and each channel's evidence and kind of fault."""
+    """What the networks make of n rows.
 
+    Attributes
+    ----------
+    odds : the log odds of a fault
+    scores : the same, without the discount for a departure that has become a habit, so that it keeps its rank
+    normal : how far a row counts as normal towards the limit. It is without the caution that `odds` has.
+    evidence, by_channel : for an alarm, and each channel's part in that
+    kinds : each channel's likeliest kind of fault
+    """
+
+    odds: np.ndarray
     scores: np.ndarray
+    normal: np.ndarray
     evidence: np.ndarray
     by_channel: np.ndarray
     kinds: np.ndarray
@@ -192,50 +203,82 @@ def _least_odds(inputs: np.ndarray, glaring: float) -> float:
     return glaring * excess if excess > 0 else -math.inf
 
 
-@compiled
-def _weigh(
-    network: Network, channels: Channels, states: np.ndarray, inputs: np.ndarray, certain: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    if_steady = outputs_of(network.steady, channels.tunings[0], inputs)
-    outputs = outputs_of(network.general, channels.tunings[1], inputs)
-    (n, n_channels), d = inputs.shape[:2], certain.shape[1]
-    scores, evidence, terms = np.empty(n), np.empty(n), np.empty(N_TERMS)
-    by_channel, kinds = np.empty((n, n_channels), np.float32), np.empty((n, n_channels), np.int8)
+@innermost
+def _chance_of_none(log_odds: float) -> float:
+    return 1 / (1 + math.exp(log_odds))
+
+
+@innermost
+def _log_odds(chance_of_none: float) -> float:
+    chance = min(max(chance_of_none, 1e-300), 1 - 1e-12)
+    return math.log((1 - chance) / chance)
+
+
+@innermost
+def _likeliest_kind(if_steady: np.ndarray, general: np.ndarray, steadiness: float) -> int:
+    kind, best = SPIKE, -math.inf
+    for k in range(N_KINDS):
+        fit = steadiness * if_steady[1 + k] + (1 - steadiness) * general[1 + k]
+        if fit > best:
+            kind, best = k, fit
+    return kind
+
+
+@innermost
+def _combine(
+    network: Network,
+    steadiness: np.ndarray,
+    states: np.ndarray,
+    inputs: np.ndarray,
+    outputs: tuple[np.ndarray, np.ndarray],
+    certain: np.ndarray,
+    terms: np.ndarray,
+    out: Weighed,
+) -> None:
+    """From the `outputs` of the steady network and of the general one."""
+    (if_steady, if_any), d = outputs, certain.shape[1]
     of_joint, of_sensor = math.log(network.joint_share), -math.log(d)
-    for t in range(n):
-        no_fault, total = 1.0, 0.0
-        for j in range(n_channels):
-            offset = of_sensor if j < d else of_joint
-            restless_terms(network, states[j], inputs[t, j], outputs[t, j, 0], terms)
-            restless = offset
-            for k in range(N_TERMS):
+    for t in range(len(inputs)):
+        no_fault = no_departure = out.normal[t] = 1.0
+        total = 0.0
+        for j in range(len(steadiness)):
+            offset, weight, trust = of_sensor if j < d else of_joint, steadiness[j, 0], steadiness[j, 1]
+            restless_terms(network, states[j], inputs[t, j], if_any[t, j, 0], terms)
+            restless = offset + network.prior
+            for k in range(N_TERMS - 1):
                 restless += network.restless[k] * terms[k]
             steady = max(if_steady[t, j, 0], _least_odds(inputs[t, j], network.glaring)) + offset
-            weight, trust = channels.steadiness[j, 0], channels.steadiness[j, 1]
-            general = outputs[t, j, 0] + offset
-            unlikely = weight / (1 + math.exp(steady)) + (1 - weight) / (1 + math.exp(general))
-            odds = math.log(max(1 - unlikely, 1e-9) / max(unlikely, 1e-12)) + network.boost * terms[1]
-            normal = trust / (1 + math.exp(steady + network.prior))
-            normal += (1 - trust) / (1 + math.exp(restless + network.prior))
-            kind, best = SPIKE, -math.inf
-            for k in range(N_KINDS):
-                fit = weight * if_steady[t, j, 1 + k] + (1 - weight) * outputs[t, j, 1 + k]
-                if fit > best:
-                    kind, best = k, fit
+            by_steady = _chance_of_none(steady + network.prior)
+            by_restless = _chance_of_none(restless + network.restless[-1] * terms[-1])
+            no_fault *= trust * by_steady + (1 - trust) * by_restless
+            no_departure *= trust * by_steady + (1 - trust) * _chance_of_none(restless)
+            out.normal[t] *= weight * by_steady + (1 - weight) * by_restless
+
+            normal = weight * _chance_of_none(steady) + (1 - weight) * _chance_of_none(if_any[t, j, 0] + offset)
+            evidence = _log_odds(max(normal, 1e-12)) + network.boost * terms[1]
             # A sensor that sticks at another level has shifted too, but the first says more.
-            kind = STUCK if inputs[t, j, STILL] > network.stuck else kind
+            is_stuck = inputs[t, j, STILL] > network.stuck
+            out.kinds[t, j] = STUCK if is_stuck else _likeliest_kind(if_steady[t, j], if_any[t, j], weight)
             if j < d and certain[t, j]:
-                kind, odds, normal = certain[t, j], max(odds, CERTAIN) + 10, math.exp(-CERTAIN)
-            by_channel[t, j] = odds
-            kinds[t, j] = kind
-            no_fault *= normal
-            total += math.exp(min(odds, 100.0))
-        no_fault = min(max(no_fault, 1e-300), 1 - 1e-12)
-        scores[t] = math.log((1 - no_fault) / no_fault)
-        evidence[t] = math.log(total + 1e-300)
-    return scores, evidence, by_channel, kinds
+                out.kinds[t, j] = certain[t, j]
+                evidence = max(evidence, CERTAIN) + 10
+                no_fault *= math.exp(-CERTAIN)
+                no_departure *= math.exp(-CERTAIN)
+                out.normal[t] = 0
+            out.by_channel[t, j] = evidence
+            total += math.exp(evidence)
+        out.odds[t] = _log_odds(no_fault)
+        out.scores[t] = _log_odds(no_departure)
+        out.evidence[t] = math.log(total)
 
 
+@compiled
 def weigh(network: Network, channels: Channels, states: np.ndarray, inputs: np.ndarray, certain: np.ndarray) -> Weighed:
     """Advance `states` through the (n, channels, inputs). `certain` has the kind of any cell that is surely a fault."""
-    return Weighed(*_weigh(network, channels, states, inputs, certain))
+    odds, scores, normal, evidence = np.empty((4, len(inputs)))
+    by_channel, kinds = np.empty(inputs.shape[:2], np.float32), np.empty(inputs.shape[:2], np.int8)
+    out = Weighed(odds, scores, normal, evidence, by_channel, kinds)
+    if_steady = outputs_of(network.steady, channels.tunings[0], inputs)
+    if_any = outputs_of(network.general, channels.tunings[1], inputs)
+    _combine(network, channels.steadiness, states, inputs, (if_steady, if_any), certain, np.empty(N_TERMS), out)
+    return out

@@ -56,7 +56,7 @@ class Track:
 
 
 class Seen(NamedTuple):
-    """What one view makes of n rows.
+    """What one view makes of n rows. The first six fields are those of `Weighed`.
 
     Attributes
     ----------
@@ -65,7 +65,9 @@ class Seen(NamedTuple):
     details : (n, 3, d) each sensor's recent level in deviations, and its rows without a change and without a value
     """
 
+    odds: np.ndarray
     scores: np.ndarray
+    normal: np.ndarray
     evidence: np.ndarray
     by_channel: np.ndarray
     kinds: np.ndarray
@@ -79,7 +81,7 @@ class Judged(NamedTuple):
     Attributes
     ----------
     seen, p_values : by the idea of normal that is in force
-    scores, first_p_values : by the reference itself, which a change does not excuse
+    odds, scores, first_p_values : by the reference itself, which a change does not excuse
     in_event, in_change, settles : whether an event is open, a change is in force, and an event becomes a change there
     departures : (n, d) of the adjusted rows from the reference's usual levels
     """
@@ -87,6 +89,7 @@ class Judged(NamedTuple):
     prepared: Prepared
     seen: Seen
     p_values: np.ndarray
+    odds: np.ndarray
     scores: np.ndarray
     first_p_values: np.ndarray
     in_event: np.ndarray
@@ -129,6 +132,14 @@ class Process:
         track.is_accepted = True
         track.lasting = Lasting.none(len(self.usual.units))
 
+    def _channels_in(self, view: View) -> Channels:
+        """The reference cannot vouch that a sensor is steady once it has changed."""
+        if not view.is_muted.any():
+            return self.channels
+        steadiness = self.channels.steadiness.copy()
+        steadiness[: len(view.is_muted)][view.is_muted] = 0
+        return self.channels._replace(steadiness=steadiness)
+
     def _look(self, network: Network, view: View, prepared: Prepared) -> Seen:
         d = self.sensing.n_sensors
         planes, statistics = self.sensing.statistics(view.memory, prepared)
@@ -142,9 +153,9 @@ class Process:
         bounds = self.allowed_silences, self.sensing.forecaster.max_levels
         certain, silences = certain_faults(*bounds, view.silences, prepared.values, planes[LEVEL])
         certain[:, view.is_muted] = 0
-        weighed = weigh(network, self.channels, view.peaks, inputs, certain)
+        weighed = weigh(network, self._channels_in(view), view.peaks, inputs, certain)
         is_unjudged = np.isnan(prepared.values).all(axis=1) & ~certain.any(axis=1)
-        weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
+        weighed.odds[is_unjudged] = weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
         # A restless sensor has no fixed level to be up or down from.
         recent = np.where(
             self.channels.steadiness[:d, 0] > 0.5, statistics[:, :d, _RECENT], statistics[:, :d, _CONTRAST]
@@ -169,7 +180,6 @@ class Process:
         first = seen = self._look(network, track.view, prepared)
         p_values = np.full(n, np.nan)
         in_event, in_change, settles = np.zeros((3, n), bool)
-        state = self.rule, self.channels.steadiness, track.limit, track.lasting
         start = 0
         while start < n:
             rows = slice(start, start + self.rule.most_rows if track.changed else n)
@@ -177,9 +187,10 @@ class Process:
             if track.changed:
                 now = self._look(network, track.changed, prepared.part(rows))
                 # A row that is back at the reference's level is no new fault.
-                np.minimum(now.scores, by_reference.scores, out=now.scores)
+                np.maximum(now.normal, by_reference.normal, out=now.normal)
                 np.minimum(now.evidence, by_reference.evidence, out=now.evidence)
-            views = Weighed(*now[:4]), Weighed(*by_reference[:4])
+            state = self.rule, self._channels_in(track.changed or track.view).steadiness, track.limit, track.lasting
+            views = Weighed(*now[:6]), Weighed(*by_reference[:6])
             taken, outcome = decide(*state, alpha, *views, p_values[rows], in_event[rows])
             rows, start = slice(start, start + taken), start + taken
             if track.changed:
@@ -193,6 +204,10 @@ class Process:
                 track.changed = self.changed_view(track)
             elif outcome == changes.HAS_PASSED:
                 track.changed = None
+        # While a sensor's silence is the change in force, its empty rows are no surprise.
+        p_values[np.isnan(p_values) & ~np.isnan(first.odds)] = 1
         departures = prepared.rows - first.bands[:, CENTRE]
         first_p_values = p_values_of(self.limit, first.evidence)
-        return Judged(prepared, seen, p_values, first.scores, first_p_values, in_event, in_change, settles, departures)
+        return Judged(
+            prepared, seen, p_values, first.odds, first.scores, first_p_values, in_event, in_change, settles, departures
+        )

@@ -6,7 +6,9 @@ uv run python -m tests.benchmarks.monitoring --data DATA [STUDY ...]
 """
 
 import re
-import time
+import resource
+import timeit
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -261,13 +263,31 @@ def tsb(data):
 
 
 def speed():
-    rows = pd.DataFrame(autoregressive(np.random.default_rng(0), 4000, 50, 0.9)).add_prefix("sensor ")
-    monitor, records = Monitor().fit(rows[:1000]), rows[1000:].to_dict("records")
-    monitor.update(records[0])
-    start = time.perf_counter()
-    for record in records:
-        monitor.update(record)
-    return {"ms per update of 50 sensors": 1000 * (time.perf_counter() - start) / len(records)}
+    """Times, to be compared with those of another commit in the same run."""
+    figures = {}
+    for d in 1, 5, 50:
+        rows = pd.DataFrame(autoregressive(np.random.default_rng(0), 42_000, d, 0.8)).add_prefix("sensor ")
+        monitor, records = Monitor().fit(rows[:2000]), rows[2000:4000].to_dict("records")
+        monitor.run(rows[:500]), monitor.update(records[0])
+        run, update = (
+            min(timeit.repeat(work, number=1, repeat=5))
+            for work in (
+                partial(monitor.run, rows[2000:]),
+                lambda monitor=monitor, records=records: [*map(monitor.update, records)],
+            )
+        )
+        figures |= {f"µs a row of {d}, by run": run / 0.04, f"µs a row of {d}, by update": 1e6 * update / len(records)}
+    return figures
+
+
+def memory():
+    """Ten million rows of three sensors, in pieces."""
+    rng, peaks = np.random.default_rng(0), []
+    monitor = Monitor().fit(autoregressive(rng, 2000, 3, 0.8))
+    for _ in range(100):
+        monitor.run(autoregressive(rng, 100_000, 3, 0.8), resume=True)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    return {"MiB after one million rows": peaks[9], "after ten million": peaks[-1]}
 
 
 if __name__ == "__main__":
@@ -290,4 +310,5 @@ if __name__ == "__main__":
         nab,
         tsb,
         speed,
+        memory,
     )

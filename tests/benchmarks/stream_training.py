@@ -49,9 +49,11 @@ TRAIT_NOISE, REAL_TRAIT_NOISE, DROPOUT = 0.15, 0.8, 0.3
 OPTIONAL = np.array([name.startswith(("reading", "shape")) for name in NAMES])
 # The grids on which constants are chosen.
 TIMES, HABITS = list(product((30, 60, 120), (30,), (300, 600))), (0.7, 0.9)
-CAUTIONS, RUN_ROWS = (1.0, 2.0, 3.0), (4.0, 6.0, 9.0)
-# The choices must leave this much room on the sources that they see, for those that they do not.
-MIN_SURE, MAX_FALSE, MAX_FLOODED = 0.88, 0.014, 0.1
+CAUTIONS, RUN_ROWS = (6.0, 5.0, 4.0, 3.0, 2.0, 1.0), (4.0, 6.0, 9.0)
+# The limit must leave this much room on the sources that it is chosen on, for those that it has not seen.
+MAX_FALSE, MAX_FLOODED = 0.014, 0.1
+# The usual Gaussian reference of 1,000 rows must be trusted this far.
+MIN_TRUST = 0.98
 ALL = "all"
 
 
@@ -271,17 +273,33 @@ def drawn(data, n_simulated=N_SIMULATED):
     return Parallel(-1, batch_size=20)(tasks + [delayed(stream_corpus.simulated)(seed) for seed in range(n_simulated)])
 
 
-def chosen(data, by_fold, name, values, is_enough):
-    """For each fold, the first of the values that is enough on the other sources, or else the last."""
-    cards = [
-        streamcard.by_stream(data, {fold: each | {name: value} for fold, each in by_fold.items()}) for value in values
-    ]
+def most_caution(weights, rng):
+    """Real streams that look steady often are not, so steadiness is trusted as little as textbook processes allow."""
+    for caution in CAUTIONS:
+        with streamcard.using(weights | {"caution": caution}):
+            monitors = [
+                Monitor().fit(autoregressive(rng, 1000, 3, correlation)) for correlation in np.linspace(0, 0.8, 40)
+            ]
+        if np.median([monitor.fitted_.processes[0].channels.steadiness[:, 1] for monitor in monitors]) >= MIN_TRUST:
+            break
+    return caution
+
+
+def with_run_rows(data, by_fold):
+    """For each fold, the strongest discount that keeps the rate on the other sources, or else the weakest."""
+    cards = {
+        rows: streamcard.by_stream(data, {fold: weights | {"run rows": rows} for fold, weights in by_fold.items()})
+        for rows in RUN_ROWS
+    }
 
     def choice(fold):
-        summaries = (streamcard.summary(card.drop(fold, level=0, errors="ignore")) for card in cards)
-        return next((value for value, summary in zip(values, summaries, strict=True) if is_enough(summary)), values[-1])
+        for rows, card in cards.items():
+            summary = streamcard.summary(card.drop(fold, level=0, errors="ignore"))
+            if summary["false"] <= MAX_FALSE and summary["flooded"] <= MAX_FLOODED:
+                return rows
+        return RUN_ROWS[-1]
 
-    return {fold: weights | {name: choice(fold)} for fold, weights in by_fold.items()}
+    return {fold: weights | {"run rows": choice(fold)} for fold, weights in by_fold.items()}
 
 
 def alarms_per_event(weights, rng):
@@ -308,12 +326,9 @@ def fit_networks(examples, rng):
 
 
 def with_constants(data, by_fold, rng):
-    start = {"sharpness": SHARPNESS, "boost": BOOST, "run rows": RUN_ROWS[1], "alarms per event": 1.0}
-    by_fold = {fold: weights | start for fold, weights in by_fold.items()}
-    by_fold = chosen(data, by_fold, "caution", CAUTIONS, lambda card: card["sure"] >= MIN_SURE)
-    by_fold = chosen(
-        data, by_fold, "run rows", RUN_ROWS, lambda card: card["false"] <= MAX_FALSE and card["flooded"] <= MAX_FLOODED
-    )
+    shared = {"sharpness": SHARPNESS, "boost": BOOST, "run rows": RUN_ROWS[0], "alarms per event": 1.0}
+    shared["caution"] = most_caution(by_fold[ALL] | shared, rng)
+    by_fold = with_run_rows(data, {fold: weights | shared for fold, weights in by_fold.items()})
     per_event = alarms_per_event(by_fold[ALL], rng)
     return {fold: weights | {"alarms per event": per_event} for fold, weights in by_fold.items()}
 

@@ -84,8 +84,8 @@ def test_a_counters_reset_is_one_event_unless_the_reference_shows_it(is_daily, r
     rises = pd.Series(rng.gamma(20, 5, 3000).round())
     total = rises.groupby(rises.index // 144 if is_daily else rises.index >= 2448).cumsum()
     watched = Monitor(0.001).fit(total[:2000].to_frame("meter")).run(total[2000:].to_frame("meter"))
-    sure = watched.events[watched.events["peak_probability"] > 0.9]
-    assert watched.table["alarm"].sum() <= 6 and sure["start"].tolist() == [2448] * (not is_daily)
+    likely = watched.events[watched.events["peak_probability"] > 0.5]
+    assert watched.table["alarm"].sum() <= 6 and likely["start"].tolist() == [2448] * (not is_daily)
 
 
 def test_a_tag_that_stops_sending_is_an_event_that_names_it(rng, tmp_path):
