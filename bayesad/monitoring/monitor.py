@@ -329,7 +329,8 @@ class Monitor(BaseEstimator):
             alpha = self._alpha(0)
             answers = fitted.answers(0, fitted.step(self.state_, (0, ""), values, None, moments, alpha), alpha)[0]
             self.state_.rows_seen += 1
-            return pd.Series([answers[name].tolist()[0] for name in ANSWERS], _ANSWER_INDEX, object)
+            cells = np.array([answers[name].item() for name in ANSWERS], object)
+            return pd.Series(cells, _ANSWER_INDEX, object, copy=False)
         if isinstance(row, Mapping | pd.Series):
             row = pd.DataFrame([dict(row)], [stamp] if is_stamped else None)
         elif np.ndim(row) < 2:

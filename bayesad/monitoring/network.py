@@ -17,7 +17,7 @@ from scipy.special import expit
 from bayesad.compiling import compiled, innermost
 from bayesad.io.records import saved_as
 from bayesad.monitoring.own_past import FROM_PAST, FROM_REFERENCE
-from bayesad.monitoring.products import multiply
+from bayesad.monitoring.products import aligned, multiply
 from bayesad.monitoring.statistics import STILL
 
 type Weights = Mapping[str, Any]
@@ -148,7 +148,7 @@ class Weighed(NamedTuple):
 @compiled
 def outputs_of(layers: Layers, tunings: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The (n, channels, outputs)."""
-    first, second, last = layers
+    first, second, last = aligned(layers.first), aligned(layers.second), layers.last
     out = np.empty((*inputs.shape[:2], N_OUTPUTS), np.float32)
     _fill_outputs(first, second, last, tunings, inputs, np.empty(LOWER, np.float32), np.empty(UPPER, np.float32), out)
     return out

@@ -5,13 +5,28 @@ BLAS would round a row differently in batches of different sizes, and a plain lo
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from bayesad.compiling import compiled
+
 # This many partial sums keep the processor busy while each waits for its last product.
 PARTIAL_SUMS = 4
+CACHE_LINE = 64
+
+
+@compiled
+def aligned(matrix: np.ndarray) -> np.ndarray:
+    """A float32 copy that starts on a cache line, so that no vector of it straddles two."""
+    room = np.empty(matrix.size + CACHE_LINE // 4, np.float32)
+    start = (CACHE_LINE - room.ctypes.data % CACHE_LINE) // 4
+    copy, entries = room[int(start) : int(start) + matrix.size], matrix.ravel()
+    for k in range(len(copy)):
+        copy[k] = entries[k]
+    return copy.reshape(matrix.shape)
 
 
 def _splat(builder: Any, value: Any, vector: Any) -> Any:
