@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesad.compiling import compiled
 from bayesad.io.records import saved_as
-from bayesad.monitoring.limit import BINS, Limit, bin_at, bin_of, forget, learn, p_value
+from bayesad.monitoring.limit import Limit, bin_at, bin_of, forget, learn, p_value
 from bayesad.monitoring.network import Weighed
 
 # The entries of `Lasting.counts`. The open event has an age; a recent share of rows beyond the limit as it was at its
@@ -53,8 +53,10 @@ class Lasting(NamedTuple):
     limit_before: np.ndarray
 
     @classmethod
-    def none(cls, n_channels: int) -> Self:
-        return cls(np.zeros(CALM_BIN_IN_CHANGE + 1), np.zeros(n_channels), np.zeros(n_channels, bool), np.zeros(BINS))
+    def none(cls, n_channels: int, limit: Limit) -> Self:
+        return cls(
+            np.zeros(CALM_BIN_IN_CHANGE + 1), np.zeros(n_channels), np.zeros(n_channels, bool), limit.counts.copy()
+        )
 
 
 @compiled

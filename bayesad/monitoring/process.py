@@ -18,7 +18,7 @@ from bayesad.monitoring.sensing import Memory, Place, Prepared, Sensing
 from bayesad.monitoring.statistics import NAMES, STILL
 from bayesad.preprocessing.cells import Cells
 
-_RECENT, _CONTRAST = NAMES.index("level 4"), NAMES.index("level 16 - level 256")
+_RECENT = [NAMES.index(name) for name in ("level 4", "level 4 - level 64", "level 16 - level 256")]
 
 
 @saved_as("stream_view")
@@ -121,7 +121,7 @@ class Process:
 
     def start(self, learnt: np.ndarray | None = None) -> Track:
         """For a machine of the reference, `learnt` is what its baseline rests on."""
-        lasting = Lasting.none(len(self.usual.units))
+        lasting = Lasting.none(len(self.usual.units), self.limit)
         return Track(self.sensing.start(learnt), self.limit.copy(), self.view(), None, lasting)
 
     def accept(self, track: Track) -> None:
@@ -130,7 +130,7 @@ class Process:
         track.view.memory.level.counts[:] = 0
         track.changed = None
         track.is_accepted = True
-        track.lasting = Lasting.none(len(self.usual.units))
+        track.lasting = Lasting.none(len(self.usual.units), self.limit)
 
     def _channels_in(self, view: View) -> Channels:
         """The reference cannot vouch that a sensor is steady once it has changed."""
@@ -156,10 +156,9 @@ class Process:
         weighed = weigh(network, self._channels_in(view), view.peaks, inputs, certain)
         is_unjudged = np.isnan(prepared.values).all(axis=1) & ~certain.any(axis=1)
         weighed.odds[is_unjudged] = weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
-        # A restless sensor has no fixed level to be up or down from.
-        recent = np.where(
-            self.channels.steadiness[:d, 0] > 0.5, statistics[:, :d, _RECENT], statistics[:, :d, _CONTRAST]
-        )
+        # A restless sensor has no fixed level, so it is up or down from its own running means, once those differ.
+        recent, contrasts = statistics[:, :d, _RECENT[0]], statistics[:, :d, _RECENT[1]] + statistics[:, :d, _RECENT[2]]
+        recent = np.where((self.channels.steadiness[:d, 0] > 0.5) | (contrasts == 0), recent, contrasts)
         details = np.stack([recent, statistics[:, :d, STILL] ** 2, silences], axis=1)
         return Seen(*weighed, planes[: LEVEL_DEVIATION + 1, :, :d].transpose(1, 0, 2), details)
 

@@ -24,7 +24,7 @@ from bayesad.preprocessing.entries import run_starts
 from bayesad.preprocessing.scaling import Scaling
 
 # A change of less than this share of a sensor's usual change counts as none.
-STILL = 0.1
+STILL_SHARE = 0.1
 # A sensor that moves fewer times than this, such as a switch, cannot be called stuck.
 MIN_MOVES = 20
 
@@ -51,7 +51,9 @@ class Sensed(NamedTuple):
 
 def _still(scaled: np.ndarray) -> np.ndarray:
     changes = [np.abs(np.diff(column[~np.isnan(column)])) for column in scaled.T]
-    return np.array([STILL * np.median(each) if np.count_nonzero(each) >= MIN_MOVES else -1.0 for each in changes])
+    return np.array(
+        [STILL_SHARE * np.median(each) if np.count_nonzero(each) >= MIN_MOVES else -1.0 for each in changes]
+    )
 
 
 @dataclass(frozen=True)

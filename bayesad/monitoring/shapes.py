@@ -29,7 +29,8 @@ class Shapes(NamedTuple):
 
     def at_rest(self) -> np.ndarray:
         """For each sensor, the running totals of its last values in a ring, and then their count."""
-        return np.zeros((len(self.prototypes), 2 * POINTS * max(STRIDES) + 1))
+        n_sensors, _, n_points, _ = self.prototypes.shape
+        return np.zeros((n_sensors, 2 * n_points * max(STRIDES) + 1))
 
     @classmethod
     def fit(cls, rows: np.ndarray, rng: np.random.Generator) -> tuple[Self, np.ndarray]:

@@ -18,8 +18,8 @@ CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
 NOT_SETTINGS = (
     r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS|BLOCK|PATTERNS|NEGLIGIBLE"
 )
-# Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and a place in a list.
-NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|PLAUSIBLE"
+# Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
+NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|PLAUSIBLE|IS_LONE|STILL|_SIZE"
 
 
 def recorded(path):
