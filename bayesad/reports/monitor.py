@@ -288,14 +288,18 @@ def _zoomed(watched: Watched) -> list[Block]:
     events = watched.events[(watched.events["peak_probability"] >= 0.5) | (watched.events["kind"] == "change")]
     weights = events["alarms"] * events["peak_probability"] + 1e9 * (events["kind"] == "change")
     first = events.loc[weights.astype(float).nlargest(MAX_ZOOMED).index].sort_index()
+    heading = "The events that matter most:"
+    if watched.events.empty:
+        return []
     if first.empty:
-        return ["No event is more probably a fault than not."]
+        heading = "No event is more probably a fault than not. These come nearest:"
+        first = watched.events.nlargest(2, "peak_probability").sort_index()
     pictures = []
     for number, event in first.iterrows():
         whose = "" if watched.entity_column is None else f"{watched.entity_column} {cell_words(event.iloc[0])}, "
         caption = f"Event {number}, {whose}from {cell_words(event['start'])}: {event['reason']}"
         pictures.append(picture(caption, plot_event, watched, number, height=2.5))
-    return ["The events that matter most:", Gallery(pictures)]
+    return [heading, Gallery(pictures)]
 
 
 def _classical(watched: Watched) -> list[Block]:
