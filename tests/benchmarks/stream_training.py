@@ -1,4 +1,4 @@
-"""Rebuild bayesad/monitoring/network.npz from nothing, in about a quarter of an hour on 2 cores.
+"""Rebuild bayesad/monitoring/network.npz from nothing, in about ten minutes on 2 cores.
 
     uv run --group training python -m tests.benchmarks.stream_training DATA
 
