@@ -89,25 +89,25 @@ class Draw(NamedTuple):
     fault: str
 
 
-def _pick[T](rng: Generator, chances: Mapping[T, float]) -> T:
+def pick[T](rng: Generator, chances: Mapping[T, float]) -> T:
     weights = np.array(list(chances.values()))
     return list(chances)[rng.choice(len(weights), p=weights / weights.sum())]
 
 
-def _log_uniform(rng: Generator, low: Any, high: Any, size: Any = None) -> np.ndarray:
+def log_uniform(rng: Generator, low: Any, high: Any, size: Any = None) -> np.ndarray:
     return np.exp(rng.uniform(np.log(low), np.log(high), size))
 
 
 def _mixing(rng: Generator, d: int) -> np.ndarray:
     """What makes independent columns unrelated, rotated, or the measures of a few factors. Each has variance 1."""
-    match _pick(rng, {"unrelated": 25, "rotated": 30, "factors": 45}):
+    match pick(rng, {"unrelated": 25, "rotated": 30, "factors": 45}):
         case "unrelated":
             return np.eye(d)
         case "rotated":
-            mixing = _log_uniform(rng, 0.4, 2, (d, 1)) * np.linalg.qr(rng.normal(size=(d, d)))[0]
+            mixing = log_uniform(rng, 0.4, 2, (d, 1)) * np.linalg.qr(rng.normal(size=(d, d)))[0]
         case _:
             loadings = rng.normal(size=(rng.integers(1, 4), d))
-            noise = _log_uniform(rng, 0.1, 2) * _log_uniform(rng, 0.5, 2, d)
+            noise = log_uniform(rng, 0.1, 2) * log_uniform(rng, 0.5, 2, d)
             mixing = np.linalg.cholesky(loadings.T @ loadings + np.diag(noise**2)).T
     return mixing / np.linalg.norm(mixing, axis=0)
 
@@ -115,13 +115,13 @@ def _mixing(rng: Generator, d: int) -> np.ndarray:
 def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds: dict[str, int]) -> np.ndarray:
     n, terms = len(z), earlier[:, rng.permutation(earlier.shape[1])[: rng.integers(1, 4)]]
     noise = rng.choice([0, 0.002, 0.01, 0.05]) * rng.normal(size=n)
-    match _pick(rng, kinds):
+    match pick(rng, kinds):
         case "long":
             return np.exp(rng.uniform(0.5, 2.2) * z)
         case "count":
-            return rng.poisson(_log_uniform(rng, 0.03, 20) * np.exp(rng.uniform(0, 0.8) * z)).astype(float)
+            return rng.poisson(log_uniform(rng, 0.03, 20) * np.exp(rng.uniform(0, 0.8) * z)).astype(float)
         case "spike":
-            return rng.gamma(rng.uniform(1, 6), 10, n) * (ndtr(z) < _log_uniform(rng, 0.02, 0.6))
+            return rng.gamma(rng.uniform(1, 6), 10, n) * (ndtr(z) < log_uniform(rng, 0.02, 0.6))
         case "bounded":
             return np.minimum(ndtr(z) * rng.choice([1, 1.3]), 1) * 100
         case "constant":
@@ -138,8 +138,8 @@ def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds:
 
 def _clusters(rng: Generator, z: np.ndarray) -> np.ndarray:
     """They differ in all the columns, or each in just one."""
-    (n, d), k = z.shape, _pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
-    weights = _log_uniform(rng, min(max(0.17 if k == 2 else 0.02, 30 / n), 1), 0.4 if k > 2 and n > 200 else 1, k)
+    (n, d), k = z.shape, pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
+    weights = log_uniform(rng, min(max(0.17 if k == 2 else 0.02, 30 / n), 1), 0.4 if k > 2 and n > 200 else 1, k)
     weights[0] = 1
     cluster = rng.choice(k, n, p=weights / weights.sum())
     sizes = np.exp(rng.choice([0, 0.3]) * rng.normal(size=(k, 1)))
@@ -155,14 +155,14 @@ def _clusters(rng: Generator, z: np.ndarray) -> np.ndarray:
 def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
     z = rng.normal(size=(n, d))
     if law == "student":
-        dof = _log_uniform(rng, 2.5, 9)
+        dof = log_uniform(rng, 2.5, 9)
         z /= np.sqrt(rng.chisquare(dof, (n, rng.choice([1, d]))) / dof)
     if law == "gaussian" and rng.random() < 0.12:
         z = (ndtr(z) - 0.5) * np.sqrt(12)
     z = _clusters(rng, z) if law == "clusters" and n >= FEW_ROWS else z @ _mixing(rng, d)
     if law == "laboratory":
-        z /= np.sqrt(rng.chisquare(dof := _log_uniform(rng, 7, 100), (n, d)) / dof)
-        return np.exp(_log_uniform(rng, 0.06, 0.7, d) * z) * _log_uniform(rng, 1, 200, d)
+        z /= np.sqrt(rng.chisquare(dof := log_uniform(rng, 7, 100), (n, d)) / dof)
+        return np.exp(log_uniform(rng, 0.06, 0.7, d) * z) * log_uniform(rng, 1, 200, d)
     if law == "irregular":
         for j in range(d):
             z[:, j] = _irregular_column(rng, z[:, j], z[:, :j], IRREGULAR | DERIVED if j else IRREGULAR)
@@ -170,22 +170,22 @@ def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
     if law == "one irregular":
         first = _irregular_column(rng, z[:, 0], z[:, :0], {"count": 4, "spike": 2, "constant": 3, "long": 1})
         return np.c_[first, z[:, 1:] + rng.choice([0, 10])]
-    return (z + rng.choice([0, 0, 4, 10, 50])) * _log_uniform(rng, 0.1, 100, rng.choice([1, d]))
+    return (z + rng.choice([0, 0, 4, 10, 50])) * log_uniform(rng, 0.1, 100, rng.choice([1, d]))
 
 
 def _with_convention(rng: Generator, law: str, values: np.ndarray) -> np.ndarray:
     (n, d), values = values.shape, values.copy()
     if d > 3 and rng.random() < RAGGED.get(law, 0):
-        code, share = rng.choice(USUAL_CODES), _log_uniform(rng, 0.005, 0.08)
+        code, share = rng.choice(USUAL_CODES), log_uniform(rng, 0.005, 0.08)
         for j in rng.permutation(d)[: rng.integers(4, d + 1)]:
-            values[rng.random(n) < share * _log_uniform(rng, 0.4, 2.5), j] = code
+            values[rng.random(n) < share * log_uniform(rng, 0.4, 2.5), j] = code
         return values
     if rng.random() > CONVENTION.get(law, 0) or n < FEW_ROWS:
         return values
     rows, code = np.zeros(n, bool), rng.choice(USUAL_CODES)
     is_code, is_shared = rng.random() < 0.7, rng.random() < 0.5
     for j in rng.permutation(d)[: 1 if rng.random() < 0.6 else rng.integers(1, d + 1)]:
-        rows = rows if is_shared and rows.any() else rng.random(n) < _log_uniform(rng, np.clip(6 / n, 0.11, 0.3), 0.45)
+        rows = rows if is_shared and rows.any() else rng.random(n) < log_uniform(rng, np.clip(6 / n, 0.11, 0.3), 0.45)
         values[rows, j] = code if is_code else values[rows, j] * 10.0 ** rng.choice([-2, -1, 1, 2, 3])
     return values
 
@@ -197,7 +197,7 @@ def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np
     offsets, signs = z[rows] - centre, rng.choice([-1, 1], (count, d))
     match fault:
         case "wide":
-            return centre + offsets * (1 + _log_uniform(rng, 3, 12) / np.sqrt(d))
+            return centre + offsets * (1 + log_uniform(rng, 3, 12) / np.sqrt(d))
         case "shifted" | "masked":
             n_groups = 1 + (rng.random() < (0.5 if fault == "masked" else 0.03))
             is_moved = np.arange(d) < rng.integers(1, d + 1)
@@ -205,12 +205,12 @@ def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np
             directions = directions / np.linalg.norm(np.linalg.solve(root.T, directions.T), axis=0)[:, None]
             nearest, farthest = (5, 200) if fault == "masked" else (3, 7) if rng.random() < 0.6 else (4, 30)
             farthest = 12 if fault == "masked" and rng.random() < 0.4 else farthest
-            distances = _log_uniform(rng, nearest, farthest, (len(directions), 1))
-            spread = 1 if rng.random() < (0.3 if fault == "masked" else 0.7) else _log_uniform(rng, 0.1, 2)
+            distances = log_uniform(rng, nearest, farthest, (len(directions), 1))
+            spread = 1 if rng.random() < (0.3 if fault == "masked" else 0.7) else log_uniform(rng, 0.1, 2)
             spread = distances.min() / rng.uniform(3, 8) if distances.min() > 12 and rng.random() < 0.4 else spread
             return centre + spread * offsets + (distances * directions)[rng.integers(len(directions), size=count)]
         case "disease":
-            direction = np.where(rng.random(d) < 0.7, 1, -1) * _log_uniform(rng, 0.3, 1, d)
+            direction = np.where(rng.random(d) < 0.7, 1, -1) * log_uniform(rng, 0.3, 1, d)
             severity = rng.gamma(2, rng.uniform(1.5, 3.5), (count, 1))
             if rng.random() < 0.4:
                 direction = rng.normal(size=d) @ root @ root.T @ root
@@ -246,7 +246,7 @@ def _broken(rng: Generator, values: np.ndarray) -> np.ndarray | None:
     left = np.minimum(_unexplained(frame), _unexplained(np.log(frame.where(frame > 0))))
     if (left < 0.04).any() and rng.random() < 0.5:
         j = rng.choice(np.flatnonzero(left < 0.04))
-        copy[:, j] += rng.choice([-1, 1], n) * np.nanstd(values[:, j]) * _log_uniform(rng, 0.05 + 8 * left[j], 1.5, n)
+        copy[:, j] += rng.choice([-1, 1], n) * np.nanstd(values[:, j]) * log_uniform(rng, 0.05 + 8 * left[j], 1.5, n)
         return copy
     if not len(related := np.flatnonzero(closeness.max(axis=1) > rng.choice([0.85, 0.95, 0.95]))):
         return None
@@ -280,7 +280,7 @@ def _misrecorded(rng: Generator, error: str, values: np.ndarray, is_first: bool)
             sizes = np.ptp(np.nanquantile(values, [0.005, 0.995], axis=0), axis=0)
             sizes = np.where(sizes > 0, sizes, np.abs(np.nanmedian(values, axis=0)) + 1)[cells[1]]
             copy[cells] += (
-                rng.choice([-1, 1, 1]) * sizes * _log_uniform(rng, 1, rng.choice([8, 8, 1000]), rng.choice([1, n]))
+                rng.choice([-1, 1, 1]) * sizes * log_uniform(rng, 1, rng.choice([8, 8, 1000]), rng.choice([1, n]))
             )
     return copy
 
@@ -291,18 +291,18 @@ def _anomalous_rows(rng: Generator, fault: str, d: int, among: np.ndarray) -> np
     if rng.random() < 0.7:
         low, high = USUAL_SHARES.get(fault, (low, high))
     high = min(high * d, 0.45) if fault == "cells" else high
-    count = np.clip(rng.binomial(n, _log_uniform(rng, low, high)), 1, (n - 1) // 2)
+    count = np.clip(rng.binomial(n, log_uniform(rng, low, high)), 1, (n - 1) // 2)
     return rng.permutation(np.flatnonzero(among))[:count]
 
 
 def _with_errors(rng: Generator, law: str, values: np.ndarray, as_written: Writer) -> tuple[np.ndarray, np.ndarray]:
     """A copy with a recording error in every row, and the rows in which it shows."""
-    error, must_leave_range = _pick(rng, ERRORS), rng.random() < 0.9
+    error, must_leave_range = pick(rng, ERRORS), rng.random() < 0.9
     is_first = law == "one irregular" and rng.random() < 0.8
     if is_first and rng.random() < 0.6:
         error = "offset"
     for attempt in range(30):
-        spoilt = _misrecorded(rng, error if attempt < 10 else _pick(rng, ERRORS), values, is_first)
+        spoilt = _misrecorded(rng, error if attempt < 10 else pick(rng, ERRORS), values, is_first)
         # An error that leaves a value as plausible as before is no anomaly.
         is_visible = (spoilt < np.nanmin(values, axis=0)) | (spoilt > np.nanmax(values, axis=0))
         if not must_leave_range:
@@ -335,11 +335,11 @@ def _contaminate(
     values = _with_convention(rng, law, values)
     written = as_written(values)
     is_masked = 12 < n < SMALL and rng.random() < (MASKED if law in LAWS else MASKED_IF_REAL)
-    fault = "masked" if is_masked else _pick(rng, FAULTS[law])
+    fault = "masked" if is_masked else pick(rng, FAULTS[law])
     is_varied = np.nanmax(values, axis=0) > np.nanmin(values, axis=0)
     broken = _broken(rng, written[:, is_varied]) if fault == "broken" and is_varied.sum() > 1 else None
     while fault == "broken" and broken is None:
-        fault = _pick(rng, FAULTS[law])
+        fault = pick(rng, FAULTS[law])
 
     spoilt, shows = written.copy(), np.full(n, fault != "none")
     if fault == "broken":
@@ -367,9 +367,9 @@ def _writer(steps: np.ndarray) -> Writer:
 def _steps(rng: Generator, law: str, values: np.ndarray) -> np.ndarray:
     """The step to which each column is written, or 0. Counts and constants are whole, and so are errors."""
     spreads = np.maximum(np.subtract(*np.quantile(values, [0.9, 0.1], axis=0)), 1e-9)
-    steps = 10 ** np.floor(np.log10(spreads / _log_uniform(rng, 6, 300, len(spreads))))
+    steps = 10 ** np.floor(np.log10(spreads / log_uniform(rng, 6, 300, len(spreads))))
     if rng.random() < COARSE:
-        return spreads * _log_uniform(rng, 0.25, 1.2) * np.ones(len(spreads))
+        return spreads * log_uniform(rng, 0.25, 1.2) * np.ones(len(spreads))
     is_rounded = rng.random() < {"laboratory": 0.85, "irregular": 0.4}.get(law, 0.45)
     return np.where((values % 1).any(axis=0), steps * is_rounded, 1)
 
@@ -378,29 +378,29 @@ def _context(rng: Generator, values: np.ndarray) -> tuple[pd.DataFrame, np.ndarr
     """A number, and for a larger table a group too; and what they add to the values."""
     n, d = values.shape
     number = rng.normal(size=n) if rng.random() < 0.6 else np.exp(rng.normal(size=n) * 0.7)
-    given = pd.DataFrame({"given": number, "group": 1.0 * (rng.random(n) < _log_uniform(rng, 0.05, 0.5))})
+    given = pd.DataFrame({"given": number, "group": 1.0 * (rng.random(n) < log_uniform(rng, 0.05, 0.5))})
     given = given if n > 40 else given[["given"]]
-    effects = rng.normal(size=(given.shape[1], d)) * _log_uniform(rng, 0.2, 30) * (rng.random(d) < 0.8)
+    effects = rng.normal(size=(given.shape[1], d)) * log_uniform(rng, 0.2, 30) * (rng.random(d) < 0.8)
     return given, given.to_numpy() @ effects * np.subtract(*np.quantile(values, [0.75, 0.25], axis=0))
 
 
 def _places(rng: Generator, n: int) -> tuple[pd.DataFrame, np.ndarray]:
     """Two categories, of which one follows from the other; and the rows in which it does not."""
     town = rng.integers(rng.integers(4, 9), size=n)
-    is_misplaced = (rng.random(n) < _log_uniform(rng, 0.002, 0.02)) & (rng.random() < 0.6)
+    is_misplaced = (rng.random(n) < log_uniform(rng, 0.002, 0.02)) & (rng.random() < 0.6)
     land = (town + is_misplaced) % 2
     return pd.DataFrame({"town": np.array(list("abcdefgh"))[town], "land": np.array(list("pq"))[land]}), is_misplaced
 
 
 def draw_simulated(rng: Generator, rows: Mapping[tuple[int, int], float] = ROWS) -> Draw:
-    law = _pick(rng, LAWS)
-    n = int(_log_uniform(rng, *_pick(rng, rows)))
-    d = _pick(rng, COLUMNS) + 4 * (law == "laboratory" and rng.random() < 0.7)
+    law = pick(rng, LAWS)
+    n = int(log_uniform(rng, *pick(rng, rows)))
+    d = pick(rng, COLUMNS) + 4 * (law == "laboratory" and rng.random() < 0.7)
     if rng.random() >= WIDE:
         d = min(d, max(n // 6, 1))
     values = _normal_rows(rng, law, n, d)
     if rng.random() < FROM_ZERO:
-        floors = np.quantile(values, _log_uniform(rng, 0.005, 0.08), axis=0)
+        floors = np.quantile(values, log_uniform(rng, 0.005, 0.08), axis=0)
         values = np.where(rng.random(d) < 0.6, np.maximum(values - floors, 0), values)
     as_written = _writer(_steps(rng, law, values))
     fault, values, is_anomaly, is_wrong = _contaminate(rng, law, values, as_written)
@@ -409,7 +409,7 @@ def draw_simulated(rng: Generator, rows: Mapping[tuple[int, int], float] = ROWS)
         given, effects = _context(rng, values)
         values = as_written(values + effects)
     if d > 1 and rng.random() < 0.08:
-        values = np.where((rng.random((n, d)) < _log_uniform(rng, 0.01, 0.25)) & ~is_wrong, np.nan, values)
+        values = np.where((rng.random((n, d)) < log_uniform(rng, 0.01, 0.25)) & ~is_wrong, np.nan, values)
     if n > FEW_ROWS and rng.random() < (0.1 if fault == "none" else 0.02):
         places, is_misplaced = _places(rng, n)
         is_anomaly = is_anomaly | is_misplaced
@@ -430,7 +430,7 @@ def draw_real(rng: Generator, table: pd.DataFrame, is_labelled: np.ndarray | Non
     law = "research" if is_labelled is None else "records"
     keeps_labelled = is_labelled is not None and rng.random() < LABELLED
     is_anomaly = np.zeros(len(table), bool) if is_labelled is None else is_labelled
-    share = 1 if rng.random() < 0.35 else _log_uniform(rng, 0.15, 1)
+    share = 1 if rng.random() < 0.35 else log_uniform(rng, 0.15, 1)
     rows = np.flatnonzero(~is_anomaly | keeps_labelled)
     rows = np.sort(rng.permutation(rows)[: max(round(share * len(rows)), 20)])
     n_columns = table.shape[1] if rng.random() < 0.6 else rng.integers((table.shape[1] + 1) // 2, table.shape[1] + 1)

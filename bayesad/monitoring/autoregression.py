@@ -30,6 +30,11 @@ def filled(values: np.ndarray) -> np.ndarray:
     return np.clip(complete, -reach, reach)
 
 
+def lag_one_correlations(centred: np.ndarray) -> np.ndarray:
+    """Of each complete column with its own last row."""
+    return (centred[1:] * centred[:-1]).sum(axis=0) / ((centred**2).sum(axis=0) + 1e-9)
+
+
 def _lagged(levels: np.ndarray) -> np.ndarray:
     padded = np.r_[np.repeat(levels[:1], LAGS, axis=0), levels]
     return np.hstack([padded[LAGS - lag : -lag] for lag in range(1, LAGS + 1)])

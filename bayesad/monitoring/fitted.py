@@ -42,14 +42,19 @@ def keys_of(table: pd.DataFrame, column: Hashable | None) -> tuple[np.ndarray, l
     return merged[codes], list(keys)
 
 
+def entity_column(layout: Layout, series: tuple[Hashable, str] | None) -> Hashable | None:
+    entities = layout.structure.entities
+    return entities.column if entities else series and series[0]
+
+
 def entities_of(
     table: pd.DataFrame, column: Hashable | None, series: tuple[Hashable, str] | None
 ) -> tuple[np.ndarray, list[str]]:
     """As `keys_of`. The levels of a context are saved only as fingerprints, so as series they are known by those."""
     codes, keys = keys_of(table, column)
-    return codes, digests((key.encode(errors="replace") for key in keys), series[1]).astype(
-        str
-    ).tolist() if series else keys
+    if series:
+        keys = digests((key.encode(errors="replace") for key in keys), series[1]).astype(str).tolist()
+    return codes, keys
 
 
 class Lane(NamedTuple):
@@ -113,8 +118,7 @@ class FittedMonitor:
 
     @property
     def entity(self) -> Hashable | None:
-        entities = self.layout.structure.entities
-        return entities.column if entities else self.series and self.series[0]
+        return entity_column(self.layout, self.series)
 
     @property
     def has_batches(self) -> bool:

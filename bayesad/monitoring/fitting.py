@@ -4,6 +4,7 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
+from bayesad.monitoring.autoregression import lag_one_correlations
 from bayesad.monitoring.changes import ChangeRule
 from bayesad.monitoring.limit import Limit, p_values_of
 from bayesad.monitoring.network import Channels, Network, Weighed, Weights, weigh
@@ -63,6 +64,6 @@ def fit_process(weights: Weights, network: Network, sensed: Sensed) -> tuple[Pro
         # Each entity starts anew from this limit, and may end before it has learnt, so here every row counts in full.
         limit = Limit.fit(weighed.evidence, np.ones(len(normal)), np.inf)._replace(run_rows=run_rows)
     levels = np.nan_to_num(statistics[:, :d, NAMES.index("level")]).clip(-6, 6).astype(float)
-    carried = (levels[1:] * levels[:-1]).sum(axis=0) / ((levels**2).sum(axis=0) + 1e-9)
-    process = Process(sensing, usual, channels, sensed.silences, limit, carried.clip(0, 0.995), ChangeRule.of(d))
+    carried = lag_one_correlations(levels).clip(0, 0.995)
+    process = Process(sensing, usual, channels, sensed.silences, limit, carried, ChangeRule.of(d))
     return process, p_values_of(limit, weighed.evidence)

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.linalg import eigh
 
 from bayesad.io.records import saved_as
+from bayesad.monitoring.autoregression import lag_one_correlations
 
 # Learning stops after this many independent rows, so that slow wear does not pass for the machine's own level.
 LEARNT = 25.0
@@ -37,7 +38,7 @@ class Fleet(NamedTuple):
         means, within = groups.mean().to_numpy(), rows - groups.transform("mean").to_numpy()
         m, noise = len(means), within.T @ within / max(len(rows) - len(means), 1)
         noise = 0.97 * noise + np.diag(0.03 * noise.diagonal() + 1e-6)
-        carried = np.clip((within[1:] * within[:-1]).sum(axis=0) / ((within**2).sum(axis=0) + 1e-9), 0, 0.97)
+        carried = np.clip(lag_one_correlations(within), 0, 0.97)
         memory = float(np.mean((1 + carried) / (1 - carried)))
         offsets = (means - means.mean(axis=0)).T @ (means - means.mean(axis=0)) / max(m - 1, 1)
         shrinkage = d / (d + 2 * m) if m < 3 * d else 0.05

@@ -16,7 +16,7 @@ from bayesad.io.formatting import cell_words
 from bayesad.io.numbers import as_text, read_numbers
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.clock import Clock, Moments, time_order, times_of
-from bayesad.monitoring.fitted import FittedMonitor, entities_of, keys_of
+from bayesad.monitoring.fitted import FittedMonitor, entities_of, entity_column, keys_of
 from bayesad.monitoring.fitting import fit_process
 from bayesad.monitoring.network import Network, trained_weights
 from bayesad.monitoring.process import Process
@@ -148,8 +148,7 @@ class MonitorFitting:
 
     @property
     def entity(self) -> Hashable | None:
-        entities = self.layout.structure.entities
-        return entities.column if entities else self.series and self.series[0]
+        return entity_column(self.layout, self.series)
 
     @cached_property
     def entities(self) -> tuple[np.ndarray, list[str]]:

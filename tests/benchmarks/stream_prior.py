@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 from bayesad.monitoring.network import FLATTER, NOISIER, SHAPE, SHIFT, SPIKE, STUCK
+from bayesad.simulator import log_uniform, pick
 from tests.support import autoregressive
 
 N_ROWS = 2400
@@ -31,15 +32,6 @@ class Stream(NamedTuple):
     n_reference: int
     kinds: np.ndarray
     is_steady: np.ndarray
-
-
-def pick(rng, chances):
-    weights = np.array(list(chances.values()), float)
-    return list(chances)[rng.choice(len(weights), p=weights / weights.sum())]
-
-
-def log_uniform(rng, low, high, size=None):
-    return np.exp(rng.uniform(np.log(low), np.log(high), size))
 
 
 def slow(rng, n, rows):

@@ -31,6 +31,7 @@ from tests.benchmarks import stream_corpus, stream_prior, streamcard
 from tests.benchmarks.running import data_folder
 from tests.benchmarks.stream_corpus import N_SIMULATED, SIMULATED, VARIANTS
 from tests.benchmarks.stream_prior import NORMAL
+from tests.benchmarks.training import dense
 from tests.support import ROOT, autoregressive
 
 CODE = 24
@@ -55,10 +56,6 @@ MAX_FALSE, MAX_FLOODED = 0.014, 0.1
 # The usual Gaussian reference of 1,000 rows must be trusted this far.
 MIN_TRUST = 0.98
 ALL = "all"
-
-
-def _dense(rng, name, n_inputs, n_outputs, gain):
-    return {name: rng.normal(0, gain / np.sqrt(n_inputs), (n_inputs, n_outputs)), f"{name} bias": np.zeros(n_outputs)}
 
 
 def outputs_of(weights, name, inputs, traits):
@@ -136,8 +133,8 @@ def _batches(rng, examples, rows, spreads):
 def _untrained(rng, name, n_traits):
     weights = {"first": rng.normal(0, 0.5 / np.sqrt(READS[name]), (READS[name], LOWER))}
     weights |= {"second": rng.normal(0, 0.2, (LOWER, UPPER)), "last": rng.normal(0, 0.08, (UPPER, N_OUTPUTS))}
-    weights |= _dense(rng, "tuning 1", n_traits, CODE, 1)
-    weights |= _dense(rng, "tuning 2", CODE, 2 * LOWER + UPPER + N_OUTPUTS, 0.2)
+    weights |= dense(rng, "tuning 1", n_traits, CODE, 1)
+    weights |= dense(rng, "tuning 2", CODE, 2 * LOWER + UPPER + N_OUTPUTS, 0.2)
     weights["tuning 2 bias"][LOWER : 2 * LOWER] = 1
     weights["tuning 2 bias"][-N_OUTPUTS] = -4
     return {f"{name} {part}": array for part, array in weights.items()}
@@ -208,7 +205,7 @@ def fit_steadiness(examples, folds, fixed, rng, n_steps=3000):
     group = np.where(fold >= 0, 0, np.where(table["is_steady"], 1, 2))
     chances = np.array([0.27, 0.55, 0.18])[group] * table["weight"] / table["weight"].groupby(group).transform("sum")
     traits, truth = np.concatenate([example.traits for example in examples]), table["is_steady"].to_numpy(np.float32)
-    start = _dense(rng, "steadiness 1", traits.shape[1], CODE, 1) | _dense(rng, "steadiness 2", CODE, 1, 0.3)
+    start = dense(rng, "steadiness 1", traits.shape[1], CODE, 1) | dense(rng, "steadiness 2", CODE, 1, 0.3)
 
     def batches():
         for picks in rng.choice(len(traits), (n_steps, 512), p=chances.to_numpy()):

@@ -52,7 +52,7 @@ FACTORS = np.linspace(-3.5, 3.5, 41)
 MAX_ROWS = 2000
 
 
-def _dense(rng, name, n_inputs, n_outputs, gain=1.0):
+def dense(rng, name, n_inputs, n_outputs, gain=1.0):
     return {name: rng.normal(0, gain / np.sqrt(n_inputs), (n_inputs, n_outputs)), f"{name} bias": np.zeros(n_outputs)}
 
 
@@ -190,11 +190,11 @@ def untrained(examples, rng):
         fixed |= _standardisation(kind, np.concatenate([example[f"by_{kind}"] for example in examples[:3000]]))
     weights = {}
     for kind, inputs in names.items():
-        weights |= _dense(rng, kind, len(inputs), LAYERS[kind])
-    weights |= _dense(rng, "code", LAYERS["table"], LAYERS["code"])
-    weights |= _dense(rng, "slopes", LAYERS["tail"], 2 * N_COVARIATES, 0.05)
-    weights |= _dense(rng, "hidden", LAYERS["knot"], LAYERS["hidden"])
-    weights |= _dense(rng, "odds", LAYERS["hidden"], 2, 0.3)
+        weights |= dense(rng, kind, len(inputs), LAYERS[kind])
+    weights |= dense(rng, "code", LAYERS["table"], LAYERS["code"])
+    weights |= dense(rng, "slopes", LAYERS["tail"], 2 * N_COVARIATES, 0.05)
+    weights |= dense(rng, "hidden", LAYERS["knot"], LAYERS["hidden"])
+    weights |= dense(rng, "odds", LAYERS["hidden"], 2, 0.3)
     weights["tail code"] = rng.normal(0, 0.3, (LAYERS["code"], LAYERS["tail"]))
     weights["knot tail"] = rng.normal(0, 0.1, (LAYERS["tail"], LAYERS["knot"]))
     return weights | fixed | {f"{kind} inputs": inputs for kind, inputs in names.items()}
@@ -251,8 +251,8 @@ def fit_second_stage(examples, rng, epochs=36, decay=0.1, noise=POOLED_NOISE):
     fixed = _standardisation("pooled", everything["inputs"])
     is_pooled = np.isin(names, list(set(names) - set(OF_TABLE)))
     noises = {"pooled noise": fixed["pooled spread"] * ~is_pooled}
-    weights = _dense(rng, "pooled", len(names), LAYERS["pooled"], 0.5)
-    weights |= _dense(rng, "stage", LAYERS["pooled"], len(network.STAGE_KNOTS) + 3, 0.01)
+    weights = dense(rng, "pooled", len(names), LAYERS["pooled"], 0.5)
+    weights |= dense(rng, "stage", LAYERS["pooled"], len(network.STAGE_KNOTS) + 3, 0.01)
     n_steps = epochs * len(examples) // 128
     picks = (rng.choice(len(examples), 128) for _ in range(n_steps))
     steps = ({key: part[rows] for key, part in everything.items()} for rows in picks)
