@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from bayesad.detection.assessment import Assessment
     from bayesad.detection.detector import Detector
     from bayesad.errors import ConvergenceWarning, DataWarning, InputError
-    from bayesad.io.reading import read_table
+    from bayesad.files.reading import read_table
     from bayesad.loading import load
     from bayesad.monitoring.monitor import Monitor
 
@@ -22,7 +22,7 @@ _HOMES = {
     "InputError": "errors",
     "Monitor": "monitoring.monitor",
     "load": "loading",
-    "read_table": "io.reading",
+    "read_table": "files.reading",
 }
 _PACKAGES = ("classical", "diagnostics", "graphs", "models", "monitoring", "reports", "scorers")
 

@@ -5,10 +5,10 @@ from typing import Any
 # Importing the estimators binds every tag that their files can hold.
 import bayesad.detection.detector
 import bayesad.models
-import bayesad.scorers.given  # noqa: F401
-from bayesad.io.archive import read_model
-from bayesad.io.files import PathLike
-from bayesad.monitoring.older import converted
+import bayesad.scorers.builtin.given  # noqa: F401
+from bayesad.files.atomic import PathLike
+from bayesad.monitoring.migration import converted
+from bayesad.store.archive import read_model
 
 
 def load(path: PathLike) -> Any:

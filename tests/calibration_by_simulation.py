@@ -6,17 +6,17 @@ The simulations use SciPy's distributions, and share no code with the samplers.
 import numpy as np
 from scipy import stats
 
-from bayesad.inference.extremes.pareto import ParetoPrior, sample_pareto
-from bayesad.inference.extremes.posterior import TailPosterior, TailPrior
-from bayesad.inference.glm.families import Anomalies
-from bayesad.inference.glm.model import GLM, Observed
-from bayesad.inference.glm.sampling import sample_glm
-from bayesad.inference.mixture.chains import Chains
-from bayesad.inference.mixture.conjugate import NormalWishart, posterior_of
-from bayesad.inference.mixture.core import Core
-from bayesad.inference.mixture.gibbs import MixtureModel
-from bayesad.inference.mixture.prior import independent_draws
-from bayesad.preprocessing.cells import Cells
+from bayesad.stats.cells import Cells
+from bayesad.stats.extremes.pareto import ParetoPrior, sample_pareto
+from bayesad.stats.extremes.posterior import TailPosterior, TailPrior
+from bayesad.stats.gibbs.chains import Chains
+from bayesad.stats.gibbs.conjugate import NormalWishart, posterior_of
+from bayesad.stats.gibbs.kernel import MixtureModel
+from bayesad.stats.gibbs.prior import independent_draws
+from bayesad.stats.glm.families import Anomalies
+from bayesad.stats.glm.model import GLM, Observed
+from bayesad.stats.glm.sampling import sample_glm
+from bayesad.stats.mixture.core import Core
 
 DRAWS, ROWS, D = 19, 12, 2
 NORMAL = NormalWishart(np.array([0.5, -0.5]), 0.5, np.diag([3.0, 5.0]), 6.0)

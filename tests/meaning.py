@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from bayesad.io.embedding import Embedding
+from bayesad.tables.kinds.embedding import Embedding
 
 FOR_TEXT, FOR_IMAGES = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
 _PARTS = (

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from bayesad.checks.arrays import as_columns, present, shares
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.inference.prior_rate import PRIOR_RATE
+from bayesad.stats.prior_rate import PRIOR_RATE
 
 MAX_SHARE, MIN_GROUP_SIZE, MAX_GROUPED = 0.2, 5, 2000
 # Rows are neighbours within this multiple of the distance at which as many normal rows would be.

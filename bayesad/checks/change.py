@@ -10,8 +10,8 @@ from scipy.special import ndtr, ndtri
 from bayesad.checks.arrays import LEVEL, MIN_ROWS, as_columns, effective_size, present, shares
 from bayesad.checks.diagnostic import Diagnostic
 from bayesad.errors import InputError, listing
-from bayesad.preprocessing.scaling import Scaling
-from bayesad.preprocessing.spread import trimmed_moments
+from bayesad.stats.robust.scale import trimmed_moments
+from bayesad.tables.scaling import Scaling
 
 # A smaller shift, in standard deviations, is not worth a warning however sure it is.
 MIN_SHIFT = 0.15

@@ -7,8 +7,8 @@ from typing import Self
 
 import pandas as pd
 
+from bayesad.display.html import Checks, fragment
 from bayesad.errors import listing, suggestion
-from bayesad.io.html import Checks, fragment
 
 
 @dataclass(frozen=True)

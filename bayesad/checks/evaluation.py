@@ -9,15 +9,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, chdtri
 
-from bayesad.calibration.decisions import Rule
-from bayesad.calibration.posterior import TAILS
 from bayesad.checks.arrays import LEVEL, shares
 from bayesad.checks.diagnostic import Diagnostic
 from bayesad.checks.metrics import BINS, Outcomes, bin_of
+from bayesad.display.html import Checks, Grid, fragment
 from bayesad.errors import InputError, counted
-from bayesad.io.files import PathLike
-from bayesad.io.html import Checks, Grid, fragment
-from bayesad.preprocessing.labels import labels_by_position
+from bayesad.files.atomic import PathLike
+from bayesad.posterior.decisions import Rule
+from bayesad.posterior.two_groups import TAILS
+from bayesad.tables.labels import labels_by_position
 
 OURS, CLASSICAL = "probability", "T² test"
 RESAMPLES, MAX_RESAMPLED_ROWS = 300, 10_000

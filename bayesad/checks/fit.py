@@ -9,8 +9,8 @@ from scipy import special
 from bayesad.checks.arrays import LEVEL, MIN_ROWS, as_columns, effective_size, present, shares
 from bayesad.checks.diagnostic import Diagnostic
 from bayesad.errors import InputError
-from bayesad.inference import serial
-from bayesad.inference.convergence import MAX_R_HAT, Convergence
+from bayesad.stats import serial
+from bayesad.stats.sampling.convergence import MAX_R_HAT, Convergence
 
 
 def convergence(draws: ArrayLike | Mapping[str, np.ndarray] | Convergence) -> Diagnostic:

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, logsumexp, ndtri, softmax, stdtr, stdtrit
 
-from bayesad.inference.random_effects import Contrasts, contrasts
 from bayesad.randomness import sample_rows
+from bayesad.stats.random_effects import Contrasts, contrasts
 
 # The size of a real departure, in deviations of one unit: about one either way, or anything.
 TYPICAL, TYPICAL_SPREAD, WIDE, WIDE_SHARE = 1.0, 0.4, 3.0, 0.3

@@ -11,7 +11,7 @@ from bayesad.classical.moments import Moments
 from bayesad.classical.numeric import NumericEstimator
 from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError, require_choice, require_share
-from bayesad.io.frames import Table, as_frame, require_columns
+from bayesad.files.frames import Table, as_frame, require_columns
 
 type Subgroups = Hashable | Sequence[Hashable] | np.ndarray | None
 

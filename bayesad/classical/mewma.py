@@ -9,7 +9,7 @@ from bayesad.classical.moments import Moments
 from bayesad.classical.numeric import NumericEstimator
 from bayesad.classical.t2 import T2Test
 from bayesad.errors import InputError, require_share
-from bayesad.io.frames import Table, as_frame
+from bayesad.files.frames import Table, as_frame
 
 SMOOTHING = 0.1
 

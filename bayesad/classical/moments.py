@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from bayesad.inference.hidden import expected_rows, marginal_distances
-from bayesad.inference.mixture.mixture import whitener_of
-from bayesad.io.records import saved_as
 from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
+from bayesad.stats.missing_cells import expected_rows, marginal_distances
+from bayesad.stats.mixture.mixture import whitener_of
 
 # A column that the others explain but for this share of its variance adds nothing.
 REDUNDANT = 1e-10

@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.errors import InputError
-from bayesad.io.frames import Table, as_frame
-from bayesad.io.numbers import read_numbers
-from bayesad.preprocessing.layout import Layout
+from bayesad.files.frames import Table, as_frame
+from bayesad.files.parsing.numbers import read_numbers
+from bayesad.tables.layout import Layout
 
 
 class NumericEstimator(BaseEstimator):

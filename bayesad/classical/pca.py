@@ -11,8 +11,8 @@ from scipy.special import chdtri, ndtri, stdtrit
 from bayesad.classical.numeric import NumericEstimator
 from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError, require_choice, require_share
-from bayesad.io.frames import Table, as_frame
-from bayesad.io.records import saved_as
+from bayesad.files.frames import Table, as_frame
+from bayesad.records import saved_as
 
 # Each fold's fit must be nearly the whole table's. A long table has enough held-out rows after a few folds.
 N_FOLDS, HELD_OUT_ROWS = 20, 2000

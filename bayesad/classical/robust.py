@@ -10,7 +10,7 @@ from bayesad.classical.moments import Moments
 from bayesad.classical.numeric import NumericEstimator
 from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError, require_share
-from bayesad.io.frames import Table, as_frame
+from bayesad.files.frames import Table, as_frame
 from bayesad.randomness import Seed, generator
 
 # The share of Gaussian rows that reweighting keeps.

@@ -9,8 +9,8 @@ from scipy import special
 from scipy.special import chdtrc
 
 from bayesad.classical.moments import EM_ROWS, Moments
-from bayesad.io.records import saved_as
 from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
 from bayesad.workers import in_chunks
 
 type Dimensions = np.ndarray | int

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from bayesad.cli.detect import detect
-from bayesad.cli.evaluate import evaluate
-from bayesad.cli.extremes import extremes
-from bayesad.cli.fit import fit
-from bayesad.cli.monitor import monitor
+from bayesad.cli.commands.detect import detect
+from bayesad.cli.commands.evaluate import evaluate
+from bayesad.cli.commands.extremes import extremes
+from bayesad.cli.commands.fit import fit
+from bayesad.cli.commands.monitor import monitor
+from bayesad.cli.commands.select import select
 from bayesad.cli.running import command
-from bayesad.cli.select import select
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for subcommand in detect, fit, select, extremes, evaluate, monitor:

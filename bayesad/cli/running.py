@@ -16,14 +16,14 @@ import typer
 
 from bayesad.cli.options import READING, parse_date_formats
 from bayesad.errors import DataWarning, InputError
-from bayesad.io.files import require_writable
+from bayesad.files.atomic import require_writable
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from bayesad.cli.terminal import Terminal
-    from bayesad.io.conversion import Conventions, Read
-    from bayesad.io.reading import Reading
+    from bayesad.files.parsing.conversion import Conventions, Read
+    from bayesad.files.reading import Reading
 
 
 @contextmanager
@@ -46,15 +46,15 @@ class Files:
 
     @property
     def reading(self) -> "Reading":
-        from bayesad.io.reading import Reading
+        from bayesad.files.reading import Reading
 
         return replace(
             Reading(**self.options, defers=True), date_format=parse_date_formats(self.options["date_format"])
         )
 
     def open(self, path: str, usual: "Conventions | None" = None) -> "Read":
-        from bayesad.io.conversion import Conventions, Read
-        from bayesad.io.photographs import is_album, table_of_photographs
+        from bayesad.files.parsing.conversion import Conventions, Read
+        from bayesad.files.photographs import is_album, table_of_photographs
 
         with naming(path):
             if is_album(path):
@@ -72,7 +72,7 @@ class Files:
         return Terminal(out)
 
     def write(self, table: "pd.DataFrame", path: str | None, marks: "pd.DataFrame | None" = None) -> None:
-        from bayesad.io.writing import write_csv, write_table
+        from bayesad.files.writing import write_csv, write_table
 
         if path == "-":
             self.end_progress()

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bayesad.errors import counted, listing
-from bayesad.io.files import is_standard_output
+from bayesad.files.atomic import is_standard_output
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,30 +8,30 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.decisions import Rule
-from bayesad.calibration.labels import LabelCorrection
-from bayesad.calibration.posterior import TAILS, TwoGroupsPosterior
 from bayesad.checks.diagnostic import Diagnostics
 from bayesad.checks.evaluation import Evaluation, evaluate_table
 from bayesad.detection.diagnosis import Diagnosis
-from bayesad.detection.export import formatted_answers, identifying_columns, site_columns, with_carried
-from bayesad.detection.findings import Findings
-from bayesad.detection.fitted import FittedDetector, ScoredRows
-from bayesad.detection.images import Reconstruction, likeness_of, reconstruct
-from bayesad.detection.learning import Learning
-from bayesad.detection.levels import NOTABLE_P_VALUE, NOTABLE_PROBABILITY, ByLevel
-from bayesad.detection.long_explanations import LongExplanations
-from bayesad.detection.review import split_uncertainty
 from bayesad.detection.sampling import is_sampled
-from bayesad.detection.totals import Tally, Totals, in_words
-from bayesad.detection.wide_explanations import WideExplanations
+from bayesad.display.formatting import percent
+from bayesad.display.html import Grid, fragment
 from bayesad.errors import InputError, counted, warn
-from bayesad.io.files import PathLike
-from bayesad.io.formatting import percent
-from bayesad.io.frames import require_columns
-from bayesad.io.html import Grid, fragment
-from bayesad.preprocessing.unjudged import Gaps, gap_sentences, unused_columns
+from bayesad.explain.export import formatted_answers, identifying_columns, site_columns, with_carried
+from bayesad.explain.images import Reconstruction, likeness_of, reconstruct
+from bayesad.explain.levels import NOTABLE_P_VALUE, NOTABLE_PROBABILITY, ByLevel
+from bayesad.explain.long_tables import LongExplanations
+from bayesad.explain.wide_tables import WideExplanations
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import require_columns
+from bayesad.pipeline.findings import Findings
+from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.learning import Learning
+from bayesad.pipeline.review import split_uncertainty
+from bayesad.pipeline.totals import Tally, Totals, in_words
+from bayesad.posterior.decisions import Rule
+from bayesad.posterior.labels.correction import LabelCorrection
+from bayesad.posterior.two_groups import TAILS, TwoGroupsPosterior
 from bayesad.scorers.crossfit import FOLD_ROWS, MAX_FITTED_ROWS
+from bayesad.tables.unjudged import Gaps, gap_sentences, unused_columns
 from bayesad.workers import serial_blas
 
 

@@ -9,35 +9,35 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayesad.calibration.posterior import RatePrior, TwoGroupsPosterior
 from bayesad.detection.assessment import Assessment
-from bayesad.detection.fitted import BREACH, FittedDetector, ScoredRows
-from bayesad.detection.fitting import MIN_ROWS, Fitting
-from bayesad.detection.learning import after_labels
 from bayesad.detection.partitioned import Judging, PartitionedAssessment, known_of, sample_of
 from bayesad.detection.partitions import POSITION, Partitions, is_partitioned, positions_of
 from bayesad.detection.sampling import is_sampled
 from bayesad.errors import InputError, require_choice, require_share
-from bayesad.inference.prior_rate import PRIOR_RATE
-from bayesad.io.archive import write_model
-from bayesad.io.embedding import Embedding
-from bayesad.io.files import PathLike
-from bayesad.io.frames import Table, as_frame, find_column, is_unnamed
-from bayesad.io.photographs import table_of_photographs
-from bayesad.io.records import saved_as
-from bayesad.preprocessing import kinds
-from bayesad.preprocessing.declared import Codes
-from bayesad.preprocessing.disclosure import contents
-from bayesad.preprocessing.labels import labels_by_position
-from bayesad.preprocessing.layout import Layout
-from bayesad.preprocessing.roles import GivenRoles
-from bayesad.preprocessing.rules import RuleSource
-from bayesad.preprocessing.semantic.oddness import Oddness
-from bayesad.preprocessing.semantic.photographs import Photographs
-from bayesad.preprocessing.structure import Shaping
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import Table, as_frame, find_column, is_unnamed
+from bayesad.files.photographs import table_of_photographs
+from bayesad.pipeline.fitted import BREACH, FittedDetector, ScoredRows
+from bayesad.pipeline.fitting import MIN_ROWS, Fitting
+from bayesad.pipeline.learning import after_labels
+from bayesad.posterior.two_groups import RatePrior, TwoGroupsPosterior
 from bayesad.randomness import Seed, generator
+from bayesad.records import saved_as
 from bayesad.scorers.methods import resolve
 from bayesad.scorers.registry import Method
+from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.store.archive import write_model
+from bayesad.tables.declared import Codes
+from bayesad.tables.disclosure import contents
+from bayesad.tables.kinds import base
+from bayesad.tables.kinds.embedding import Embedding
+from bayesad.tables.kinds.oddness import Oddness
+from bayesad.tables.kinds.photographs import Photographs
+from bayesad.tables.labels import labels_by_position
+from bayesad.tables.layout import Layout
+from bayesad.tables.roles import GivenRoles
+from bayesad.tables.rules import RuleSource
+from bayesad.tables.structure import Shaping
 from bayesad.workers import in_chunks, serial_blas
 
 NOT_FOR_DASK = "Only fit and assess take a Dask DataFrame. Use assess(X).table."
@@ -241,7 +241,7 @@ class Detector(OutlierMixin, BaseEstimator):
                 )
             long = False
         given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
-        learning, compresses = kinds.Learning(bool(self.clean), embedding), method.name == "compression"
+        learning, compresses = base.Learning(bool(self.clean), embedding), method.name == "compression"
         return Shaping(given, entity, long, self.missing, self.rules, method.takes_context, learning, compresses)
 
     def _rate_prior(self, method: Method) -> RatePrior:

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, fdtr
 
-from bayesad.calibration.null import NullDistribution
-from bayesad.calibration.posterior import TwoGroupsPosterior
 from bayesad.checks import assumptions, change, fit
 from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.diagnostic import Diagnostic, Diagnostics
-from bayesad.detection.findings import Findings
-from bayesad.detection.fitted import FittedDetector, ScoredRows
-from bayesad.inference.serial import wandering_columns
-from bayesad.preprocessing.cells import Cells
+from bayesad.pipeline.findings import Findings
+from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.posterior.p_values import NullDistribution
+from bayesad.posterior.two_groups import TwoGroupsPosterior
 from bayesad.scorers.context import innermost
+from bayesad.stats.cells import Cells
+from bayesad.stats.serial import wandering_columns
 from bayesad.workers import serial_blas
 
 MAX_CHECKED_ROWS, REPLICATES = 3000, 400

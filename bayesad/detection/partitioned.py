@@ -9,20 +9,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.decisions import Rule, fdr_threshold
-from bayesad.calibration.labels import LabelCorrection
-from bayesad.calibration.posterior import TwoGroupsPosterior
 from bayesad.checks.diagnostic import Diagnostics
 from bayesad.detection.assessment import Assessment, Outcome
-from bayesad.detection.fitted import FittedDetector, ScoredRows
-from bayesad.detection.learning import after_labels
 from bayesad.detection.partitions import POSITION, Partitions, positions_of
 from bayesad.detection.sampling import SAMPLE_ROWS
-from bayesad.detection.totals import Tally, Totals
 from bayesad.errors import InputError
-from bayesad.io.files import PathLike
-from bayesad.io.frames import require_columns
-from bayesad.preprocessing.unjudged import Gaps
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import require_columns
+from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.learning import after_labels
+from bayesad.pipeline.totals import Tally, Totals
+from bayesad.posterior.decisions import Rule, fdr_threshold
+from bayesad.posterior.labels.correction import LabelCorrection
+from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.tables.unjudged import Gaps
 from bayesad.workers import serial_blas
 
 BINS, TOP_ROWS = 4096, 1000

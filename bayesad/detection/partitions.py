@@ -10,9 +10,9 @@ import pandas as pd
 
 from bayesad.detection.sampling import SAMPLE_ROWS, entity_hashes, in_runs, of_sampled_entity
 from bayesad.errors import InputError
-from bayesad.io.numbers import as_text, is_empty
-from bayesad.preprocessing.entities import MIN_ENTITIES, Entities
-from bayesad.preprocessing.labels import labels_by_position, read_labels
+from bayesad.files.parsing.numbers import as_text, is_empty
+from bayesad.tables.labels import labels_by_position, read_labels
+from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
 
 POSITION, KEY, INDEX = "__position__", "__entity__", "__index__"
 MAX_LABELS = 1_000_000

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from bayesad.io.frames import find_column
-from bayesad.io.numbers import as_text, is_empty
-from bayesad.preprocessing.entities import MIN_ENTITIES, Entities
+from bayesad.files.frames import find_column
+from bayesad.files.parsing.numbers import as_text, is_empty
+from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
 
 # Rows are taken in runs, which keep the dependence between neighbours.
 SAMPLE_ROWS, RUN_ROWS = 100_000, 50

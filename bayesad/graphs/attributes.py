@@ -6,7 +6,7 @@ from scipy import sparse
 
 from bayesad.compiling import compiled
 from bayesad.errors import InputError
-from bayesad.preprocessing.layout import Layout
+from bayesad.tables.layout import Layout
 
 ROUNDS = 10
 

@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import sparse
 
 from bayesad.errors import InputError, listing
+from bayesad.files.frames import Table, as_frame, require_columns
+from bayesad.files.parsing.dates import as_seconds, read_times
+from bayesad.files.parsing.numbers import as_text, read_numbers
 from bayesad.graphs.attributes import attribute_features
 from bayesad.graphs.cycles import cycles_within_limits
 from bayesad.graphs.structure import busiest_spell, triangles
-from bayesad.io.dates import as_seconds, read_times
-from bayesad.io.frames import Table, as_frame, require_columns
-from bayesad.io.numbers import as_text, read_numbers
-from bayesad.preprocessing.roles import guess_role
+from bayesad.tables.roles import guess_role
 
 # Fan-in and fan-out count new partners within this share of the whole record.
 SPELL = 0.1

@@ -12,11 +12,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.errors import InputError
-from bayesad.inference.convergence import CHAINS, Convergence
-from bayesad.io.archive import write_model
-from bayesad.io.files import PathLike, replacing
-from bayesad.io.records import saved_as
+from bayesad.files.atomic import PathLike, replacing
 from bayesad.models.priors import Prior
+from bayesad.records import saved_as
+from bayesad.stats.sampling.convergence import CHAINS, Convergence
+from bayesad.store.archive import write_model
 
 # Groups with an entry for each draw and cell are left out of `posterior_` past this size, unless they are asked for.
 MAX_ENTRIES = 20_000_000

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError
-from bayesad.inference.mixture.conjugate import NormalWishart
-from bayesad.io.frames import require_columns
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.encoding import Encoding
+from bayesad.files.frames import require_columns
+from bayesad.records import saved_as
+from bayesad.stats.gibbs.conjugate import NormalWishart
+from bayesad.tables.encoding import Encoding
 
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 

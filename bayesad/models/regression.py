@@ -10,18 +10,18 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
-from bayesad.inference import criteria
-from bayesad.inference.convergence import CHAINS
-from bayesad.inference.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies
-from bayesad.inference.glm.model import GLM, GLMDraws, Observed
-from bayesad.inference.glm.sampling import sample_glm
-from bayesad.io.frames import Table
+from bayesad.files.frames import Table
 from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation, require_rows
 from bayesad.models.priors import ANOMALY_BREADTH, Prior
 from bayesad.models.responses import Arguments, FittedRegression, Response, is_complete
-from bayesad.preprocessing.disclosure import contents, sealed
-from bayesad.preprocessing.spread import core_spread
 from bayesad.randomness import Seed, generator
+from bayesad.stats.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies
+from bayesad.stats.glm.model import GLM, GLMDraws, Observed
+from bayesad.stats.glm.sampling import sample_glm
+from bayesad.stats.robust.scale import core_spread
+from bayesad.stats.sampling import criteria
+from bayesad.stats.sampling.convergence import CHAINS
+from bayesad.tables.disclosure import contents, sealed
 from bayesad.workers import announce, serial_blas
 
 MAX_ROWS, MAX_ENTITIES = 50_000, 5000
@@ -176,7 +176,7 @@ class Regression(RegressorMixin, BayesianModel):
         with serial_blas():
             draws, convergence = sample_glm(model, rows, response.design.terms, rng)
         if self.engine == "nuts":
-            from bayesad.inference.pymc.glm import sample_by_nuts
+            from bayesad.models.pymc.glm import sample_by_nuts
 
             draws, convergence = sample_by_nuts(model, rows, response.design.terms, draws, rng)
         self._restore(FittedRegression(response, model, draws, convergence, len(rows.y)))
@@ -442,7 +442,7 @@ class Regression(RegressorMixin, BayesianModel):
         """
         import pymc as pm
 
-        from bayesad.inference.pymc.glm import build_glm
+        from bayesad.models.pymc.glm import build_glm
 
         response, model, rows, _, _ = self._prepare(
             X, {"y": y, "entity": entity, "exposure": exposure, "trials": trials}

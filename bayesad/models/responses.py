@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError
-from bayesad.inference.convergence import Convergence
-from bayesad.inference.glm.families import FAMILIES
-from bayesad.inference.glm.model import GLM, GLMDraws, Observed
-from bayesad.io.frames import Table, as_frame, find_column, row_names
-from bayesad.io.numbers import as_text, read_numbers
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.design import Design, column_of, is_name
-from bayesad.preprocessing.levels import level_keys
-from bayesad.preprocessing.spread import robust_scale, rounding_step
+from bayesad.files.frames import Table, as_frame, find_column, row_names
+from bayesad.files.parsing.numbers import as_text, read_numbers
+from bayesad.records import saved_as
+from bayesad.stats.glm.families import FAMILIES
+from bayesad.stats.glm.model import GLM, GLMDraws, Observed
+from bayesad.stats.robust.scale import robust_scale, rounding_step
+from bayesad.stats.sampling.convergence import Convergence
+from bayesad.tables.design import Design, column_of, is_name
+from bayesad.tables.kinds.levels import level_keys
 
 # By link, the argument that gives each row's size.
 SIZES = {"log": "exposure", "logit": "trials"}

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 from bayesad.classical.mewma import SMOOTHING, mewma
 from bayesad.classical.pca import Subspace
 from bayesad.classical.t2 import T2Test
-from bayesad.io.records import saved_as
+from bayesad.records import saved_as
 
 
 @saved_as("charts")

@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.signal import correlate, find_peaks
 
 from bayesad.errors import InputError
-from bayesad.io.frames import Table, as_frame
-from bayesad.models.tails import one_column
-from bayesad.monitoring.matrix_profile import matrix_profile
-from bayesad.preprocessing.spread import robust_scale
+from bayesad.files.frames import Table, as_frame
+from bayesad.models.extreme_values.tails import one_column
+from bayesad.stats.matrix_profile import matrix_profile
+from bayesad.stats.robust.scale import robust_scale
 
 USUAL_WINDOW, MIN_WINDOW, MAX_ROWS = 50, 8, 300_000
 # A stretch is flat if it varies by less than this share of what stretches usually do.

@@ -3,7 +3,7 @@
 import re
 
 from bayesad.errors import InputError
-from bayesad.monitoring.clock import DAY, Clock
+from bayesad.streams.clock import DAY, Clock
 
 SECONDS = {
     "second": 1,

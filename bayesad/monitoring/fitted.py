@@ -9,25 +9,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayesad.detection.reasons import NO_CELLS
 from bayesad.errors import InputError, counted
-from bayesad.io.frames import find_column
-from bayesad.io.numbers import as_text
-from bayesad.io.records import saved_as
-from bayesad.monitoring.accounts import Accounts, Limits
+from bayesad.explain.alarms import Words, ranges
+from bayesad.explain.events import Accounts, Limits
+from bayesad.explain.reasons import NO_CELLS
+from bayesad.files.frames import find_column
+from bayesad.files.parsing.numbers import as_text
 from bayesad.monitoring.charts import Charts
-from bayesad.monitoring.clock import Clock, Moments
-from bayesad.monitoring.events import Alarm, EventLog
-from bayesad.monitoring.network import Network
-from bayesad.monitoring.process import Judged, Process, Track
-from bayesad.monitoring.silence import Notice, Patience
-from bayesad.monitoring.words import Words, ranges
-from bayesad.preprocessing.angles import Angles
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.disclosure import sealed
-from bayesad.preprocessing.fingerprints import digests
-from bayesad.preprocessing.layout import Layout
-from bayesad.preprocessing.levels import Levels, level_keys
+from bayesad.records import saved_as
+from bayesad.stats.cells import Cells
+from bayesad.streams.clock import Clock, Moments
+from bayesad.streams.events import Alarm, EventLog
+from bayesad.streams.evidence.network import Network
+from bayesad.streams.process import Judged, Process, Track
+from bayesad.streams.silence import Notice, Patience
+from bayesad.tables.disclosure import sealed
+from bayesad.tables.kinds.angles import Angles
+from bayesad.tables.kinds.fingerprints import digests
+from bayesad.tables.kinds.levels import Levels, level_keys
+from bayesad.tables.layout import Layout
 
 # The state of more entities than this is forgotten, the longest silent first.
 MAX_TRACKS = 20_000

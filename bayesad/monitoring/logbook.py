@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesad.io.dates import as_seconds
-from bayesad.monitoring.accounts import BEFORE, COLUMNS, MOMENTS, Limits
-from bayesad.monitoring.events import CLOSED, OPEN, Event, EventLog
+from bayesad.explain.events import BEFORE, COLUMNS, MOMENTS, Limits
+from bayesad.files.parsing.dates import as_seconds
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
 from bayesad.monitoring.running import Answers
-from bayesad.monitoring.silence import Notice
+from bayesad.streams.events import CLOSED, OPEN, Event, EventLog
+from bayesad.streams.silence import Notice
 
 # A pipe keeps this many rows in all to diagnose events from, and at least the second number for each lane.
 KEPT_ROWS, MIN_KEPT = 100_000, 50

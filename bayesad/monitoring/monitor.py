@@ -10,25 +10,25 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayesad.errors import InputError, require_choice, require_share, suggestion
-from bayesad.inference.prior_rate import PRIOR_RATE
-from bayesad.io.archive import write_model
-from bayesad.io.files import PathLike
-from bayesad.io.frames import Table, as_frame, is_unnamed
-from bayesad.io.numbers import MAX_VALUE
-from bayesad.io.records import saved_as
-from bayesad.monitoring.accounts import read_limits
+from bayesad.explain.events import read_limits
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import Table, as_frame, is_unnamed
+from bayesad.files.parsing.numbers import MAX_VALUE
 from bayesad.monitoring.false_events import events_per_row
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, entities_of
-from bayesad.monitoring.learning import MonitorFitting, stream_layout
+from bayesad.monitoring.fitting import MonitorFitting, stream_layout
 from bayesad.monitoring.logbook import unworded
 from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
-from bayesad.preprocessing.declared import Codes
-from bayesad.preprocessing.disclosure import contents
-from bayesad.preprocessing.roles import GivenRoles
-from bayesad.preprocessing.rules import RuleSource
-from bayesad.preprocessing.structure import Shaping
 from bayesad.randomness import Seed, generator
+from bayesad.records import saved_as
+from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.store.archive import write_model
+from bayesad.tables.declared import Codes
+from bayesad.tables.disclosure import contents
+from bayesad.tables.roles import GivenRoles
+from bayesad.tables.rules import RuleSource
+from bayesad.tables.structure import Shaping
 from bayesad.workers import serial_blas
 
 _ANSWER_INDEX = pd.Index(ANSWERS)

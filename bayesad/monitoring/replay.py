@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from bayesad.errors import warn
-from bayesad.io.dates import as_seconds
-from bayesad.io.files import sync_folder
-from bayesad.monitoring.clock import time_order
+from bayesad.files.atomic import sync_folder
+from bayesad.files.parsing.dates import as_seconds
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, keys_of
-from bayesad.preprocessing.fingerprints import DIGEST, digests, new_salt
+from bayesad.streams.clock import time_order
+from bayesad.tables.kinds.fingerprints import DIGEST, digests, new_salt
 
 
 def ledger_of(state_file: str) -> Path:

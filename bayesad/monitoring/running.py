@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesad.detection.fitted import BREACH
-from bayesad.io.dates import as_seconds
-from bayesad.monitoring.clock import Moments, time_order
-from bayesad.monitoring.events import RULE, Alarm, Trace
+from bayesad.explain.alarms import ranges
+from bayesad.files.parsing.dates import as_seconds
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
-from bayesad.monitoring.fitting import chunks
-from bayesad.monitoring.silence import Notice, listen
-from bayesad.monitoring.words import ranges
-from bayesad.preprocessing.cells import Cells
+from bayesad.pipeline.fitted import BREACH
+from bayesad.stats.cells import Cells
+from bayesad.streams.clock import Moments, time_order
+from bayesad.streams.events import RULE, Alarm, Trace
+from bayesad.streams.fitting import chunks
+from bayesad.streams.silence import Notice, listen
 
 UNKNOWN_TAG = "no probability: the reference had too few values of this tag"
 

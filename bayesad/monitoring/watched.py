@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesad.display.formatting import cell_words, format_probability
+from bayesad.display.html import Grid, fragment
 from bayesad.errors import InputError, counted, listing
-from bayesad.io.files import PathLike
-from bayesad.io.formatting import cell_words, format_probability
-from bayesad.io.frames import find_column, require_columns
-from bayesad.io.html import Grid, fragment
-from bayesad.monitoring.accounts import COLUMNS, Limits, read_limits
+from bayesad.explain.events import COLUMNS, Limits, read_limits
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import find_column, require_columns
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.discords import find_discords
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState
 from bayesad.monitoring.logbook import Found, all_events, pipe_lines
 from bayesad.monitoring.ranking import log_mean_surprise, present_states, verdicts
 from bayesad.monitoring.running import UNKNOWN_TAG, Answers
-from bayesad.preprocessing import unjudged
-from bayesad.preprocessing.angles import Angles
-from bayesad.preprocessing.entities import key_codes
+from bayesad.tables import unjudged
+from bayesad.tables.kinds.angles import Angles
+from bayesad.tables.panel.entities import key_codes
 
 ANSWERS = ["alarm", "probability", "p_value", "score", "reason", "change"]
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.posterior import TAILS
 from bayesad.detection.assessment import Assessment, Outcome
-from bayesad.detection.export import levels_verdict
-from bayesad.detection.totals import DRIFTED, T2_ALPHA
+from bayesad.display.formatting import format_probability, percent
+from bayesad.display.html import Block, Checks, Facts, Gallery, Grid, write_page
 from bayesad.errors import InputError, counted, listing
-from bayesad.io.files import PathLike
-from bayesad.io.formatting import format_probability, percent
-from bayesad.io.html import Block, Checks, Facts, Gallery, Grid, write_page
+from bayesad.explain.export import levels_verdict
+from bayesad.files.atomic import PathLike
+from bayesad.pipeline.totals import DRIFTED, T2_ALPHA
+from bayesad.posterior.two_groups import TAILS
 from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.photographs import photographs_section

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from bayesad.detection.assessment import Assessment
-from bayesad.detection.export import levels_grid
-from bayesad.detection.reasons import RANGE_Z
+from bayesad.display.formatting import cell_words, format_probability
+from bayesad.display.html import Block, Gallery, Grid
 from bayesad.errors import InputError, counted
-from bayesad.io.formatting import cell_words, format_probability
-from bayesad.io.html import Block, Gallery, Grid
-from bayesad.preprocessing.long import numbers_of
+from bayesad.explain.export import levels_grid
+from bayesad.explain.reasons import RANGE_Z
 from bayesad.reports.page import picture
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
+from bayesad.tables.panel.long import numbers_of
 
 MAX_MAPPED_ROWS, MAX_MAPPED_COLUMNS, MAX_HISTORIES, MAX_ENTITIES, MAX_LEVELS = 20, 30, 6, 50, 25
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesad.io.files import PathLike
-from bayesad.io.html import Block, Gallery, Grid, write_page
+from bayesad.display.html import Block, Gallery, Grid, write_page
+from bayesad.files.atomic import PathLike
 from bayesad.reports.figures import can_plot_decision, plot_decision, telling_columns
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.style import literal

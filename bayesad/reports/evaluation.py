@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from bayesad.checks.evaluation import CLASSICAL, OURS, Evaluation
-from bayesad.io.files import PathLike
-from bayesad.io.html import Block, Checks, Gallery, Grid, write_page
+from bayesad.display.html import Block, Checks, Gallery, Grid, write_page
+from bayesad.files.atomic import PathLike
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, legend, prepared
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from bayesad.display.formatting import figures, format_p_value
+from bayesad.display.html import Block, Gallery, Grid, write_page
 from bayesad.errors import InputError
-from bayesad.io.files import PathLike
-from bayesad.io.formatting import figures, format_p_value
-from bayesad.io.html import Block, Gallery, Grid, write_page
-from bayesad.models.pareto import GeneralizedPareto
-from bayesad.models.return_levels import Extremes
+from bayesad.files.atomic import PathLike
+from bayesad.models.extreme_values.pareto import GeneralizedPareto
+from bayesad.models.extreme_values.return_levels import Extremes
 from bayesad.reports.page import formatted, picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared, some_of
 

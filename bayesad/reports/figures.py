@@ -5,11 +5,11 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from bayesad.calibration.posterior import TAILS
 from bayesad.detection.assessment import Assessment
+from bayesad.display.formatting import figures
 from bayesad.errors import InputError
-from bayesad.io.formatting import figures
-from bayesad.io.frames import require_columns
+from bayesad.files.frames import require_columns
+from bayesad.posterior.two_groups import TAILS
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
 
 

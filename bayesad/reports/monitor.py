@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesad.detection.export import levels_grid, levels_verdict
+from bayesad.display.formatting import cell_words
+from bayesad.display.html import Block, Gallery, Grid, write_page
 from bayesad.errors import InputError, listing, require_choice
-from bayesad.io.files import PathLike
-from bayesad.io.formatting import cell_words
-from bayesad.io.html import Block, Gallery, Grid, write_page
-from bayesad.monitoring.clock import DAYS_IN
+from bayesad.explain.export import levels_grid, levels_verdict
+from bayesad.files.atomic import PathLike
 from bayesad.monitoring.fitted import FittedMonitor
 from bayesad.monitoring.watched import Watched, events_grid
-from bayesad.preprocessing.entities import key_codes
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, legend, prepared
+from bayesad.streams.clock import DAYS_IN
+from bayesad.tables.panel.entities import key_codes
 
 MAX_EVENTS, MAX_SENSORS, MAX_ZOOMED, BUCKETS = 100, 6, 6, 1000
 CHANGED = "#7048e8"

@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from bayesad.io.formatting import figures
-from bayesad.io.html import Grid, Picture
+from bayesad.display.formatting import figures
+from bayesad.display.html import Grid, Picture
 
 
 def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, height: float = 0) -> Picture:

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 import numpy as np
 
 from bayesad.detection.assessment import Assessment
-from bayesad.detection.images import likeness_of
+from bayesad.display.formatting import format_probability
+from bayesad.display.html import Block, Gallery
 from bayesad.errors import InputError
-from bayesad.io.formatting import format_probability
-from bayesad.io.html import Block, Gallery
-from bayesad.io.photographs import FILE
+from bayesad.explain.images import likeness_of
+from bayesad.files.photographs import FILE
 from bayesad.reports.page import picture
 from bayesad.reports.style import Axes, literal, prepared
 

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from bayesad.display.formatting import figures
+from bayesad.display.html import Block, Code, Gallery, Grid, write_page
 from bayesad.errors import InputError, listing
-from bayesad.io.files import PathLike
-from bayesad.io.formatting import figures
-from bayesad.io.html import Block, Code, Gallery, Grid, write_page
-from bayesad.io.numbers import read_numbers
+from bayesad.files.atomic import PathLike
+from bayesad.files.parsing.numbers import read_numbers
 from bayesad.reports.page import formatted, picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared
 from bayesad.workflows.criteria_table import KEY, marks_of

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesad.io.formatting import shortened
+from bayesad.display.formatting import shortened
 from bayesad.randomness import sample_rows
 
 # Blue and orange stay apart for colour-blind readers and in greyscale.

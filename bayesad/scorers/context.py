@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtri
 
-from bayesad.inference.regression import fit_centre_and_spread
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.basis import Basis
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.resistant import MIN_DEVIATION
-from bayesad.preprocessing.spread import robust_scale
 from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
 from bayesad.scorers.protocol import CellScorer, Fitter
+from bayesad.stats.cells import Cells
+from bayesad.stats.robust.location_scale import fit_centre_and_spread
+from bayesad.stats.robust.regression import MIN_DEVIATION
+from bayesad.stats.robust.scale import robust_scale
+from bayesad.tables.basis import Basis
 
 MAX_STANDARDISED_ROWS, CHUNK_ROWS = 20_000, 4096
 # Fewer scores than this cannot show that contexts differ, and a few outliers among them would seem to.

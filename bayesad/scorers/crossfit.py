@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning as BudgetSpent
 
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.encoding import Encoding
-from bayesad.preprocessing.semantic.oddness import Oddness
+from bayesad.records import saved_as
 from bayesad.scorers.context import ScoreStandardiser, in_context, innermost
 from bayesad.scorers.mixtures import MixtureEnsemble
 from bayesad.scorers.one_sided import with_oddness
 from bayesad.scorers.protocol import CellScorer, Fitter
 from bayesad.scorers.registry import Method
 from bayesad.scorers.stacked import Stack
+from bayesad.stats.cells import Cells
+from bayesad.tables.encoding import Encoding
+from bayesad.tables.kinds.oddness import Oddness
 from bayesad.workers import in_chunks, run_tasks, serial_blas
 
 FOLDS = 5

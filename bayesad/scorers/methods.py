@@ -6,17 +6,17 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from bayesad.errors import InputError, suggestion
-from bayesad.preprocessing.encoding import Encoding
-from bayesad.scorers.adversarial import fit_adversarial
-from bayesad.scorers.compression import fit_chow_liu
-from bayesad.scorers.distances import fit_hotelling, fit_knn, fit_lof, fit_mahalanobis
-from bayesad.scorers.ensemble import ensemble_of
-from bayesad.scorers.kernels import fit_kde, fit_ocsvm, gaussian_bandwidth
+from bayesad.scorers.builtin.adversarial import fit_adversarial
+from bayesad.scorers.builtin.compression import fit_chow_liu
+from bayesad.scorers.builtin.distances import fit_hotelling, fit_knn, fit_lof, fit_mahalanobis
+from bayesad.scorers.builtin.ensemble import ensemble_of
+from bayesad.scorers.builtin.kernels import fit_kde, fit_ocsvm, gaussian_bandwidth
+from bayesad.scorers.builtin.reconstruction import fit_autoencoder, fit_hopfield, fit_pca
+from bayesad.scorers.builtin.third_party import fit_deep_svdd, fit_iforest, fit_third_party, fit_vae
 from bayesad.scorers.mixtures import fit_mixture_ensemble
 from bayesad.scorers.protocol import Fitter
-from bayesad.scorers.reconstruction import fit_autoencoder, fit_hopfield, fit_pca
 from bayesad.scorers.registry import ENTRY_POINTS, METHODS, Method, add_method, find_method
-from bayesad.scorers.third_party import fit_deep_svdd, fit_iforest, fit_third_party, fit_vae
+from bayesad.tables.encoding import Encoding
 
 
 def _of_methods(name: str, methods: Sequence[Method]) -> Method:
@@ -34,8 +34,8 @@ def _of_methods(name: str, methods: Sequence[Method]) -> Method:
 
 
 def _bayesian(name: str, encoding: Encoding) -> Fitter:
-    from bayesad.scorers.bayesian import bayesian_fitter
-    from bayesad.scorers.given import NAMED_MODELS
+    from bayesad.scorers.builtin.bayesian import bayesian_fitter
+    from bayesad.scorers.builtin.given import NAMED_MODELS
 
     return bayesian_fitter(NAMED_MODELS[name], encoding)
 
@@ -92,7 +92,7 @@ def resolve(model: Any) -> Method:
     if isinstance(model, str | list | tuple) and len(model):
         members = [resolve(member) for member in (model.split("+") if isinstance(model, str) else model)]
         return _of_methods("+".join(member.name for member in members), members)
-    from bayesad.scorers.given import method_of
+    from bayesad.scorers.builtin.given import method_of
 
     if method := method_of(model):
         return method

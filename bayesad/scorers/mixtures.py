@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from bayesad.inference.mixture.clusters import MIN_SHARE, normal_clusters
-from bayesad.inference.mixture.density import normalise
-from bayesad.inference.mixture.em import EMConfig, fit_mixture, partition
-from bayesad.inference.mixture.factors import fit_factors
-from bayesad.inference.mixture.mixture import Components
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.normal_scores import NormalScores
+from bayesad.records import saved_as
+from bayesad.stats.cells import Cells
+from bayesad.stats.mixture.clusters import MIN_SHARE, normal_clusters
+from bayesad.stats.mixture.density import normalise
+from bayesad.stats.mixture.em import EMConfig, fit_mixture, partition
+from bayesad.stats.mixture.factors import fit_factors
+from bayesad.stats.mixture.mixture import Components
+from bayesad.stats.normal_scores import NormalScores
 
 SURVEY = EMConfig(dof=10, shrinkage=2, iterations=14)
 RESISTANT = EMConfig(dof=2, shrinkage=4, iterations=8)

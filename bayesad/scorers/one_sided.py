@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_ndtr
 
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.cells import Cells
+from bayesad.records import saved_as
 from bayesad.scorers.protocol import CellScorer, Fitter
+from bayesad.stats.cells import Cells
 
 
 @saved_as("with_oddness")

@@ -5,13 +5,13 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from bayesad.inference.hidden import expected_rows
-from bayesad.inference.mixture.em import EMConfig, fit_mixture
-from bayesad.inference.mixture.mixture import Mixture
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.cells import Cells
+from bayesad.records import saved_as
 from bayesad.scorers.protocol import CellScorer, Fitter, PointFitter, PointScorer
 from bayesad.scorers.screening import without_gross_rows
+from bayesad.stats.cells import Cells
+from bayesad.stats.missing_cells import expected_rows
+from bayesad.stats.mixture.em import EMConfig, fit_mixture
+from bayesad.stats.mixture.mixture import Mixture
 
 IMPUTATION = EMConfig(dof=5, shrinkage=0.5, iterations=3)
 

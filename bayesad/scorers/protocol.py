@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bayesad.preprocessing.cells import Cells
+from bayesad.stats.cells import Cells
 
 
 class Scorer(Protocol):

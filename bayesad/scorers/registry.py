@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from bayesad.errors import InputError
-from bayesad.io.records import saved_as
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.encoding import Encoding
+from bayesad.records import saved_as
 from bayesad.scorers.points import on_points
 from bayesad.scorers.protocol import Fitter, PointFitter, SampledPosterior, Scorer
+from bayesad.stats.cells import Cells
+from bayesad.tables.encoding import Encoding
 
 ENTRY_POINTS = "bayesad.methods"
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import chdtri
 
-from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.mixtures import fit_surrogate
+from bayesad.stats.cells import Cells
 
 # A row is gross if it lies this many times as far from every normal cluster as one Gaussian row in a thousand does.
 GROSS_FACTOR = 1.5

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from bayesad.compiling import compiled, fused
-from bayesad.inference.distances import LOG_2PI, WIDE
-from bayesad.inference.mixture.mixture import Mixture
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.normal_scores import interpolate_column, interpolate_columns
 from bayesad.scorers.mixtures import MixtureEnsemble
+from bayesad.stats.cells import Cells
+from bayesad.stats.distances import LOG_2PI, WIDE
+from bayesad.stats.mixture.mixture import Mixture
+from bayesad.stats.normal_scores import interpolate_column, interpolate_columns
 
 # A term this far below the largest is lost in rounding.
 NEGLIGIBLE = -37.0

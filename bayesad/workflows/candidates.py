@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from bayesad.inference.criteria import Criterion
-from bayesad.inference.glm.families import FAMILIES
-from bayesad.inference.mixture.chains import MAX_COLLAPSED_ROWS
-from bayesad.inference.mixture.search import FIRST_BATCH, simplest_adequate
 from bayesad.models import ContaminationMixture, GaussianMixture, Regression, StudentMixture
+from bayesad.stats.gibbs.chains import MAX_COLLAPSED_ROWS
+from bayesad.stats.gibbs.search import FIRST_BATCH, simplest_adequate
+from bayesad.stats.glm.families import FAMILIES
+from bayesad.stats.sampling.criteria import Criterion
 from bayesad.workers import run_tasks
 
 MAX_COMPONENTS = 8

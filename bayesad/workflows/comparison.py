@@ -12,10 +12,10 @@ import pandas as pd
 from bayesad.checks.evaluation import OURS, Evaluation
 from bayesad.detection.assessment import Assessment
 from bayesad.detection.detector import Detector
+from bayesad.display.html import Grid, fragment
 from bayesad.errors import ConvergenceWarning, InputError
-from bayesad.io.files import PathLike
-from bayesad.io.frames import Table
-from bayesad.io.html import Grid, fragment
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import Table
 from bayesad.scorers.methods import resolve
 from bayesad.workers import announce
 

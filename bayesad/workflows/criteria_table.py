@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from bayesad.inference.criteria import MAX_P_WAIC, MAX_PARETO_K
+from bayesad.stats.sampling.criteria import MAX_P_WAIC, MAX_PARETO_K
 
 NOT_ELIGIBLE, NOT_CONVERGED, NOT_PRECISE, NONE = "†", "‡", "§", "–"
 MARKS = {

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesad.display.html import Grid, fragment
 from bayesad.errors import ConvergenceWarning, DataWarning, InputError, counted, listing
-from bayesad.inference.criteria import MAX_P_WAIC, MAX_PARETO_K
-from bayesad.inference.mixture.search import simplest_adequate
-from bayesad.io.files import PathLike
-from bayesad.io.frames import Table, as_frame, require_columns, row_names
-from bayesad.io.html import Grid, fragment
-from bayesad.io.numbers import read_numbers
+from bayesad.files.atomic import PathLike
+from bayesad.files.frames import Table, as_frame, require_columns, row_names
+from bayesad.files.parsing.numbers import read_numbers
 from bayesad.models.regression import Regression
-from bayesad.preprocessing.layout import Layout
 from bayesad.randomness import Seed, generator
+from bayesad.stats.gibbs.search import simplest_adequate
+from bayesad.stats.sampling.criteria import MAX_P_WAIC, MAX_PARETO_K
+from bayesad.tables.layout import Layout
 from bayesad.workflows.candidates import ERRORS, Candidate, Family, Search, best_of, could_change_choice, deciding
 from bayesad.workflows.criteria_table import as_latex, as_markdown, cells_of, marks_of
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from bayesad.calibration.posterior import TAILS
 from bayesad.detection.detector import Detector
 from bayesad.errors import InputError
-from bayesad.inference.prior_rate import PRIOR_RATE
-from bayesad.io.frames import Table
+from bayesad.files.frames import Table
 from bayesad.models import ContaminationMixture, Prior
 from bayesad.models.regression import Regression
+from bayesad.posterior.two_groups import TAILS
+from bayesad.stats.prior_rate import PRIOR_RATE
 
 FACTOR = 4
 

@@ -15,11 +15,11 @@ from joblib import Parallel, delayed
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from bayesad.inference.cellwise.model import CellModel, Measured
-from bayesad.inference.cellwise.trust import size_of
-from bayesad.preprocessing.cells import Cells
-from bayesad.preprocessing.entries import Entries, Occasions
-from bayesad.preprocessing.scaling import Scaling
+from bayesad.posterior.cells.model import CellModel, Measured
+from bayesad.posterior.cells.trust import size_of
+from bayesad.stats.cells import Cells
+from bayesad.tables.panel.entries import Entries, Occasions
+from bayesad.tables.scaling import Scaling
 from tests.benchmarks.running import run_studies
 from tests.benchmarks.trials import tables_in, trials_of, with_errors
 from tests.support import ROOT, with_wrong_cells
@@ -110,7 +110,7 @@ def fit(cells):
 
 def weights(data):
     fitted = fit(corpus(data))
-    (ROOT / "bayesad/inference/cellwise/trust.json").write_text(json.dumps(fitted, indent=1) + "\n")
+    (ROOT / "bayesad/posterior/cells/trust.json").write_text(json.dumps(fitted, indent=1) + "\n")
     return fitted
 
 

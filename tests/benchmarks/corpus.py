@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from bayesad import InputError
-from bayesad.calibration.axes import Rows
-from bayesad.calibration.curves import N_COVARIATES, Curves
-from bayesad.calibration.evidence import ScoreTail, gather_evidence
-from bayesad.detection.explainer import Explainer
-from bayesad.detection.fitting import MIN_ROWS
-from bayesad.preprocessing.layout import Layout
-from bayesad.preprocessing.roles import GivenRoles
-from bayesad.preprocessing.structure import Shaping
+from bayesad.pipeline.expectations import Explainer
+from bayesad.pipeline.fitting import MIN_ROWS
+from bayesad.posterior.amortised.axes import Rows
+from bayesad.posterior.amortised.curves import N_COVARIATES, Curves
+from bayesad.posterior.amortised.evidence import ScoreTail, gather_evidence
+from bayesad.posterior.amortised.simulator import draw_real, draw_simulated
 from bayesad.scorers.crossfit import CrossFittedScorer
 from bayesad.scorers.methods import resolve
 from bayesad.scorers.mixtures import fit_mixture_ensemble
-from bayesad.simulator import draw_real, draw_simulated
+from bayesad.tables.layout import Layout
+from bayesad.tables.roles import GivenRoles
+from bayesad.tables.structure import Shaping
 from tests.benchmarks.trials import labelled_table, tables_in
 
 N_DRAWS = 34_000

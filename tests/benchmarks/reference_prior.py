@@ -1,4 +1,4 @@
-"""Fit the prior of F1 that batches are given after a clean reference, and write it to calibration/alternative.json.
+"""Fit the prior of F1 that batches are given after a clean reference, and write it to posterior/alternative.json.
 
     uv run python -m tests.benchmarks.reference_prior DATA [--cache FOLDER]
 
@@ -16,9 +16,9 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from bayesad import Detector
-from bayesad.calibration.posterior import RatePrior, count_on_grid
-from bayesad.calibration.reference import Alternative, fitted_prior
-from bayesad.simulator import draw_simulated
+from bayesad.posterior.amortised.simulator import draw_simulated
+from bayesad.posterior.reference import Alternative, fitted_prior
+from bayesad.posterior.two_groups import RatePrior, count_on_grid
 from tests.benchmarks.running import data_folder
 from tests.benchmarks.trials import Trial, tables_in, trials_of
 from tests.support import ROOT
@@ -95,5 +95,5 @@ if __name__ == "__main__":
         method="Nelder-Mead",
         options={"initial_simplex": origin + 0.5 * np.eye(len(origin) + 1, len(origin), -1), "maxfev": 30},
     )
-    (ROOT / "bayesad/calibration/alternative.json").write_text(json.dumps(prior_at(result.x), indent=1) + "\n")
+    (ROOT / "bayesad/posterior/alternative.json").write_text(json.dumps(prior_at(result.x), indent=1) + "\n")
     print(f"Log loss: {log_loss(batches, start):.5f} before, and {result.fun:.5f} after")

@@ -15,8 +15,8 @@ from sklearn.base import clone
 
 from bayesad import models, read_table
 from bayesad.diagnostics import select_model
-from bayesad.inference.mixture.chains import Chains, advance
-from bayesad.preprocessing.layout import Layout
+from bayesad.stats.gibbs.chains import Chains, advance
+from bayesad.tables.layout import Layout
 from tests.benchmarks.running import run_studies
 from tests.calibration_by_simulation import SLOW_TRIALS, TRIALS, uniformity_of_ranks, wrong_trial
 from tests.support import contaminated

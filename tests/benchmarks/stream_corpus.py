@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesad.monitoring.clock import Clock
-from bayesad.monitoring.own_past import FROM_PAST, Usual, network_inputs
-from bayesad.monitoring.reference import ProcessReference, Sensed
-from bayesad.monitoring.statistics import NAMES
-from bayesad.monitoring.traits import traits_of
+from bayesad.streams.clock import Clock
+from bayesad.streams.evidence.standardising import FROM_PAST, Usual, network_inputs
+from bayesad.streams.evidence.statistics import NAMES
+from bayesad.streams.reference import ProcessReference, Sensed
+from bayesad.streams.traits import traits_of
 from tests.benchmarks import stream_prior
 from tests.benchmarks.stream_prior import NORMAL
 

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from bayesad.monitoring.network import FLATTER, NOISIER, SHAPE, SHIFT, SPIKE, STUCK
-from bayesad.simulator import log_uniform, pick
+from bayesad.posterior.amortised.simulator import log_uniform, pick
+from bayesad.streams.evidence.network import FLATTER, NOISIER, SHAPE, SHIFT, SPIKE, STUCK
 from tests.support import autoregressive
 
 N_ROWS = 2400

@@ -1,4 +1,4 @@
-"""Rebuild bayesad/monitoring/network.npz from nothing, in about ten minutes on 2 cores.
+"""Rebuild bayesad/streams/evidence/network.npz from nothing, in about ten minutes on 2 cores.
 
     uv run --group training python -m tests.benchmarks.stream_training DATA
 
@@ -22,11 +22,11 @@ from sklearn.metrics import log_loss
 
 from bayesad import Monitor
 from bayesad.compiling import compiled
-from bayesad.inference.prior_rate import PRIOR_RATE
-from bayesad.monitoring import network
-from bayesad.monitoring.network import LOWER, N_KINDS, N_OUTPUTS, N_TERMS, UPPER, Network, from_traits
-from bayesad.monitoring.own_past import BLOCK, N_INPUTS
-from bayesad.monitoring.statistics import N_STATISTICS, NAMES
+from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.streams.evidence import network
+from bayesad.streams.evidence.network import LOWER, N_KINDS, N_OUTPUTS, N_TERMS, UPPER, Network, from_traits
+from bayesad.streams.evidence.standardising import BLOCK, N_INPUTS
+from bayesad.streams.evidence.statistics import N_STATISTICS, NAMES
 from tests.benchmarks import stream_corpus, stream_prior, streamcard
 from tests.benchmarks.running import data_folder
 from tests.benchmarks.stream_corpus import N_SIMULATED, SIMULATED, VARIANTS
@@ -331,7 +331,7 @@ def with_constants(data, by_fold, rng):
 
 
 def write(weights):
-    np.savez_compressed(ROOT / "bayesad/monitoring/network.npz", **weights)
+    np.savez_compressed(ROOT / "bayesad/streams/evidence/network.npz", **weights)
 
 
 if __name__ == "__main__":

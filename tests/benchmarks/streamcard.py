@@ -19,7 +19,7 @@ from tests.benchmarks.stream_corpus import labels_of, source_of
 
 def using(weights):
     """Monitors are fitted with these weights in place of the shipped ones, if there are any."""
-    return patch("bayesad.monitoring.learning.trained_weights", lambda: weights) if weights else nullcontext()
+    return patch("bayesad.monitoring.fitting.trained_weights", lambda: weights) if weights else nullcontext()
 
 
 def raised(table):

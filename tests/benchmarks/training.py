@@ -1,4 +1,4 @@
-"""Rebuild bayesad/calibration/network.npz from nothing, in under an hour on 2 cores.
+"""Rebuild bayesad/posterior/amortised/network.npz from nothing, in under an hour on 2 cores.
 
     uv run --group training python -m tests.benchmarks.training DATA
 
@@ -19,11 +19,11 @@ import optax
 from jax.scipy.special import log_ndtr, logsumexp, ndtri
 from joblib import Parallel, delayed
 
-from bayesad.calibration import network
-from bayesad.calibration.curves import N_COVARIATES
-from bayesad.calibration.evidence import SCALES
-from bayesad.calibration.pooling import BINS, OF_TABLE, TURN, counts_in_bins, pooled_statistics
-from bayesad.calibration.row_odds import odds_of_hazards
+from bayesad.posterior.amortised import network
+from bayesad.posterior.amortised.curves import N_COVARIATES
+from bayesad.posterior.amortised.evidence import SCALES
+from bayesad.posterior.amortised.pooling import BINS, OF_TABLE, TURN, counts_in_bins, pooled_statistics
+from bayesad.posterior.amortised.row_odds import odds_of_hazards
 from tests.benchmarks.corpus import N_DRAWS, RARE_KINDS, examples_of
 from tests.benchmarks.running import data_folder
 from tests.support import ROOT
@@ -313,7 +313,7 @@ def train(data):
 
 def write(weights):
     single = {name: part.astype(np.float32) if part.dtype.kind == "f" else part for name, part in weights.items()}
-    np.savez_compressed(ROOT / "bayesad/calibration/network.npz", **single)
+    np.savez_compressed(ROOT / "bayesad/posterior/amortised/network.npz", **single)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesad.simulator import is_counter
+from bayesad.posterior.amortised.simulator import is_counter
 
 MAX_NORMAL_ROWS = 4000
 CODES, UNIT_FACTORS, SLIPS = [-999, -1, 0, 9999, 999999], [2.54, 18, 88.4, 1000], [0.1, 10, 100]

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from bayesad import Detector, InputError, load
-from bayesad.io.files import replacing
+from bayesad.files.atomic import replacing
 from tests.support import ROOT, autoregressive, measurements, run
 
 OPTIONS = "--reference", "good.csv", "--state", "s", "--out", "al.csv", "--all-rows"

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from bayesad import Monitor, load, read_table
-from bayesad.io import journal
-from bayesad.io.arriving import Stream
-from bayesad.io.conversion import Conventions
-from bayesad.io.reading import Reading
-from bayesad.io.text import Expected
+from bayesad.files import journal
+from bayesad.files.formats.delimited import Expected
+from bayesad.files.parsing.conversion import Conventions
+from bayesad.files.reading import Reading
+from bayesad.files.stream_input import Stream
 from tests.support import autoregressive, run
 
 BAD_LINES = [

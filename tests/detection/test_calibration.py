@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bayesad import Detector
-from bayesad.inference.smc import SMC, effective_size
+from bayesad.stats.sampling.smc import SMC, effective_size
 from tests.support import contaminated, correlated, false_alarms, shared_table
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from bayesad import Detector, load
-from bayesad.preprocessing.layout import Layout
 from bayesad.scorers.context import in_context
+from bayesad.tables.layout import Layout
 from tests.support import false_alarms, shared_table
 
 

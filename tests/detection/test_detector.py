@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from bayesad import Detector, InputError
-from bayesad.calibration.decisions import fdr_threshold
+from bayesad.posterior.decisions import fdr_threshold
 from tests.support import contaminated, correlated
 
 QUOTA = "It demands that some of 300 clean rows are flagged. A calibrated detector flags none."
@@ -157,7 +157,7 @@ def test_the_default_path_does_not_import_pymc():
         "import sys, numpy, bayesad; bayesad.Detector().fit(numpy.eye(20)[:, :3]).assess().table; print(*sys.modules)"
     )
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "bayesad.detection.fitted" in modules and not {"pymc", "pytensor", "arviz", "matplotlib"} & set(modules)
+    assert "bayesad.pipeline.fitted" in modules and not {"pymc", "pytensor", "arviz", "matplotlib"} & set(modules)
 
 
 @pytest.mark.parametrize(

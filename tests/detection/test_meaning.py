@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from bayesad import DataWarning, Detector, InputError, Monitor, load
-from bayesad.io.photographs import pixels_of
-from bayesad.preprocessing.semantic.ngrams import NGrams, Symbols
+from bayesad.files.photographs import pixels_of
+from bayesad.tables.kinds.ngrams import NGrams, Symbols
 from tests.meaning import FOR_IMAGES, FOR_TEXT, ODD_NOTE, album, cloth, log, notes, plain_network
 from tests.support import measurements, run, shared_table
 

@@ -3,9 +3,9 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from bayesad.inference.mixture.prior import log_prior
-from bayesad.inference.pymc.mixture import start_at
 from bayesad.models import ContaminationMixture, Gaussian, Prior
+from bayesad.models.pymc.mixture import start_at
+from bayesad.stats.gibbs.prior import log_prior
 from tests.support import correlated, shared_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesad.ConvergenceWarning")

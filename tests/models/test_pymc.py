@@ -7,8 +7,6 @@ import pytest
 from scipy import stats
 
 from bayesad import Detector, InputError
-from bayesad.inference.pymc.glm import point_of
-from bayesad.inference.pymc.mixture import start_at
 from bayesad.models import (
     ContaminationMixture,
     Gaussian,
@@ -18,6 +16,8 @@ from bayesad.models import (
     Regression,
     StudentMixture,
 )
+from bayesad.models.pymc.glm import point_of
+from bayesad.models.pymc.mixture import start_at
 from tests.models.test_every_model import check_arviz
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bayesad.inference import criteria
 from bayesad.models import Gaussian, GaussianMixture
+from bayesad.stats.sampling import criteria
 from tests.calibration_by_simulation import SLOW_TRIALS, TRIALS, uniformity_of_ranks, wrong_trial
 
 

@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
 
 from bayesad import InputError, Monitor
-from bayesad.monitoring.diagnosis import WORTH, _by_start
+from bayesad.streams.fault_shapes import WORTH, _by_start
 from tests.benchmarks import monitoring as studies
 from tests.monitoring.test_streams import fleet, plant
 from tests.support import run

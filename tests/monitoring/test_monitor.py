@@ -13,7 +13,7 @@ from scipy.stats import zscore
 
 from bayesad import InputError, Monitor, load
 from bayesad.monitoring import find_discords
-from bayesad.monitoring.matrix_profile import matrix_profile
+from bayesad.stats.matrix_profile import matrix_profile
 from tests.benchmarks import monitoring as studies
 from tests.support import SHARED, autoregressive, shared_path, shared_table
 

@@ -10,8 +10,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bayesad import Detector, InputError, load
-from bayesad.io import embedding
-from bayesad.io.embedding import Embedding
+from bayesad.tables.kinds import embedding
+from bayesad.tables.kinds.embedding import Embedding
 from tests.meaning import FOR_IMAGES, FOR_TEXT, notes
 from tests.support import ROOT, shared_path, shared_table
 

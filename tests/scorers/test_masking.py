@@ -3,8 +3,8 @@ import pytest
 
 from bayesad import Detector
 from bayesad.classical import HotellingT2
-from bayesad.preprocessing.cells import Cells
 from bayesad.scorers.screening import without_gross_rows
+from bayesad.stats.cells import Cells
 from tests.support import false_alarms, measurements
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesad.ConvergenceWarning")

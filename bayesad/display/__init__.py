@@ -1,0 +1,1 @@
+"""Numbers as people read them, and the blocks of an HTML page."""

@@ -1,0 +1,1 @@
+"""Results in words, for tables and streams alike."""

@@ -1,0 +1,225 @@
+"""An assessment by site, patient or any other column: each level's probability, and its reason in words."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.checks.levels import Comparison, LevelEvidence, Sign
+from bayesad.display.formatting import figures, percent
+from bayesad.errors import InputError, counted
+from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.posterior.cells.slips import FACTORS
+from bayesad.randomness import sample_rows
+from bayesad.stats.robust.scale import robust_scale
+from bayesad.tables.panel.entities import key_codes
+
+MAX_COLUMNS, MAX_NAMED, MAX_SAMPLED_ROWS = 100, 3, 20_000
+NOTABLE_PROBABILITY, NOTABLE_P_VALUE = 0.2, 0.01
+# Signs that would say the same thing twice.
+FAMILIES = {"centre given others": "centre", "last digit": "round numbers"}
+
+
+class Measurements(NamedTuple):
+    """Rows or specimens to compare: their (n, d) numbers, those without the context, and a position in the table."""
+
+    labels: list[str]
+    values: np.ndarray
+    adjusted: np.ndarray
+    positions: np.ndarray
+
+    @classmethod
+    def of_rows(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
+        layout, adjusted = fitted.layout, fitted.explainer.adjusted(rows.cells)[0].values
+        kept = [j for j, own in enumerate(layout.judged.owners) if own.name != column]
+        kept = sorted(kept, key=lambda j: np.isnan(rows.values[:MAX_SAMPLED_ROWS, j]).mean())[:MAX_COLUMNS]
+        labels = [layout.label(layout.judged.coordinates[j]) for j in kept]
+        return cls(labels, rows.values[:, kept], adjusted[:, kept], np.arange(len(rows.table)))
+
+    @classmethod
+    def of_lines(cls, fitted: FittedDetector, rows: ScoredRows, level: np.ndarray) -> Self:
+        """Specimens, in the commonest tests. One whose lines lie in several levels is split."""
+        assert rows.judged and fitted.results
+        is_used = (rows.judged.line < len(level)) & ~np.isnan(rows.judged.entries.value)
+        entries, line = rows.judged.entries[is_used], rows.judged.line[is_used]
+        counts = np.bincount(entries.series, minlength=entries.n_series)
+        kept = np.argsort(-counts, kind="stable")[: min(MAX_COLUMNS, np.count_nonzero(counts))]
+        place = pd.Index(kept).get_indexer(entries.series)
+        _, first, row = np.unique(entries.row * (level.max() + 2) + level[line], return_index=True, return_inverse=True)
+        numbers = np.full((2, len(first), len(kept) + 1), np.nan)
+        numbers[:, row, place] = entries.value, entries.standard
+        labels = [fitted.results.catalogue.series[own].label for own in kept]
+        return cls(labels, numbers[0, :, :-1], numbers[1, :, :-1], line[first])
+
+
+@dataclass(frozen=True)
+class ByLevel:
+    """`level` numbers the rows of the table, with -1 for an empty cell, and `names` are the levels as written."""
+
+    names: pd.Index
+    level: np.ndarray
+    labels: list[str]
+    comparison: Comparison
+    compared: np.ndarray
+    evidence: LevelEvidence
+    is_entity: bool
+
+    @classmethod
+    def of(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
+        level, entities = key_codes(rows.table[column]), fitted.layout.structure.entities
+        own = (
+            Measurements.of_lines(fitted, rows, level) if fitted.results else Measurements.of_rows(fitted, rows, column)
+        )
+        if not (is_used := level[own.positions] >= 0).any() or not own.labels:
+            raise InputError(
+                f"There is nothing to compare by {column!r}: it needs values, and a numeric column beside it."
+            )
+        positions, (codes, first) = own.positions[is_used], np.unique(level, return_index=True)
+        within, compared = pd.factorize(level[positions], sort=True)
+        entity = entities.codes(rows.table)[positions] if entities else np.arange(len(positions))
+        unit = pd.factorize(entity * len(compared) + within)[0]
+        # Where each level is one entity, its rows are what can be compared.
+        is_entity = bool(entities) and unit.max() + 1 == len(compared)
+        values, unit = own.values[is_used], np.arange(len(unit)) if is_entity else unit
+        comparison = Comparison(values, own.adjusted[is_used], np.isnan(values), within, unit)
+        evidence = LevelEvidence.of(comparison, fitted.summary.rate_prior.mean)
+        names = pd.Index(rows.table[column].iloc[first[codes >= 0]], name=column)
+        return cls(names, level, own.labels, comparison, compared, evidence, is_entity)
+
+    @cached_property
+    def _members(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.comparison.level, kind="stable")
+        return order, np.searchsorted(self.comparison.level[order], np.arange(self.comparison.n_levels + 1))
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return sample_rows(len(self.comparison.level), MAX_SAMPLED_ROWS)
+
+    def _beside_others(self, column: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
+        order, starts = self._members
+        own = column[order[starts[level] : starts[level + 1]]]
+        others = column[self._sample][self.comparison.level[self._sample] != level]
+        return own[~np.isnan(own)], others[~np.isnan(others)]
+
+    def _of_centre(self, j: int, level: int, way: str, is_relative: bool) -> str:
+        inside, outside = self._beside_others(self.comparison.values[:, j], level)
+        own, usual = np.median(inside), np.median(outside)
+        medians = f"median {figures(own)}, elsewhere {figures(usual)}"
+        if own == usual:
+            return (
+                f"{self.labels[j]} is shifted {way}: mean {figures(inside.mean())}, elsewhere {figures(outside.mean())}"
+            )
+        # Another unit stretches the spread as it does the centre.
+        is_scaled = 0.4 * abs(own) * robust_scale(outside) < abs(usual) * robust_scale(inside) or not 0.15 * abs(
+            usual
+        ) < abs(own) < 7 * abs(usual)
+        if own * usual > 0 and is_scaled and abs(own - usual) > robust_scale(inside) + robust_scale(outside):
+            misses = np.abs(np.log(FACTORS * usual / own))
+            if misses.min() < 0.15 * min(abs(np.log(own / usual)), 1.5) and (
+                not self.is_entity or abs(np.log(own / usual)) > 2
+            ):
+                factor = round(max(FACTORS[misses.argmin()], 1 / FACTORS[misses.argmin()]), 2)
+                size = "large" if own / usual > 1 else "small"
+                return f"{self.labels[j]} is about {factor:,g} times too {size}, as in another unit: {medians}"
+        return f"{self.labels[j]} is shifted {way}{' for the other values' * is_relative}: {medians}"
+
+    def _clause(self, sign: Sign, level: int) -> str:
+        place = int(sign.log_bayes_factors[level].argmax())
+        j, is_up = sign.columns[place], sign.contrasts.difference[level, place] > 0
+        way, amount, shares = "up" if is_up else "down", "much" if is_up else "little", ""
+        if sign.raw is not None:
+            shares = "{}, elsewhere {}".format(
+                *(percent(own.mean()) for own in self._beside_others(sign.raw[:, place], level))
+            )
+        match sign.name:
+            case "centre" | "centre given others":
+                return self._of_centre(j, level, way, sign.name != "centre")
+            case "common centre":
+                return f"most columns are shifted {way}"
+            case "spread":
+                own, usual = (
+                    figures(float(f"{robust_scale(own):.2g}"))
+                    for own in self._beside_others(self.comparison.values[:, j], level)
+                )
+                return f"too {amount} spread in {self.labels[j]}: deviation {own}, elsewhere {usual}"
+            case "common spread":
+                return f"too {amount} spread in most columns"
+            case "stability" | "common stability":
+                where = self.labels[j] if j >= 0 else "most columns"
+                return f"too {amount} spread between an entity's own rows, in {where}"
+            case "correlation":
+                return "the usual correlations between columns are lost"
+            case "round numbers":
+                return f"digit preference in {self.labels[j]}: the last digit is 0 or 5 in {shares}"
+            case "last digit":
+                return f"digit preference: the last digit is {j} in {shares}"
+            case "copies":
+                return f"copied rows: {shares}"
+        return f"{self.labels[j]} is missing in {shares}" if j >= 0 else f"missing cells: {shares}"
+
+    def leading_signs(self, level: int) -> list[Sign]:
+        """The strongest sign, and any of another family that would flag the level by itself."""
+        evidence = self.evidence.evidence[:, level]
+        found: dict[str, Sign] = {}
+        # A plain shift is the simpler account, where it is nearly as good.
+        order = np.argsort(
+            -evidence
+            + 3 * np.array([own.name in FAMILIES for own in self.evidence.signs]) * (np.sort(evidence)[-2:][0] > 3)
+        )
+        for place in order:
+            sign = self.evidence.signs[place]
+            if not found or evidence[place] > 5:
+                found.setdefault(FAMILIES.get(sign.name, sign.name.removeprefix("common ")), sign)
+        return list(found.values())[:MAX_NAMED]
+
+    def leading_contrast(self, level: int) -> tuple[str, np.ndarray]:
+        """What most sets a level apart, in words, and all the levels' (3, levels) `Contrasts` in that."""
+        sign = self.leading_signs(level)[0]
+        j = sign.columns[place := int(sign.log_bayes_factors[level].argmax())]
+        title = (
+            f"last digit {j}"
+            if sign.name == "last digit"
+            else f"{self.labels[j]}: {sign.name}"
+            if j >= 0
+            else sign.name
+        )
+        return title.replace("common ", "all columns: ").replace("stability", "spread within entities"), np.array(
+            sign.contrasts
+        )[:, :, place]
+
+    def table(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """`answers` are the rows'. An entity is also anomalous if one of its rows is."""
+        evidence, known = self.evidence, self.level >= 0
+        table = pd.DataFrame(
+            {"probability": evidence.probabilities, "p_value": evidence.p_values, "reason": ""}, self.compared
+        )
+        is_notable = (table["probability"] >= NOTABLE_PROBABILITY) | (table["p_value"] <= NOTABLE_P_VALUE)
+        table.loc[is_notable, "reason"] = [
+            "; ".join(self._clause(sign, own) for sign in self.leading_signs(own))
+            for own in np.flatnonzero(is_notable).tolist()
+        ]
+        table = table.reindex(range(len(self.names))).fillna({"reason": ""})
+        table.insert(0, "rows", np.bincount(self.level[known]))
+        if self.is_entity:
+            table = _with_rows(table, answers[known].set_axis(self.level[known]))
+        return table.set_axis(self.names).sort_values(
+            ["probability", "p_value"], ascending=[False, True], kind="stable"
+        )
+
+
+def _with_rows(table: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    worst = answers.sort_values(["probability", "score"], ascending=False, kind="stable")
+    worst, n_flagged = worst[~worst.index.duplicated()].sort_index(), answers["flag"].groupby(level=0).sum()
+    together = table["probability"].fillna(0)
+    p_value = np.fmin(table["p_value"], answers["p_value"].groupby(level=0).min() * table["rows"])
+    reasons = table["reason"].copy()
+    for own in np.flatnonzero(
+        (worst["probability"] >= NOTABLE_PROBABILITY) & (worst["probability"] >= together - 0.01)
+    ):
+        start = f"{counted(n_flagged[own], 'row')} flagged: " * bool(n_flagged[own])
+        reasons[own] = start + worst["reason"][own]
+    probability = (1 - (1 - together) * (1 - worst["probability"])).fillna(table["probability"])
+    return table.assign(probability=probability, p_value=-np.expm1(-2 * p_value), reason=reasons)

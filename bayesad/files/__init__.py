@@ -1,0 +1,1 @@
+"""Files and pipes as DataFrames, and results as files."""

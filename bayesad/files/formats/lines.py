@@ -1,0 +1,145 @@
+"""Lines of text to records of cells, a piece at a time."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesad.errors import InputError, warn
+from bayesad.files import limits
+
+# The unit separator, which no table holds, keeps a single column whole.
+ONE_COLUMN = "\x1f"
+# In a stream, a quoted cell that runs on for more lines than this is taken for a stray quotation mark.
+MAX_LINES_IN_CELL = 20
+
+type Record = tuple[int, list[str]]
+
+
+def skip(line: int, why: str) -> None:
+    """Lines are counted from 0 here, and from 1 for people."""
+    warn(f"Line {line + 1} was skipped: {why}.")
+
+
+def split(line: str, separator: str) -> list[str]:
+    mark = separator or ONE_COLUMN
+    if '"' not in line and mark != " ":
+        return line.split(mark)
+    return next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+
+
+def _ends_in_quotes(text: str, separator: str) -> bool:
+    """A parser that is still inside a cell takes in the next line too."""
+    return len(list(csv.reader([text + "\n", ""], delimiter=separator or ONE_COLUMN, skipinitialspace=True))) == 1
+
+
+@dataclass
+class Records:
+    """Joins the lines of a quoted cell. If `is_lenient`, a line that cannot be read is skipped, and is no error."""
+
+    separator: str
+    is_lenient: bool
+    width: int = 0
+    n_lines: int = 0
+    _open: list[tuple[int, str]] = field(default_factory=list)
+
+    def _refuse(self, line: int, why: str, remedy: str) -> None:
+        if not self.is_lenient:
+            raise InputError(f"Line {line + 1} cannot be read: {why}. {remedy}")
+        skip(line, why)
+
+    def _abandon(self) -> Iterator[Record]:
+        (first, _), *rest = self._open
+        if not self.is_lenient:
+            raise InputError(f"A quotation mark in line {first + 1} is never closed. Close or remove it.")
+        self._open = []
+        skip(first, "a quotation mark is never closed")
+        for number, line in rest:
+            yield from self._take(number, line)
+
+    def _take(self, number: int, line: str) -> Iterator[Record]:
+        if "\0" in line:
+            return self._refuse(number, "it holds NUL bytes", "Save the file again as CSV in UTF-8.")
+        if (
+            len(line) > limits.MAX_CELL_LENGTH
+            and (longest := max(map(len, line.split(self.separator or ONE_COLUMN)))) > limits.MAX_CELL_LENGTH
+        ):
+            why = f"a cell has {longest:,} characters, and the limit is {limits.MAX_CELL_LENGTH:,}"
+            return self._refuse(number, why, "Shorten it, or remove the column.")
+        if not self._open and '"' not in line:
+            yield number, split(line, self.separator)
+            return None
+        self._open.append((number, line))
+        text = "\n".join(own for _, own in self._open) if '"' in line else ""
+        is_long = sum(len(own) + 1 for _, own in self._open[1:]) > limits.MAX_CELL_LENGTH
+        try:
+            is_closed = bool(text) and not is_long and not _ends_in_quotes(text, self.separator)
+        except csv.Error:
+            is_closed, is_long = False, True
+        if is_closed:
+            first, self._open = self._open[0][0], []
+            yield first, split(text, self.separator)
+        elif is_long or (
+            self.is_lenient and (len(self._open) > MAX_LINES_IN_CELL or (not text and self._is_whole(line)))
+        ):
+            yield from self._abandon()
+        return None
+
+    def _is_whole(self, line: str) -> bool:
+        return len(split(line, self.separator)) == self.width > 1
+
+    def take_plain(self, lines: Sequence[str]) -> "Chunk | None":
+        """All these lines in one step, if each is just `width` cells between separators."""
+        if self._open or self.separator == " " or max(map(len, lines)) > limits.MAX_CELL_LENGTH:
+            return None
+        if any('"' in line or "\0" in line for line in lines):
+            return None
+        cells = pc.split_pattern(pa.array(lines, pa.large_string()), self.separator or ONE_COLUMN)
+        if (np.diff(cells.offsets) != self.width).any():
+            return None
+        self.n_lines += len(lines)
+        return Chunk.of_cells(np.arange(self.n_lines - len(lines), self.n_lines), cells.flatten(), self.width)
+
+    def feed(self, lines: Iterable[str], is_last: bool) -> Iterator[Record]:
+        for line in lines:
+            self.n_lines += 1
+            yield from self._take(self.n_lines - 1, line)
+        while is_last and self._open:
+            yield from self._abandon()
+
+
+class Chunk(NamedTuple):
+    """Some records' line numbers, and their trimmed cells by column."""
+
+    lines: np.ndarray
+    columns: list[pa.Array]
+
+    @classmethod
+    def of_cells(cls, lines: np.ndarray, cells: pa.Array, width: int) -> Self:
+        ordered = pc.utf8_trim_whitespace(cells).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+        return cls(lines, [ordered.slice(j * len(lines), len(lines)) for j in range(width)])
+
+    @classmethod
+    def of_records(cls, records: Iterable[Record], width: int) -> Self:
+        """No record may be wider than `width`."""
+        listed = list(records)
+        cells = pa.array(
+            list(chain.from_iterable(own + [""] * (width - len(own)) for _, own in listed)), pa.large_string()
+        )
+        return cls.of_cells(np.array([line for line, _ in listed], int), cells, width)
+
+
+def as_grid(chunks: Iterable[Chunk], width: int) -> pd.DataFrame:
+    """Text that is indexed by line."""
+    kept, count = [], 0
+    for own in chunks:
+        limits.require_size_within_limit(0, count := count + width * len(own.lines))
+        kept.append(own)
+    columns = (pd.array(pa.chunked_array([own.columns[j] for own in kept]), "str") for j in range(width))
+    return pd.DataFrame(dict(enumerate(columns)), np.concatenate([own.lines for own in kept]), copy=False)

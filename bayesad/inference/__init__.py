@@ -1,1 +1,0 @@
-"""Posteriors and point estimates, on arrays."""

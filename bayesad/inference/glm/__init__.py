@@ -1,1 +1,0 @@
-"""Generalized linear models, with intercepts by entity and a share of anomalies."""

@@ -1,1 +1,0 @@
-"""Gaussian and Student-t mixtures: one density, fitted by EM or by Gibbs sampling."""

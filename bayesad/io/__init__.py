@@ -1,1 +1,0 @@
-"""Files and pipes to tables, results to files, and saved models."""

@@ -1,0 +1,1 @@
+"""Models of block maxima and of peaks over a threshold."""

@@ -1,0 +1,239 @@
+"""An extreme-value analysis of one column of a table: its calendar, its method, and the terms of its model."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError, listing, require_choice
+from bayesad.files.frames import Table, as_frame, require_columns
+from bayesad.files.parsing.dates import read_times
+from bayesad.files.parsing.numbers import read_numbers
+from bayesad.models.extreme_values.covariates import one_column
+from bayesad.models.extreme_values.maxima import MIN_FILLED, GeneralizedExtremeValue, largest_by_block
+from bayesad.models.extreme_values.pareto import GeneralizedPareto
+from bayesad.models.extreme_values.return_levels import Extremes
+from bayesad.models.extreme_values.stationarity import SEASON, SECOND_HARMONIC, Terms, harmonic
+from bayesad.randomness import Seed
+from bayesad.stats.extremes.thresholds import is_sorted
+from bayesad.tables.layout import Layout
+from bayesad.tables.time_record import durations, in_years
+from bayesad.workers import serial_blas
+
+CALENDAR_BLOCKS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "hour": "h"}
+BLOCKS_PER_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 365.25 / 7, "day": 365.25, "hour": 365.25 * 24}
+
+
+@dataclass(frozen=True)
+class _Record:
+    """The rows that have a value, in order of time. `values` is (n, columns), and `spans` the years of each."""
+
+    series: pd.Series
+    values: np.ndarray
+    covariates: pd.DataFrame
+    years: np.ndarray | None
+    spans: np.ndarray | None
+    is_regular: bool
+
+    @classmethod
+    def of(
+        cls, table: pd.DataFrame, columns: list[Hashable], covariates: list[Hashable], time: Hashable | None
+    ) -> Self:
+        values = one_column(table[columns])[:, None] if len(columns) == 1 else read_numbers(table[columns])[0]
+        rows, index, years, spans, is_regular = (
+            np.arange(len(table)),
+            pd.RangeIndex(1, len(table) + 1),
+            None,
+            None,
+            False,
+        )
+        has_value = ~np.isnan(values).all(axis=1)
+        if time is not None:
+            times = read_times(table[time]).rename(time).reset_index(drop=True)
+            if (untimed := times.isna() & has_value).any():
+                raise InputError(
+                    f"Row {untimed.idxmax() + 1} has a value but no {time!r}. Fill it in, or drop the row."
+                )
+            times = times.dropna().sort_values(kind="stable")
+            rows, index, years = times.index.to_numpy(), pd.Index(times), in_years(times)  # type: ignore[assignment]
+            if years is not None and np.ptp(years) > 0:
+                spans, is_regular = durations(years, times)
+        known = pd.DataFrame(read_numbers(table[covariates])[0][rows], columns=list(map(str, covariates)))
+        series = pd.Series(values[rows, 0], index, name=columns[0])
+        return cls(series, values[rows], known, years, spans, is_regular)[has_value[rows]]
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        years, spans = (None if own is None else own[rows] for own in (self.years, self.spans))
+        covariates = self.covariates.iloc[rows].reset_index(drop=True)
+        return type(self)(self.series.iloc[rows], self.values[rows], covariates, years, spans, self.is_regular)
+
+    def by_block(self, block: str, model: GeneralizedExtremeValue) -> Self:
+        """Each calendar block's extremes. Blocks that the record covers only in part are left out."""
+        require_choice("block", block, CALENDAR_BLOCKS)
+        if isinstance(index := self.series.index, pd.DatetimeIndex):
+            keys = index.tz_localize(None).to_period(CALENDAR_BLOCKS[block])
+        elif block == "year" and self.years is not None:
+            keys = np.floor(self.years)
+        else:
+            raise InputError(
+                f"Blocks of a {block} need a column of dates. Without one, give the rows per block as a number."
+            )
+        groups = pd.Series(np.ones(len(index)) if self.spans is None else self.spans).groupby(keys)
+        covered = groups.sum().to_numpy()
+        is_partial = covered < MIN_FILLED * min(
+            np.quantile(covered, 0.75 if self.is_regular else 0.25), 1 / BLOCKS_PER_YEAR[block]
+        )
+        is_partial[1:-1] &= self.is_regular
+        blocks = [
+            own for (_, own), partial in zip(sorted(groups.indices.items()), is_partial, strict=True) if not partial
+        ]
+        picks, largest = largest_by_block(model._sign * self.values[:, 0], blocks, model.r, model._given_run_length)
+        return replace(self[picks], values=model._sign * largest)
+
+
+def _offer_terms(
+    terms: Terms, record: _Record, per_year: float | None, trend: bool | None, season: bool | None
+) -> None:
+    """The season first, since it would hide the others."""
+    years, n = record.years, len(record.series)
+    moments = np.arange(1.0, n + 1) if years is None else years
+    has_order = years is not None or not is_sorted(record.values[:, 0])
+    cycles = years if years is not None else moments / per_year if per_year else None
+    per_cycle = (per_year or 0) / getattr(terms.model, "block_size", 1)
+    if cycles is not None and per_cycle > 3.5 and np.ptp(cycles) > 1.5 and has_order:
+        if terms.offer(SEASON, harmonic(cycles, 1), season) and per_cycle > 11:
+            terms.offer(SECOND_HARMONIC, harmonic(cycles, 2), None)
+    elif season:
+        raise InputError(
+            "A season needs two years, with at least four values or blocks in each. Give dates or per_year."
+        )
+    for name, column in record.covariates.items():
+        terms.offer(f"an effect of {name}", {str(name): column.to_numpy()}, True)
+    is_covariate = any(abs(np.corrcoef(own, moments)[0, 1]) > 0.999 for _, own in record.covariates.items())
+    if (has_order or trend) and not is_covariate and np.ptp(moments):
+        name = (
+            "row"
+            if years is None
+            else "year"
+            if isinstance(record.series.index, pd.DatetimeIndex)
+            else record.series.index.name
+        )
+        terms.offer("a trend", {f"{name}{' of record' * (name in terms.kept)}": moments}, trend)
+    terms.offer_scale()
+
+
+def analyse_extremes(
+    X: Table,
+    column: Hashable | None = None,
+    *,
+    time: Hashable | None = None,
+    tail: str = "upper",
+    threshold: float | None = None,
+    block: int | str | None = None,
+    run_length: int | str = "auto",
+    per_year: float | None = None,
+    covariate: Hashable | Sequence[Hashable] | None = None,
+    trend: bool | None = None,
+    season: bool | None = None,
+    effects: Sequence[str] | None = None,
+    r: int = 1,
+    bound: float | str | None = "auto",
+    random_state: Seed = 0,
+) -> Extremes:
+    """Fit a column's tail: by peaks over a threshold, or by block maxima if `block` is given or the rows are yearly.
+
+    Parameters
+    ----------
+    X : array-like or DataFrame of shape (n_rows,) or (n_rows, n_columns)
+        A series, or a table that holds one.
+    column : column name, default=None
+        The column of values, if there are several.
+    time : column name, default=None
+        The column of dates or years, if it is not the first timestamp column or the index.
+    tail : {"upper", "lower"}, default="upper"
+        Which tail.
+    threshold : float, default=None
+        The threshold. The default is automatic.
+    block : int or {"year", "quarter", "month", "week", "day", "hour"}, default=None
+        Rows per block, or a calendar block.
+    run_length : int or "auto", default="auto"
+        As for `GeneralizedPareto`.
+    per_year : float, default=None
+        Rows per year, for a table without dates.
+    covariate : column name or list of them, default=None
+        Columns on which the tail depends.
+    trend : bool, default=None
+        Whether it also changes with time. By default it does if the data reject the model without that.
+    season : bool, default=None
+        Whether it follows a yearly cycle, likewise.
+    effects : sequence of {"location", "scale", "threshold"}, default=None
+        What all those act on. The default is the model's, and for maxima the scale too if the data call for it.
+    r : int, default=1
+        How many of each block's largest values to fit. A table with one row a year has them as columns.
+    bound : float, "auto" or None, default="auto"
+        As for `GeneralizedPareto`.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed.
+
+    Returns
+    -------
+    Extremes
+        With the fitted `model`, and the methods ``return_levels(periods)`` [1]_, ``return_periods(levels)`` and
+        ``report(path)``. Periods are in years where those are known, and otherwise in observations. Levels are for the
+        covariates' last values, or for ``at={name: value}``. `comparison` has the tests of the stationary model.
+
+    References
+    ----------
+    .. [1] Coles, S. (2001). An Introduction to Statistical Modeling of Extreme Values. Springer.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bayesad.models import analyse_extremes
+    >>> x = np.random.default_rng(0).exponential(size=500)
+    >>> list(analyse_extremes(x, per_year=50).return_levels([10, 100]).columns)
+    ['level', 'lower', 'upper']
+    """
+    if threshold is not None and (block is not None or r != 1):
+        raise InputError("A threshold and blocks are two different methods. Give one of them.")
+    if not (per_year is None or per_year > 0):
+        raise InputError("The rows per year must be above 0.")
+    require_choice("tail", tail, ["upper", "lower"])
+    table = as_frame(X)
+    table = table.reset_index() if isinstance(table.index, pd.DatetimeIndex) else table
+    columns, times, covariates = (
+        require_columns(given if isinstance(given, str | list | tuple | None) else [given], table.columns, setting)  # type: ignore[arg-type]
+        for setting, given in [("column", column), ("time", time), ("covariate", covariate)]
+    )
+    layout = Layout.fit(table, roles=dict.fromkeys(times, "timestamp"), transform=False, sort=False)
+    columns = columns or [name for name in layout.judged.continuous if name not in covariates]
+    if len(columns) != 1 and not (1 < r <= len(columns) and block is None):
+        raise InputError(f"The table has {len(columns)} numeric columns: {listing(columns)}. Name one with --column.")
+
+    record = _Record.of(table, columns, covariates, times[0] if times else layout.time_column)
+    if record.spans is not None and record.years is not None and per_year is None:
+        per_year = len(record.spans) / record.spans.sum()
+        if block is None and threshold is None and np.median(np.diff(record.years)) > 0.9:
+            block, per_year = 1, 1.0
+    if block is None and r != 1:
+        block = 1 if len(columns) > 1 else round(per_year) if per_year and record.years is None else "year"
+    settings = {"run_length": run_length, "effects": effects, "bound": bound, "random_state": random_state}
+    model: GeneralizedPareto | GeneralizedExtremeValue
+    if block is None:
+        model = GeneralizedPareto("auto" if threshold is None else threshold, tail).set_params(**settings)
+    elif isinstance(block, str):
+        model = GeneralizedExtremeValue(1, tail, r=r).set_params(**settings)
+        record, per_year = record.by_block(block, model), BLOCKS_PER_YEAR[block]
+    else:
+        model = GeneralizedExtremeValue(block, tail, r=r).set_params(**settings)
+
+    with serial_blas():
+        _offer_terms(
+            terms := Terms(model, record.values, record.covariates.iloc[:, :0]), record, per_year, trend, season
+        )
+    model.fit(record.values, covariate=terms.covariates)
+    return Extremes(
+        model, record.series, "years" if per_year else "observations", per_year or 1.0, terms.kept, terms.table
+    )

@@ -1,0 +1,146 @@
+"""The result of an extreme-value analysis, with periods in years where the table has dates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesad.display.formatting import format_p_value
+from bayesad.errors import listing
+from bayesad.files.atomic import PathLike
+from bayesad.models.extreme_values.maxima import GeneralizedExtremeValue
+from bayesad.models.extreme_values.pareto import GeneralizedPareto
+from bayesad.models.extreme_values.stationarity import ON_SCALE, SECOND_HARMONIC, SIGNIFICANCE
+
+# A year is taken as this many of its observed days.
+SEASON_ROWS = 36
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Extremes:
+    """What `analyse_extremes` returns.
+
+    Attributes
+    ----------
+    model : GeneralizedPareto or GeneralizedExtremeValue
+        The fitted model.
+    series : Series
+        The values that it was given, in order, indexed by time where that is known.
+    unit : {"years", "observations"}
+        The unit of all periods.
+    per_unit : float
+        Values of `series` in one such unit.
+    covariates : DataFrame
+        Those of the model, for each value of `series`.
+    comparison : DataFrame
+        For each term that was tried, its `parameters`, the `deviance` that it removes, its `p_value`, and whether it
+        was `fitted`.
+    """
+
+    model: GeneralizedPareto | GeneralizedExtremeValue
+    series: pd.Series
+    unit: str
+    per_unit: float
+    covariates: pd.DataFrame
+    comparison: pd.DataFrame
+
+    @property
+    def _is_seasonal(self) -> np.ndarray:
+        return self.covariates.columns.astype(str).str.fullmatch(r"season (cos|sin)( 2)?")
+
+    @property
+    def last_values(self) -> dict[str, float]:
+        """Of the covariates other than the season, at which levels are stated."""
+        return {str(name): float(own.iloc[-1]) for name, own in self.covariates.loc[:, ~self._is_seasonal].items()}
+
+    @property
+    def is_stationary(self) -> bool:
+        """Whether the data accept the model in which nothing changes."""
+        return not (self.comparison["p_value"] < SIGNIFICANCE).any()
+
+    def conditions(self, at: Mapping[str, float] | None = None) -> pd.DataFrame | None:
+        """The covariates through one year, if there is a season, with the others at their last values or `at`."""
+        if self.covariates.shape[1] == 0 and not at:
+            return None
+        rows = self.covariates[-1:]
+        if self._is_seasonal.any():
+            order = np.argsort(np.arctan2(self.covariates["season sin"], self.covariates["season cos"]).to_numpy())
+            rows = self.covariates.iloc[order[((np.arange(SEASON_ROWS) + 0.5) * len(order) / SEASON_ROWS).astype(int)]]
+        return rows.assign(**(self.last_values | dict(at or {})))
+
+    @property
+    def shortest_period(self) -> float:
+        """Within a year, a seasonal model says nothing of levels that are short of some season's threshold."""
+        return max(1.2 * self.model.spacing_ / self.per_unit, float(self._is_seasonal.any()))
+
+    def usual_periods(self) -> list[float]:
+        """Round periods, from a few extremes' worth to about ten times the length of the record."""
+        shortest, longest = 1.6 * self.shortest_period, 10 * len(self.series) / self.per_unit
+        return [
+            step * 10.0**power
+            for power in range(-3, 12)
+            for step in (1, 2, 5)
+            if shortest <= step * 10.0**power <= longest
+        ][-7:]
+
+    def return_levels(
+        self, periods: Sequence[float] | None = None, at: Mapping[str, float] | None = None
+    ) -> pd.DataFrame:
+        """The posterior median and 90% interval of the level that is passed once in each period."""
+        periods = self.usual_periods() if periods is None or not len(periods) else list(periods)
+        draws = [self.model.return_level(period * self.per_unit, self.conditions(at)) for period in periods]
+        levels = np.quantile(draws, [0.5, 0.05, 0.95], axis=1).T
+        return pd.DataFrame(levels, pd.Index(periods, name=f"period in {self.unit}"), ["level", "lower", "upper"])
+
+    def return_periods(self, levels: Sequence[float], at: Mapping[str, float] | None = None) -> pd.DataFrame:
+        """The posterior median and 90% interval of the time between passes of each level."""
+        draws = [self.model.return_period(level, self.conditions(at)) / self.per_unit for level in levels]
+        periods = np.quantile(draws, [0.5, 0.05, 0.95], axis=1, method="nearest").T
+        return pd.DataFrame(periods, pd.Index(levels, name="level"), [f"period in {self.unit}", "lower", "upper"])
+
+    def _verdict(self) -> list[str]:
+        tests = self.comparison.drop([SECOND_HARMONIC, ON_SCALE], errors="ignore")
+        shown = tests[tests["p_value"] < SIGNIFICANCE]
+        words = [f"{name} (p {'' if p < 1e-9 else '= '}{format_p_value(p)})" for name, p in shown["p_value"].items()]
+        if not words:
+            return [f"The data accept the stationary model, against {' or '.join(tests.index)}."] * bool(len(tests))
+        remedy = (
+            "The levels allow for that."
+            if shown["fitted"].all()
+            else f"Do not rely on the levels, which leave out {listing(shown.index[~shown['fitted']])} as you asked."
+        )
+        return [
+            f"The data reject the stationary model: the extremes of {self.series.name} show {listing(words)}.",
+            remedy,
+        ]
+
+    def findings(self) -> list[str]:
+        """Sentences, with the one that matters most first."""
+        shape, verdict = self.model.summary().loc["shape"], self._verdict()
+        kind = (
+            "heavy" if shape["lower"] > 0 else "bounded" if shape["upper"] < 0 else "consistent with an exponential one"
+        )
+        lines = [
+            f"The {self.model.tail} tail of {self.series.name} is {kind}: shape {shape['median']:.2f} "
+            f"(90% interval {shape['lower']:.2f} to {shape['upper']:.2f}).",
+            f"Fitted to {self.model.describe_data()}.",
+        ]
+        lines = [*lines, *verdict] if len(verdict) < 2 else [*verdict, *lines]
+        if last := self.last_values:
+            values = ", and ".join(f"{name} at its last value, {own:.6g}" for name, own in last.items())
+            lines.append(f"Levels and periods are for {values}.")
+        if self._is_seasonal.any():
+            lines.append("Levels and periods count the passes in all seasons together.")
+        if self.model.bound == "auto" and self.model.bound_ is not None:
+            lines.append("No value is negative, so levels stay above 0. To lift that, set bound to none.")
+        return lines
+
+    def report(self, path: PathLike, periods: Sequence[float] | None = None) -> None:
+        """Write one HTML file with the levels and the plots that check the fit."""
+        from bayesad.reports.extremes import write_report
+
+        write_report(self, path, periods)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.findings(), self.return_levels().to_string(float_format="{:.4g}".format)])

@@ -1,0 +1,1 @@
+"""The Gaussian, the mixtures and the contamination model."""

@@ -1,0 +1,176 @@
+"""The Gaussian, and mixtures of Gaussians and of Student-t distributions."""
+
+from numbers import Integral
+
+from bayesad.errors import InputError
+from bayesad.models.mixture.density import DensityModel
+from bayesad.models.priors import Prior
+from bayesad.randomness import Seed
+
+MAX_SWEEPS, MAX_ROWS = 32_000, 20_000
+
+
+class Gaussian(DensityModel):
+    """One multivariate Gaussian. With complete rows its posterior is exact, and its predictive is a Student-t.
+
+    The fitted attributes, such as `posterior_` and `convergence_`, are those of `DensityModel`.
+
+    Parameters
+    ----------
+    covariance : {"full", "diag"}, default="full"
+        With "diag", columns are uncorrelated within a component.
+    prior : Prior, default=None
+        Replaces the defaults, which are scaled to the data.
+    unskew : bool, default=False
+        Whether a skewed column is modelled on a log scale where the evidence favours that. Densities and WAIC stay in
+        the table's units.
+    engine : {"gibbs", "nuts"}, default="gibbs"
+        Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    max_sweeps : int, default=32000
+        Where each chain gives up on its convergence targets.
+    max_rows : int, default=20000
+        A larger table is fitted on a random sample of this many rows.
+    n_jobs : int or None, default=-1
+        Threads; -1 is one per core. Results do not depend on it.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bayesad.models import Gaussian
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> Gaussian().fit(X).posterior_["posterior"]["mean"].dims
+    ('chain', 'draw', 'column')
+    """
+
+    def __init__(
+        self,
+        covariance: str = "full",
+        *,
+        prior: Prior | None = None,
+        unskew: bool = False,
+        engine: str = "gibbs",
+        max_sweeps: int = MAX_SWEEPS,
+        max_rows: int = MAX_ROWS,
+        n_jobs: int | None = -1,
+        random_state: Seed = 0,
+    ) -> None:
+        self.covariance, self.prior, self.unskew, self.engine = covariance, prior, unskew, engine
+        self.max_sweeps, self.max_rows, self.n_jobs, self.random_state = max_sweeps, max_rows, n_jobs, random_state
+
+
+class GaussianMixture(DensityModel):
+    """A mixture of K Gaussians, by blocked Gibbs sampling [1]_.
+
+    The fitted attributes, such as `posterior_` and `n_components_`, are those of `DensityModel`.
+
+    Parameters
+    ----------
+    n_components : int or "waic", default="waic"
+        K, or "waic" for the smallest K within one standard error of the best WAIC.
+    covariance : {"full", "diag"}, default="full"
+        With "diag", columns are uncorrelated within a component.
+    max_components : int, default=8
+        The largest K that "waic" tries.
+    prior : Prior, default=None
+        Replaces the defaults, which are scaled to the data.
+    unskew : bool, default=False
+        Whether a skewed column is modelled on a log scale where the evidence favours that. Densities and WAIC stay in
+        the table's units.
+    engine : {"gibbs", "nuts"}, default="gibbs"
+        Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    max_sweeps : int, default=32000
+        Where each chain gives up on its convergence targets.
+    max_rows : int, default=20000
+        A larger table is fitted on a random sample of this many rows.
+    n_jobs : int or None, default=-1
+        Threads; -1 is one per core. Results do not depend on it.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed.
+
+    References
+    ----------
+    .. [1] Diebolt, J. and Robert, C. P. (1994). Estimation of finite mixture distributions through Bayesian sampling.
+       Journal of the Royal Statistical Society B 56, 363-375.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bayesad.models import GaussianMixture
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> X[:50] += 10
+    >>> GaussianMixture(2).fit(X).predict([[0, 0], [10, 10]]).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "waic",
+        covariance: str = "full",
+        *,
+        max_components: int = 8,
+        prior: Prior | None = None,
+        unskew: bool = False,
+        engine: str = "gibbs",
+        max_sweeps: int = MAX_SWEEPS,
+        max_rows: int = MAX_ROWS,
+        n_jobs: int | None = -1,
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_components, self.max_components = n_components, max_components
+        self.covariance, self.prior, self.unskew, self.engine = covariance, prior, unskew, engine
+        self.max_sweeps, self.max_rows, self.n_jobs, self.random_state = max_sweeps, max_rows, n_jobs, random_state
+
+    def _component_counts(self) -> range:
+        first, last = (1, self.max_components) if self.n_components == "waic" else (self.n_components,) * 2
+        if not isinstance(first, Integral) or not isinstance(last, Integral) or int(last) < 1:
+            raise InputError(f'The number of components must be a whole number from 1 up, or "waic", not {last!r}.')
+        return range(int(first), int(last) + 1)
+
+
+class StudentMixture(GaussianMixture):
+    """A mixture of K Student-t distributions [1]_ that share their degrees of freedom. Far rows distort it less.
+
+    The fitted attributes are those of `DensityModel`. In `posterior_`, `sd` and `covariance` are the scale parameters.
+
+    Parameters
+    ----------
+    n_components : int or "waic", default="waic"
+        K, or "waic" for the smallest K within one standard error of the best WAIC.
+    covariance : {"full", "diag"}, default="full"
+        With "diag", columns are uncorrelated within a component.
+    max_components : int, default=8
+        The largest K that "waic" tries.
+    prior : Prior, default=None
+        Replaces the defaults, which are scaled to the data.
+    unskew : bool, default=False
+        Whether a skewed column is modelled on a log scale where the evidence favours that. Densities and WAIC stay in
+        the table's units.
+    engine : {"gibbs", "nuts"}, default="gibbs"
+        Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    max_sweeps : int, default=32000
+        Where each chain gives up on its convergence targets.
+    max_rows : int, default=20000
+        A larger table is fitted on a random sample of this many rows.
+    n_jobs : int or None, default=-1
+        Threads; -1 is one per core. Results do not depend on it.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed.
+
+    References
+    ----------
+    .. [1] Peel, D. and McLachlan, G. J. (2000). Robust mixture modelling using the t distribution. Statistics and
+       Computing 10, 339-348.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bayesad.models import StudentMixture
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> X[:50] += 10
+    >>> StudentMixture(2).fit(X).predict_proba(X).shape
+    (100, 2)
+    """
+
+    _student = True

@@ -1,0 +1,78 @@
+"""The regressions in PyMC, with the priors and likelihood of `inference.glm`."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesad.models.pymc.mixture import rate_variable
+from bayesad.models.pymc.nuts import sample_named
+from bayesad.stats.glm.families import GAMMA_PRIORS
+from bayesad.stats.glm.model import GLM, GLMDraws, Observed
+from bayesad.stats.sampling.convergence import CHAINS, Convergence
+
+
+def _normal_log_density(name: str, y: Any, eta: Any, size: np.ndarray, own: dict[str, Any]) -> Any:
+    if name == "binomial":
+        return pm.logp(pm.Binomial.dist(size, logit_p=eta), y)
+    if name == "poisson":
+        return pm.logp(pm.Poisson.dist(size * pt.exp(eta)), y)
+    if name == "negative_binomial":
+        return pm.logp(pm.NegativeBinomial.dist(mu=size * pt.exp(eta), alpha=own["overdispersion"] ** -2), y)
+    law = pm.StudentT.dist(own["dof"], sigma=own["sigma"]) if name == "student" else pm.Normal.dist(sigma=own["sigma"])
+    return pm.logp(law, pt.sqrt((y - eta) ** 2 + size**2 / 12 + 1e-300))
+
+
+def build_glm(model: GLM, rows: Observed, terms: list[str]) -> Any:
+    """The variables whose names begin with `scaled_`, and `rows`, are on the models' scale."""
+    n_entities, names = int(rows.entity.max()) + 1, model.scalar_names
+
+    def logp(y: Any, eta: Any, *scalars: Any) -> Any:
+        own = dict(zip(names, scalars, strict=True))
+        normal = _normal_log_density(model.family_name, y, eta, rows.size, own)
+        if not model.anomalies:
+            return normal
+        odd = model.family.anomaly_log_density(rows.y, rows.size, model.anomalies)
+        return pt.logaddexp(pt.log1p(-own["p"]) + normal, pt.log(own["p"]) + odd)
+
+    def random(eta: np.ndarray, *scalars: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        own = {name: np.ravel(value) for name, value in zip(names, scalars, strict=True)}
+        given = rows._replace(design=np.ravel(eta)[:, None])
+        return model.simulate(GLMDraws(np.ones((1, 1)), own, None), given, rng)[0]
+
+    with pm.Model(coords={"term": terms, "row": range(len(rows.y))}) as built:
+        eta = rows.design @ pm.Normal("scaled_coefficients", model.prior_means, model.prior_sd, dims="term")
+        scalars = {
+            name: int(name == "dof") + pm.Gamma(f"scaled_{name}", *GAMMA_PRIORS[name]) for name in names if name != "p"
+        }
+        if model.anomalies:
+            scalars["p"] = rate_variable(*model.anomalies[:2])
+        if model.has_entities:
+            eta += (scalars["entity_sd"] * pm.Normal("scaled_entities", shape=n_entities))[rows.entity]
+        pm.CustomDist("rows", eta, *scalars.values(), logp=logp, random=random, observed=rows.y, dims="row")
+    return built
+
+
+def point_of(draws: GLMDraws, s: int) -> dict[str, np.ndarray]:
+    """The free variables at one draw."""
+    point = {name if name == "p" else f"scaled_{name}": own[s] - (name == "dof") for name, own in draws.scalars.items()}
+    if draws.intercepts is not None:
+        point["scaled_entities"] = draws.intercepts[s, :-1] / draws.scalars["entity_sd"][s]
+    return point | {"scaled_coefficients": draws.coefficients[s]}
+
+
+def sample_by_nuts(
+    model: GLM, rows: Observed, terms: list[str], near: GLMDraws, rng: np.random.Generator
+) -> tuple[GLMDraws, Convergence]:
+    """Chains start at some of the draws `near`, because NUTS cannot leave a poor mode."""
+    starts = [point_of(near, s) for s in rng.choice(len(near.coefficients), CHAINS)]
+    found, divergences = sample_named(build_glm(model, rows, terms), None, rng, starts)
+    flat = {name.removeprefix("scaled_"): np.concatenate(own) for name, own in found.items()}
+    scalars = {name: flat[name] + (name == "dof") for name in model.scalar_names}
+    intercepts = None
+    if model.has_entities:
+        intercepts = np.c_[flat["entities"], rng.standard_normal(len(flat["entities"]))] * scalars["entity_sd"][:, None]
+    traces = dict(zip(terms, flat["coefficients"].T, strict=True)) | scalars
+    convergence = Convergence.of({name: own.reshape(CHAINS, -1) for name, own in traces.items()}, divergences)
+    return GLMDraws(flat["coefficients"], scalars, intercepts), convergence

@@ -1,0 +1,184 @@
+"""The mixtures in PyMC, with the priors and likelihood of the Gibbs kernel and the labels summed out."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesad.models.pymc.nuts import sample_named
+from bayesad.stats.cells import Cells
+from bayesad.stats.distances import LOG_2PI
+from bayesad.stats.gibbs.chains import invariant_traces
+from bayesad.stats.gibbs.conjugate import NormalWishart
+from bayesad.stats.gibbs.draws import Draws
+from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE, MixtureModel
+from bayesad.stats.sampling.convergence import CHAINS, Convergence
+from bayesad.tables.encoding import Encoding
+
+
+def _factored(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit lower triangle L and the diagonal D of the scatter L D Lᵀ."""
+    root = np.linalg.cholesky(scatter)
+    return root / root.diagonal(), root.diagonal() ** 2
+
+
+def _components(prefix: str, distribution: NormalWishart, count: int, diagonal: bool, factor: Any) -> tuple[Any, Any]:
+    """(count, d) means and (count, d, d) whiteners, by Bartlett's decomposition of the Wishart precision."""
+    d = len(distribution.centre)
+    rows, columns = np.tril_indices(d, -1)
+    triangle, variances = _factored(distribution.scatter)
+    roots = pt.sqrt(variances * factor)
+    # The entries are given their priors in place, not scaled afterwards, because the data pin them down in place.
+    pivots = pm.Gamma(
+        f"{prefix}pivots",
+        (distribution.dof - d + 1 + np.arange(d) * (not diagonal)) / 2,
+        roots**2 / 2,
+        shape=(count, d),
+    )
+    whiteners = pt.sqrt(pivots)[:, :, None] * np.eye(d)
+    if d > 1 and not diagonal:
+        slopes = pm.Normal(f"{prefix}slopes", 0, 1 / roots[columns], shape=(count, len(rows)))
+        whiteners = pt.set_subtensor(whiteners[:, rows, columns], slopes) @ np.tril(np.linalg.inv(triangle))
+
+    def logp(value: Any, whiteners: Any) -> Any:
+        whitened = (whiteners * (value - distribution.centre)[..., None, :]).sum(axis=-1)
+        log_scale = pt.log((whiteners * np.eye(d)).sum(axis=-1)) + np.log(distribution.centre_rows) / 2
+        return (log_scale - (distribution.centre_rows * whitened**2 + LOG_2PI) / 2).sum(axis=-1)
+
+    def random(whiteners: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        noise = rng.standard_normal((*whiteners.shape[:-1], 1)) / np.sqrt(distribution.centre_rows)
+        return distribution.centre + np.linalg.solve(whiteners, noise)[..., 0]
+
+    start = np.tile(distribution.centre, (count, 1))
+    means = pm.CustomDist(f"{prefix}means", whiteners, logp=logp, random=random, signature="(d,d)->(d)", initval=start)
+    return means, whiteners
+
+
+def log_density(rows: Any, mean: Any, whitener: Any, dof: Any, rounding: np.ndarray) -> Any:
+    """One Gaussian, if `dof` is None, or Student-t component at (n, d) rows."""
+    d = len(rounding)
+    distances = (((rows - mean) @ whitener.T) ** 2).sum(axis=-1) + (whitener**2 * rounding).sum()
+    log_scale = pt.log((whitener * np.eye(d)).sum(axis=-1)).sum()
+    if dof is None:
+        return log_scale - (distances + d * LOG_2PI) / 2
+    constant = pt.gammaln((dof + d) / 2) - pt.gammaln(dof / 2) - d / 2 * pt.log(dof * np.pi)
+    return log_scale + constant - (dof + d) / 2 * pt.log1p(distances / dof)
+
+
+def rate_variable(a: float, b: float) -> Any:
+    return pm.Truncated("p", pm.Beta.dist(a, b), lower=0, upper=0.5, initval=min(a / (a + b), 0.4))
+
+
+def normal_variables(model: MixtureModel) -> tuple[Any, Any, Any, Any]:
+    """F0's weights, means, whiteners and degrees of freedom, which are None for Gaussians."""
+    k, d = model.n_normal, len(model.normal.centre)
+    factor = pm.Exponential("shared_scale", 1.0, shape=d) if model.shared_scale else pt.ones(d)
+    weights = pm.Dirichlet("weights", np.full(k, model.concentration)) if k > 1 else pt.ones(1)
+    dof = pm.Deterministic("dof", 1 + pm.Gamma("dof_above_1", DOF_SHAPE, DOF_RATE)) if model.student else None
+    return weights, *_components("scaled_", model.normal, k, model.diagonal, factor), dof
+
+
+def anomaly_variables(distribution: NormalWishart, diagonal: bool) -> tuple[Any, Any, Any]:
+    """F1's mean, whitener and degrees of freedom, the first two with a leading axis of one."""
+    dof = pm.Deterministic("anomaly_dof", 1 + pm.Gamma("anomaly_dof_above_1", DOF_SHAPE, DOF_RATE))
+    return *_components("anomaly_scaled_", distribution, 1, diagonal, pt.ones(len(distribution.centre))), dof
+
+
+def _with_hidden_cells(cells: Cells) -> Any:
+    rows = pt.as_tensor(np.nan_to_num(cells.values))
+    if len((empty := np.nonzero(np.isnan(cells.values)))[0]):
+        rows = pt.set_subtensor(rows[empty], pm.Flat("empty_cells", shape=len(empty[0])))
+    if len((censored := np.nonzero(cells.censoring))[0]):
+        depths = pm.HalfFlat("depth_past_limit", shape=len(censored[0]), initval=np.full(len(censored[0]), 0.3))
+        rows = pt.inc_subtensor(rows[censored], cells.censoring[censored] * depths)
+    return rows
+
+
+def _unbatched(parameters: tuple[Any, ...]) -> list[Any]:
+    """Weights, means, whiteners and dofs without the leading axes of length one that PyMC adds for the rows."""
+    return [part[(0,) * (part.ndim - rank)] for part, rank in zip(parameters, (1, 2, 3, 1), strict=True)]
+
+
+def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
+    """`rows` is observed on the models' scale. `mean`, `sd` and `covariance` are in the table's units."""
+    k, names = model.n_normal, [str(name) for name in encoding.coordinates]
+    is_student = [model.student] * k + [True] * model.contaminated
+
+    def logp(rows: Any, *parameters: Any) -> Any:
+        weights, means, whiteners, dofs = _unbatched(parameters)
+        terms = [
+            pt.log(weights[c])
+            + log_density(rows, means[c], whiteners[c], dofs[c] if heavy else None, cells.rounding_variance)
+            for c, heavy in enumerate(is_student)
+        ]
+        return pt.logsumexp(pt.stack(terms), axis=0)
+
+    def random(*parameters: np.ndarray, rng: np.random.Generator, size: tuple) -> np.ndarray:
+        weights, means, whiteners, dofs = (part[None] for part in _unbatched(parameters))
+        rows, _ = Draws(weights, means, whiteners, dofs, k, 1).simulate(np.zeros(np.prod(size), int), rng)
+        return rows.reshape(*size, -1)
+
+    coords = {"row": range(len(cells)), "column": names, "column_2": names, "component": range(k)}
+    with pm.Model(coords=coords) as built:
+        weights, means, whiteners, dof = normal_variables(model)
+        _add_in_user_units(means, whiteners, encoding)
+        dofs = pt.full(k, np.inf if dof is None else dof, "float64")
+        if model.contaminated:
+            rate, (mean, whitener, own_dof) = (
+                rate_variable(model.rate_a, model.rate_b),
+                anomaly_variables(model.anomaly, model.diagonal),
+            )
+            weights, dofs = pt.concatenate([weights * (1 - rate), [rate]]), pt.concatenate([dofs, [own_dof]])
+            means, whiteners = pt.concatenate([means, mean]), pt.concatenate([whiteners, whitener])
+        named = zip(("weights", "means", "whiteners", "dofs"), (weights, means, whiteners, dofs), strict=True)
+        parameters = [pm.Deterministic(f"all_scaled_{name}", part) for name, part in named]
+        if cells.is_exact.all():
+            signature = "(c),(c,d),(c,d,d),(c)->(d)"
+            pm.CustomDist(
+                "rows",
+                *parameters,
+                logp=logp,
+                random=random,
+                signature=signature,
+                observed=cells.values,
+                dims=("row", "column"),
+            )
+        else:
+            pm.Potential("rows", logp(_with_hidden_cells(cells), *parameters))
+    return built
+
+
+def _add_in_user_units(means: Any, whiteners: Any, encoding: Encoding) -> None:
+    scaling = encoding.scaling
+    if not scaling.bend.any():
+        roots = pt.stack([pt.linalg.inv(whiteners[c]) for c in range(len(pm.modelcontext(None).coords["component"]))])
+        roots = roots * scaling.unit[:, None]
+        pm.Deterministic("mean", scaling.centre + scaling.scale * means, dims=("component", "column"))
+        pm.Deterministic("sd", pt.sqrt((roots**2).sum(axis=2)), dims=("component", "column"))
+        covariances = (roots[:, :, None] * roots[:, None]).sum(axis=3)
+        pm.Deterministic("covariance", covariances, dims=("component", "column", "column_2"))
+
+
+def start_at(model: MixtureModel, draws: Draws, s: int, built: Any) -> dict[str, np.ndarray]:
+    """The free variables of `built` at one draw."""
+    k, below = draws.n_normal, np.tril_indices(draws.means.shape[2], -1)
+    start = {"weights": draws.weights[s, :k] / draws.weights[s, :k].sum(), "p": draws.rates[s]}
+    start |= {"dof_above_1": draws.dofs[s, 0] - 1, "anomaly_dof_above_1": draws.dofs[s, -1] - 1}
+    for prefix, prior, part in ("scaled_", model.normal, slice(k)), ("anomaly_scaled_", model.anomaly, slice(k, None)):
+        whiteners = draws.whiteners[s, part] @ _factored(prior.scatter)[0]
+        start |= {f"{prefix}means": draws.means[s, part], f"{prefix}slopes": whiteners[:, *below]}
+        start[f"{prefix}pivots"] = np.diagonal(whiteners, axis1=1, axis2=2) ** 2
+    return {variable.name: start[variable.name] for variable in built.free_RVs if variable.name in start}
+
+
+def sample_mixture(
+    model: MixtureModel, cells: Cells, encoding: Encoding, near: Draws, rng: np.random.Generator
+) -> tuple[Draws, Convergence]:
+    built = build_model(model, cells, encoding)
+    starts = [start_at(model, near, s, built) for s in rng.choice(len(near), CHAINS)]
+    names = [f"all_scaled_{name}" for name in ("weights", "means", "whiteners", "dofs")]
+    found, divergences = sample_named(built, names, rng, starts)
+    weights, means, whiteners, dofs = (np.ascontiguousarray(np.concatenate(found[name])) for name in names)
+    draws = Draws(weights, means, whiteners, dofs, model.n_normal, CHAINS)
+    return draws, Convergence.of(invariant_traces(draws), divergences)

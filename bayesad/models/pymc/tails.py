@@ -1,0 +1,73 @@
+"""The extreme-value models in PyMC.
+
+The data bound the shape: past the bound some extreme would be impossible. Sampling the shape within that bound, with
+its prior density as a potential, gives the same posterior with no wall for NUTS to hit.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesad.models.pymc.nuts import sample_named
+from bayesad.stats.extremes.law import Law
+from bayesad.stats.extremes.posterior import TailPosterior
+from bayesad.stats.sampling.convergence import CHAINS, Convergence
+
+
+def _log_intensity(standard: Any, shape: Any) -> Any:
+    safe = pt.switch(pt.abs(shape) < 1e-9, 1e-9, shape)
+    return -pt.log(pt.maximum(1 + safe * standard, 1e-100)) / safe
+
+
+def _bounded_shape(standard: Any, mean: float, sd: float) -> Any:
+    lowest = pt.maximum(-1 / pt.maximum(standard.max(), 1e-9), -1)
+    highest = pt.minimum(1 / pt.maximum(-standard.min(), 1e-9), mean + 8 * sd)
+    position = pm.Uniform("shape_within_bounds", 0, 1)
+    shape = pm.Deterministic("shape", lowest + (highest - lowest) * position)
+    pm.Potential("shape_prior", pm.logp(pm.Normal.dist(mean, sd), shape) + pt.log(highest - lowest))
+    return shape
+
+
+def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
+    """`rows` has the upward maxima, or the excesses. Trends are for covariates whose deviations are `units`."""
+    prior, design, is_given = posterior.prior, posterior.design, ~np.isnan(posterior.values)
+    shift = design @ prior.fixed[0]
+    values = np.where(is_given, posterior.values, posterior.values[:, :1]) - shift[:, None]
+
+    def logp(top: Any, location: Any, scale: Any, shape: Any) -> Any:
+        largest = pt.concatenate([top[:, None], values[:, 1:]], axis=1)
+        logs = _log_intensity((largest - location[:, None]) / scale[:, None], shape.ravel()[0])
+        total = (((1 + shape.ravel()[0]) * logs - pt.log(scale)[:, None]) * is_given).sum(axis=1)
+        lost = pt.exp(_log_intensity((prior.bound - shift - location) / scale, shape)) if prior.bound < np.inf else 0.0
+        return total - (pt.log1p(-lost) if prior.is_pareto else pt.exp(logs.max(axis=1)) - lost)
+
+    def random(
+        location: np.ndarray, scale: np.ndarray, shape: np.ndarray, rng: np.random.Generator, size: tuple
+    ) -> np.ndarray:
+        columns = (np.broadcast_to(own, size).reshape(-1, 1) for own in (location + shift, np.log(scale), shape, 0.0))
+        law = Law(prior.is_pareto, *columns, prior.bound)  # type: ignore[call-arg, arg-type]
+        return law.level_at(rng.random(law.shape.shape), np.ones((1, 1))).reshape(size) - shift
+
+    with pm.Model(coords={"row": range(len(values))}) as model:
+        standard = pm.Normal("standard_coefficients", shape=len(prior.means) - 1, initval=posterior.mode.centre[:-1])
+        free = prior.means[:-1] + prior.sds[:-1] * standard
+        coefficients = pt.set_subtensor(pt.zeros(prior.is_free.shape)[np.nonzero(prior.is_free)], free)
+        if not prior.is_pareto:
+            pm.Deterministic("location", coefficients[0, 0])
+        pm.Deterministic("scale", pt.exp(coefficients[1, 0]))
+        for name, own in zip(["trend", "scale_trend"], np.flatnonzero(prior.is_free[:, 1:].any(axis=1)), strict=False):
+            pm.Deterministic(name, (coefficients[own, 1:] / units).squeeze())
+        location, scale = design @ coefficients[0], pt.exp(design @ coefficients[1])
+        shape = _bounded_shape((values - location[:, None]) / scale[:, None], prior.means[-1], prior.sds[-1])
+        pm.CustomDist("rows", location, scale, shape, logp=logp, random=random, observed=values[:, 0], dims="row")
+    return model
+
+
+def sample_by_nuts(posterior: TailPosterior, units: np.ndarray, rng: np.random.Generator) -> tuple[Law, Convergence]:
+    found, divergences = sample_named(build_tail(posterior, units), ["standard_coefficients", "shape"], rng)
+    prior, shapes = posterior.prior, found["shape"].ravel()
+    points = np.c_[np.concatenate(found["standard_coefficients"]), (shapes - prior.means[-1]) / prior.sds[-1]]
+    traces = {f"parameter {j + 1}": own.reshape(CHAINS, -1) for j, own in enumerate(points.T)}
+    return prior.law(points), Convergence.of(traces, divergences)

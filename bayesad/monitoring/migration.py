@@ -1,0 +1,166 @@
+"""Monitors of formats 1 and 2 as today's.
+
+Their files hold a forecast but no statistics of the reference, so those come from rows that the forecast simulates. The
+stream's own past soon outweighs them.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesad.monitoring.fitted import FittedMonitor, MonitorState
+from bayesad.monitoring.fitting import network_for
+from bayesad.monitoring.monitor import SavedMonitor
+from bayesad.monitoring.ranking import usual_surprise
+from bayesad.records import Record, from_records
+from bayesad.streams.adjustment.adjustment import Adjustment
+from bayesad.streams.adjustment.counters import Counters
+from bayesad.streams.adjustment.cycles import Cycle
+from bayesad.streams.adjustment.recipe import path_of
+from bayesad.streams.adjustment.rounding import Rounding
+from bayesad.streams.clock import CLOCK
+from bayesad.streams.events import Event, EventLog
+from bayesad.streams.evidence import changes, statistics
+from bayesad.streams.evidence.limit import bin_at
+from bayesad.streams.evidence.network import Network, trained_weights
+from bayesad.streams.evidence.shapes import Shapes
+from bayesad.streams.fitting import fit_process
+from bayesad.streams.forecasting.forecast import Forecaster, History, UsualLevel, forecast_rows
+from bayesad.streams.process import Process, Track
+from bayesad.streams.reference import Sensed
+from bayesad.streams.sensing import Sensing
+
+type Fields = dict[str, Any]
+
+SIMULATED_ROWS, DOF = 1500, 8
+# These statistics depend on the shape of the errors' distribution, which the files do not record.
+UNKNOWN = [name.startswith(("roughness", "swing")) for name in statistics.NAMES]
+# Simulated rows are steadier than real ones, so they count for this many, and a channel's steadiness is capped.
+WORTH, MAX_STEADINESS = 200.0, 0.5
+
+
+def _parts_of_format_1(old: Fields) -> tuple[Sensing, np.ndarray]:
+    """The sensing, and the most rows that each sensor may go without a value."""
+    forecast, scaling = old["forecaster"].fields, from_records(old["scaling"])
+    d = len(forecast["centre"])
+    # Its calendar was that of UTC, which the ticks keep.
+    calendar = "" if forecast["tracks_phase"] else "ticks"
+    cycle = Cycle(forecast["template"], forecast["period"], calendar, forecast["spread"], forecast["phase_stride"])
+    adjustment = Adjustment(from_records(old["context"]), None, (), (), (cycle,) * bool(cycle.period))
+    variances = np.array([forecast["noise"], forecast["spread"]])
+    precisions = np.array([forecast["precision"], forecast["level_precision"]])
+    follows = np.full(d, forecast["follow_rate"] > 0)
+    worths, gross, max_levels = np.tile([[0.0], [6.0], [np.inf]], d)
+    fitted = forecast["centre"], forecast["weights"], variances, precisions
+    forecaster = Forecaster(*fitted, worths, gross, max_levels, 2.5, follows)
+    checks = old["checks"].fields
+    still = np.where(np.isfinite(checks["max_still"]), checks["still"], -1.0)
+    parts = Counters.none(), scaling, Rounding(np.ones(d), np.ones(d)), from_records(old["clock"]), old["next_tick"]
+    # It never took an empty stretch for a fault, and did not record how long the reference's were.
+    return Sensing(*parts, adjustment, None, forecaster, Shapes.none(), still), np.full(d, np.inf)
+
+
+def _adjustment(old: Fields) -> Adjustment:
+    recipe = old["recipe"] and path_of(*(old["recipe"].fields[name] for name in ("centres", "spreads", "moves")))
+    cycles = tuple(
+        Cycle(cycle["template"], cycle["period"], CLOCK * cycle["on_calendar"], cycle["spread"], cycle["stride"])
+        for cycle in (record.fields for record in old["cycles"])
+    )
+    return Adjustment(from_records(old["context"]), recipe, (), from_records(old["curves"]), cycles)
+
+
+def _parts_of_format_2(old: Fields) -> tuple[Sensing, np.ndarray]:
+    forecast = old["forecaster"].fields
+    still, max_still, silences, max_levels = old["evidence"].fields["limits"]
+    kept = {name: part for name, part in forecast.items() if name in Forecaster._fields}
+    forecaster = Forecaster(
+        **kept, worths=np.zeros(len(still)), max_levels=max_levels, follows=forecast["drift_rates"] > 0
+    )
+    scaling, rounding, clock, fleet = (from_records(old[name]) for name in ("scaling", "rounding", "clock", "fleet"))
+    parts = Counters.none(), scaling, rounding, clock, old["next_tick"], _adjustment(old["adjustment"].fields), fleet
+    sensing = Sensing(*parts, forecaster, Shapes.none(), np.where(np.isfinite(max_still), still, -1.0))
+    return sensing, silences
+
+
+def _simulated_statistics(model: Forecaster, is_constant: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    (lags, d, _), n = model.weights.shape, SIMULATED_ROWS
+    errors = rng.multivariate_normal(np.zeros(d), np.linalg.inv(model.precisions[0]), n, method="eigh")
+    errors *= np.sqrt((DOF - 2) / rng.chisquare(DOF, (n, 1)))
+    rows, reach = errors * np.sqrt(model.variances[0]), 5 * np.sqrt(model.variances[1])
+    for t in range(lags, n):
+        rows[t] = np.clip(rows[t] + np.tensordot(rows[t - lags : t][::-1], model.weights), -reach, reach)
+    rows = rows * ~is_constant + model.centre
+    zeros, ones = np.zeros((n, d)), np.ones(n)
+    planes = forecast_rows(model, History.empty(model), UsualLevel.of(model), rows, ones, zeros, ones, zeros)
+    # The readings before their adjustment cannot be simulated, so their statistics are left out.
+    unknown, no_shapes = zeros + np.nan, np.empty((n, 0, 0), np.float32)
+    return statistics.running_statistics(
+        statistics.at_rest(planes.shape[2]), planes, unknown, rows, zeros - 1, no_shapes
+    )
+
+
+def _process(old: Record, network: Network, rng: np.random.Generator) -> tuple[Process, np.ndarray]:
+    sensing, silences = (_parts_of_format_2 if old.tag == "process" else _parts_of_format_1)(old.fields)
+    simulated = _simulated_statistics(sensing.forecaster, sensing.scaling.is_constant, rng)
+    simulated[:, :, UNKNOWN] = np.nan
+    sensed = Sensed(sensing, silences, simulated, [slice(0, SIMULATED_ROWS)], [], [])
+    process, p_values = fit_process(trained_weights(), network, sensed)
+    process.channels.steadiness.clip(max=MAX_STEADINESS, out=process.channels.steadiness)
+    process.limit.counts[:] *= WORTH / SIMULATED_ROWS
+    return replace(process, usual=process.usual._replace(worth=WORTH)), p_values
+
+
+def _resume_format_1(track: Track, process: Process, old: Fields) -> None:
+    history = old["history"].fields
+    track.place.tick = float(history["tick"][0])
+    track.place.phases = (history["phase_misfits"],) * len(process.periods)
+    track.view.memory.history.rows[:] = history["rows"] + process.sensing.forecaster.centre + history["drift"]
+    track.view.memory.history.doubts[:] = history["doubts"]
+    track.view.memory.history.means[0] = process.sensing.forecaster.centre + history["drift"]
+
+
+def _resume_format_2(track: Track, process: Process, old: Fields) -> None:
+    track.place = replace(track.place, **{name: old[name] for name in ("tick", "phases", "learnt", "grains")})
+    track.is_accepted = old["is_accepted"]
+    history, memory = old["view"].fields["history"].fields, track.view.memory
+    memory.level.offsets[:], memory.level.counts[:] = history["drift"], history["counts"]
+    memory.history.rows[:], memory.history.doubts[:] = history["rows"], history["doubts"]
+    memory.history.means[0] = np.nan_to_num(history["rows"].mean(axis=0))
+    track.view.silences[:] = old["view"].fields["running"].fields["runs"][2].clip(0)
+    if old["changed"]:
+        # The old record does not say which sensors changed, so all learn their levels anew.
+        track.lasting.is_changed[:] = True
+        track.changed = process.changed_view(track)
+        track.lasting.counts[changes.CALM_BIN_IN_CHANGE] = bin_at(track.limit, process.rule.calm)
+
+
+def _log(old: Fields, sensors: list[Any]) -> EventLog:
+    """Its rows are not known, so each event goes on from the line that was written of it."""
+    log = EventLog.empty(len(sensors))
+    if old["alarms"]:
+        log.event = log.opened(-1 - old["quiet"])
+        log.event.told = {"start": old["start"], "first_alarm": old["start"]}
+        log.event.votes[:, 0] = [old["votes"].get(name, 0) for name in sensors]
+        log.event = replace(log.event, **{name: old[name] for name in ("alarms", "peak_probability", "reason")})
+    if old["change"]:
+        told = old["change"] | {"first_alarm": old["change"]["start"], "start_lower": "", "start_upper": ""}
+        change: Event = log.opened(-1)
+        log.change = replace(change, alarms=told["alarms"], is_change=True, told=told)
+    return log
+
+
+def converted(old: Record) -> SavedMonitor:
+    """From the record of a monitor, whose layout is in today's format already."""
+    fitted, state, parameters = old.fields["fitted"].fields, old.fields["state"].fields, old.fields["parameters"]
+    network, rng = network_for(parameters["prior_rate"]), np.random.default_rng(0)
+    processes, p_values = zip(*(_process(each, network, rng) for each in fitted["processes"]), strict=True)
+    new = {"network": network, "processes": processes, "patience": None, "series": None}
+    new["usual"] = usual_surprise([(each, np.zeros(len(each), int)) for each in p_values])
+    monitor = FittedMonitor(**from_records({name: part for name, part in fitted.items() if name not in new}), **new)
+    resumed = MonitorState(**{name: part for name, part in state.items() if name not in ("tracks", "events")})
+    for key, track in state["tracks"].items():
+        resume = _resume_format_2 if track.tag == "track" else _resume_format_1
+        resume(monitor.track_of(resumed, key), processes[key[0]], track.fields)
+    resumed.logs = {key: _log(event.fields, monitor.sensors[key[0]]) for key, event in state["events"].items()}
+    return SavedMonitor(parameters, monitor, resumed, old.fields["keeps_levels"])

@@ -1,0 +1,1 @@
+"""The steps that fit a table and judge its rows, on arrays."""

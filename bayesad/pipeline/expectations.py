@@ -1,0 +1,165 @@
+"""What was expected in each cell of a row, given its context and its other cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+import scipy
+
+from bayesad.checks.assumptions import find_groups
+from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
+from bayesad.scorers.context import InContext, in_context, innermost
+from bayesad.scorers.mixtures import fit_surrogate
+from bayesad.scorers.protocol import CellScorer
+from bayesad.stats.cells import Cells
+from bayesad.stats.mixture.mixture import Components
+
+MAX_FITTED_ROWS, MAX_COMPARED_ROWS = 5000, 20_000
+CHUNK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """One row's numeric cells, on the models' scale, and its categories.
+
+    Attributes
+    ----------
+    centres, deviations : (d,) of each cell, given the cells that are not `named`
+    named : the columns that account for the row's oddness, most telling first
+    strengths : for each of those, its squared departure in deviations when it was named
+    partners : for each of those, the column whose relation to it is broken, or -1
+    level_probabilities : for each category column, the probabilities of its levels among similar rows
+    """
+
+    centres: np.ndarray
+    deviations: np.ndarray
+    named: list[int]
+    strengths: list[float]
+    partners: list[int]
+    level_probabilities: list[np.ndarray]
+
+
+@saved_as("explainer")
+@dataclass(frozen=True)
+class Explainer:
+    """A plain mixture of the normal rows, whatever method scores them.
+
+    Attributes
+    ----------
+    never_negative : by coordinate
+    max_named : the most cells that a reason names
+    ordinary_within, far_beyond : in deviations from its column's centre, where a cell is odd only in relation to
+        another, and where it may no longer vouch for another
+    rare_level : a level is named if its probability is under this share of the likeliest one's
+    """
+
+    surrogate: CellScorer
+    never_negative: np.ndarray
+    max_named: int = 3
+    ordinary_within: float = 3.0
+    far_beyond: float = 3.5
+    rare_level: float = 0.02
+
+    @classmethod
+    def fit(cls, cells: Cells, values: np.ndarray, clean: bool, rng: np.random.Generator) -> Self:
+        rows = np.sort(rng.permutation(len(cells))[:MAX_FITTED_ROWS])
+        return cls(in_context(fit_surrogate)(cells[rows], clean, rng), ~(values < 0).any(axis=0))
+
+    @property
+    def mixture(self) -> Components:
+        return cast(Components, innermost(self.surrogate))
+
+    def adjusted(self, cells: Cells) -> tuple[Cells, np.ndarray, np.ndarray]:
+        """The cells with their context taken out, and the (n, d) centres and deviations that did it."""
+        if not isinstance(self.surrogate, InContext) or cells.context is None:
+            return cells, np.broadcast_to(0.0, cells.values.shape), np.broadcast_to(1.0, cells.values.shape)
+        basis, columns = self.surrogate.basis, self.surrogate.columns
+        starts = range(0, max(len(cells), 1), 16 * CHUNK_ROWS)
+        parts = [columns.predict(*basis.design(cells.context[start : start + 16 * CHUNK_ROWS])) for start in starts]
+        centres, deviations = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return columns.standardise(cells, centres, deviations), centres, deviations
+
+    def group_numbers(self, adjusted: Cells, flags: np.ndarray) -> np.ndarray:
+        """As from `find_groups`, in units of the normal rows' spread."""
+        # The other rows serve only to say how dense normal rows are.
+        is_used, numbers = flags.copy(), np.full(len(flags), -1)
+        is_used[sample_rows(len(flags), MAX_COMPARED_ROWS)] = True
+        numbers[is_used] = find_groups(
+            adjusted.values[is_used] / (self.mixture.weights @ self.mixture.spreads), flags[is_used]
+        )
+        return numbers
+
+    def has_company(self, adjusted: Cells, among: np.ndarray) -> np.ndarray:
+        """Which of the rows `among` have three others of them about as near as two normal rows are to each other."""
+        points, near = (
+            np.nan_to_num(adjusted.values[among] / (self.mixture.weights @ self.mixture.spreads)),
+            among.copy(),
+        )
+        if points.size:
+            near[among] = scipy.spatial.KDTree(points).query(points, [4])[0][:, 0] < 1.2 * np.sqrt(2 * points.shape[1])
+        return near
+
+    def _expect(self, k: int, offsets: np.ndarray, censoring: np.ndarray) -> Iterator[Expectation]:
+        """For rows of component k, set aside the oddest cell until the rest are ordinary, so that one wild value spoils
+        no expectation."""
+        model, (n, d) = self.mixture, offsets.shape
+        spreads, is_hidden, is_named = model.spreads[k], np.isnan(offsets) | (censoring != 0), np.zeros((n, d), bool)
+        if censoring.any():
+            # A censored cell is evidence only if its expected value lies on the wrong side of the limit.
+            is_hidden &= ~(censoring * (offsets - model.conditionals(k, offsets, is_hidden)[0]) > 0)
+        # Cells that are far out together must not vouch for each other: that would be extrapolation.
+        is_aside = is_hidden | (np.abs(offsets) > self.far_beyond * spreads)
+        means, variances = model.conditionals(k, offsets, is_aside)
+        named, partners, strengths = (
+            np.full((n, self.max_named), -1),
+            np.full((n, self.max_named), -1),
+            np.zeros((n, self.max_named)),
+        )
+        rows = np.arange(n)
+        for turn in range(self.max_named * bool(d)):
+            squares = np.where((is_hidden | is_named)[rows], -1, (offsets - means)[rows] ** 2 / variances[rows])
+            is_odd = squares.max(axis=1) >= (5 + 2 * np.log(d) if turn else 0)
+            rows, worst = rows[is_odd], squares[is_odd].argmax(axis=1)
+            named[rows, turn], strengths[rows, turn] = worst, squares[is_odd].max(axis=1)
+            is_aside[rows, worst] = is_named[rows, worst] = True
+            means[rows], variances[rows] = model.conditionals(k, offsets[rows], is_aside[rows])
+
+        sizes = np.where(is_aside, 0, np.maximum(np.abs(offsets), spreads))
+        is_relative = (np.abs(offsets) < self.ordinary_within * spreads) & (variances < 0.75 * spreads**2)
+        rows, turns = np.nonzero(named >= 0)
+        if len(columns := named[rows, turns]):
+            closest = (np.abs(model.precision_rows(k, columns)) * sizes[rows]).argmax(axis=1)
+            partners[rows, turns] = np.where(is_relative[rows, columns] & sizes[rows].any(axis=1), closest, -1)
+        levels, counts = [table[k] for table in model.levels], (named >= 0).sum(axis=1).tolist()
+        for centres, deviations, count, *lists in zip(
+            means + model.means[k],
+            np.sqrt(variances),
+            counts,
+            named.tolist(),
+            strengths.tolist(),
+            partners.tolist(),
+            strict=True,
+        ):
+            yield Expectation(centres, deviations, lists[0][:count], lists[1][:count], lists[2][:count], levels)
+
+    def expectations(self, cells: Cells) -> Iterator[Expectation]:
+        model = self.mixture
+        for start in range(0, len(cells), CHUNK_ROWS):
+            rows, shifts, stretches = self.adjusted(cells[start : start + CHUNK_ROWS])
+            # Judging column by column, with heavy tails, finds the row's own component despite a few wild cells.
+            misfits = np.log1p(((rows.values[:, None] - model.means) / model.spreads) ** 2 / 4)
+            fits = np.log(model.weights) - np.nansum(2.5 * misfits + np.log(model.spreads), axis=2)
+            owners = fits.argmax(axis=1)
+            by_owner = {
+                k: self._expect(k, rows.values[owners == k] - model.means[k], rows.censoring[owners == k])
+                for k in np.unique(owners).tolist()
+            }
+            for k, shift, stretch in zip(owners.tolist(), shifts, stretches, strict=True):
+                own = next(by_owner[k])
+                yield (
+                    replace(own, centres=shift + stretch * own.centres, deviations=stretch * own.deviations)
+                    if cells.context
+                    else own
+                )

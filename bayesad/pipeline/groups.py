@@ -1,0 +1,208 @@
+"""Groups of rows that depart from the others in the same way, and what evidently caused them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from bayesad.pipeline.expectations import Explainer
+from bayesad.posterior.cells.slips import DECIMAL_FACTORS, UNIT_FACTORS
+from bayesad.posterior.two_groups import log_odds
+from bayesad.randomness import sample_rows
+from bayesad.stats.cells import Cells
+from bayesad.stats.extremes.spacings import WINDOW, Tails, column_scales, measure_tails
+from bayesad.stats.mixture.clusters import separate_clusters
+from bayesad.stats.mixture.model_odds import ContaminationModel
+from bayesad.stats.robust.scale import column_quantiles, robust_scale
+from bayesad.tables.kinds.missing_codes import is_code
+
+MIN_SIZE, MAX_GROUPS, MAX_COLUMNS, MAX_DESCRIBED = 3, 10, 3, 10_000
+# A group that is less probably anomalous is reported only if it is clearly separate.
+SUSPECT = 0.15
+# A column tells a group apart if the group's median lies this many deviations from the other rows'.
+TELLING = 3.0
+# A gap is clear at the first width, in mean excesses. At the second it marks a group whatever the rows' probability.
+CLEAR, WIDE = 2.0, 8.0
+# A gap is no more than rounding unless it spans this many of the steps between the values inside it.
+MIN_STEPS = 4.0
+MAX_SEARCHED_ROWS = 100_000
+FACTORS = np.sort([*DECIMAL_FACTORS, *UNIT_FACTORS, 1e4, 1e6])
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some rows, the most `typical` of them, and the coordinates that tell them apart.
+
+    `cause` is a template for those coordinates' names.
+    """
+
+    rows: np.ndarray
+    typical: int
+    coordinates: list[int]
+    probability: float
+    cause: str
+
+
+def _conversion(inside: np.ndarray, others: np.ndarray) -> str:
+    others = others[others > 0]
+    if min(len(inside), len(others)) < 5 or inside.min() <= 0 or not np.ptp(inside) * np.ptp(others):
+        return ""
+    shift, spread = np.log(np.median(inside) / np.median(others)), robust_scale(np.log(others))
+    as_factor, as_offset = (
+        abs(np.log(robust_scale(own(inside)) / robust_scale(own(others)))) for own in (np.log, np.array)
+    )
+    if abs(shift) < np.log(1.8) or as_factor > min(as_offset, 0.3 + 2 / np.sqrt(len(inside))):
+        return ""
+    misses = np.abs(np.log(FACTORS) - abs(shift))
+    is_known = misses.min() < 0.02 + 3.5 * spread / np.sqrt(len(inside))
+    if not is_known:
+        return f"{{0}} is about {float(f'{np.exp(shift):.2g}'):,.10g} times its usual size"
+    factor, way = FACTORS[misses.argmin()], "large" if shift > 0 else "small"
+    return f"{{0}} is about {factor:,.10g} times too {way}, as in another unit"
+
+
+def _cause(inside: np.ndarray, others: np.ndarray) -> str:
+    """From the group's values and the other rows' in the telling coordinates, most telling first."""
+    first, rest = (own[:, 0][~np.isnan(own[:, 0])] for own in (inside, others))
+    if not len(first) or not len(rest):
+        return ""
+    if np.mean(first == (value := np.median(first))) >= 0.9:
+        meaning = ", which may stand for a missing value" if value == 0 or is_code(value) else ""
+        return f"{{0}} is {value:.10g} in all of them{meaning}"
+    if inside.shape[1] > 1:
+        low, high = np.nanquantile(others[:, :2], [0.05, 0.95], axis=0)
+        exchanged = np.nanmedian(inside[:, 1::-1], axis=0)
+        if ((low <= exchanged) & (exchanged <= high)).all():
+            return "{0} and {1} seem to be exchanged"
+    # Rows that are far out in several columns are really large or small, unless one unit is wrong in all of those.
+    shifts = np.abs(np.nanmedian(inside, axis=0) / np.where(middle := np.nanmedian(others, axis=0), middle, np.nan))
+    return _conversion(first, rest) if np.allclose(shifts, shifts[0], rtol=0.15) else ""
+
+
+def _clear_widths(tails: Tails, scale: str) -> np.ndarray:
+    """The log width of the gap inside each knot, in mean excesses, or -inf if it is hidden by a wider one or small."""
+    width, widest, steps = (np.sinh(tails.by_knot[scale + name]) for name in ("own width", "width", "local width"))
+    is_gap = (width == widest) & (steps > np.log(MIN_STEPS)) & (2 * tails.counts < tails.sizes)
+    return np.where(is_gap, width - np.log(np.clip(tails.counts, 1, WINDOW)) / 2, -np.inf)
+
+
+@dataclass(frozen=True)
+class GroupFinder:
+    """`adjusted` has any context taken out. `may_belong` marks the rows that are not known to be usual."""
+
+    explainer: Explainer
+    model: ContaminationModel | None
+    cells: Cells
+    adjusted: Cells
+    values: np.ndarray
+    probabilities: np.ndarray
+    may_belong: np.ndarray
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return sample_rows(len(self.cells), 4000)
+
+    def _is_varied(self, j: int) -> bool:
+        return len(np.unique(self.values[self._sample, j])) > 20
+
+    def _beyond_gaps(self, columns: np.ndarray) -> Iterator[tuple[np.ndarray, int, bool]]:
+        """The rows past each clear gap in some columns, that column, and whether the gap is wide."""
+        values = np.where(self.cells.censoring[:, columns], np.nan, self.values[:, columns]).T
+        searched = values[:, sample_rows(len(self.cells), MAX_SEARCHED_ROWS)]
+        scales = np.tile([column_scales(column) for column in searched], (2, 1))
+        tails = measure_tails(np.r_[searched, -searched], scales[:, 1:2], scales[:, 2:3])
+        sides = np.repeat([1, -1], len(columns))
+        widths = np.maximum(*(_clear_widths(tails, scale) for scale in ("", "log ")))
+        # A stand-in for a missing value needs no wide gap: only more than a few of the column's usual steps.
+        is_stand_in = (tails.knots == 0) | is_code(sides[:, None] * tails.knots)
+        is_stand_in &= (tails.by_tail["values"] > np.log(20)) & np.isfinite(widths)
+        is_clear = (tails.counts >= MIN_SIZE) & ((widths > np.log(CLEAR)) | is_stand_in)
+        for tail in np.flatnonzero(is_clear.any(axis=1)):
+            edges, first = np.unique(tails.knots[tail, is_clear[tail]], return_index=True)
+            clear_widths, place = widths[tail, is_clear[tail]][first], tail % len(columns)
+            for gap in np.argsort(-clear_widths)[:2]:
+                rows, j = np.flatnonzero(sides[tail] * values[place] >= edges[gap]), int(columns[place])
+                if self.cells.context is None or np.median(np.abs(self.adjusted.values[rows, j])) > TELLING:
+                    yield rows, j, clear_widths[gap] > np.log(WIDE)
+
+    def _clusters(self) -> Iterator[np.ndarray]:
+        """The rows of the contamination mixture's separate clusters, beside the largest."""
+        if self.model and len(self.model.mixture.weights) > 2:
+            labels = np.r_[separate_clusters(self.model.clusters), -1][self.model.components(self.adjusted)]
+            by_size = Counter(labels[labels >= 0].tolist()).most_common()
+            yield from (np.flatnonzero(labels == label) for label, _ in by_size[1:])
+
+    def _leaders(self) -> Iterator[np.ndarray]:
+        """The few most probable rows, if they stand clear of the next and depart in one direction."""
+        order = np.argsort(-self.probabilities)[: min(len(self.cells) // 6, 20) + 1]
+        drops = -np.diff(log_odds(self.probabilities[order])) * (self.probabilities[order[:-1]] > 0.1)
+        if len(drops) >= MIN_SIZE and drops[MIN_SIZE - 1 :].max() > 0.7 and self.adjusted.n_numbers:
+            rows, mixture = order[: MIN_SIZE + drops[MIN_SIZE - 1 :].argmax()], self.explainer.mixture
+            k = int(mixture.weights.argmax())
+            offsets = mixture.whitened(k, np.nan_to_num(self.adjusted.values[rows] - mixture.means[k]))
+            centre = offsets.mean(axis=0)
+            if np.linalg.norm(offsets - centre, axis=1).max() < 0.3 * np.linalg.norm(centre):
+                yield np.sort(rows)
+
+    def _describe(self, rows: np.ndarray, first: int | None = None) -> Group:
+        others = self._sample[~np.isin(self._sample, rows, kind="table")]
+        some = rows[sample_rows(len(rows), MAX_DESCRIBED)]
+        inside, outside = self.adjusted.values[some], self.adjusted.values[others]
+        (low, middle, high), centre = column_quantiles(outside, [0.16, 0.5, 0.84]), column_quantiles(inside, [0.5])[0]
+        departures = np.nan_to_num(np.abs(centre - middle) / np.maximum((high - low) / 2, 0.05))
+        coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
+        probability = float(np.mean(self.probabilities[rows]))
+        if first is None and not coordinates and probability >= SUSPECT:
+            # What is odd is a relation between columns.
+            expectations = list(self.explainer.expectations(self.cells[rows[:30]]))
+            named = Counter(j for own in expectations for j in [*own.named[:1], *own.partners[:1]] if j >= 0)
+            coordinates = [j for j, _ in named.most_common(2)]
+        coordinates = list(dict.fromkeys(coordinates if first is None else [first, *coordinates]))[:MAX_COLUMNS]
+        cause = (
+            _cause(self.values[np.ix_(some, coordinates)], self.values[np.ix_(others, coordinates)])
+            if coordinates
+            else ""
+        )
+        points = np.nan_to_num(inside)
+        typical = int(some[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
+        return Group(rows, typical, coordinates, probability, cause)
+
+    def _candidates(self) -> Iterator[Group]:
+        n, d = self.values.shape
+        chunks = np.array_split(np.arange(d), min(d, 1 + n * d // MAX_SEARCHED_ROWS)) if d else []
+        for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, chunks)):
+            if self.may_belong[rows].mean() > 0.5:
+                group, is_varied = self._describe(rows, j), self._is_varied(j)
+                is_large = is_wide and len(rows) > 0.05 * len(self.cells)
+                # Rows that are merely far out, each at its own distance, have no cause in common.
+                is_alike = group.cause or robust_scale(self.adjusted.values[rows, j]) < 2
+                if is_alike and (group.probability >= 0.25 or (is_varied and (group.cause or is_large))):
+                    yield group
+        numbers = self.explainer.group_numbers(self.adjusted, self.probabilities >= 0.5)
+        flagged = (np.flatnonzero(numbers == number) for number in range(min(numbers.max(initial=-1) + 1, MAX_GROUPS)))
+        for rows in chain(flagged, self._leaders(), self._clusters()):
+            if len(rows) >= MIN_SIZE and self.may_belong[rows].mean() > 0.5:
+                # A column of a few values splits any table into clusters.
+                group = self._describe(rows)
+                if group.probability >= SUSPECT or any(map(self._is_varied, group.coordinates[:1])):
+                    yield group
+
+    def groups(self) -> list[Group]:
+        """Those that hold the most expected anomalies come first. A row is mostly in one group only."""
+        if len(self.cells) < 2 * MIN_SIZE:
+            return []
+        found: list[Group] = []
+        is_taken = np.zeros(len(self.cells), bool)
+        for group in self._candidates():
+            has_own_cause = group.cause and not any(
+                own.coordinates[:1] == group.coordinates[:1]
+                or len(np.setxor1d(own.rows, group.rows)) < len(group.rows) / 2
+                for own in found
+            )
+            if is_taken[group.rows].mean() < 0.5 or has_own_cause:
+                found.append(group)
+                is_taken[group.rows] = True
+        return sorted(found, key=lambda group: -group.probability * len(group.rows))[:MAX_GROUPS]

@@ -1,0 +1,111 @@
+"""Scoring the lines of a long table. Each line is one cell of its specimen, and its score is that cell's log odds."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.pipeline.cellwise import JudgedCells
+from bayesad.posterior.cells.model import CellModel
+from bayesad.records import saved_as
+from bayesad.scorers.context import LocationScale
+from bayesad.stats.cells import Cells
+from bayesad.tables.basis import Basis
+from bayesad.tables.layout import Layout
+from bayesad.tables.panel.entries import Entries, Occasions
+from bayesad.tables.panel.results import MIN_RESULTS, Catalogue, Lines
+
+MIN_IN_CONTEXT, MAX_IN_CONTEXT = 25, 3000
+
+
+class ScoredLines(NamedTuple):
+    """By line: its score; its residual, as `Cells`; and its (n, 1) standard score in its test."""
+
+    scores: np.ndarray
+    cells: Cells
+    values: np.ndarray
+
+
+@saved_as("long_results")
+@dataclass(frozen=True)
+class LongResults:
+    """How lines become entries. With a context, each series that has enough numbers has a regression on its `basis`.
+
+    Attributes
+    ----------
+    label_odds : that a unit which is strange for its test is a wrong label, before its number is seen
+    unchecked_odds : those that remain if the number does not suit the usual unit either
+    error : about how much a cell's log odds would vary with other fitted lines
+    """
+
+    catalogue: Catalogue
+    basis: Basis | None
+    in_context: dict[int, LocationScale]
+    label_odds: float = 3.0
+    unchecked_odds: float = 0.3
+    error: float = 0.4
+
+    @classmethod
+    def fit(cls, layout: Layout, table: pd.DataFrame, rng: np.random.Generator) -> Self:
+        form = layout.structure.long
+        assert form
+        own = cls(Catalogue.fit(table, form), None, {})
+        if not own.catalogue.series:
+            raise InputError(
+                f"No test in {form.test!r} has {MIN_RESULTS} results in {form.value!r}, so none can be judged. "
+                "In long, the column of tests comes first and the column of values second."
+            )
+        if layout.context is None:
+            return own
+        (entries, line), context = own.entries(layout, table), layout.context.encode(table, quietly=True)[0]
+        basis, fits = Basis.fit(context[rng.permutation(len(table))[:MAX_IN_CONTEXT]]), {}
+        for series, places in _numbers_by_series(entries).items():
+            if len(places := rng.permutation(places)[:MAX_IN_CONTEXT]) >= MIN_IN_CONTEXT:
+                design, unknown = basis.design(context[line[places]])
+                cells = Cells.of_numbers(entries.standard[places, None], steps=entries.scaling.step[[series]])
+                fits[series] = LocationScale.fit(design, basis.term_of_column, cells, True, unknown)
+        return replace(own, basis=basis, in_context=fits)
+
+    def entries(
+        self, layout: Layout, table: pd.DataFrame, is_trusted: np.ndarray | bool = True
+    ) -> tuple[Entries, np.ndarray]:
+        """The entries, and the line of each. A specimen with a line that is not trusted is no history."""
+        form, entities = layout.structure.long, layout.structure.entities
+        assert form
+        lines = Lines.of(table, form)
+        series, specimens = self.catalogue.locate(lines)[0], form.specimens(table)
+        occasions = (
+            entities.occasions(table) if entities else Occasions.unrelated(len(table))._replace(entity=specimens)
+        )
+        is_clear = np.bincount(specimens, ~np.broadcast_to(is_trusted, len(table)))[specimens] == 0
+        entries = self.catalogue.entries(lines, series, specimens, occasions._replace(is_trusted=is_clear))
+        line = np.flatnonzero(series >= 0)
+        if self.basis and layout.context:
+            context, (shift, stretch) = layout.context.encode(table)[0], np.array([entries.shift, entries.stretch])
+            for own, places in _numbers_by_series(entries).items():
+                if fit := self.in_context.get(own):
+                    shift[places], stretch[places] = np.hstack(fit.predict(*self.basis.design(context[line[places]]))).T
+            entries = replace(entries, shift=shift, stretch=stretch)
+        return entries, line
+
+    def scored(self, layout: Layout, table: pd.DataFrame, model: CellModel, judged: JudgedCells) -> ScoredLines:
+        assert layout.structure.long
+        entries, own, line = judged.entries, judged.verdicts, judged.line
+        is_foreign = self.catalogue.locate(Lines.of(table, layout.structure.long))[1]
+        residuals, odds = (entries.standard - own.centre) / own.deviation, own.log_odds
+        if len(strange := np.flatnonzero(is_foreign[line])):
+            density = 0.375 * (1 + residuals[strange] ** 2 / 4) ** -2.5 / own.deviation[strange]
+            ratios = np.nan_to_num(density / model.slips.wild_density(entries.standard[strange]), nan=1.0)
+            odds[strange] = np.log(self.label_odds * ratios + self.unchecked_odds)
+        centre, deviation = model.moments[:, entries.series]
+        by_line = np.full((3, len(table)), np.nan)
+        by_line[:, line] = odds, residuals, (entries.standard - centre) / deviation
+        return ScoredLines(by_line[0], Cells.of_numbers(by_line[1, :, None]), by_line[2, :, None])
+
+
+def _numbers_by_series(entries: Entries) -> dict[int, np.ndarray]:
+    numbers = np.flatnonzero(~np.isnan(entries.value))
+    groups = pd.Series(numbers).groupby(entries.series[numbers]).indices
+    return {int(series): numbers[places] for series, places in groups.items()}

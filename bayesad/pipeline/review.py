@@ -1,0 +1,48 @@
+"""Which rows are worth a person's time, and how unsure each probability is."""
+
+import numpy as np
+from scipy.special import entr
+
+from bayesad.posterior.two_groups import TwoGroupsPosterior
+
+# Past this many picks, the rest of a list is simply the highest rows.
+MAX_DESIGNED = 100
+
+
+def most_informative(
+    chances: np.ndarray, n_known: int, is_offered: np.ndarray, is_target: np.ndarray, count: int
+) -> list[int]:
+    """Greedy Bayesian design: each pick removes the most variance from the target rows' probabilities.
+
+    `chances` is (rows, hypotheses), and the first `n_known` rows are labelled or picked already. The update is the best
+    linear one. Variances are on the arcsine scale, where small probabilities count too.
+    """
+    rows = np.union1d(np.arange(n_known), np.flatnonzero(is_offered)).astype(int)
+    means, noise = chances.mean(axis=1, keepdims=True), (chances * (1 - chances)).mean(axis=1)[rows] + 1e-9
+    centred = (chances - means) / np.sqrt(chances.shape[1])
+    targets = (centred / np.sqrt(means * (1 - means) + 1e-9))[is_target]
+    among, across = centred[rows] @ centred[rows].T, targets @ centred[rows].T
+    picks: list[int] = []
+    for step in range(min(n_known + min(count, MAX_DESIGNED), len(rows))):
+        variances = among.diagonal() + noise
+        gains = (across**2).sum(axis=0) / variances
+        gains[picks] = -1
+        picks.append(pick := step if step < n_known else int(gains.argmax()))
+        update = among[pick] / variances[pick]
+        across, among = across - np.outer(across[:, pick], update), among - np.outer(among[pick], update)
+    return rows[picks[n_known:]].tolist()
+
+
+def _bits(probability: np.ndarray) -> np.ndarray:
+    return (entr(probability) + entr(1 - probability)) / np.log(2)
+
+
+def split_uncertainty(
+    posterior: TwoGroupsPosterior, scores: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entropy of each row's label in bits: the part that more data would remove, and the part that would stay."""
+    inherent = _bits(posterior.probability_draws()).mean(axis=0)
+    # Three Gauss-Hermite points carry the score's own error.
+    points, weights = scores + np.sqrt(3) * np.outer([-1, 0, 1], errors), np.array([1, 4, 1]) / 6
+    lasting = weights @ np.interp(points, posterior.scores, inherent)
+    return np.maximum(_bits(weights @ posterior.probability(points)) - lasting, 0), lasting

@@ -1,0 +1,77 @@
+"""The posterior for a table that holds its own anomalies: evidence, then the network's two stages.
+
+docs/calibration.md states the model.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayesad.posterior.amortised.axes import Rows
+from bayesad.posterior.amortised.evidence import Evidence, gather_evidence
+from bayesad.posterior.amortised.network import trained_weights
+from bayesad.posterior.amortised.pooling import Pooled, loadings_at
+from bayesad.posterior.amortised.row_odds import RowOdds
+from bayesad.posterior.two_groups import ODDS_GRID, RatePrior, TwoGroupsPosterior, count_on_grid, posterior_of_factor
+from bayesad.randomness import sample_rows
+
+# The tails of a larger table are measured on a sample, and its other rows are judged as new ones are.
+MAX_ROWS = 20_000
+
+
+class Judgement(NamedTuple):
+    """The rows' final scores, the posterior over those, and the probability that F0 is plain Gaussian clusters.
+
+    `row_odds` gives new rows their final scores. It is None if those are the first scores.
+    """
+
+    scores: np.ndarray
+    posterior: TwoGroupsPosterior
+    plain: float
+    row_odds: RowOdds | None
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """Some rows, and the evidence of a `sample` of them."""
+
+    rows: Rows
+    sample: np.ndarray
+    evidence: Evidence
+
+    @classmethod
+    def of(cls, rows: Rows, is_one_sided: np.ndarray, rng: np.random.Generator) -> Self:
+        sample = sample_rows(len(rows.values), MAX_ROWS, rng)
+        return cls(rows, sample, gather_evidence(rows.at(sample), is_one_sided, rng))
+
+    def _stages(self, scores: np.ndarray, is_alone: bool) -> tuple[RowOdds, Pooled]:
+        weights, scores = trained_weights(), scores[self.sample]
+        first = RowOdds.fit(self.evidence, scores, is_alone, weights)
+        pooled = Pooled.of(self.evidence.by_table, first.at(self.evidence.coordinates, scores), is_alone, weights)
+        return replace(first, scale=pooled.scale), pooled
+
+    def final_scores(self, row_odds: RowOdds, scores: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        if len(self.sample) < len(scores):
+            return row_odds.score(self.rows, scores, n_jobs)
+        return row_odds.at(self.evidence.coordinates, scores)
+
+    def by_every_axis(
+        self, scores: np.ndarray, rate_prior: RatePrior, n_jobs: int | None, rng: np.random.Generator
+    ) -> Judgement:
+        """The final scores are log odds."""
+        row_odds, pooled = self._stages(scores, is_alone=False)
+        odds = self.final_scores(row_odds, scores, n_jobs)
+        loadings = loadings_at(ODDS_GRID, *pooled.loadings)
+        posterior = posterior_of_factor(ODDS_GRID, ODDS_GRID, loadings, count_on_grid(ODDS_GRID, odds), rate_prior, rng)
+        return Judgement(odds, posterior, pooled.plain, row_odds)
+
+    def by_score_alone(self, scores: np.ndarray, rate_prior: RatePrior, rng: np.random.Generator) -> Judgement:
+        """For a method that the user chose, whose scores and ranking stay as they are."""
+        row_odds, pooled = self._stages(scores, is_alone=True)
+        # Points between the knots keep a probability that is read off the grid close to that of the log odds.
+        grid = np.interp(np.arange(0, len(row_odds.grid) - 0.9, 0.25), np.arange(len(row_odds.grid)), row_odds.grid)
+        odds = np.interp(row_odds.first_odds(grid), *row_odds.scale)
+        loadings = loadings_at(odds, *pooled.loadings)
+        posterior = posterior_of_factor(grid, odds, loadings, count_on_grid(grid, scores), rate_prior, rng)
+        return Judgement(scores, posterior, pooled.plain, None)

@@ -1,0 +1,88 @@
+"""One score from two judgements of a row: against the population, and against its entity's other rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from bayesad.posterior.p_values import NullDistribution
+from bayesad.posterior.two_groups import TwoGroupsPosterior, log_odds, rising_odds, usual_excess
+from bayesad.records import saved_as
+
+RANKS = np.r_[np.linspace(0, 0.9, 19), 0.93, 0.96, 0.98, 0.99]
+# Among rows that are not evidently wrong, a rank alone gives no higher a probability than this.
+MAX_BY_RANK = 0.25
+# Beyond the farthest entity, the population's log odds grow in full for about this many nats, and then ever slower.
+TAIL_NATS = 4.0
+ERROR_ODDS = np.r_[np.linspace(-40, 20, 241), 1e4]
+
+
+@saved_as("history_blend")
+@dataclass(frozen=True)
+class Blend:
+    """Two (2, knots) increasing maps onto one scale of log odds, and the population's `share` of their sum.
+
+    A row with no history has the population's odds alone. A short history misleads more often, so its log odds are
+    lowered: by `pair_shift` if it is one row, and by nothing from `usual_others` rows on.
+    """
+
+    population: np.ndarray
+    history: np.ndarray
+    share: float
+    unit: float
+    plain_odds: float = 1.5
+    pair_shift: float = 0.0
+    usual_others: float = 2.0
+
+    @classmethod
+    def of_reference(
+        cls, scores: np.ndarray, by_history: np.ndarray, n_entities: int, share: float, rng: np.random.Generator
+    ) -> Self:
+        """The odds are the inverse p-values, so that their sum is that of Wilson's harmonic mean p-value."""
+        population, history = (NullDistribution.fit(own[np.isfinite(own)], rng) for own in (scores, by_history))
+        # Each entity tells only once how far out an entity can lie, so the tail is less known than the rows suggest.
+        excess = np.maximum(-population.log_p_values - np.log(n_entities), 0)
+        odds = -population.log_p_values - excess + TAIL_NATS * np.log1p(excess / TAIL_NATS)
+        return cls(
+            np.array([population.scores, odds]),
+            np.array([history.scores, -history.log_p_values]),
+            share,
+            usual_excess(scores),
+            float(np.log(n_entities) + TAIL_NATS),
+        )
+
+    @classmethod
+    def of_table(cls, scores: np.ndarray, posterior: TwoGroupsPosterior, by_history: np.ndarray, share: float) -> Self:
+        """History has the odds of an error or, if higher, those that the same rank has in the population."""
+        by_rank = np.minimum(log_odds(posterior.probability(np.quantile(scores, RANKS))), logit(MAX_BY_RANK))
+        ordinary = by_history[np.isfinite(by_history) & (by_history < 0)]
+        knots = np.quantile(ordinary, RANKS) if len(ordinary) else RANKS
+        history = np.maximum(ERROR_ODDS, np.interp(ERROR_ODDS, knots, by_rank) + 0.02 * np.minimum(ERROR_ODDS, 0))
+        population = np.array([posterior.scores, log_odds(posterior.probability(posterior.scores))])
+        return cls(population, np.array([ERROR_ODDS, history]), share, usual_excess(scores))
+
+    def with_pairs(self, in_pairs: np.ndarray, usual_others: float) -> Self:
+        """From the log odds that normal rows get when each has one other as its history."""
+        odds = np.interp(in_pairs[np.isfinite(in_pairs)], *self.history)
+        shift = (
+            np.mean(np.quantile(odds, RANKS[-4:]) + np.log1p(-RANKS[-4:])) if len(odds) and usual_others > 1.5 else 0
+        )
+        return replace(self, pair_shift=max(float(shift), 0.0), usual_others=max(usual_others, 1.5))
+
+    def parts(self, scores: np.ndarray, by_history: np.ndarray, n_others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The two terms as log odds. `by_history` is the log odds of an error, or -inf without a history."""
+        has_history = np.isfinite(by_history)
+        population = rising_odds(scores, self.population[0], self.population[1], self.population[0, 0], self.unit)
+        history = np.where(has_history, np.interp(by_history, *self.history) + np.log1p(-self.share), -np.inf)
+        shortness = np.maximum(self.usual_others / np.maximum(n_others, 1) - 1, 0) / (self.usual_others - 1)
+        history -= self.pair_shift * shortness
+        # The share discounts doubt, and not a row that is plainly outside the population.
+        share = self.share + (1 - self.share) * expit(population - self.plain_odds) ** 3
+        return population + np.log(share) * has_history, history
+
+    def apply(self, scores: np.ndarray, errors: np.ndarray, *history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The new scores and their errors. `history` is as for `parts`."""
+        with np.errstate(invalid="ignore"):  # A row with no cell has no score.
+            low, own, high = np.logaddexp(*self.parts(scores + np.array([[-1], [0], [1]]) * errors, *history))
+        return own, (high - low) / 2

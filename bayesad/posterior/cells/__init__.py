@@ -1,0 +1,1 @@
+"""The posterior that a single cell is wrong."""

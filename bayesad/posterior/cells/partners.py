@@ -1,0 +1,69 @@
+"""For each series, the few others that say most about it, and their correlations."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from bayesad.records import saved_as
+
+MAX_PARTNERS = 12
+# A partner's correlation, plain or partial, is this many standard errors from 0.
+SIGNIFICANT = 3.0
+MIN_PAIRS = 12
+# Partial correlations are sought among this many of the commonest series.
+MAX_JOINT = 200
+MIN_EIGENVALUE = 2e-3
+
+
+def _pairwise(row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray]:
+    """Correlations about 0 over the rows that have both series, and the numbers of those rows."""
+    shape = row.max(initial=0) + 1, d
+    values, present = (sparse.csr_array((own.astype(np.float32), (row, series)), shape) for own in (z, z * 0 + 1))
+    is_dense = len(z) > 0.1 * shape[0] * d
+    if is_dense:
+        values, present = values.toarray(), present.toarray()
+    products = (values.T @ values, (values**2).T @ present, present.T @ present)
+    cross, squares, counts = products if is_dense else (own.toarray() for own in products)
+    correlations = cross / np.sqrt(squares * squares.T + 1e-12) * (counts >= MIN_PAIRS) * counts / (counts + 1)
+    np.fill_diagonal(correlations, 1)
+    return correlations, counts
+
+
+def _positive_definite(matrices: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
+    """Correlations from different rows need not agree with each other."""
+    values, vectors = np.linalg.eigh(matrices.astype(float))
+    repaired = (vectors * np.maximum(np.abs(values), floor)[..., None, :]) @ vectors.swapaxes(-1, -2)
+    spreads = np.sqrt(np.diagonal(repaired, axis1=-2, axis2=-1))
+    return repaired / spreads[..., None] / spreads[..., None, :]
+
+
+@saved_as("partners")
+@dataclass(frozen=True)
+class Partners:
+    """`series` is (d, k), with -1 for none. `correlations` is (d, k + 1, k + 1), with the series itself first."""
+
+    series: np.ndarray
+    correlations: np.ndarray
+
+    @classmethod
+    def fit(cls, row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> Self:
+        correlations, counts = _pairwise(row, series, z, d)
+        sizes, n = np.abs(correlations), counts.diagonal().astype(float)
+        common = np.argsort(-n, kind="stable")[: min(MAX_JOINT, int(n.max()) // 5)]
+        joint = np.ix_(*[common[n[common] > n.max() / 2]] * 2)
+        precision = np.linalg.inv(_positive_definite(correlations[joint], 0.01))
+        partial = np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
+        sizes[joint] = np.maximum(sizes[joint], partial)
+        strengths = np.arctanh(np.minimum(sizes, 0.999)) * np.sqrt(np.maximum(counts - 3, 0))
+        np.fill_diagonal(strengths, 0)
+
+        best = np.argsort(-strengths, axis=1, kind="stable")[:, :MAX_PARTNERS]
+        is_partner = np.take_along_axis(strengths, best, axis=1) > SIGNIFICANT
+        is_partner &= np.arange(best.shape[1]) < n[:, None] / MIN_PAIRS
+        members, is_member = np.c_[np.arange(d), best], np.c_[np.ones(d, bool), is_partner]
+        local = correlations[members[:, :, None], members[:, None, :]]
+        local = np.where(is_member[:, :, None] & is_member[:, None, :], local, np.eye(members.shape[1]))
+        floor = MIN_EIGENVALUE + is_partner.sum(axis=1, keepdims=True) / (n[:, None] + 1)
+        return cls(np.where(is_partner, best, -1), _positive_definite(local, floor))

@@ -1,0 +1,80 @@
+"""F1 for a cell: the ways in which a number goes wrong, and the density that each gives to what was written."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesad.records import saved_as
+from bayesad.tables.panel.entries import Entries
+
+DECIMAL_FACTORS = (10.0, 100.0, 1000.0)
+# Conversions that are often forgotten: pounds, inches, minutes, and laboratory units.
+UNIT_FACTORS = (2.2, 2.54, 18.0, 38.67, 60.0, 88.4)
+FACTORS = np.array([factor**way for way in (1, -1) for factor in DECIMAL_FACTORS + UNIT_FACTORS])
+# Bands, in the series' deviations, in which a table's errors may gather.
+BANDS = np.array([side * size for side in (1, -1) for size in (3.0, 4.2, 6.0, 9.0, 14.0)])
+# The kinds of error: a wild value, a plausible one, ten times too large, or too small, other powers of ten, another
+# unit, a broad bell, and the bands. This is how they share the prior.
+PRIOR_SHARES = np.r_[0.3, 0.1, 0.2, 0.2, 0.1, 0.1, np.zeros(1 + len(BANDS))]
+PLAUSIBLE, BROAD = 1, 6
+_KINDS = np.array([[2, 4, 4, *[5] * len(UNIT_FACTORS)], [3, 4, 4, *[5] * len(UNIT_FACTORS)]]).ravel()
+_SHARE_OF_KIND = 1 / np.bincount(_KINDS)[_KINDS]
+
+
+def _gaussian(offsets: np.ndarray, deviations: np.ndarray | float) -> np.ndarray:
+    return np.exp(-0.5 * (offsets / deviations) ** 2) / (deviations * np.sqrt(2 * np.pi))
+
+
+@saved_as("slips")
+class Slips(NamedTuple):
+    """The scales of the kinds of error, in deviations. A value within `near` of what was expected is no slip."""
+
+    wild_scale: float = 6.0
+    plausible_scale: float = 1.5
+    broad_scale: float = 4.5
+    band_width: float = 0.18
+    near: float = 2.0
+    dof: float = 8.0
+
+    def wild_density(self, standard: np.ndarray) -> np.ndarray:
+        """About level near the centre, and beyond that in the logarithm, so that no value is too far for it."""
+        size = np.abs(standard) / self.wild_scale
+        return 0.25 / self.wild_scale * (1 + size) ** -1.5
+
+    def slip_densities(self, entries: Entries, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+        """The (factors, N) density of each value on the models' scale, were it a usual one times that factor."""
+        true = entries.value / FACTORS[:, None]
+        squares = ((entries.forward(true) - centre) / deviation) ** 2
+        slopes = np.exp(entries.log_jacobian(true) - entries.log_jacobian(entries.value)) / FACTORS[:, None]
+        return 0.387 * (1 + squares / self.dof) ** (-(self.dof + 1) / 2) / deviation * slopes * (entries.value != 0)
+
+    def error_densities(
+        self, entries: Entries, population: tuple[np.ndarray, np.ndarray], centre: np.ndarray, deviation: np.ndarray
+    ) -> np.ndarray:
+        """The (kinds, N) densities on the models' scale. `population` has its series' centres and deviations."""
+        standard = (entries.standard - population[0]) / population[1]
+        out = np.zeros((len(PRIOR_SHARES), len(entries)))
+        out[0], out[PLAUSIBLE] = self.wild_density(standard), _gaussian(standard, self.plausible_scale)
+        out[BROAD] = _gaussian(standard, self.broad_scale)
+        outer = np.flatnonzero(np.abs(standard) > 1)
+        out[-len(BANDS) :, outer] = _gaussian(
+            standard[outer] - BANDS[:, None], np.maximum(self.band_width * np.abs(BANDS[:, None]), 0.9)
+        )
+        out /= population[1]
+        far = np.flatnonzero(np.abs(entries.standard - centre) > self.near * deviation)
+        slips = self.slip_densities(entries[far], centre[far], deviation[far]) * _SHARE_OF_KIND[:, None]
+        for kind in np.unique(_KINDS):
+            out[kind, far] = slips[kind == _KINDS].sum(axis=0)
+        return out
+
+    def likely_factors(self, entries: Entries, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+        """The factor that accounts for each value better than any other error does, or 1."""
+        weights = PRIOR_SHARES[_KINDS] * _SHARE_OF_KIND
+        slips = self.slip_densities(entries, centre, deviation) * weights[:, None]
+        factors, standard = FACTORS[slips.argmax(axis=0)], entries.standard
+        fits = np.abs(entries.forward(entries.value / factors) - centre) < 3 * deviation
+        is_far = np.abs(standard - centre) > 4 * deviation
+        other = PRIOR_SHARES[0] * self.wild_density(standard) + PRIOR_SHARES[1] * _gaussian(
+            standard, self.plausible_scale
+        )
+        return np.where(fits & is_far & (slips.max(axis=0) > 3 * other + slips.sum(axis=0) / 2), factors, 1.0)

@@ -1,0 +1,183 @@
+"""The two-groups model of cells: a Student-t about what a cell's partners predict, or one of the kinds of error."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit
+
+from bayesad.posterior.cells.blame import blame, sequential_log_densities
+from bayesad.posterior.cells.partners import Partners
+from bayesad.posterior.cells.slips import PLAUSIBLE, PRIOR_SHARES
+from bayesad.posterior.cells.trust import fitted_weights, series_features, series_trust, size_of, trusted
+from bayesad.records import saved_as
+from bayesad.stats.distances import log_student_constant
+from bayesad.stats.pooling import pooled_posterior
+from bayesad.tables.panel.entries import run_starts
+
+DOFS, SCALES = np.array([1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 25.0, 300.0]), np.geomspace(0.15, 2.2, 42)
+EDGES = np.r_[np.arange(0, 4, 0.1), np.geomspace(4, 1e4, 40)]
+# Inside this many deviations few cells are wrong, so the shape there tells how heavy the tail is.
+BULK = 2.4
+# The share of cells that are wrong before any is seen. It is worth one error, and a share of the table's cells.
+PRIOR_RATE, PRIOR_SHARE, MAX_RATE = 0.002, 0.25, 0.25
+# A band of errors must hold more cells than this, beside heavy tails and beside Gaussian ones.
+BAND_COSTS = (3.0, 1.0)
+# Gaussian cells have at least these degrees of freedom, and these log odds beforehand.
+GAUSSIAN_DOF, GAUSSIAN_ODDS, TEMPER = 100.0, 3.0, 0.6
+ROUNDS = 3
+
+
+def _log_student(t: np.ndarray, scale: np.ndarray, dof: np.ndarray) -> np.ndarray:
+    return log_student_constant(dof) - np.log(scale) - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
+
+
+_MIDDLES = (EDGES[1:] + EDGES[:-1]) / 2
+_LOG_MASSES = _log_student(_MIDDLES[:, None, None], SCALES, DOFS[:, None]) + np.log(np.diff(EDGES))[:, None, None]
+
+
+def _fit_tails(
+    series: np.ndarray, t: np.ndarray, weights: np.ndarray, d: int, reach: float, min_dof: float
+) -> np.ndarray:
+    """The (d, 2) scales and degrees of freedom, from the residuals within `reach`. The latter are partly pooled."""
+    size, inside, allowed = np.count_nonzero(reach >= EDGES[1:]), np.abs(t) < EDGES[reach >= EDGES][-1], min_dof <= DOFS
+    bins = series[inside] * size + np.searchsorted(EDGES, np.abs(t[inside]), "right") - 1
+    counts, masses = np.bincount(bins, weights[inside], d * size).reshape(d, size), _LOG_MASSES[:size, allowed]
+    fits = np.tensordot(counts, masses - np.log(np.exp(masses).sum(axis=0)), 1) - 2 * np.log(SCALES / 0.9) ** 2
+    by_dof = np.logaddexp.reduce(fits, axis=2)
+    shares = pooled_posterior(by_dof - by_dof[:, :1], np.ones(allowed.sum()))
+    log_scales = (np.exp(fits - by_dof[:, :, None]) @ np.log(SCALES) * shares).sum(axis=1)
+    # A scale that rests on n cells leaves a Student-t with about n degrees of freedom, at the most.
+    return np.c_[np.exp(log_scales), 1 / (shares @ (1 / DOFS[allowed]) + 1 / (counts.sum(axis=1) + 1))]
+
+
+def fit_rates(ratios: np.ndarray, rates: np.ndarray, iterations: int, is_gaussian: bool) -> np.ndarray:
+    """The share of cells with each kind of error, by EM, from the (kinds, N) likelihood ratios of errors to F0."""
+    n = ratios.shape[1]
+    prior = np.where(PRIOR_SHARES > 0, PRIOR_SHARES * (1 + PRIOR_SHARE * PRIOR_RATE * n), -BAND_COSTS[is_gaussian])
+    for _ in range(iterations):
+        counts = rates * (ratios @ (1 / (1 - rates.sum() + rates @ ratios)))
+        rates = np.maximum(counts + prior, 1e-9) / (n + 100)
+        rates[PLAUSIBLE] = min(rates[PLAUSIBLE], PRIOR_RATE / 10 + (rates.sum() - rates[PLAUSIBLE]) / 3)
+    return rates * min(MAX_RATE / rates.sum(), 1)
+
+
+class Residuals(NamedTuple):
+    """Cells in order of row and series, as standard scores, with the (kinds, N) densities of errors on that scale."""
+
+    row: np.ndarray
+    series: np.ndarray
+    z: np.ndarray
+    errors: np.ndarray
+
+    def where(self, which: np.ndarray) -> Self:
+        return type(self)(self.row[which], self.series[which], self.z[which], self.errors[:, which])
+
+
+def _ratios(cells: Residuals, t: np.ndarray, deviation: np.ndarray, tails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (kinds, N) likelihood ratios of errors to F0, and the log density of F0."""
+    scale, dof = tails[cells.series].T
+    log_right = log_student_constant(tails[:, 1])[cells.series] - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
+    log_right = np.maximum(log_right - np.log(scale * deviation), -200)
+    return cells.errors * np.exp(-log_right), log_right
+
+
+class _Regime(NamedTuple):
+    """Tails and rates, and their log-likelihood less half a nat for each kind of error that is used."""
+
+    tails: np.ndarray
+    rates: np.ndarray
+    fit_score: float
+
+    @classmethod
+    def fit(
+        cls, cells: Residuals, t: np.ndarray, deviation: np.ndarray, d: int, rates: np.ndarray, is_gaussian: bool
+    ) -> Self:
+        weights = np.ones(len(t))
+        for step in range(3):
+            tails = _fit_tails(cells.series, t, weights, d, np.inf if step else BULK, GAUSSIAN_DOF * is_gaussian)
+            ratios, log_right = _ratios(cells, t, deviation, tails)
+            rates = fit_rates(ratios, np.maximum(rates, 1e-4), 8, is_gaussian)
+            weights = (1 - rates.sum()) / (mixed := 1 - rates.sum() + rates @ ratios)
+        return cls(tails, rates, np.sum(log_right + np.log(mixed)) - np.sum(rates * len(t) > 2) / 2)
+
+
+@saved_as("cell_view")
+@dataclass(frozen=True)
+class View:
+    """`tails` has each series' scale and degrees of freedom, and `rates` the share of cells with each kind of error.
+
+    `gaussian` is the probability that the right cells are Gaussian. An outlying cell is an error with log odds that
+    are its series' `trust`, plus `trust_by_size` times the size of its residual.
+    """
+
+    partners: Partners
+    tails: np.ndarray
+    rates: np.ndarray
+    gaussian: float
+    trust: np.ndarray | None = None
+    trust_by_size: float = 0.0
+
+    @classmethod
+    def fit(cls, cells: Residuals, d: int) -> Self:
+        """Far cells may be a heavy tail, or errors among Gaussian ones. Both are fitted, and weighed by their fit."""
+        row, series, z, _ = cells
+        start = np.where(PRIOR_SHARES > 0, PRIOR_SHARES * PRIOR_RATE, PRIOR_RATE / 4)
+        is_right, tails, rates = np.abs(z) < 3.5, np.tile([1.0, 10.0], (d, 1)), 4 * start
+        for _ in range(ROUNDS):
+            partners = Partners.fit(row[is_right], series[is_right], np.clip(z[is_right], -4, 4), d)
+            # Doubtful partners are set aside readily here, or their errors would pass for the others' tails.
+            _, mean, deviation = cls(partners, np.c_[tails[:, 0], np.maximum(tails[:, 1], 8)], rates + start, 0).judge(
+                cells
+            )
+            t = (z - mean) / deviation
+            heavy, light = (_Regime.fit(cells, t, deviation, d, start, own) for own in (False, True))
+            share = float(expit(GAUSSIAN_ODDS + (light.fit_score - heavy.fit_score) * TEMPER))
+            scales = heavy.tails[:, 0] ** (1 - share) * light.tails[:, 0] ** share
+            tails = np.c_[scales, 1 / ((1 - share) / heavy.tails[:, 1] + share / light.tails[:, 1])]
+            rates = (1 - share) * heavy.rates + share * light.rates
+            is_right = np.abs(t) < 3.3 * light.tails[series, 0]
+        return cls(partners, tails, rates, share)
+
+    def adapted(self, cells: Residuals) -> Self:
+        """With the rates of errors that these cells show."""
+        _, mean, deviation = self.judge(cells)
+        ratios = _ratios(cells, (cells.z - mean) / deviation, deviation, self.tails)[0]
+        return replace(self, rates=fit_rates(ratios, np.maximum(self.rates, 1e-4), 40, self.gaussian > 0.5))
+
+    @cached_property
+    def _model(self) -> tuple[np.ndarray, ...]:
+        return (
+            self.partners.series,
+            self.partners.correlations,
+            np.c_[self.tails, log_student_constant(self.tails[:, 1])],
+        )
+
+    def _arguments(self, cells: Residuals) -> tuple[np.ndarray, ...]:
+        wrong = np.log(self.rates @ cells.errors / (1 - self.rates.sum()))
+        return run_starts(cells.row), cells.series, cells.z, wrong, *map(np.ascontiguousarray, self._model)
+
+    def judge(self, cells: Residuals) -> np.ndarray:
+        """The (3, N) log odds that each cell is outlying, and its mean and deviation given its partners."""
+        return blame(*self._arguments(cells))
+
+    def trust_features(self, cells: Residuals, values: np.ndarray, steps: np.ndarray) -> dict[str, np.ndarray]:
+        """By series. `values` are the cells' own, and `steps` their rounding steps in standard scores."""
+        odds, mean, deviation = self.judge(cells)
+        return series_features(cells.series, values, (cells.z - mean) / deviation, steps / deviation, odds, self.tails)
+
+    def with_trust(self, features: dict[str, np.ndarray]) -> Self:
+        weights = fitted_weights()
+        return replace(self, trust=series_trust(weights, features), trust_by_size=weights["size"])
+
+    def errors(self, cells: Residuals) -> np.ndarray:
+        """As `judge`, but with the odds that each cell is an error, and not merely outlying."""
+        assert self.trust is not None
+        out = self.judge(cells)
+        out[0] = trusted(out[0], self.trust[cells.series] + self.trust_by_size * size_of((cells.z - out[1]) / out[2]))
+        return out
+
+    def log_densities(self, cells: Residuals) -> np.ndarray:
+        """(N,) terms, whose sum over a row is the log density of its standard scores."""
+        return sequential_log_densities(*self._arguments(cells)) + np.log1p(-self.rates.sum())

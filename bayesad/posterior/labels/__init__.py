@@ -1,0 +1,1 @@
+"""What known labels add to the posterior."""

@@ -1,0 +1,57 @@
+"""Groups as boxes, so that a label for one row speaks for its group, and for new rows like it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayesad.records import saved_as
+
+# A box stands for a group if this share of the rows inside are the group's.
+MIN_PURITY = 0.8
+
+
+def _ends(inside: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+    """Beyond the group's values by their own range, but at most halfway to another row."""
+    low, high, margin = inside.min(), inside.max(), np.ptp(inside) + 0.5
+    below, above = others[others < low].max(initial=-np.inf), others[others > high].min(initial=np.inf)
+    return max(low - margin, (low + below) / 2), min(high + margin, (high + above) / 2)
+
+
+@saved_as("group_boxes")
+@dataclass(frozen=True)
+class GroupBoxes:
+    """The (groups, d + 1) limits on the scaled coordinates and then the first score, and which groups have a label."""
+
+    low: np.ndarray
+    high: np.ndarray
+    is_labelled: np.ndarray
+
+    @staticmethod
+    def _points(values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.nan_to_num(values), scores])
+
+    @classmethod
+    def around(
+        cls, groups: list[tuple[np.ndarray, list[int]]], values: np.ndarray, scores: np.ndarray, is_labelled: np.ndarray
+    ) -> Self:
+        """From each group's rows and telling coordinates. The score is a side only if those are not enough."""
+        points, boxes, labelled = cls._points(values, scores), [], []
+        for rows, coordinates in groups:
+            box = np.array([[-np.inf], [np.inf]]).repeat(points.shape[1], axis=1)
+            for sides in coordinates, [-1]:
+                for j in sides:
+                    box[:, j] = _ends(points[rows, j], points[:, j])
+                inside = ((box[0] <= points) & (points <= box[1])).all(axis=1)
+                if len(rows) >= MIN_PURITY * inside.sum():
+                    boxes.append(box)
+                    labelled.append(is_labelled[inside].any())
+                    break
+        low, high = np.reshape(boxes, (-1, 2, points.shape[1])).swapaxes(0, 1)
+        return cls(low, high, np.array(labelled, bool))
+
+    def members(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Of shape (rows, groups)."""
+        sides = np.isfinite(self.low).any(axis=0)
+        points = self._points(values, scores)[:, None, sides]
+        return ((self.low[:, sides] <= points) & (points <= self.high[:, sides])).all(axis=2)

@@ -1,0 +1,125 @@
+"""Calibration from a clean reference.
+
+Held-out scores give p-values that are uniform for normal rows, whatever the model's faults. Their normal quantiles z
+are N(0, 1) under F0. F1 is F0 beyond an edge. The edges are of two kinds, which are learnt from the batch with p.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, log_ndtr, ndtri, softmax
+
+from bayesad.posterior.p_values import NullDistribution
+from bayesad.posterior.two_groups import N_DRAWS, RatePrior, TwoGroupsPosterior
+from bayesad.records import saved_as
+from bayesad.stats.sampling.smc import SMC, effective_size
+
+Z_GRID = np.linspace(-3, 8, 111)
+
+
+type Hyperparameters = Mapping[str, Mapping[str, float]]
+
+
+@cache
+def fitted_prior() -> Hyperparameters:
+    """The priors of F1 after an irregular reference and a plain one, from tests/benchmarks/reference_prior.py."""
+    return json.loads(files(__package__).joinpath("alternative.json").read_text("utf-8"))
+
+
+def z_grid(null: NullDistribution) -> np.ndarray:
+    """Scores at even steps of z."""
+    return np.unique(np.interp(-log_ndtr(-Z_GRID), -null.log_p_values, null.scores))
+
+
+@saved_as("alternative")
+@dataclass(frozen=True)
+class Alternative:
+    """The prior of F1, on the scale of z.
+
+    Attributes
+    ----------
+    edge_mean, edge_sd : of the normal prior of each kind's typical edge
+    log_width_mean, log_width_sd : likewise of the log of how far its edges spread
+    balance_sd : of the log odds between the two kinds. It is wide because a batch often holds only one.
+    edges, softness : the edges that are used, and how soft each is
+    """
+
+    edge_mean: float
+    edge_sd: float
+    log_width_mean: float
+    log_width_sd: float = 0.7
+    balance_sd: float = 6.0
+    edges: tuple[float, ...] = tuple(step / 2.5 for step in range(-1, 15))
+    softness: float = 0.15
+
+    @classmethod
+    def of(cls, prior: Hyperparameters, plain: float) -> Self:
+        """For a reference that is plain with this probability. Anomalies hide less often among plain measurements."""
+        edge_mean, edge_sd, log_width_mean = (
+            (1 - plain) * prior["alternative"][name] + plain * prior["plain_alternative"][name]
+            for name in ("edge_mean", "edge_sd", "log_width_mean")
+        )
+        return cls(edge_mean, edge_sd, log_width_mean)
+
+    def ratios(self, p_values: np.ndarray) -> np.ndarray:
+        """The (edges, G) likelihood ratios of F0 beyond each edge to F0."""
+        edges, z = np.c_[list(self.edges)], np.linspace(-8, 8, 161)
+        masses = expit((z - edges) / self.softness) @ softmax(-(z**2) / 2)
+        return expit((np.clip(-ndtri(p_values), -3, 8) - edges) / self.softness) / masses[:, None]
+
+    def weights(self, particles: np.ndarray) -> np.ndarray:
+        """Of the edges, for standard normal (draws, 5) particles."""
+        centres = self.edge_mean + self.edge_sd * particles[:, 1:3, None]
+        widths = np.exp(self.log_width_mean + self.log_width_sd * particles[:, 3:5, None])
+        kinds = softmax(-(((np.array(self.edges) - centres) / widths) ** 2) / 2, axis=2)
+        balance = expit(self.balance_sd * particles[:, :1])
+        return balance * kinds[:, 0] + (1 - balance) * kinds[:, 1]
+
+
+@saved_as("reference_calibration")
+@dataclass(frozen=True)
+class ReferenceCalibration:
+    """`posterior` is the prior: what a row's score says before any batch is seen."""
+
+    null: NullDistribution
+    posterior: TwoGroupsPosterior
+    rate_prior: RatePrior
+    alternative: Alternative
+    sampler: SMC
+
+    @classmethod
+    def fit(cls, held_out: np.ndarray, rate_prior: RatePrior, plain: float, rng: np.random.Generator) -> Self:
+        null = NullDistribution.fit(held_out, rng)
+        blank = TwoGroupsPosterior(z_grid(null), np.empty(0), np.empty(0), np.nan)
+        own = cls(
+            null,
+            blank,
+            rate_prior,
+            Alternative.of(fitted_prior(), plain),
+            SMC(moves=6),
+        )
+        return replace(own, posterior=own._posterior(rng.standard_normal((N_DRAWS, 6)), np.arange(N_DRAWS)))
+
+    def _posterior(self, particles: np.ndarray, ancestors: np.ndarray) -> TwoGroupsPosterior:
+        grid, rates = self.posterior.scores, self.rate_prior.from_normal(particles[:, -1])
+        ratios = self.alternative.weights(particles) @ self.alternative.ratios(self.null.p_value(grid))
+        return TwoGroupsPosterior(grid, np.log(ratios), rates, effective_size(rates, ancestors))
+
+    def given_batch(self, counts: np.ndarray, rng: np.random.Generator) -> TwoGroupsPosterior:
+        ratios, counts = (
+            self.alternative.ratios(self.null.p_value(self.posterior.scores[counts > 0])),
+            counts[counts > 0],
+        )
+        # Two samples are being compared, so a batch cannot count for more rows than the reference has.
+        power = self.null.size / (self.null.size + counts.sum())
+
+        def log_likelihood(particles: np.ndarray) -> np.ndarray:
+            rate = self.rate_prior.from_normal(particles[:, -1:])
+            return power * np.log(1 - rate + rate * (self.alternative.weights(particles) @ ratios)) @ counts
+
+        return self._posterior(*self.sampler.sample(log_likelihood, 6, rng))

@@ -1,0 +1,1 @@
+"""The methods that can be named in place of the default."""

@@ -1,0 +1,68 @@
+"""An adversarial random forest (Watson, Blesch, Kapar and Wright, 2023), as a density.
+
+The discriminator is a forest that tells real rows from generated ones. The generator draws each column independently
+within the forest's leaves. They take turns until the forest is at a loss, and its leaves then describe the rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayesad.records import saved_as
+from bayesad.scorers.points import some_rows
+
+MAX_ROWS, TREES, MAX_LEAVES, MIN_LEAF_ROWS, ROUNDS = 3000, 16, 64, 10, 4
+# The game ends when the forest tells no more than this share of the rows rightly.
+AT_A_LOSS = 0.55
+# Each leaf's variances are drawn towards those of all the rows, by this many rows' worth.
+SHRINKAGE, MIN_VARIANCE = 0.5, 1e-3
+
+
+@saved_as("adversarial_forest")
+@dataclass(frozen=True)
+class AdversarialForest:
+    """A Gaussian with independent columns for each leaf of each tree."""
+
+    log_weights: np.ndarray
+    means: np.ndarray
+    precisions: np.ndarray
+
+    def score(self, points: np.ndarray) -> np.ndarray:
+        pulls = self.means * self.precisions
+        heights = self.log_weights + (np.log(self.precisions) - self.means * pulls).sum(axis=1) / 2
+        return -logsumexp(heights + points @ pulls.T - points**2 @ self.precisions.T / 2, axis=1)
+
+
+def _generated(points: np.ndarray, leaves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's columns, taken from different rows of one of its (n, trees) leaves."""
+    d, tree = points.shape[1], rng.integers(leaves.shape[1], size=len(points))
+    order, out = np.argsort(leaves, axis=0), np.empty(points.shape)
+    for own in range(leaves.shape[1]):
+        ordered, rows = leaves[order[:, own], own], np.flatnonzero(tree == own)
+        first, last = (np.searchsorted(ordered, leaves[rows, own], side)[:, None] for side in ("left", "right"))
+        out[rows] = points[order[rng.integers(first, last, (len(rows), d)), own], np.arange(d)]
+    return out
+
+
+def fit_adversarial(points: np.ndarray, clean: bool, rng: np.random.Generator) -> AdversarialForest:
+    from sklearn.ensemble import RandomForestClassifier
+
+    points = np.clip(some_rows(points, MAX_ROWS, rng), -1e4, 1e4)
+    n, leaves = len(points), np.zeros((len(points), 1), int)
+    is_real, forest = np.arange(2 * n) < n, None
+    for _ in range(ROUNDS):
+        both = np.r_[points, _generated(points, leaves, rng)]
+        if forest is not None and np.mean(forest.predict(both) == is_real) <= AT_A_LOSS:
+            break
+        forest = RandomForestClassifier(
+            TREES, min_samples_leaf=MIN_LEAF_ROWS, max_leaf_nodes=MAX_LEAVES, random_state=rng.integers(2**31)
+        )
+        leaves = forest.fit(both, is_real).apply(points)
+    groups = [points[own == leaf] for own in leaves.T for leaf in np.unique(own)]
+    # A leaf of a few rows would reveal them, and without a reference they may be the anomalies.
+    groups = [own for own in groups if len(own) >= (MIN_LEAF_ROWS / 2 if clean else n / 50 + 4)] or [points]
+    sizes, usual = np.array([[len(own)] for own in groups]), np.clip(points, -5, 5).var(axis=0)
+    variances = (sizes * np.array([own.var(axis=0) for own in groups]) + SHRINKAGE * usual) / (sizes + SHRINKAGE)
+    means = np.array([own.mean(axis=0) for own in groups])
+    return AdversarialForest(np.log(sizes[:, 0] / sizes.sum()), means, 1 / (variances + MIN_VARIANCE))

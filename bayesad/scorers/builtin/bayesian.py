@@ -1,0 +1,155 @@
+"""A Bayesian model as a scorer: minus the log posterior predictive density of its normal part."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from bayesad.errors import ConvergenceWarning, InputError, warn
+from bayesad.models.mixture.contamination import ContaminationMixture
+from bayesad.models.mixture.custom import columns_of
+from bayesad.models.mixture.density import DensityModel
+from bayesad.models.mixture.fitting import Fit
+from bayesad.records import saved_as
+from bayesad.scorers.mixtures import MAX_ENTRIES
+from bayesad.scorers.points import Imputer
+from bayesad.scorers.protocol import CellScorer, Fitter
+from bayesad.scorers.screening import without_gross_rows
+from bayesad.stats.cells import Cells
+from bayesad.stats.mixture.em import level_frequencies
+from bayesad.stats.mixture.mixture import Mixture, whitener_of
+from bayesad.stats.sampling.convergence import Convergence
+from bayesad.tables.encoding import Encoding
+from bayesad.tables.scaling import Scaling
+
+DRAWS_KEPT = 20
+# In a wider table the model is fitted to the leading principal components, and the others are taken as Gaussian.
+MAX_SAMPLED, LEADING = 20, 12
+
+
+@saved_as("posterior_predictive")
+@dataclass(frozen=True)
+class PosteriorPredictive:
+    """Some posterior draws pooled into one mixture, and how well their chains converged."""
+
+    mixture: Mixture
+    convergence: Convergence | None
+
+    @property
+    def normal(self) -> Mixture:
+        return replace(self.mixture, levels=())
+
+    def score(self, cells: Cells) -> np.ndarray:
+        return self.mixture.score(cells)
+
+
+@dataclass(frozen=True)
+class _Axes:
+    """The principal axes of one Gaussian, as the columns of `root`, each as long as its deviation."""
+
+    gaussian: Mixture
+    root: np.ndarray
+
+    @classmethod
+    def fit(cls, numbers: Cells) -> "_Axes":
+        gaussian = Imputer.fit(numbers).mixture
+        precisions, directions = np.linalg.eigh(gaussian.precisions[0])
+        return cls(gaussian, directions / np.sqrt(precisions))
+
+    def leading(self, numbers: Cells) -> tuple[Cells, Encoding]:
+        scores = np.linalg.solve(self.root, (Imputer(self.gaussian).points(numbers) - self.gaussian.means).T)[
+            :LEADING
+        ].T
+        return Cells.of_numbers(scores), Encoding.of_numbers(range(LEADING), Scaling.linear(np.zeros(LEADING), 1.0))
+
+    def restore(self, mixture: Mixture) -> Mixture:
+        leading, rest = self.root[:, :LEADING], self.root[:, LEADING:]
+        covariances = leading @ np.linalg.inv(mixture.precisions) @ leading.T + rest @ rest.T
+        return Mixture(
+            mixture.weights,
+            self.gaussian.means + mixture.means @ leading.T,
+            np.array([whitener_of(own) for own in covariances]),
+            mixture.dofs,
+        )
+
+
+def require_sampleable(model: DensityModel, encoding: Encoding) -> None:
+    if not encoding.coordinates:
+        raise InputError(f'{type(model).__name__} needs a numeric column. For categories alone, use model="auto".')
+    priors = (
+        getattr(model, "prior", None),
+        getattr(model, "anomaly", None),
+        getattr(getattr(model, "normal", None), "prior", None),
+    )
+    if len(encoding.coordinates) > MAX_SAMPLED and any(
+        own and (own.mean is not None or own.sd is not None) for own in priors
+    ):
+        raise InputError(
+            f"Past {MAX_SAMPLED} columns Detector fits the model to principal components, where a prior's mean and "
+            "sd have no meaning. Leave those out, or fit the model by itself."
+        )
+
+
+def sample_model(
+    model: DensityModel, encoding: Encoding, cells: Cells, rng: np.random.Generator, k: int | None
+) -> tuple[Fit, Callable[[Mixture], Mixture]]:
+    """The fit to the numbers, and what brings a mixture of its draws back to the table's columns."""
+    numbers = cells.numbers_only()
+    numbers = numbers[~numbers.is_blank()]
+    if cells.n_numbers <= MAX_SAMPLED:
+        return model.fit_cells(numbers, encoding, rng, k), lambda mixture: mixture
+    axes = _Axes.fit(numbers)
+    return model.fit_cells(*axes.leading(numbers), rng, k), axes.restore
+
+
+def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
+    """K is chosen once, on the first rows that are offered, so that every fold scores with the same model."""
+    require_sampleable(model, encoding)
+    chosen: list[int] = []
+
+    def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
+        # A contamination mixture needs the gross rows, which are what its F1 describes.
+        if not isinstance(model, ContaminationMixture):
+            cells = without_gross_rows(cells, clean, rng)
+        is_first = not chosen
+        # Later folds only rank rows, and take the first run's draws as they come.
+        sampler = model if is_first else clone(model).set_params(max_sweeps=0)
+        result, restored = sample_model(sampler, encoding, cells, rng, None if is_first else chosen[0])
+        if is_first:
+            chosen.append(result.draws.n_normal)
+            if not result.convergence.met:
+                warn(
+                    f"{type(model).__name__} has {result.convergence}. P-values hold all the same.", ConvergenceWarning
+                )
+        kept = int(np.clip(MAX_ENTRIES // (result.draws.n_normal * cells.n_numbers**2), 1, DRAWS_KEPT))
+        pooled = restored(result.draws.normal_only().thinned(kept).pooled())
+        levels = tuple(np.tile(table, (len(pooled.weights), 1)) for table in level_frequencies(cells))
+        return PosteriorPredictive(replace(pooled, levels=levels), result.convergence if is_first else None)
+
+    return fit
+
+
+def in_own_units(cells: Cells, encoding: Encoding) -> dict[str, np.ndarray]:
+    values = encoding.scaling.backward(cells.values)
+    # Counts must come back exactly whole.
+    return columns_of(
+        cells, np.where(np.isclose(values, values.round(), rtol=1e-11, atol=1e-9), values.round(), values), encoding
+    )
+
+
+@dataclass(frozen=True)
+class CustomScorer:
+    """The log ratio of F1's posterior predictive to F0's, so that a known failure mode counts as evidence."""
+
+    posterior: Any
+    encoding: Encoding
+
+    def score(self, cells: Cells) -> np.ndarray:
+        normal, anomalous = self.posterior.log_predictives(in_own_units(cells, self.encoding))
+        return np.clip(anomalous - normal, -1e12, 1e12)
+
+
+def custom_fitter(model: ContaminationMixture, encoding: Encoding) -> Fitter:
+    return lambda cells, clean, rng: CustomScorer(model._sample_custom(in_own_units(cells, encoding), rng), encoding)

@@ -1,0 +1,39 @@
+"""Several scorers as one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesad.records import saved_as
+from bayesad.scorers.protocol import CellScorer, Fitter
+from bayesad.stats.cells import Cells
+
+SAMPLE_ROWS = 1000
+
+
+@saved_as("ensemble")
+@dataclass(frozen=True)
+class Ensemble:
+    """The mean of the members' scores, each standardised and drawn in so that no member's long tail rules."""
+
+    members: tuple[CellScorer, ...]
+    centres: np.ndarray
+    units: np.ndarray
+
+    def score(self, cells: Cells) -> np.ndarray:
+        parts = zip(self.members, self.centres, self.units, strict=True)
+        return np.sinh(
+            np.mean([np.arcsinh((member.score(cells) - centre) / unit) for member, centre, unit in parts], axis=0)
+        )
+
+
+def ensemble_of(fitters: Sequence[Fitter]) -> Fitter:
+    def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
+        members = tuple(fitter(cells, clean, rng) for fitter in fitters)
+        low, middle, high = np.quantile(
+            [member.score(cells[:SAMPLE_ROWS]) for member in members], [0.1, 0.5, 0.9], axis=1
+        )
+        return Ensemble(members, middle, np.where(high > low, high - low, 1))
+
+    return fit

@@ -1,0 +1,88 @@
+"""A `ContaminationMixture` that is given to a detector answers with its own posterior. Its score is the log odds."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit, logit, logsumexp
+
+from bayesad.errors import ConvergenceWarning, warn
+from bayesad.models.mixture.contamination import ContaminationMixture
+from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
+from bayesad.scorers.builtin.bayesian import in_own_units, require_sampleable, sample_model
+from bayesad.scorers.mixtures import MAX_ENTRIES
+from bayesad.scorers.protocol import SampledPosterior
+from bayesad.stats.cells import Cells
+from bayesad.stats.mixture.mixture import Mixture
+from bayesad.stats.sampling.convergence import Convergence
+from bayesad.tables.encoding import Encoding
+
+MAX_DRAWS, MAX_COMPARED_ROWS, CHUNK_ROWS = 400, 2000, 512
+
+
+def _log_odds_of_mean(odds: np.ndarray) -> np.ndarray:
+    """Of the mean probability over the first axis, without rounding a sure one to 1."""
+    return logsumexp(log_expit(odds), axis=0) - logsumexp(log_expit(-odds), axis=0)
+
+
+@saved_as("contamination_odds")
+@dataclass(frozen=True)
+class ContaminationOdds:
+    """`mixture` holds some posterior draws one after another. The first `n_normal` components of each are F0."""
+
+    mixture: Mixture
+    n_components: int
+    n_normal: int
+    convergence: Convergence
+
+    @property
+    def normal(self) -> Mixture:
+        """The posterior predictive of F0."""
+        mixture = self.mixture
+        is_normal = np.arange(len(mixture.weights)) % self.n_components < self.n_normal
+        return mixture.only(is_normal)
+
+    def by_draw(self, cells: Cells) -> np.ndarray:
+        """The (draws, rows) log odds."""
+        terms = self.mixture.rounded_log_joint(cells.numbers_only()).reshape(-1, self.n_components, len(cells))
+        return logsumexp(terms[:, self.n_normal :], axis=1) - logsumexp(terms[:, : self.n_normal], axis=1)
+
+    def score(self, cells: Cells) -> np.ndarray:
+        chunks = (cells[start : start + CHUNK_ROWS] for start in range(0, len(cells), CHUNK_ROWS))
+        return np.concatenate([[], *(_log_odds_of_mean(self.by_draw(chunk)) for chunk in chunks)])
+
+
+@dataclass(frozen=True)
+class CustomOdds:
+    """Likewise for a model that is written in PyMC."""
+
+    posterior: Any
+    encoding: Encoding
+
+    def by_draw(self, cells: Cells) -> np.ndarray:
+        parts = self.posterior.by_draw(in_own_units(cells, self.encoding), MAX_DRAWS)
+        return np.hstack([logit(rates) + anomalous - normal for normal, anomalous, rates in parts])
+
+    def score(self, cells: Cells) -> np.ndarray:
+        return _log_odds_of_mean(self.by_draw(cells))
+
+
+def sample_posterior(
+    model: ContaminationMixture, encoding: Encoding, cells: Cells, rng: np.random.Generator
+) -> SampledPosterior:
+    scorer: ContaminationOdds | CustomOdds
+    if model.is_custom:
+        posterior = model._sample_custom(in_own_units(cells, encoding), rng)
+        scorer, rates, convergence = CustomOdds(posterior, encoding), posterior.flat["p"], posterior.convergence
+    else:
+        require_sampleable(model, encoding)
+        fit, restored = sample_model(model, encoding, cells, rng, None)
+        rates, convergence, n_components = fit.draws.rates, fit.convergence, fit.draws.weights.shape[1]
+        if not convergence.met:
+            warn(f"{type(model).__name__} has {convergence}.", ConvergenceWarning)
+        draws = fit.draws.thinned(int(np.clip(4 * MAX_ENTRIES // (n_components * cells.n_numbers**2), 1, MAX_DRAWS)))
+        mixture = restored(replace(draws.pooled(), weights=draws.weights.ravel()))
+        scorer = ContaminationOdds(mixture, n_components, draws.n_normal, convergence)
+    chances = expit(scorer.by_draw(cells[sample_rows(len(cells), MAX_COMPARED_ROWS, rng)]))
+    return SampledPosterior(scorer, chances, rates[sample_rows(len(rates), 1000, rng)], convergence.ess)

@@ -1,0 +1,114 @@
+"""The posterior of a law of extremes, and of the rate of peaks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayesad.records import saved_as
+from bayesad.stats.extremes.law import Law
+from bayesad.stats.sampling.convergence import Convergence
+from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
+
+# For standardised maxima, location ~ Normal(0, LOCATION_SD) and log(scale) ~ Normal(0, LOG_SCALE_SD).
+LOCATION_SD, LOG_SCALE_SD = 3.0, 1.5
+# The prior deviation of a covariate's effect over one of its own: on a log scale or rate, or in spreads of the maxima.
+TREND_SD = 1.0
+RATE_TREND_SD, MAX_EXPOSURE_ROWS = 2.0, 1000
+
+
+@saved_as("prior_of_extremes")
+class TailPrior(NamedTuple):
+    """Independent normals, for the free coefficients of the location and the log scale, and then the shape.
+
+    `is_free` is (2, 1 + q), and `fixed` has the other coefficients. The shape is above −1.
+    """
+
+    is_pareto: bool
+    is_free: np.ndarray
+    fixed: np.ndarray
+    means: np.ndarray
+    sds: np.ndarray
+    bound: float
+
+    def law(self, points: np.ndarray) -> Law:
+        """From (S, parameters) standard scores. The rate is left at 1."""
+        values, coefficients = self.means + self.sds * points, np.tile(self.fixed, (len(points), 1, 1))
+        coefficients[:, self.is_free] = values[:, :-1]
+        location, log_scale = coefficients.swapaxes(0, 1)
+        return Law(self.is_pareto, location, log_scale, values[:, -1:], 0 * location, self.bound)
+
+    def points(self, law: Law) -> np.ndarray:
+        return (
+            np.c_[np.stack([law.location, law.log_scale], axis=1)[:, self.is_free], law.shape] - self.means
+        ) / self.sds
+
+    def draws(self, size: int, rng: np.random.Generator) -> Law:
+        points = rng.standard_normal((size, len(self.means)))
+        points[:, -1] = ndtri(rng.uniform(ndtr((-1 - self.means[-1]) / self.sds[-1]), 1, size))
+        return self.law(points)
+
+
+@dataclass(frozen=True)
+class TailPosterior:
+    """Given (m, r) upward `values` and their (m, 1 + q) `design`."""
+
+    prior: TailPrior
+    values: np.ndarray
+    design: np.ndarray
+
+    def log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        law = self.prior.law(points)
+        return np.where(law.shape[:, 0] > -1, law.log_density(self.values, self.design).sum(axis=1), -np.inf)
+
+    def _log_density(self, points: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        return self.log_likelihood(points) - (points**2).sum(axis=1) / 2
+
+    @cached_property
+    def mode(self) -> Mode:
+        """Climbed to from an exponential tail, under which every value is possible."""
+        law, top = self.prior.law(np.zeros((1, len(self.prior.means)))), self.values[:, 0]
+        free = self.prior.is_free[0]
+        law.location[0, free] = np.linalg.lstsq(self.design[:, free], top)[0]
+        law.log_scale[0, 0], law.shape[0] = np.log(np.abs(top - self.design @ law.location[0]).mean() + 1e-300), 1e-6
+        return find_mode(self._log_density, self.prior.points(law)[0])
+
+    def sample(self, rng: np.random.Generator) -> tuple[Law, Convergence]:
+        names = [f"{('location', 'scale')[own]}{f' trend {j}' * bool(j)}" for own, j in np.argwhere(self.prior.is_free)]
+        points, _, convergence = Walkers(self._log_density, [self.mode], rng).sample([*names, "shape"])
+        return self.prior.law(points), convergence
+
+
+@dataclass(frozen=True)
+class RatePosterior:
+    """A Poisson process of peaks, with the (m, 1 + q) design `at_peaks`, among all the rows of `design`."""
+
+    at_peaks: np.ndarray
+    design: np.ndarray
+
+    @cached_property
+    def _exposure(self) -> np.ndarray:
+        """Some of the rows, with the same mean as all."""
+        some = self.design[np.random.default_rng(0).permutation(len(self.design))[:MAX_EXPOSURE_ROWS]]
+        return some - some.mean(axis=0) + self.design.mean(axis=0)
+
+    def log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.at_peaks.sum(axis=0) - len(self.design) * np.exp(points @ self._exposure.T).mean(axis=1)
+
+    def _log_density(self, points: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        return self.log_likelihood(points) + points[:, 0] / 2 - (points[:, 1:] ** 2).sum(axis=1) / 2 / RATE_TREND_SD**2
+
+    @cached_property
+    def mode(self) -> Mode:
+        return find_mode(
+            self._log_density, np.eye(self.design.shape[1])[0] * np.log(len(self.at_peaks) / len(self.design))
+        )
+
+    def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Of the log rate's coefficients, under Jeffreys' prior."""
+        (m, d), n = self.at_peaks.shape, len(self.design)
+        if d == 1:
+            return np.log(rng.beta(m + 0.5, n - m + 0.5, (size, 1)))
+        return Walkers(self._log_density, [self.mode], rng).sample([f"rate {j}" for j in range(d)])[0][:size]

@@ -1,0 +1,142 @@
+"""Choosing a threshold for a Pareto tail, and finding the clusters among its exceedances."""
+
+import numpy as np
+import pandas as pd
+
+from bayesad.stats.extremes.pareto import ParetoPrior, log_survival, sample_pareto
+
+MIN_EXCEEDANCES = 10
+# The scan runs from a quarter of the values, or this many, down to the last figure.
+MAX_SCANNED, MIN_SCANNED, SCAN_STEPS = 2000, 30, 16
+# About the 5% point of the Anderson-Darling statistic for a Pareto whose parameters were estimated.
+MAX_ANDERSON_DARLING = 1.0
+# Exceedances are clustered if their extremal index is below this, and clearly below 1.
+CLUSTERED = 0.8
+# Past this share of the values, clusters run into each other, so a very short tail of their peaks is not believed.
+MAX_CLUSTERED_SHARE, SHORT_TAIL = 0.05, -0.3
+
+
+def anderson_darling(survivals: np.ndarray) -> float:
+    """The statistic for the fitted survival probabilities of a sample."""
+    u = np.clip(np.sort(survivals), 1e-12, 1 - 1e-12)
+    return float(-len(u) - np.mean((2 * np.arange(len(u)) + 1) * (np.log(u) + np.log1p(-u[::-1]))))
+
+
+def threshold_leaving(ordered: np.ndarray, count: int) -> float:
+    """A threshold with at least `count` values above it, halfway between two values so that rounding biases nothing."""
+    first_above = ordered[-min(count, len(ordered))]
+    below = ordered[ordered < first_above]
+    return float((first_above + below[-1]) / 2 if len(below) else first_above)
+
+
+def is_sorted(values: np.ndarray) -> bool:
+    """Sorted values have lost the order that clusters and trends would show in."""
+    steps = np.diff(values[~np.isnan(values)])
+    return bool(max((steps >= 0).mean(), (steps <= 0).mean()) > 0.98 and np.count_nonzero(steps) > 0.02 * len(steps))
+
+
+def peaks_over(values: np.ndarray, threshold: float, run_length: int | None) -> tuple[np.ndarray, int, float]:
+    """The positions of the clusters' peaks, the run length, which None makes automatic, and the extremal index."""
+    positions = np.flatnonzero(values > threshold)
+    index = 1.0 if (np.diff(positions) == 1).mean() > 0.9 and is_sorted(values) else extremal_index(positions)
+    if run_length is None:
+        run_length = run_length_for(positions) if index < 1 else 0
+    return cluster_peaks(positions, values, run_length), run_length, index
+
+
+def _at_mean_scale(excesses: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """By a regression of exponential excesses with a log link, and a unit normal prior on its slopes."""
+    prior, slopes = np.diag(np.arange(design.shape[1]) > 0), np.eye(design.shape[1])[0] * np.log(excesses.mean())
+    for _ in range(25):
+        score = design.T @ (np.minimum(excesses * np.exp(-design @ slopes), 5) - 1) - prior @ slopes
+        slopes = slopes + np.linalg.solve(design.T @ design + prior, score) / 2
+    return excesses * np.exp(-design[:, 1:] @ slopes[1:])
+
+
+def scan_thresholds(
+    values: np.ndarray,
+    prior: ParetoPrior,
+    run_length: int | None,
+    rng: np.random.Generator,
+    design: np.ndarray | None = None,
+) -> pd.DataFrame:
+    """The mean excess, the posterior of the shape and the misfit of the peaks, for a ladder of rising thresholds.
+
+    With a `design` that acts on the scale, each excess is first brought to the scale at the covariates' means.
+    """
+    ordered = np.sort(values[~np.isnan(values)])
+    most = int(np.clip(len(ordered) / 4, min(MIN_SCANNED, len(ordered) / 2), MAX_SCANNED))
+    counts = np.geomspace(max(most, MIN_EXCEEDANCES), max(min(most, MIN_SCANNED), MIN_EXCEEDANCES), SCAN_STEPS)
+    rows: list[tuple] = []
+    for threshold in np.unique([threshold_leaving(ordered, round(count)) for count in counts]):
+        if (count := np.count_nonzero(ordered > threshold)) < MIN_EXCEEDANCES:
+            continue
+        peaks, run, _ = peaks_over(values, threshold, run_length)
+        if len(peaks) >= MIN_EXCEEDANCES:
+            excesses = values[peaks] - threshold
+            excesses = excesses if design is None else _at_mean_scale(excesses, design[peaks])
+            scale, shape = sample_pareto(excesses, prior, 1000, rng)
+            misfit = anderson_darling(np.exp(log_survival(excesses[:, None], scale[:200], shape[:200])).mean(axis=1))
+            spread, shapes = excesses.std() / np.sqrt(len(excesses)), np.quantile(shape, [0.5, 0.05, 0.95])
+            rows.append((threshold, count, len(excesses), excesses.mean(), spread, *shapes, misfit, run))
+    names = "threshold exceedances peaks mean_excess mean_excess_se shape shape_lower shape_upper misfit run_length"
+    return pd.DataFrame(rows, columns=names.split())
+
+
+def threshold_slopes(values: np.ndarray, design: np.ndarray, share: float = 0.9) -> np.ndarray:
+    """The coefficients of a high quantile of the values, by reweighted least squares, with 0 for the intercept."""
+    rows = np.flatnonzero(~np.isnan(values))
+    values, design, weights = values[rows], design[rows], np.ones(len(rows))
+    floor = 1e-3 * np.abs(values - np.median(values)).mean() + 1e-300
+    for _ in range(40):
+        coefficients = np.linalg.lstsq((design.T * weights) @ design, (design.T * weights) @ values)[0]
+        misses = values - design @ coefficients
+        weights = np.where(misses > 0, share, 1 - share) / np.maximum(np.abs(misses), floor)
+    return np.r_[0, coefficients[1:]]
+
+
+def largest_apart(values: np.ndarray, r: int, run_length: int) -> np.ndarray:
+    """The positions of up to r largest values, each more than `run_length` from the larger ones."""
+    left, found = np.nan_to_num(values, nan=-np.inf), list[int]()
+    while len(found) < r and left.max() > -np.inf:
+        found.append(top := int(left.argmax()))
+        left[max(top - run_length, 0) : top + run_length + 1] = -np.inf
+    return np.array(found, int)
+
+
+def lowest_fitting(scan: pd.DataFrame, n: int) -> float:
+    """The lowest threshold at which a Pareto fits, and whose shape most higher thresholds agree with."""
+    is_crowded = (scan["run_length"] > 0) & (scan["exceedances"] > MAX_CLUSTERED_SHARE * n)
+    for place, row in enumerate(scan.itertuples()):
+        higher = scan.iloc[place:]
+        agree = (
+            (higher["misfit"] < MAX_ANDERSON_DARLING)
+            & higher["shape_lower"].le(row.shape)
+            & higher["shape_upper"].ge(row.shape)
+        )
+        if agree.iloc[0] and agree.mean() >= 0.8 and not (is_crowded.iloc[place] and row.shape < SHORT_TAIL):
+            return float(row.threshold)
+    return float(scan["threshold"].iloc[-1])
+
+
+def extremal_index(positions: np.ndarray) -> float:
+    """Ferro and Segers' intervals estimator, from the positions of the exceedances: 1 over the mean cluster size."""
+    gaps = np.diff(positions).astype(float)
+    if gaps.max() <= 2:
+        return float(min(1, 2 * gaps.sum() ** 2 / (len(gaps) * (gaps**2).sum())))
+    return float(min(1, 2 * (gaps - 1).sum() ** 2 / (len(gaps) * ((gaps - 1) * (gaps - 2)).sum())))
+
+
+def run_length_for(positions: np.ndarray) -> int:
+    """The longest gap that stays within a cluster, or 0 if the exceedances are not clearly clustered."""
+    index, n = extremal_index(positions), len(positions)
+    # For independent values the estimator's standard error is about 1 / sqrt(exceedances).
+    if index > min(CLUSTERED, 1 - 2 / np.sqrt(n)):
+        return 0
+    return int(np.sort(np.diff(positions))[::-1][min(int(index * n), n - 2)])
+
+
+def cluster_peaks(positions: np.ndarray, values: np.ndarray, run_length: int) -> np.ndarray:
+    """The position of the highest value in each cluster of exceedances."""
+    clusters = np.r_[0, np.cumsum(np.diff(positions) > run_length)]
+    return pd.Series(values[positions], positions).groupby(clusters).idxmax().to_numpy()

@@ -1,0 +1,106 @@
+"""The normal-inverse-Wishart distribution: its update, draws from it, and its Student-t predictive."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesad.compiling import compiled, innermost
+from bayesad.records import saved_as
+from bayesad.stats.cells import Cells
+from bayesad.stats.mixture.density import NONE_HIDDEN, weighted_log_densities
+from bayesad.stats.mixture.mixture import Mixture, whitener_of
+
+
+@saved_as("normal_wishart")
+class NormalWishart(NamedTuple):
+    """covariance ~ InverseWishart(dof, scatter), and the mean ~ Normal(centre, covariance / centre_rows).
+
+    With a diagonal covariance, each variance has the same inverse-gamma law as in the full matrix, independently.
+    """
+
+    centre: np.ndarray
+    centre_rows: float
+    scatter: np.ndarray
+    dof: float
+
+
+@compiled
+def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, scatter: np.ndarray) -> NormalWishart:
+    """The posterior after `count` rows of total `weight`, with the given weighted mean and scatter about it."""
+    rows = prior.centre_rows + weight
+    d = len(mean)
+    centre, total = np.empty(d), np.empty((d, d))
+    shrinkage = prior.centre_rows * weight / rows
+    for a in range(d):
+        offset = mean[a] - prior.centre[a]
+        centre[a] = prior.centre[a] + weight / rows * offset
+        for b in range(d):
+            total[a, b] = prior.scatter[a, b] + scatter[a, b] + shrinkage * offset * (mean[b] - prior.centre[b])
+    return NormalWishart(centre, rows, total, prior.dof + count)
+
+
+@innermost
+def cholesky_in_place(matrix: np.ndarray, size: int) -> None:
+    """Factor the leading block into its lower triangle. The floor on pivots absorbs rounding caused by wild values."""
+    for a in range(size):
+        for b in range(a + 1):
+            rest = matrix[a, b]
+            for c in range(b):
+                rest -= matrix[a, c] * matrix[b, c]
+            matrix[a, b] = rest / matrix[b, b] if b < a else math.sqrt(max(rest, 1e-13 * matrix[a, a]))
+
+
+@compiled
+def draw_component(
+    distribution: NormalWishart, diagonal: bool, rng: np.random.Generator, mean: np.ndarray, whitener: np.ndarray
+) -> None:
+    """Write one draw into `mean` and the lower triangle of `whitener`, by Bartlett's decomposition."""
+    d = len(mean)
+    root = distribution.scatter.copy()
+    if not diagonal:
+        cholesky_in_place(root, d)
+    for a in range(d):
+        if diagonal:
+            whitener[a, a] = math.sqrt(2 * rng.standard_gamma((distribution.dof - d + 1) / 2) / root[a, a])
+            continue
+        for b in range(a, -1, -1):
+            rest = (
+                math.sqrt(2 * rng.standard_gamma((distribution.dof - d + 1 + a) / 2))
+                if b == a
+                else rng.standard_normal()
+            )
+            for c in range(b + 1, a + 1):
+                rest -= whitener[a, c] * root[c, b]
+            whitener[a, b] = rest / root[b, b]
+    for a in range(d):
+        rest = rng.standard_normal() / math.sqrt(distribution.centre_rows)
+        for b in range(a):
+            rest -= whitener[a, b] * mean[b]
+        mean[a] = rest / whitener[a, a]
+    for a in range(d):
+        mean[a] += distribution.centre[a]
+
+
+def posterior_of(prior: NormalWishart, cells: Cells) -> NormalWishart:
+    """The exact posterior of one Gaussian, given complete rows."""
+    mean, n = cells.values.mean(axis=0), float(len(cells))
+    centred = cells.values - mean
+    return update(prior, n, n, mean, centred.T @ centred + n * np.diag(cells.rounding_variance))
+
+
+def log_predictive(distribution: NormalWishart, diagonal: bool, values: np.ndarray) -> np.ndarray:
+    """The Student-t log density of new rows, over the cells that are not NaN."""
+    dof = distribution.dof - len(distribution.centre) + 1
+    shape = distribution.scatter * (distribution.centre_rows + 1) / (distribution.centre_rows * dof)
+    if diagonal:
+        variances = np.diag(shape)
+        squares, dims = (
+            np.ascontiguousarray(((values - distribution.centre) ** 2 / variances).T),
+            np.ones(len(values), int),
+        )
+        by_column = weighted_log_densities(squares, NONE_HIDDEN, dims, -np.log(variances) / 2, np.full(len(shape), dof))
+        return np.nansum(by_column, axis=0)
+    whitener = np.ascontiguousarray(whitener_of(shape + 1e-13 * np.diag(np.diag(shape))))
+    predictive = Mixture(np.ones(1), distribution.centre[None], whitener[None], np.full(1, dof))
+    return predictive.log_joint(Cells.of_numbers(values))[0][0]

@@ -1,0 +1,58 @@
+"""A mixture's prior: draws from it, and its density."""
+
+import numpy as np
+
+from bayesad.stats.gibbs.conjugate import NormalWishart, draw_component
+from bayesad.stats.gibbs.draws import Draws
+from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE, MixtureModel
+from bayesad.stats.mixture.mixture import log_det_of
+from bayesad.stats.prior_rate import draw_rates
+from bayesad.stats.sampling.convergence import CHAINS
+
+
+def independent_draws(model: MixtureModel, distribution: NormalWishart, size: int, rng: np.random.Generator) -> Draws:
+    """Draws in which the normal components follow `distribution`, and everything else its prior."""
+    k, d = model.n_normal, len(distribution.centre)
+    count = k + model.contaminated
+    means, whiteners = np.empty((size, count, d)), np.zeros((size, count, d, d))
+    for s in range(size):
+        own = (
+            distribution._replace(scatter=distribution.scatter * rng.standard_exponential(d))
+            if model.shared_scale
+            else distribution
+        )
+        for c in range(count):
+            draw_component(own if c < k else model.anomaly, model.diagonal, rng, means[s, c], whiteners[s, c])
+    weights = rng.dirichlet(np.full(k, model.concentration), size)
+    dofs = 1 + rng.gamma(DOF_SHAPE, 1 / DOF_RATE, (size, 2))
+    if not model.student:
+        dofs[:, 0] = np.inf
+    if model.contaminated:
+        rates = draw_rates(model.rate_a, model.rate_b, size, rng)[:, None]
+        weights = np.hstack([weights * (1 - rates), rates])
+    return Draws(weights, means, whiteners, dofs[:, (np.arange(count) >= k).astype(int)], k, CHAINS)
+
+
+def _log_components(
+    law: NormalWishart, model: MixtureModel, means: np.ndarray, whiteners: np.ndarray, is_shared: bool
+) -> np.ndarray:
+    """Of (S, K) means and covariances. A shared factor on the scatter is integrated out."""
+    (_, k, d), log_dets = means.shape, -log_det_of(whiteners).sum(axis=1)
+    dof = law.dof - (d - 1) * model.diagonal
+    traces = (whiteners @ law.scatter * whiteners).sum(axis=(1, 2)) / 2
+    apart = (np.einsum("skab,skb->ska", whiteners, means - law.centre) ** 2).sum(axis=(1, 2))
+    penalties = (1 + k * dof / 2) * np.log1p(traces) if is_shared else traces
+    return (dof + (1 if model.diagonal else d) + 2) / 2 * log_dets - penalties.sum(axis=1) - law.centre_rows * apart / 2
+
+
+def log_prior(model: MixtureModel, draws: Draws) -> np.ndarray:
+    """Of each draw, up to a constant."""
+    normal, k = draws.normal_only(), model.n_normal
+    total = _log_components(model.normal, model, normal.means, normal.whiteners, model.shared_scale)
+    total += (model.concentration - 1) * np.log(normal.weights).sum(axis=1)
+    above = draws.dofs[:, [0] * model.student + [k] * model.contaminated] - 1
+    total += ((DOF_SHAPE - 1) * np.log(above) - DOF_RATE * above).sum(axis=1)
+    if model.contaminated:
+        total += _log_components(model.anomaly, model, draws.means[:, k:], draws.whiteners[:, k:], False)
+        total += (model.rate_a - 1) * np.log(draws.rates) + (model.rate_b - 1) * np.log1p(-draws.rates)
+    return total

@@ -1,0 +1,182 @@
+"""Many incomplete rows at once. Those with the same empty cells share a matrix inversion, and are taken in step."""
+
+import math
+
+import numpy as np
+
+from bayesad.compiling import compiled, innermost
+from bayesad.stats.distances import BLOCK, WIDE, condition, find_hidden, invert_block, squared_distances
+
+# Patterns of empty cells are hashed to this prime number of values.
+PATTERNS = 2053
+
+
+@compiled
+def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The incomplete rows in runs that have the same empty cells, and where the runs start and end.
+
+    A run has at most BLOCK rows, and a row with a censored cell is a run by itself.
+    """
+    n, d = values.shape
+    keys, is_censored = np.zeros(n, np.int64), np.zeros(n, np.bool_)
+    for i in range(n):
+        key, count = 0, 0
+        for j in range(d):
+            key = 2 * key % PATTERNS + math.isnan(values[i, j])
+            count += math.isnan(values[i, j])
+            is_censored[i] |= censoring[i, j] != 0
+        keys[i] = key + 1 if count or is_censored[i] else 0
+    places, order = np.zeros(PATTERNS + 3, np.int64), np.empty(n, np.int64)
+    for i in range(n):
+        places[keys[i] + 1] += 1
+    for key in range(1, len(places)):
+        places[key] += places[key - 1]
+    n_complete = places[1]
+    for i in range(n):
+        order[places[keys[i]]] = i
+        places[keys[i]] += 1
+    order, starts, count = order[n_complete:], np.empty(n + 1, np.int64), 0
+    for place in range(len(order)):
+        i, before = order[place], order[place - 1]
+        is_new = place == 0 or place - starts[count - 1] == BLOCK or is_censored[i] or is_censored[before]
+        for j in range(d):
+            is_new |= math.isnan(values[i, j]) != math.isnan(values[before, j])
+        starts[count] = place
+        count += is_new
+    starts[count] = len(order)
+    return order, starts[: count + 1]
+
+
+@innermost
+def _gather(values: np.ndarray, rows: np.ndarray, block: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(values.shape[1]):
+            block[j, i] = values[rows[i], j]
+
+
+@innermost
+def _condition_run(
+    row: np.ndarray,
+    censoring: np.ndarray,
+    mean: np.ndarray,
+    precision: np.ndarray,
+    hidden: np.ndarray,
+    covariance: np.ndarray,
+    n: int,
+    work: np.ndarray,
+) -> float:
+    """`condition` for the n rows that are in the columns of work[0], of which `row` is the first.
+
+    The shifts are written to work[2], and the changes to work[3, 0].
+    """
+    block, gradients, shifts, changes = work[0], work[1], work[2], work[3, 0]
+    if n == 1:
+        shift = covariance[-1]
+        changes[0], log_det = condition(row, censoring, mean, precision, hidden, shift, covariance[:-1])
+        for a in range(len(hidden)):
+            shifts[a, 0] = shift[a]
+        return log_det
+    log_det = invert_block(precision, hidden, covariance)
+    for a in range(len(hidden)):
+        for i in range(n):
+            gradients[a, i], shifts[a, i] = 0.0, 0.0
+        for j in range(len(row)):
+            weight, centre = precision[hidden[a], j], mean[j]
+            for i in range(0 if math.isnan(row[j]) else n):
+                gradients[a, i] += weight * (block[j, i] - centre)
+    changes[:n] = 0.0
+    for a in range(len(hidden)):
+        for b in range(len(hidden)):
+            weight = covariance[a, b]
+            for i in range(n):
+                shifts[a, i] -= weight * gradients[b, i]
+        for i in range(n):
+            changes[i] += shifts[a, i] * gradients[a, i]
+    return log_det
+
+
+@compiled
+def _workspace(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return np.empty(d, np.int64), np.empty((d + 2, d)), np.empty((4, d, BLOCK))
+
+
+@compiled
+def marginalise(
+    values: np.ndarray, censoring: np.ndarray, means: np.ndarray, precisions: np.ndarray, distances: np.ndarray
+) -> np.ndarray:
+    """Add the changes that `condition` gives to the (K, n) distances, and return its log determinants."""
+    (order, starts), (hidden, covariance, work) = _by_pattern(values, censoring), _workspace(values.shape[1])
+    log_dets = np.zeros(distances.shape)
+    for run in range(len(starts) - 1):
+        rows = order[starts[run] : starts[run + 1]]
+        row, sides = values[rows[0]], censoring[rows[0]]
+        which = hidden[: find_hidden(row, sides, hidden)]
+        _gather(values, rows, work[0])
+        for k in range(len(means)):
+            log_det = _condition_run(row, sides, means[k], precisions[k], which, covariance, len(rows), work)
+            for place in range(len(rows)):
+                i = rows[place]
+                distances[k, i], log_dets[k, i] = max(distances[k, i] + work[3, 0, place], 0.0), log_det
+    return log_dets
+
+
+@compiled
+def expected_rows(
+    values: np.ndarray, censoring: np.ndarray, mean: np.ndarray, precision: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with hidden cells at their conditional means, and the weighted sum of their conditional covariances."""
+    (order, starts), (hidden, covariance, work) = _by_pattern(values, censoring), _workspace(values.shape[1])
+    filled, uncertainty = values.copy(), np.zeros((len(mean), len(mean)))
+    for run in range(len(starts) - 1):
+        rows, weight = order[starts[run] : starts[run + 1]], 0.0
+        row, sides = values[rows[0]], censoring[rows[0]]
+        which = hidden[: find_hidden(row, sides, hidden)]
+        _gather(values, rows, work[0])
+        _condition_run(row, sides, mean, precision, which, covariance, len(rows), work)
+        for place in range(len(rows)):
+            weight += weights[rows[place]]
+            for a in range(len(which)):
+                filled[rows[place], which[a]] = mean[which[a]] + work[2, a, place]
+        for a in range(len(which)):
+            for b in range(len(which)):
+                uncertainty[which[a], which[b]] += weight * covariance[a, b]
+    return filled, uncertainty
+
+
+@compiled
+def _count_exact(values: np.ndarray, censoring: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(values), np.int64)
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
+            counts[i] += (censoring[i, j] == 0) & (not math.isnan(values[i, j]))
+    return counts
+
+
+def _by_matrix_products(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
+    empty = np.isnan(values)
+    parts = (whitener @ np.where(empty, 0, values - mean).T for mean, whitener in zip(means, whiteners, strict=True))
+    return np.array([np.einsum("ij,ij->j", part, part) for part in parts])
+
+
+def marginal_distances(
+    values: np.ndarray, censoring: np.ndarray, means: np.ndarray, whiteners: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Distances on the cells that each row has.
+
+    Returns
+    -------
+    distances : (K, n) squared distances
+    hidden_log_dets : (K, n) log determinants of the hidden cells' covariance given the exact ones
+    n_exact : (n,) exact cells per row
+    """
+    n_exact = _count_exact(values, censoring)
+    measure = _by_matrix_products if values.shape[1] > WIDE else squared_distances
+    distances = measure(np.where(censoring, np.nan, values) if censoring.any() else values, means, whiteners)
+    if n_exact.min(initial=values.shape[1]) == values.shape[1]:
+        return distances, np.zeros(distances.shape), n_exact
+    values, censoring = np.ascontiguousarray(values), np.ascontiguousarray(censoring)
+    return (
+        distances,
+        marginalise(values, censoring, means, whiteners.transpose(0, 2, 1) @ whiteners, distances),
+        n_exact,
+    )

@@ -1,0 +1,1 @@
+"""Mixtures with fixed parameters, and their fit by EM."""

@@ -1,0 +1,64 @@
+"""The mixture's log density. EM, Gibbs sampling, WAIC and scoring all call this one definition."""
+
+import math
+
+import numpy as np
+
+from bayesad.compiling import compiled
+from bayesad.stats.distances import LOG_2PI
+
+# Stands for `hidden_log_dets` where every cell is exact.
+NONE_HIDDEN = np.empty((0, 0))
+
+
+@compiled
+def log_normaliser(dof: float, dims: int) -> float:
+    """The log of a standard Student-t's constant in `dims` dimensions, or of a Gaussian's if `dof` is infinite."""
+    if math.isinf(dof):
+        return -0.5 * dims * LOG_2PI
+    return math.lgamma((dof + dims) / 2) - math.lgamma(dof / 2) - dims / 2 * math.log(dof * math.pi)
+
+
+@compiled
+def log_kernel(distance: float, dof: float, dims: int) -> float:
+    """The part of that log density which depends on the squared Mahalanobis distance."""
+    return -distance / 2 if math.isinf(dof) else -(dof + dims) / 2 * math.log(1 + distance / dof)
+
+
+@compiled
+def weighted_log_densities(
+    distances: np.ndarray, hidden_log_dets: np.ndarray, dims: np.ndarray, log_scales: np.ndarray, dofs: np.ndarray
+) -> np.ndarray:
+    """log(wₖ t(x | μₖ, Σₖ, νₖ)) as a (K, n) array, over the cells that each row has.
+
+    `distances`, `hidden_log_dets` and `dims` are as from `marginal_distances`. `log_scales` is log wₖ − log|Σₖ| / 2.
+    """
+    size, n = distances.shape
+    terms = np.empty((size, n))
+    if not n:
+        return terms
+    fewest, most = dims.min(), dims.max()
+    constants = np.empty(most + 1)
+    for k in range(size):
+        dof, squares, out = dofs[k], distances[k], terms[k]
+        for count in range(fewest, most + 1):
+            constants[count] = log_scales[k] + log_normaliser(dof, count)
+        if fewest == most:  # This loop vectorises.
+            constant = constants[most]
+            for i in range(n):
+                out[i] = constant + log_kernel(squares[i], dof, most)
+        else:
+            for i in range(n):
+                out[i] = constants[dims[i]] + log_kernel(squares[i], dof, dims[i])
+        for i in range(hidden_log_dets.shape[1]):
+            out[i] += hidden_log_dets[k, i] / 2
+    return terms
+
+
+def normalise(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of the terms along the first axis, and the log of their sum."""
+    top = log_terms.max(axis=0)
+    terms = np.exp(log_terms - top)
+    # Added one by one, so that a row's sum does not depend on how many rows come with it.
+    total = sum(terms[1:], terms[0])
+    return terms / total, top + np.log(total)

@@ -1,0 +1,126 @@
+"""The evidence from the contamination mixture: Gaussian against Student-t against two clusters against several."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from bayesad.stats.cells import Cells
+from bayesad.stats.mixture.contamination import ContaminationFit, fit_contamination, student_log_density
+from bayesad.stats.mixture.mixture import Mixture
+
+# The log odds that the mixtures give a row, each of which is an axis.
+CONTRASTS = ("wide", "minority", "small cluster", "no cluster")
+
+
+def _signed_log(nats: float) -> float:
+    return float(np.arcsinh(np.clip(nats, -300, 300) / 2))
+
+
+def _student_fit(fit: ContaminationFit, dims: np.ndarray) -> tuple[float, float, float]:
+    """The log-likelihoods of a Gaussian and of the best Student-t with the one cluster's shape, and its dof."""
+    mixture, distances = fit.mixture, fit.distances[0]
+    log_dets = 2 * (
+        np.log(mixture.weights[0]) + student_log_density(distances, dims, mixture.dofs[0]) - fit.log_joint[0]
+    )
+    dofs = np.c_[[2.0, 3, 4.5, 7, 11, 18, 35, 200]]
+    scales = np.ones(dofs.shape)
+    for _ in range(8):
+        weights = (dofs + dims) / (dofs + distances / scales)
+        scales = np.maximum((weights * distances).sum(axis=1) / (weights * dims).sum(axis=1), 1e-3)[:, None]
+    fits = (student_log_density(distances / scales, dims, dofs) - dims / 2 * np.log(scales) - log_dets / 2).sum(axis=1)
+    return fits[-1], fits.max(), dofs[fits.argmax(), 0]
+
+
+def _fit_statistics(fit: ContaminationFit, dims: np.ndarray) -> dict[str, float]:
+    """The shares and sizes of a fit's parts, and how far its clusters' distances are from a chi-square's."""
+    mixture, d = fit.mixture, fit.mixture.means.shape[1]
+    weights = np.r_[mixture.weights[:-1], 0, 0]
+    is_inside = fit.shares[0] > 0.5
+    distances = (fit.distances[0] * d / dims)[is_inside] if is_inside.any() else np.ones(1)
+    shares = np.array([0.1, 0.5, 0.9])
+    misfit = np.log(np.quantile(distances, shares) / chdtri(d, 1 - shares) + 0.01) * np.sqrt(d)
+    second = min(1, fit.n_clusters - 1)
+    shift = np.linalg.norm(mixture.whitened(0, mixture.means[second] - mixture.means[0]))
+    return {
+        "wide share": np.sqrt(mixture.weights[-1]),
+        "widening": min(np.log(fit.widening), 8),
+        "second share": np.sqrt(weights[1]),
+        "third share": np.sqrt(weights[2]),
+        "shift": min(np.log1p(shift), 5),
+        "second size": np.arcsinh((mixture.log_dets[second] - mixture.log_dets[0]) / d),
+        "overlap": np.sqrt((fit.shares[0] * (1 - fit.shares[0])).mean() / (1.001 - weights[0])),
+        "inner misfit": np.arcsinh(misfit[0] - misfit[1]),
+        "outer misfit": np.arcsinh(misfit[2] - misfit[1]),
+    }
+
+
+def _third_cluster(fit: ContaminationFit) -> dict[str, float]:
+    """A table with several clusters of one shape may well have a rare one."""
+    mixture, clusters = fit.mixture, np.flatnonzero(~fit.is_scatter)
+    if len(clusters) < 3:
+        return {}
+    shifts = np.linalg.norm(mixture.whitened(0, mixture.means[clusters[1:3]] - mixture.means[0]), axis=1)
+    sizes = (mixture.log_dets[clusters[1:3]] - mixture.log_dets[0]) / mixture.means.shape[1]
+    return {
+        "three clusters": 1,
+        "nearer shift of three": min(np.log1p(shifts.min()), 5),
+        "unlike sizes of three": np.arcsinh(2 * np.abs(sizes).max()),
+        "rows in the third": np.log1p(min(fit.shares[clusters[2]].sum(), 300)),
+    }
+
+
+class Mixtures(NamedTuple):
+    """The contamination mixtures with one cluster, with two, and with the number that has the most evidence."""
+
+    one: ContaminationFit
+    two: ContaminationFit
+    best: ContaminationFit
+
+    @classmethod
+    def fit(cls, numbers: Cells) -> Self:
+        fits = fit_contamination(numbers)
+        return cls(fits[0], fits[1], max(fits, key=lambda fit: fit.log_evidence))
+
+    @property
+    def distinct(self) -> list[ContaminationFit]:
+        return [self.one, self.two] + [self.best] * (self.best is not self.one and self.best is not self.two)
+
+    @property
+    def joined(self) -> Mixture:
+        return Mixture.joined([fit.mixture for fit in self.distinct])
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """As `Axes` has them, in the order of `CONTRASTS`."""
+
+        def contrast(chosen: ContaminationFit, is_anomalous: np.ndarray) -> np.ndarray:
+            sides = np.where(is_anomalous, 1, -1)
+            return np.concatenate(
+                [sides if fit is chosen else np.zeros(fit.n_clusters + 1, int) for fit in self.distinct]
+            )
+
+        def beyond(fit: ContaminationFit, n_normal: int) -> np.ndarray:
+            return contrast(fit, np.arange(fit.n_clusters + 1) >= n_normal)
+
+        best = self.best
+        return np.array(
+            [beyond(self.one, 1), beyond(self.two, 1), beyond(best, best.n_large), contrast(best, best.is_scatter)]
+        )
+
+    def statistics(self, dims: np.ndarray) -> dict[str, float]:
+        gaussian, student, dof = _student_fit(self.one, dims)
+        gains = {
+            "contaminated over Gaussian": self.one.log_likelihood - gaussian,
+            "Student over contaminated": student - self.one.log_likelihood,
+            "two over one": self.two.log_evidence - self.one.log_evidence,
+            "best over two": self.best.log_evidence - self.two.log_evidence,
+        }
+        found = {name: _signed_log(gain) for name, gain in gains.items()}
+        found |= {f"{name}, a row": _signed_log(20 * gain / len(dims)) for name, gain in gains.items()}
+        found |= {"tail weight": 1 / dof, "clusters": self.best.n_clusters, "large clusters": self.best.n_large}
+        found |= _third_cluster(self.best)
+        found["scatter share"] = np.sqrt(self.best.mixture.weights @ self.best.is_scatter)
+        for label, fit in self._asdict().items():
+            found |= {f"{label}: {name}": value for name, value in _fit_statistics(fit, dims).items()}
+        return found

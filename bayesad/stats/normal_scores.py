@@ -1,0 +1,90 @@
+"""Each column's normal scores, which give spikes, counts, bounds and long tails the same bell shape."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayesad.compiling import compiled, innermost
+from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
+from bayesad.stats.cells import Cells
+
+INNER_KNOTS, MAX_ROWS, BLOCK = 58, 4000, 256
+# Past the last of the quantiles, a score grows like the arcsinh of the distance, as a line through these points.
+BEYOND = np.array([1.0, 8.0, 1000.0])
+
+
+@innermost
+def interpolate_column(
+    values: np.ndarray, knots: np.ndarray, heights: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the (m, n) values of m piecewise linear maps, given (k, m) heights. `places` is unsigned scratch."""
+    n, width, one = len(values), len(knots) - 1, np.uint64(1)
+    places[:n] = 0
+    while width > 1:  # All values are sought in step and without branches, so that their loads overlap.
+        half = np.uint64(width // 2)
+        for i in range(n):
+            places[i] += half * np.uint64(knots[places[i] + half] <= values[i])
+        width -= width // 2
+    for i in range(n):
+        value, low = values[i], places[i]
+        within = knots[0] if value < knots[0] else knots[-1] if value > knots[-1] else value
+        share = (within - knots[low]) / max(knots[low + one] - knots[low], 1e-300)
+        for k in range(heights.shape[1]):
+            out[k, i] = heights[low, k] + share * (heights[low + one, k] - heights[low, k])
+
+
+@compiled
+def interpolate_columns(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The (m, n, d) values of m maps of each column, given (d, k) knots and (d, k, m) heights. NaN stays NaN."""
+    n, d = values.shape
+    out, column, places = np.empty((heights.shape[2], n, d)), np.empty(BLOCK), np.empty(BLOCK, np.uint64)
+    for start in range(0, n, BLOCK):
+        size = min(BLOCK, n - start)
+        for j in range(d):
+            for i in range(size):
+                column[i] = values[start + i, j]
+            interpolate_column(column[:size], knots[j], heights[j], places, out[:, start : start + size, j])
+    return out
+
+
+def _fit_column(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    present = ~np.isnan(values)
+    values, censoring, n = values[present], censoring[present], present.sum()
+    if not n:
+        values, censoring, n = np.zeros(1), np.zeros(1), 1
+    # The outermost rows stay beyond the knots, so that a new row there is treated as they are.
+    reach = -ndtri(min(2 / n, 0.25))
+    ordered = np.sort(values)
+    knots = ordered[(ndtr(np.linspace(-reach, reach, INNER_KNOTS)) * n).astype(int)]
+    # Ties share their middle rank, and a censored cell lies wholly to one side of its limit.
+    by_side = np.sort(values + censoring * 1e-9 * (1 + np.abs(values)))
+    ranks = (np.searchsorted(by_side, knots, "left") + np.searchsorted(by_side, knots, "right")) / 2
+    scores, rise = ndtri(np.clip(ranks, 0.5, n - 0.5) / n), np.arcsinh(BEYOND)
+    return np.r_[knots[0] - BEYOND[::-1], knots, knots[-1] + BEYOND], np.r_[
+        scores[0] - rise[::-1], scores, scores[-1] + rise
+    ]
+
+
+@saved_as("normal_scores")
+@dataclass(frozen=True)
+class NormalScores:
+    """For each of d scaled columns, Φ⁻¹ of its distribution function, as lines between (d, k) knots."""
+
+    knots: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def fit(cls, cells: Cells) -> Self:
+        cells = cells[sample_rows(len(cells), MAX_ROWS)]
+        columns = [_fit_column(*column) for column in zip(cells.values.T, cells.censoring.T, strict=True)]
+        knots, scores = np.reshape(columns, (-1, 2, INNER_KNOTS + 2 * len(BEYOND))).swapaxes(0, 1)
+        return cls(np.ascontiguousarray(knots), np.ascontiguousarray(scores))
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        return interpolate_columns(np.ascontiguousarray(values), self.knots, self.scores[:, :, None].copy())[0]
+
+    def apply(self, cells: Cells) -> Cells:
+        return replace(cells, values=self.of(cells.values), steps=np.zeros(cells.n_numbers))

@@ -1,0 +1,1 @@
+"""General samplers, their convergence, and information criteria."""

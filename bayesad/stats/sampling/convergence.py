@@ -1,0 +1,46 @@
+"""Whether chains have converged, by rank-normalised R-hat and bulk effective sample size."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bayesad.errors import InputError
+from bayesad.records import saved_as
+
+CHAINS, MAX_R_HAT, MIN_ESS = 4, 1.01, 400
+
+
+@saved_as("convergence")
+@dataclass(frozen=True)
+class Convergence:
+    """The worst R-hat and effective sample size among the monitored quantities, and the one that mixed worst."""
+
+    r_hat: float
+    ess: float
+    slowest: str
+    divergences: int = 0
+
+    @classmethod
+    def of(cls, traces: dict[str, np.ndarray], divergences: int = 0) -> Self:
+        """`traces` holds a (chain, draw) array for each quantity."""
+        from arviz_stats.base import array_stats
+
+        names = [name for name, trace in traces.items() if np.ptp(trace) > 0]
+        if not names:
+            raise InputError("The draws are all equal, so there is nothing to check. Give a quantity that varies.")
+        stacked = np.array([traces[name] for name in names])
+        sizes = array_stats.ess(stacked)
+        return cls(float(array_stats.rhat(stacked).max()), float(sizes.min()), names[sizes.argmin()], divergences)
+
+    @property
+    def met(self) -> bool:
+        return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS and not self.divergences
+
+    def __str__(self) -> str:
+        figures = (
+            f"R-hat {self.r_hat:.3f} (at most {MAX_R_HAT}), effective sample size {self.ess:.0f} (at least {MIN_ESS})"
+        )
+        if self.divergences:
+            figures += f", {self.divergences} divergent transitions"
+        return f"converged: {figures}" if self.met else f"NOT converged: {figures}; the slowest is {self.slowest}"

@@ -1,0 +1,221 @@
+"""Older formats as today's records.
+
+Format 1 named the classes of the code that wrote it, and left its settings in that code. The numbers here are those
+settings or, for the update by a batch, those that took their place in format 2. They never follow a change of default.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesad.files.parsing.numbers import NOT_AVAILABLE
+from bayesad.records import Record
+from bayesad.store.format2 import row_odds_of
+
+type Fields = dict[str, Any]
+
+_LABEL_PRIOR = Record(
+    "label_prior",
+    {
+        "variances": (1.0, 0.1, 1.0, 0.5, 1.0, 0.5),
+        "group_variance": 60.0,
+        "rank_centres": tuple(map(float, range(-10, 1))),
+        "rank_width": 1.3,
+        "n_waves": 120,
+        "max_levels": 30,
+        "max_log_odds": 7.0,
+        "n_draws": 64,
+        "max_labels": 10_000,
+        "worth": 3.0,
+        "rounds": 7,
+    },
+)
+_ALTERNATIVE = Record(
+    "alternative",
+    {
+        "edge_mean": 2.6,
+        "edge_sd": 1.6,
+        "log_width_mean": -0.6,
+        "log_width_sd": 0.7,
+        "balance_sd": 6.0,
+        "edges": tuple(step / 2.5 for step in range(-1, 15)),
+        "softness": 0.15,
+    },
+)
+_CONVENTIONS = Record("conventions", {"separator": None, "decimal": None, "encoding": None, "dates": {}})
+_STRUCTURE = Record(
+    "structure",
+    {"declared": Record("declared", {"missing": {}, "rules": ()}), "entities": None, "long": None, "hints": ()},
+)
+_SMC = Record("smc", {"particles": 1000, "moves": 6, "ess_share": 0.6})
+
+# Each class of format 1: its tag, and the settings that it did not store.
+_CLASSES: dict[str, tuple[str, Fields]] = {
+    "Adjustment": ("location_scale", {"min_deviation": 0.01, "unknown_spread": 0.0, "spread_doubt": 0.0}),
+    "Autoencoder": ("autoencoder", {}),
+    "Baseline": ("t2_test", {}),
+    "Basis": ("basis", {"degree": 1, "max_scaled": 8.0, "max_interaction": 60, "max_columns": 400}),
+    "Charts": ("charts", {"smoothing": 0.1}),
+    "Checks": ("check_scales", {}),
+    "Clock": ("clock", {"zone": None}),
+    "Committee": ("mixture_ensemble", {"ranked": (), "normal_scores": None}),
+    "Components": ("mixture", {}),
+    "ContaminatedCalibration": ("contaminated_calibration", {"remarkable": 0.015}),
+    "Convergence": ("convergence", {}),
+    "Encoding": ("encoding", {}),
+    "Ensemble": ("ensemble", {}),
+    "Evidence": ("two_groups_posterior", {"ess": np.nan}),
+    "Explainer": ("explainer", {"max_named": 3, "ordinary_within": 3.0, "far_beyond": 3.5, "rare_level": 0.02}),
+    "Flow": (
+        "fitted_detector",
+        {"label_prior": _LABEL_PRIOR, "boundaries": None, "cell_model": None, "blend": None, "results": None},
+    ),
+    "Folds": ("folds", {}),
+    "Forecaster": ("forecaster", {"phase_stride": 4}),
+    "History": ("history", {}),
+    "Hopfield": ("hopfield", {"recalls": 3}),
+    "Hotelling": ("hotelling", {}),
+    "InContext": ("in_context", {}),
+    "Kernels": ("kernels", {"same_row": 1e-5}),
+    "Layout": ("layout", {"conventions": _CONVENTIONS, "structure": _STRUCTURE}),
+    "Lessons": ("label_correction", {"prior": _LABEL_PRIOR, "choice": None, "boxes": None}),
+    "Levelling": ("score_standardiser", {}),
+    "Levels": ("levels", {}),
+    "LocalOutliers": ("local_outlier_factor", {}),
+    "Moments": ("moments", {}),
+    "NearestCluster": ("nearest_cluster", {}),
+    "Neighbours": ("nearest_neighbours", {"same_row": 1e-5}),
+    "Normal": ("cross_fitted_scorer", {}),
+    "Null": ("null_distribution", {}),
+    "OnPoints": ("on_points", {}),
+    "PrincipalComponents": ("principal_components", {}),
+    "Record": ("training_summary", {"suspects": np.empty(0, int)}),
+    "ReferenceCalibration": ("reference_calibration", {"alternative": _ALTERNATIVE, "sampler": _SMC}),
+    "Running": ("running_means", {}),
+    "Sampled": ("posterior_predictive", {}),
+    "Scaling": ("scaling", {"max_scaled": 1e9, "same_value": 1e-14, "constant_broken": 10.0}),
+    "State": ("monitor_state", {"last_time": None, "rows_at_last_time": 0}),
+    "Subspace": ("subspace", {"held_out": ()}),
+    "T2Law": ("t2_distribution", {"effective_d": (), "effective_m": ()}),
+    "Verdicts": ("stream_calibration", {}),
+    "Watch": ("fitted_monitor", {"max_named": 3, "max_lull": 10}),
+}
+_FIELDS = {
+    "baseline": "t2_test",
+    "evidence": "posterior",
+    "flow": "fitted",
+    "law": "distribution",
+    "lessons": "correction",
+    "levelling": "standardiser",
+    "longest_still": "max_still",
+    "normal": "scorer",
+    "portrait": "surrogate",
+    "record": "summary",
+    "settings": "parameters",
+    "surprise": "log_square",
+    "verdicts": "calibration",
+    "watch": "fitted",
+}
+
+
+_NEW_IN_FORMAT_3: dict[str, Fields] = {
+    "fitted_detector": {"model": None},
+    "label_correction": {"max_reach": np.inf},
+    "levels": {"fingerprints": None},
+    "test_catalogue": {"fingerprints": None},
+    "conventions": {"per_cent": ()},
+    "photograph_model": {"white": None},
+    "monitor": {"keeps_levels": False},
+    "monitor_state": {"salt": "", "n_listed": 0, "unlisted": None},
+}
+
+
+def _restructure(tag: str, own: Fields) -> None:
+    """The changes that are more than a new name."""
+    match tag:
+        case "mixture":
+            own["dofs"] = np.full(len(own["weights"]), np.inf)
+        case "scaling":
+            own["grain"] = np.zeros(len(own["centre"]))
+        case "basis":
+            own["limits"], own["steps"] = np.tile([-np.inf, np.inf], (len(own["knots"]), 1)), np.empty((0, 3))
+        case "location_scale":
+            own["spread_limits"] = np.tile([-3.0, 3.0], (len(own["centres"]), 1))
+        case "on_points":
+            own["imputer"] = Record("imputer", {"mixture": own.pop("filler"), "level_distance": 2.0, "max_levels": 30})
+        case "encoding":
+            numbers = Record("number_columns", {"names": own.pop("numbers"), "codes": {}})
+            categories = Record("category_columns", {"names": own.pop("categories"), "levels": own.pop("levels")})
+            own["kinds"] = tuple(kind for kind in (numbers, categories) if kind.fields["names"])
+        case "mixture_ensemble":
+            second, _ = own.pop("second_share"), own.pop("misfit")
+            own["shares"] = (1 - second, second) if len(own["members"]) > 1 else (1.0,)
+        case "explainer" if own["surrogate"].tag == "in_context":
+            own["surrogate"].fields["inner"] = own["surrogate"].fields["inner"].fields["members"][0]
+        case "explainer":
+            own["surrogate"] = own["surrogate"].fields["members"][0]
+        case "fitted_monitor":
+            parts = {name: own.pop(name) for name in ("context", "forecaster", "checks", "calibration", "next_tick")}
+            parts |= {"scaling": own["layout"].fields["judged"].fields["scaling"], "clock": own["clock"]}
+            own |= {"processes": (Record("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
+        case "monitor_state":
+            track = Record("format_1_track", {name: own.pop(name) for name in ("history", "running", "calibration")})
+            own |= {"tracks": {(0, ""): track}, "events": {}}
+        case "training_summary":
+            own["n_set_aside"], own["plain"], _ = own["n_suspects"], float(not own.pop("misfit")), own.pop("in_nats")
+    if "prior_rate" in own and tag in ("training_summary", "reference_calibration"):
+        own["rate_prior"] = Record("rate_prior", {"a": 1.0, "b": 1 / own.pop("prior_rate") - 1})
+
+
+def _from_format_1(value: Any, decode: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list):
+        return tuple(_from_format_1(item, decode) for item in value)
+    if not isinstance(value, dict) or "class" not in value:
+        return decode(value)
+    tag, settings = _CLASSES[value["class"]]
+    own = _renamed(value["fields"], decode) | settings
+    _restructure(tag, own)
+    return Record(tag, own)
+
+
+def _renamed(fields: Fields, decode: Callable[[Any], Any]) -> Fields:
+    return {_FIELDS.get(name, name): _from_format_1(part, decode) for name, part in fields.items()}
+
+
+def _with_words_as_codes(layout: Fields) -> None:
+    """Format 2 read NA and its like as empty in a category, where they now are levels, so they become its codes."""
+    declared = layout["structure"].fields["declared"].fields
+    kinds = [kind for own in (layout["judged"], layout["context"]) if own for kind in own.fields["kinds"]]
+    names = [name for kind in kinds if kind.tag == "category_columns" for name in kind.fields["names"]]
+    codes = {name: (*declared["missing"].get(name, ()), *sorted(NOT_AVAILABLE)) for name in names}
+    declared = Record("declared", declared | {"missing": declared["missing"] | codes})
+    layout["structure"] = Record("structure", layout["structure"].fields | {"declared": declared})
+
+
+def _from_format_2[T](value: T) -> T:
+    parts = value.fields if isinstance(value, Record) else value
+    for part in parts.values() if isinstance(parts, dict) else parts if isinstance(parts, tuple) else ():
+        _from_format_2(part)
+    if not isinstance(value, Record):
+        return value
+    own = value.fields
+    own |= _NEW_IN_FORMAT_3.get(value.tag, {})
+    match value.tag:
+        case "fitted_detector":
+            boundaries = own.pop("boundaries")
+            own["row_odds"] = boundaries and row_odds_of(boundaries.fields)
+        case "fitted_monitor":
+            tags = {"names": own["tags"], "n_single": 0, "fingerprints": None}
+            own["tags"] = Record("levels", tags) if own["tags"] else None
+        case "layout":
+            _with_words_as_codes(own)
+    return value
+
+
+def migrated(description: Fields, decode: Callable[[Any], Any]) -> Record:
+    """The model that a file describes. `decode` reads a part of the description that is as in today's format."""
+    if description["format"] == 1:
+        return _from_format_2(Record(description["kind"].lower(), _renamed(description["content"], decode)))
+    model = decode(description["model"])
+    return _from_format_2(model) if description["format"] == 2 else model

@@ -1,0 +1,103 @@
+"""Operating states, such as off, idle and running: levels that a sensor jumps between and then stays at."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from bayesad.streams.adjustment.regimes import Regimes, positions_of
+from bayesad.tables.panel.entries import run_starts
+
+MAX_STATES = 4
+# Neighbouring states lie this many times the sum of their deviations apart.
+SEPARATION = 3.0
+# A state holds the first share of the rows in several visits, or the second in one.
+MIN_SHARE, MIN_SHARE_OF_ONE_VISIT = 0.04, 0.2
+# A visit has this many rows, and all but this share of the rows lie in visits.
+MIN_STAY, MAX_PASSING = 5, 0.1
+# Within three rows, the usual switch covers this share of the way between its states.
+MIN_JUMP = 0.6
+# A sensor is at rest in a state in which it has less than this share of its largest spread.
+RESTING = 0.25
+
+
+def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    low, centre, high = np.quantile(values, [0.1, 0.5, 0.9])
+    return centre, (high - low) / 2.56
+
+
+def _cuts(column: np.ndarray) -> np.ndarray:
+    """The values that divide a column into well-separated groups. They are sought in its emptiest stretches."""
+    quantiles = np.quantile(column, np.linspace(0.03, 0.97, 48))
+    widest = np.argsort(np.diff(quantiles))[1 - MAX_STATES :]
+    cuts = np.unique([(quantiles[k] + quantiles[k + 1]) / 2 for k in widest if quantiles[k + 1] > quantiles[k]])
+    while len(cuts):
+        groups = [column[(low < column) & (column <= high)] for low, high in pairwise([-np.inf, *cuts, np.inf])]
+        sizes = np.array([len(group) for group in groups])
+        if sizes.min() < MIN_SHARE * len(column):
+            cuts = np.delete(cuts, min(int(sizes.argmin()), len(cuts) - 1))
+            continue
+        centres, spreads = np.transpose([_centre_and_spread(group) for group in groups])
+        separations = np.diff(centres) / (spreads[1:] + spreads[:-1] + 1e-9)
+        if separations.min() >= SEPARATION:
+            break
+        cuts = np.delete(cuts, separations.argmin())
+    return cuts
+
+
+def _states_of(column: np.ndarray, entity: np.ndarray) -> np.ndarray | None:
+    """Each row's state by one sensor, or None if that has no states."""
+    present = column[~np.isnan(column)]
+    if len(present) < MIN_STAY / MIN_SHARE / 2 or not len(cuts := _cuts(present)):
+        return None
+    complete = pd.Series(column).ffill().bfill().to_numpy()
+    states = np.searchsorted(cuts, complete)
+    starts = run_starts(states + MAX_STATES * entity)
+    lengths = np.diff(starts)
+    is_stay = lengths >= MIN_STAY
+    visits = np.bincount(states[starts[:-1]], is_stay, len(cuts) + 1)
+    shares = np.bincount(states[starts[:-1]], lengths * is_stay, len(cuts) + 1) / len(states)
+    is_shown = shares >= np.where(visits > 1, MIN_SHARE, MIN_SHARE_OF_ONE_VISIT)
+    # Machines that each keep their own level have baselines, and not states.
+    switches = np.flatnonzero((np.diff(states) != 0) & (np.diff(entity) == 0))
+    if not (is_shown.all() and shares.sum() >= 1 - MAX_PASSING and len(switches) > entity[-1]):
+        return None
+    # A sensor that merely lingers at its two ends, as a turbine's power does, passes between them slowly.
+    centres = np.array([np.median(complete[states == state]) for state in range(len(cuts) + 1)])
+    before, after = np.maximum(switches - 1, 0), np.minimum(switches + 2, len(states) - 1)
+    covered = (complete[after] - complete[before]) / (centres[states[switches + 1]] - centres[states[switches]])
+    return states if np.median(covered) >= MIN_JUMP else None
+
+
+def _regimes(rows: np.ndarray, states: np.ndarray, leader: int, is_free: np.ndarray) -> Regimes:
+    size, d = states.max() + 1, rows.shape[1]
+    centres, spreads, guides = np.zeros((size, d)), np.ones((size, d)), np.zeros(d, bool)
+    rests = np.zeros((size, d), bool)
+    is_switch = np.diff(states, prepend=states[0]) != 0
+    for j in np.flatnonzero(is_free):
+        groups = [rows[(states == state) & ~np.isnan(rows[:, j]), j] for state in range(size)]
+        if min(map(len, groups)) < MIN_STAY:
+            continue
+        centre, spread = np.transpose([_centre_and_spread(group) for group in groups])
+        # A sensor goes with the states if it jumps when they do. One that lags behind is left to the forecast.
+        jumps = np.abs(np.diff([rows[:, j], rows[:, j] - centre[states]], prepend=np.nan))[:, is_switch]
+        if j == leader or np.nansum(jumps[1]) < 0.8 * np.nansum(jumps[0]):
+            floor = RESTING * (spread.max() or np.ptp(centre) / MIN_STAY)
+            centres[:, j], spreads[:, j], rests[:, j] = centre, np.maximum(spread, floor), spread < floor
+            guides[j] = j == leader or np.ptp(centre) > SEPARATION * spread.max()
+    moves = np.full((size, size), 0.5)
+    np.add.at(moves, (states[:-1], np.diff(states) % size), 1)
+    start = np.bincount(states) / len(states)
+    return Regimes(centres, spreads, moves / moves.sum(axis=1, keepdims=True), start, guides, rests)
+
+
+def find_states(rows: np.ndarray, entity: np.ndarray) -> list[tuple[Regimes, np.ndarray]]:
+    """For each set of sensors that switch together, their states and each row's. The most states are taken first."""
+    by_sensor = {j: states for j, column in enumerate(rows.T) if (states := _states_of(column, entity)) is not None}
+    is_free, found = np.ones(rows.shape[1], bool), []
+    for leader in sorted(by_sensor, key=lambda j: -by_sensor[j].max()):
+        if is_free[leader]:
+            regimes = _regimes(rows, by_sensor[leader], leader, is_free)
+            is_free &= (regimes.spreads == 1).all(axis=0)
+            found.append((regimes, positions_of(regimes, rows)))
+    return found

@@ -1,0 +1,1 @@
+"""From forecast errors to the odds of a fault, and to alarms."""

@@ -1,0 +1,1 @@
+"""Forecasting each row from the rows before it."""

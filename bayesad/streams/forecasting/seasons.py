@@ -1,0 +1,139 @@
+"""Finding a cycle in the reference, and its shape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.fft import dct, idct
+from scipy.ndimage import median_filter
+
+from bayesad.streams.clock import CLOCK, Clock, Moments
+
+MIN_CYCLES, PHASES, FOLDS = 2.5, 1024, 5
+HARMONICS = (1, 3, 8, 20, 50, 100)
+# A cycle must predict this share of a sensor's variance in blocks that it was not fitted on.
+MIN_EXPLAINED = 0.1
+# Unless both calendar and spectrum vouch for it, it must also predict this over the number of cycles, since a slow
+# wander can repeat itself by chance.
+FEW_CYCLES = 2.0
+
+
+@dataclass(frozen=True)
+class Season:
+    """A period in ticks, 0 if there is none; the harmonics of its shape; which sensors follow it; and its calendar."""
+
+    period: float
+    harmonics: int
+    sensors: np.ndarray
+    calendar: str = ""
+
+    def _waves(self, ticks: np.ndarray) -> np.ndarray:
+        angles = 2 * np.pi * np.outer(ticks / self.period, np.arange(1, self.harmonics + 1))
+        return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(ticks), -1)
+
+    def template(self, ticks: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The (phases, d) shape of one cycle, fitted to complete values."""
+        waves = self._waves(ticks)
+        weights = np.linalg.solve(
+            waves.T @ waves + 0.01 * np.eye(waves.shape[1]), waves.T @ (values - values.mean(axis=0))
+        )
+        return self._waves(np.arange(PHASES) * self.period / PHASES) @ weights * self.sensors
+
+    def at(self, template: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+        places = ticks / self.period % 1 * len(template)
+        below, share = places.astype(int) % len(template), (places % 1)[:, None]
+        return (1 - share) * template[below] + share * template[(below + 1) % len(template)]
+
+
+def detrended(values: np.ndarray, halves: int) -> np.ndarray:
+    """Without the waves of which the record holds so few halves, since drift would hide a cycle."""
+    waves = dct(values, axis=0)
+    waves[:halves] = 0
+    return idct(waves, axis=0)
+
+
+def _peak_period(series: np.ndarray) -> float:
+    """The period of the strongest line that stands clear of the spectrum around it, or 0.
+
+    The lag-1 trend is removed first, since a slow sensor's spectrum is steep enough to pass for a peak.
+    """
+    n, d = series.shape
+    series = series - series.mean(axis=0)
+    carried = (series[1:] * series[:-1]).sum(axis=0) / np.maximum((series**2).sum(axis=0), 1e-12)
+    whitened = np.abs(np.fft.rfft(series[1:] - np.minimum(carried, 0.95) * series[:-1], 2 * n, axis=0)) ** 2
+    power = np.abs(np.fft.rfft(series, 2 * n, axis=0)) ** 2
+    is_line = whitened > 2.5 * np.log(1000 * n * d) * median_filter(whitened, (min(101, n), 1), mode="mirror")
+    is_line[: int(np.ceil(2 * MIN_CYCLES))] = False
+    strength = (power * is_line).sum(axis=1)
+    return 2 * n / strength.argmax() if strength.any() else 0.0
+
+
+def _refined(period: float, ticks: np.ndarray, values: np.ndarray) -> float:
+    """The nearby period whose first harmonics fit best."""
+    span, width = np.ptp(ticks), 0.6
+    for _ in range(3):
+        candidates = 1 / (1 / period + np.linspace(-width, width, 11) / span)
+        errors = []
+        for candidate in candidates:
+            waves = np.c_[
+                np.ones(len(ticks)), Season(candidate, int(np.clip(period / 2 - 1, 1, 4)), np.empty(0))._waves(ticks)
+            ]
+            errors.append(
+                -(
+                    np.linalg.solve(waves.T @ waves + 1e-6 * np.eye(waves.shape[1]), waves.T @ values)
+                    * (waves.T @ values)
+                ).sum()
+            )
+        period, width = candidates[np.argmin(errors)], width / 5
+    return round(period) if abs(1 / round(period) - 1 / period) * span < 0.03 else period
+
+
+def _unexplained(period: float, ticks: np.ndarray, values: np.ndarray) -> dict[int, np.ndarray]:
+    """By number of harmonics, each sensor's held-out squared error as a share of its variance."""
+    counts = sorted({int(max(min(count, period // 2, len(ticks) // 12), 1)) for count in HARMONICS})
+    waves, blocks = Season(period, counts[-1], np.empty(0))._waves(ticks), np.arange(len(ticks)) * FOLDS // len(ticks)
+    grams = np.array([waves[blocks == block].T @ waves[blocks == block] for block in range(FOLDS)])
+    moments = np.array([waves[blocks == block].T @ values[blocks == block] for block in range(FOLDS)])
+    errors = {}
+    for count in counts:
+        gram, moment = grams[:, : 2 * count, : 2 * count], moments[:, : 2 * count]
+        weights = np.linalg.solve(gram.sum(axis=0) - gram + 0.01 * np.eye(2 * count), moment.sum(axis=0) - moment)
+        errors[count] = (values**2).sum(axis=0) + (weights * (gram @ weights - 2 * moment)).sum(axis=(0, 1))
+    return {count: (np.maximum(error, 0) + 1e-9) / ((values**2).sum(axis=0) + 1e-9) for count, error in errors.items()}
+
+
+def _candidates(clock: Clock, ticks: np.ndarray, peak: float) -> list[tuple[str, float, bool]]:
+    """Calendars and periods, and whether the spectrum bears each out. Those of the calendar come first."""
+    span = np.ptp(ticks)
+    # The strongest line may be a harmonic of a longer cycle, as a day is of a week.
+    lines = np.array([1, 2, 3, 4, 7] if peak else []) * peak
+    is_free = np.ones(len(lines), bool)
+    candidates = []
+    for calendar, period in clock.calendars:
+        is_near = (np.abs(1 / period - 1 / lines) * span < 0.25) & (calendar == CLOCK)
+        is_free &= ~is_near
+        candidates.append((calendar, period, bool(is_near.any())))
+    candidates += [("", float(period), True) for period in lines[is_free]]
+    return [candidate for candidate in candidates if span >= MIN_CYCLES * candidate[1]]
+
+
+def find_season(clock: Clock, moments: Moments, values: np.ndarray) -> Season:
+    """The cycle that best predicts held-out blocks of complete, scaled values."""
+    best = Season(0.0, 0, np.zeros(values.shape[1], bool))
+    moments = Moments(*(part[-20_000:] for part in moments))
+    ticks, values = moments.ticks, values[-20_000:] - values[-20_000:].mean(axis=0)
+    span = np.ptp(ticks)
+    if span > 20 * len(ticks) or len(ticks) < 30:
+        return best
+    even = np.arange(ticks.min(), ticks.max() + 0.5)
+    peak = _peak_period(np.column_stack([np.interp(even, ticks, column) for column in values.T]))
+    values = detrended(values, int(2 * MIN_CYCLES) - 2)
+    best_error = 1.0
+    for calendar, period, is_line in _candidates(clock, ticks, peak and _refined(peak, ticks, values)):
+        for count, errors in _unexplained(period, clock.places(calendar, moments), values).items():
+            follows = errors < 1 - max(MIN_EXPLAINED, 0 if calendar and is_line else FEW_CYCLES * period / span)
+            error = float(
+                np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1))
+            )
+            if error < (0.99 if period == best.period else 0.9) * best_error:
+                best, best_error = Season(float(period), count, follows, calendar), error
+    return best

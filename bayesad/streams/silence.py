@@ -1,0 +1,77 @@
+"""A tag of a long table that stops sending. It has no line to alarm on, so the line that shows its silence does."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.compiling import compiled
+from bayesad.records import saved_as
+from bayesad.streams.certain_faults import allowed_silence
+
+# The rows of an entity's state. For each tag: the lines since its last, that line's time, and whether it is silent.
+LINES, SECONDS, IS_SILENT = range(3)
+
+
+class Notice(NamedTuple):
+    """At a `row` of the table, a `tag` is found silent after so many `lines` since a time, or it sends again."""
+
+    row: int
+    tag: int
+    entity: str
+    is_silent: bool
+    lines: int
+    since: float
+
+
+@saved_as("tag_patience")
+class Patience(NamedTuple):
+    """A tag is silent when both so many `lines` of other tags and so many `seconds` have passed.
+
+    The first keeps a gap in the whole export from counting, and the second a burst of another tag.
+    """
+
+    lines: np.ndarray
+    seconds: np.ndarray
+
+    @classmethod
+    def fit(cls, tags: np.ndarray, entity: np.ndarray, seconds: np.ndarray, steps: np.ndarray) -> Self:
+        """From lines in order of time, and the tags' usual steps. A line of no known tag has -1."""
+        lines = pd.DataFrame({"lines": pd.Series(entity).groupby(entity).cumcount(), "seconds": seconds})
+        gaps = lines.groupby([entity, tags]).diff()
+        if np.isnan(seconds).all():
+            # Without times the lines may be in order of tag, and the longest silences are then at the ends.
+            by_entity, by_tag = (lines.groupby(keys) for keys in (entity, [entity, tags]))
+            for end in "min", "max":
+                gaps = np.fmax(gaps, (by_tag.transform(end) - by_entity.transform(end)).abs())
+        longest = gaps.groupby(tags).max().reindex(range(len(steps))).fillna(0)
+        return cls(allowed_silence(longest["lines"].to_numpy()), 3 * longest["seconds"].to_numpy() + 3 * steps)
+
+    def at_rest(self, is_expected: bool) -> np.ndarray:
+        """One machine of several need not have every tag, so it misses only those that it has sent."""
+        state = np.zeros((3, len(self.lines)))
+        state[LINES] = 0 if is_expected else -np.inf
+        state[SECONDS] = np.nan
+        return state
+
+
+@compiled
+def listen(patience: Patience, state: np.ndarray, tags: np.ndarray, seconds: np.ndarray) -> list[tuple]:
+    """Advance one entity's state through lines. Returns each `Notice`'s line, tag, `is_silent`, `lines` and `since`."""
+    notices = []
+    for t in range(len(tags)):
+        for tag in range(state.shape[1]):
+            if np.isnan(state[SECONDS, tag]):
+                state[SECONDS, tag] = seconds[t]
+            state[LINES, tag] += 1
+            is_late = not seconds[t] - state[SECONDS, tag] <= patience.seconds[tag]
+            is_silent = tag != tags[t] and (
+                state[IS_SILENT, tag] or (state[LINES, tag] > patience.lines[tag] and is_late)
+            )
+            if bool(is_silent) != bool(state[IS_SILENT, tag]):
+                notices.append((t, tag, bool(is_silent), int(state[LINES, tag]), state[SECONDS, tag]))
+                state[IS_SILENT, tag] = is_silent
+        if tags[t] >= 0:
+            state[LINES, tags[t]] = 0
+            state[SECONDS, tags[t]] = seconds[t]
+    return notices

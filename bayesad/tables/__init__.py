@@ -1,0 +1,1 @@
+"""From a DataFrame to the arrays that models take: roles, scaling, context and rules."""

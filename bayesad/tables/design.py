@@ -1,0 +1,110 @@
+"""A table of covariates as a standardised design matrix, and the other columns that a regression is given."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError, listing, warn
+from bayesad.files.frames import as_frame, require_columns
+from bayesad.records import saved_as
+from bayesad.tables.kinds.base import Categories
+from bayesad.tables.layout import Layout
+from bayesad.tables.roles import CARRIED, GivenRoles
+
+MAX_TERMS = 100
+
+
+def is_name(given: Any) -> bool:
+    return given is not None and np.isscalar(given)
+
+
+def column_of(table: pd.DataFrame, given: Any, setting: str) -> pd.Series:
+    """The column that is named, or the values that are given, in the order of the table's rows."""
+    if is_name(given):
+        return table[require_columns([given], table.columns, setting)[0]]
+    values = as_frame(given)
+    if values.shape != (len(table), 1):
+        raise InputError(
+            f"{setting} must be a column's name, or one value for each of the {len(table):,} rows. "
+            f"It has {len(values):,} rows and {values.shape[1]} columns."
+        )
+    column = values.iloc[:, 0]
+    return column.set_axis(table.index).rename(column.name if isinstance(column.name, str) else setting)
+
+
+@saved_as("design")
+@dataclass(frozen=True)
+class Design:
+    """Numbers are centred and scaled robustly. A category's levels are contrasted with the first in sorted order.
+
+    Levels that only one row had share a term. `layout` is None if there is no covariate.
+    """
+
+    layout: Layout | None
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame) -> Self:
+        """Every numeric column is a covariate, even one that looks like a time or a counter."""
+        roles = dict.fromkeys(table.select_dtypes("number").dropna(axis=1, how="all"), "number")
+        guessed = GivenRoles.read(table.columns, (), (), roles).of(table)
+        if left_out := [name for name, (role, _) in guessed.items() if role in (*CARRIED, "empty")]:
+            warn(f"These columns are neither numbers nor categories, and are not covariates: {listing(left_out)}.")
+        if len(left_out) == table.shape[1]:
+            return cls(None)
+        own = cls(Layout.fit(table, roles=roles, transform=False, sort=False))
+        if len(own.terms) > MAX_TERMS:
+            raise InputError(
+                f"A regression takes up to {MAX_TERMS} terms, and these covariates make {len(own.terms):,}. Leave some "
+                "out, or give a category with many levels as entity."
+            )
+        return own
+
+    @cached_property
+    def _contrasts(self) -> list[tuple[str, int, int]]:
+        """Each term of a category: its name, its column's place among the codes, and the code that sets it to 1."""
+        found = []
+        for column in self.layout.judged.columns if self.layout else ():
+            if isinstance(column.kind, Categories) and column.code is not None:
+                levels = column.kind.levels[column.place]
+                ordered = [*sorted((name, code) for code, name in enumerate(levels.names))]
+                ordered += [("rare levels", len(levels.names))] * bool(levels.n_single)
+                found += [(f"{column.name}={name}", column.code, code) for name, code in ordered[1:]]
+        return found
+
+    @cached_property
+    def _varies(self) -> np.ndarray:
+        return ~self.layout.judged.scaling.is_constant if self.layout else np.zeros(0, bool)
+
+    @cached_property
+    def terms(self) -> list[str]:
+        names: tuple[Hashable, ...] = self.layout.judged.coordinates if self.layout else ()
+        numbers = [str(name) for name, varies in zip(names, self._varies, strict=True) if varies]
+        return ["intercept", *numbers, *(own[0] for own in self._contrasts)]
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """NaN where a cell is empty or censored, or has a level that was not fitted."""
+        if self.layout is None:
+            return np.ones((len(table), 1))
+        cells = self.layout.encode(self.layout.align(table))[0]
+        contrasts = [cells.codes[:, place] == code for _, place, code in self._contrasts]
+        numbers = np.where(cells.is_exact, cells.values, np.nan)[:, self._varies]
+        matrix = np.column_stack([np.ones(len(table)), numbers, *contrasts])
+        for column in self.layout.judged.columns:
+            if isinstance(column.kind, Categories):
+                levels, codes = column.kind.levels[column.place], cells.codes[:, column.code]
+                matrix[(codes < 0) | (codes >= len(levels.names) + bool(levels.n_single)), 0] = np.nan
+        return matrix
+
+    @cached_property
+    def to_own_units(self) -> np.ndarray:
+        """The matrix that takes rows of coefficients to those for the covariates as they were given."""
+        matrix = np.eye(len(self.terms))
+        if self.layout:
+            scaling, places = self.layout.judged.scaling, 1 + np.arange(self._varies.sum())
+            matrix[places, places] = 1 / scaling.scale[self._varies]
+            matrix[places, 0] = -(scaling.centre / scaling.scale)[self._varies]
+        return matrix

@@ -1,0 +1,134 @@
+"""Columns of a DataFrame to the arrays that models take."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.records import saved_as
+from bayesad.stats.cells import Cells
+from bayesad.tables.basis import Basis
+from bayesad.tables.kinds.base import ColumnKind, Learning, Numbers, Readings
+from bayesad.tables.kinds.oddness import Oddness
+from bayesad.tables.kinds.registry import KINDS
+from bayesad.tables.scaling import Scaling
+
+MAX_SCALED_ROWS = 50_000
+
+
+class Column(NamedTuple):
+    """Where a column is: among its kind's, among the coordinates, and among the codes if it has one."""
+
+    name: Hashable
+    kind: ColumnKind
+    place: int
+    coordinates: slice
+    code: int | None
+
+
+def _read(kinds: Sequence[ColumnKind], table: pd.DataFrame, quietly: bool) -> Readings:
+    parts = [kind.read(table[list(kind.needed)], quietly) for kind in kinds] or [
+        Readings.of_values(np.empty((len(table), 0)))
+    ]
+    return parts[0] if len(parts) == 1 else Readings(*map(np.hstack, zip(*parts, strict=True)))
+
+
+@saved_as("encoding")
+@dataclass(frozen=True)
+class Encoding:
+    """How some columns become `Cells`: each kind reads its own, and all their coordinates are then scaled."""
+
+    kinds: tuple[ColumnKind, ...]
+    scaling: Scaling
+
+    @classmethod
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        roles: Mapping[Hashable, str],
+        transform: bool,
+        is_context: bool,
+        context: Cells | None = None,
+        find_codes: bool = False,
+        learning: Learning | None = None,
+    ) -> Self:
+        """Encode the columns that `roles` names, in its order within each kind."""
+        by_kind = {kind: [name for name, own in roles.items() if own == role] for role, kind in KINDS.items()}
+        kinds = tuple(
+            kind.fit(table[names], is_context).learnt(table, learning or Learning())
+            for kind, names in by_kind.items()
+            if names
+        )
+        kinds = tuple(kind.with_codes(table[list(kind.names)]) for kind in kinds) if find_codes else kinds
+        values, censoring, _ = _read([kind for kind in kinds if kind.parts], table, quietly=True)
+        if (empty := np.isnan(values).all(axis=0)).any():
+            name = [name for kind in kinds for name in kind.names for _ in kind.parts][empty.argmax()]
+            raise InputError(f"Column {name!r} holds no number. Give it another role, or ignore it.")
+        # A sample settles the scales, with a row added for any column that it finds empty.
+        rows = np.union1d(
+            np.random.default_rng(0).permutation(len(table))[:MAX_SCALED_ROWS], np.isnan(values).argmin(axis=0)
+        )
+        design = Basis.fit(context).design(context[rows])[0] if context else None
+        own = cls(kinds, Scaling.fit(values[rows], censoring[rows], transform, design))
+        return cls(kinds, own.scaling.unchanged_at(own.one_sided))
+
+    @classmethod
+    def of_numbers(cls, names: Iterable[Hashable], scaling: Scaling) -> Self:
+        return cls((Numbers(tuple(names)),), scaling)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        columns, start, n_codes = [], 0, 0
+        for kind in self.kinds:
+            for place, name in enumerate(kind.names):
+                columns.append(
+                    Column(name, kind, place, slice(start, start + len(kind.parts)), None if kind.parts else n_codes)
+                )
+                start, n_codes = start + len(kind.parts), n_codes + (not kind.parts)
+        return columns
+
+    @cached_property
+    def names(self) -> tuple[Hashable, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def codes(self) -> dict[Hashable, float]:
+        """By column, the value that is read as missing."""
+        return {
+            kind.names[place]: code
+            for kind in self.kinds
+            if isinstance(kind, Numbers)
+            for place, code in kind.codes.items()
+        }
+
+    @cached_property
+    def continuous(self) -> tuple[Hashable, ...]:
+        """The columns that give coordinates."""
+        return tuple(column.name for column in self.columns if column.code is None)
+
+    @cached_property
+    def owners(self) -> list[Column]:
+        """The column of each coordinate."""
+        return [column for column in self.columns for _ in column.kind.parts]
+
+    @cached_property
+    def one_sided(self) -> np.ndarray:
+        """Which coordinates say how odd a text, an event or a photograph is."""
+        return np.array([isinstance(own.kind, Oddness) for own in self.owners], bool)
+
+    @cached_property
+    def coordinates(self) -> tuple[Hashable, ...]:
+        """A label for each coordinate. A plain number's is its column's name."""
+        return tuple(f"{own.name} ({part})" if part else own.name for own in self.columns for part in own.kind.parts)
+
+    def encode(self, table: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
+        """The cells, and the (n, d) coordinates in their own units."""
+        values, censoring, codes = _read(self.kinds, table, quietly)
+        n_levels = tuple(size for kind in self.kinds for size in kind.n_levels)
+        return Cells(
+            np.ascontiguousarray(self.scaling.forward(values)), censoring, codes, self.scaling.step, n_levels
+        ), values

@@ -1,0 +1,174 @@
+"""Pretrained models that turn texts and photographs into vectors, and the cache of those on disk.
+
+Only safetensors weights and architectures that Transformers itself has are loaded, so no code from a model is run.
+"""
+
+import hashlib
+import io
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from bayesad.errors import InputError
+from bayesad.records import saved_as
+from bayesad.workers import every_core, progress_of
+
+CACHE_VARIABLE, MAX_CACHE_BYTES = "BAYESAD_CACHE", 2**31
+TEXT_BATCH, IMAGE_BATCH = 64, 8
+_running = threading.Lock()
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise InputError(
+            'An embedding needs the extra "semantic". Install it: pip install ".[semantic]" in a clone.'
+        ) from error
+
+
+def _pretrained(kind: str, name: str, revision: str | None, **options: Any) -> Any:
+    transformers = _library("transformers")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    pinned = {} if Path(name).is_dir() else {"revision": revision}
+    try:
+        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **pinned, **options)
+    except Exception as error:  # A failed download raises whatever the hub's HTTP client does.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(
+            f"The embedding {name!r} cannot be loaded: {cause.removesuffix('.')}. Name a model on huggingface.co, or a "
+            "folder, that has safetensors weights and needs no code of its own. If the download failed, check the "
+            "network and try again, or run `hf download NAME --local-dir FOLDER` elsewhere and name that folder."
+        ) from error
+
+
+def _digest_of_folder(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")]):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+@lru_cache(maxsize=2)
+def _network(name: str, revision: str) -> Any:
+    if Path(name).is_dir() and _digest_of_folder(Path(name)) != revision:
+        raise InputError(f"The model in {name} has changed since the detector was fitted. Restore it, or fit again.")
+    device = _library("torch").accelerator.current_accelerator(check_available=True) or "cpu"
+    return _pretrained("AutoModel", name, revision, use_safetensors=True).float().eval().to(device)
+
+
+@lru_cache(maxsize=2)
+def _tokenizer(name: str, revision: str) -> Any:
+    return _pretrained("AutoTokenizer", name, revision)
+
+
+@lru_cache(maxsize=1)
+def _cache(folder: str) -> Any:
+    Path(folder).mkdir(0o700, parents=True, exist_ok=True)
+    return _library("diskcache").Cache(folder, size_limit=MAX_CACHE_BYTES)
+
+
+def _open_cache() -> Any:
+    """Or a dictionary that is thrown away, if the cache is turned off or cannot be written."""
+    folder = os.environ.get(CACHE_VARIABLE) or _library("platformdirs").user_cache_dir("bayesad")
+    try:
+        return {} if folder.lower() == "none" else _cache(folder)
+    except OSError:
+        return {}
+
+
+@saved_as("embedding")
+@dataclass(frozen=True)
+class Embedding:
+    """`revision` is a commit on the hub, or the digest of a folder. Texts are cut at `max_tokens`."""
+
+    name: str
+    revision: str
+    takes_images: bool
+    max_tokens: int = 256
+    image_size: int = 224
+
+    @classmethod
+    def named(cls, given: str | os.PathLike) -> Self:
+        name = str(Path(given).resolve()) if Path(given).is_dir() else str(given)
+        config = _pretrained("AutoConfig", name, None)
+        if Path(name).is_dir():
+            revision = _digest_of_folder(Path(name))
+        else:
+            # The hub's cache files a download under its commit.
+            revision = Path(
+                _library("huggingface_hub").hf_hub_download(name, "config.json", local_files_only=True)
+            ).parent.name
+        if hasattr(config, "vocab_size") == hasattr(config, "num_channels"):
+            raise InputError(
+                f"The embedding {given!r} is neither a text encoder nor an image encoder. Try "
+                "sentence-transformers/all-MiniLM-L6-v2 for text, or facebook/dinov2-small for photographs."
+            )
+        return cls(name, revision, hasattr(config, "num_channels"))
+
+    def _cached(
+        self, contents: Sequence[bytes], compute: Callable[[list[int]], np.ndarray], batch: int
+    ) -> list[np.ndarray]:
+        """Half-precision vectors for each of the contents. Those that the cache lacks go in batches of like length."""
+        cache, stamp = _open_cache(), f"{self.revision} {self.max_tokens} {self.image_size} ".encode()
+        keys = [hashlib.sha256(stamp + own).hexdigest() for own in contents]
+        found = {key: np.load(io.BytesIO(own)) for key in set(keys) if (own := cache.get(key)) is not None}
+        wanted = sorted(
+            {key: place for place, key in enumerate(keys) if key not in found}.values(),
+            key=lambda own: len(contents[own]),
+        )
+        for start in progress_of(range(0, len(wanted), batch), "Embedding"):
+            with _running, every_core(), _library("torch").inference_mode():
+                vectors = compute(places := wanted[start : start + batch]).astype(np.float16)
+            for place, vector in zip(places, vectors, strict=True):
+                np.save(file := io.BytesIO(), vector)
+                found[keys[place]], cache[keys[place]] = vector, file.getvalue()
+        return [found[key] for key in keys]
+
+    def of_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """The (n, d) means of their tokens' vectors."""
+
+        def compute(places: list[int]) -> np.ndarray:
+            network, tokenizer = _network(self.name, self.revision), _tokenizer(self.name, self.revision)
+            most = min(self.max_tokens, tokenizer.model_max_length)
+            tokens = tokenizer(
+                [texts[own] for own in places], padding=True, truncation=True, max_length=most, return_tensors="pt"
+            ).to(network.device)
+            states, mask = network(**tokens).last_hidden_state, tokens["attention_mask"][..., None]
+            return ((states * mask).sum(1) / mask.sum(1)).cpu().numpy()
+
+        return np.array(self._cached([own.encode(errors="replace") for own in texts], compute, TEXT_BATCH), np.float32)
+
+    def of_images(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """From (size, size, 3) bytes, (n, 1 + patches, d) vectors: the whole image's, and then a square of patches."""
+
+        def compute(places: list[int]) -> np.ndarray:
+            torch, network = _library("torch"), _network(self.name, self.revision)
+            centre, spread = _normalisation(self.name, self.revision)
+            pixels = (np.array([images[own] for own in places], np.float32) / 255 - centre) / spread
+            states = (
+                network(torch.from_numpy(pixels).permute(0, 3, 1, 2).to(network.device)).last_hidden_state.cpu().numpy()
+            )
+            # A convolutional network gives a map. A transformer gives tokens, of which the first may be for the whole.
+            states = states.reshape(*states.shape[:2], -1).swapaxes(1, 2) if states.ndim == 4 else states
+            patches = states[:, -(int(states.shape[1] ** 0.5) ** 2) :]
+            return np.concatenate(
+                [states[:, :1] if patches.shape != states.shape else patches.mean(1, keepdims=True), patches], axis=1
+            )
+
+        return np.array(self._cached([own.tobytes() for own in images], compute, IMAGE_BATCH), np.float32)
+
+
+@lru_cache(maxsize=2)
+def _normalisation(name: str, revision: str) -> np.ndarray:
+    processor = _pretrained("AutoImageProcessor", name, revision)
+    return np.array([processor.image_mean, processor.image_std], np.float32)

@@ -1,0 +1,145 @@
+"""A log with one event in each row, judged by the code length of each event given those before it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.files.parsing.dates import read_times
+from bayesad.files.parsing.numbers import as_text
+from bayesad.records import saved_as
+from bayesad.tables.kinds.base import Learning
+from bayesad.tables.kinds.levels import level_keys
+from bayesad.tables.kinds.ngrams import NGrams, Symbols
+from bayesad.tables.kinds.oddness import Oddness, require_cells
+
+MAX_EVENTS = 500_000
+# A column is a sequence if knowing the last events saves this share of its bits.
+MIN_SAVING = 0.1
+
+
+@saved_as("event_model")
+@dataclass(frozen=True)
+class EventModel:
+    """The normal events, as positions in `names`, with the `lengths` of their sessions. `session` and `time` are
+    columns.
+
+    One count is taken from every n-gram, so that a fitted event does not vouch for itself.
+    """
+
+    names: tuple[str, ...]
+    events: np.ndarray
+    lengths: np.ndarray
+    session: Hashable | None
+    time: Hashable | None
+    order: int = 4
+    discount: float = 0.75
+
+    @staticmethod
+    def _sequences(
+        table: pd.DataFrame, name: Hashable, session: Hashable | None, time: Hashable | None
+    ) -> tuple[np.ndarray, pd.Series, np.ndarray]:
+        """The rows that have an event, session after session and in order of time; their events; and the lengths."""
+        events = level_keys(as_text(table[name])).reset_index(drop=True)
+        keys = np.zeros(len(table), int) if session is None else pd.factorize(table[session], use_na_sentinel=False)[0]
+        moments = np.arange(len(table)) if time is None else read_times(table[time]).rank(method="first").to_numpy()
+        rows = np.lexsort((moments, keys))
+        rows = rows[events.notna().to_numpy()[rows]]
+        return rows, events[rows], np.bincount(keys[rows])
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, name: Hashable, session: Hashable | None, time: Hashable | None) -> Self:
+        _, events, lengths = cls._sequences(table[-MAX_EVENTS:], name, session, time)
+        codes, names = pd.factorize(events)
+        return cls(tuple(names), codes.astype(np.int32), lengths, session, time)
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame, name: Hashable, learning: Learning) -> Self:
+        """Without an entity, sessions are told by the identifier, if any, under which the events cost least."""
+        roles, entity = learning.roles or {}, learning.entity
+        time = next((own for own, role in roles.items() if role == "timestamp"), None)
+        keys = [own for own, role in roles.items() if role == "identifier" and table[own].nunique() < len(table) / 2]
+        return min(
+            (cls.of(table, name, own, time) for own in ([None, *keys[:5]] if entity is None else [entity])),
+            key=lambda own: own.mean_bits,
+        )
+
+    @cached_property
+    def _ngrams(self) -> NGrams:
+        folds = np.ones(len(self.lengths), int)
+        return NGrams.fit(
+            Symbols.of(self.events, self.lengths), folds, 1, self.order, len(self.names) + 1.0, self.discount
+        )
+
+    def _bits(self, codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return self._ngrams.bits(Symbols.of(codes, lengths), np.zeros(len(lengths), int), unseen=1.0)
+
+    @cached_property
+    def mean_bits(self) -> float:
+        return float(self._bits(self.events, self.lengths).mean())
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.mean_bits < (1 - MIN_SAVING) * replace(self, order=1).mean_bits
+
+    def _read(self, table: pd.DataFrame, name: Hashable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, events, lengths = self._sequences(table, name, self.session, self.time)
+        return rows, pd.Index(self.names).get_indexer(events) % (len(self.names) + 1), lengths
+
+    def oddness(self, table: pd.DataFrame, name: Hashable) -> np.ndarray:
+        """The deviations at which a Gaussian would cost as many bits."""
+        (rows, codes, lengths), out = self._read(table, name), np.full(len(table), np.nan)
+        out[rows] = np.sqrt(2 * np.log(2) * self._bits(codes, lengths))
+        return out
+
+    def reasons(self, table: pd.DataFrame, name: Hashable) -> Callable[[int], str]:
+        rows, codes, lengths = self._read(table, name)
+        places, options, written = (
+            np.zeros(len(table), int),
+            np.arange(len(self.names)),
+            as_text(table[name]).to_numpy(),
+        )
+        places[rows], n_before = np.arange(len(rows)), np.minimum(Symbols.of(codes, lengths).place, self.order - 1)
+
+        @cache
+        def likeliest(*before: int) -> str:
+            tries = np.c_[np.tile(np.array(before, int), (len(options), 1)), options]
+            bits = self._bits(tries.ravel(), np.full(len(options), tries.shape[1]))
+            return self.names[bits.reshape(tries.shape)[:, -1].argmin()]
+
+        def reason(row: int) -> str:
+            before = slice(places[row] - n_before[places[row]], places[row])
+            where = f"after {', '.join(seen)}" if len(seen := written[rows[before][-2:]]) else "at the start"
+            return f"{written[row]} {where}, expected {likeliest(*codes[before].tolist())}"
+
+        return reason
+
+
+@saved_as("event_columns")
+@dataclass(frozen=True)
+class Events(Oddness):
+    role, noun = "event", "events"
+    models: tuple[EventModel, ...] = ()
+
+    def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:
+        for name in self.names:
+            require_cells(table[name].count(), name, self.noun)
+        return replace(self, models=tuple(EventModel.fit(table, name, learning) for name in self.names))
+
+    @property
+    def needed(self) -> tuple[Hashable, ...]:
+        others = (name for own in self.models for name in (own.session, own.time) if name is not None)
+        return tuple(dict.fromkeys([*self.names, *others]))
+
+    def note(self, place: int) -> str:
+        session = self.models[place].session
+        return "judged given the events before it" + f" with its {session}" * (session is not None)
+
+    def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
+        return self.models[place].oddness(table, self.names[place])
+
+    def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:
+        return self.models[place].reasons(table, self.names[place])

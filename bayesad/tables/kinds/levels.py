@@ -1,0 +1,74 @@
+"""The levels of a category, whatever their spelling."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesad.errors import InputError
+from bayesad.files.parsing.numbers import as_text, is_empty
+from bayesad.records import saved_as
+from bayesad.tables.kinds.fingerprints import Fingerprints, numbered
+
+
+def level_keys(text: pd.Series) -> pd.Series:
+    """Spellings that differ in letter case, spacing or Unicode form, or as 2 and 2.0 do, are one level."""
+    keys = text.str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
+    return keys.str.replace(r"^0*(\d+)(?:\.0+)?$", r"\1", regex=True).mask(is_empty(text))
+
+
+@saved_as("levels")
+@dataclass(frozen=True)
+class Levels:
+    """The levels of a category. Those that one row alone had are not kept, since they could identify it.
+
+    Levels that were saved without consent are known by their `fingerprints`, and their `names` are stand-ins.
+    """
+
+    names: tuple[str, ...]
+    n_single: int
+    fingerprints: Fingerprints | None = None
+
+    @classmethod
+    def fit(cls, column: pd.Series, most: int) -> Self:
+        spellings = as_text(column).value_counts(sort=False)
+        keys = level_keys(spellings.index.to_series()).to_numpy()
+        counts = spellings.groupby(keys, sort=False).sum()
+        if len(counts) > most:
+            raise InputError(
+                f"Column {column.name!r} has {len(counts):,} different levels, and the limit here is {most:,}. "
+                "Merge rare levels, or ignore the column."
+            )
+        commonest = spellings.groupby(keys, sort=False).idxmax()
+        return cls(tuple(commonest[counts > 1]), int((counts == 1).sum()))
+
+    def _keys(self) -> pd.Series:
+        return level_keys(pd.Series(self.names, dtype="str"))
+
+    def sealed(self, noun: str = "level") -> Self:
+        if self.fingerprints:
+            return replace(self, names=self.fingerprints.stand_ins)
+        fingerprints = Fingerprints.of(self._keys(), numbered(noun, self.names))
+        return replace(self, names=fingerprints.stand_ins, fingerprints=fingerprints)
+
+    def named_by(self, column: pd.Series) -> Self:
+        """With the column's own commonest spelling for each level that it has."""
+        if not self.fingerprints:
+            return self
+        spellings = as_text(column).value_counts().index.to_series()
+        return replace(self, names=self.fingerprints.named(self.names, spellings.tolist(), level_keys(spellings)))
+
+    def positions(self, keys: Iterable[str]) -> np.ndarray:
+        """Of some `level_keys` among the levels, or -1."""
+        if self.fingerprints:
+            return pd.Index(self.fingerprints.digests).get_indexer(self.fingerprints.taken_of(keys))
+        return pd.Index(self._keys()).get_indexer(keys)
+
+    def codes(self, column: pd.Series) -> np.ndarray:
+        """The position of each cell's level: one past the last for an unknown level, and -1 for an empty cell."""
+        places, spellings = pd.factorize(as_text(column))
+        keys = level_keys(spellings.to_series())
+        known = self.positions(keys)
+        return np.where(keys.isna(), -1, np.where(known < 0, len(self.names), known))[places]

@@ -1,0 +1,1 @@
+"""Tables with several rows for each entity, in wide or long form."""

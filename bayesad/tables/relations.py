@@ -1,0 +1,156 @@
+"""Relations that nearly every row meets: sums, products, and one category that follows from another."""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from bayesad.randomness import sample_rows
+from bayesad.records import saved_as
+from bayesad.stats.robust.scale import robust_scale
+
+MAX_ROWS, MAX_COLUMNS, MAX_RELATIONS = 2000, 40, 8
+# A relation is near-exact if it leaves this share of its column's spread, in the rows that are kept for the search.
+NEAR_EXACT, KEPT = 0.03, 0.85
+# Departures under this share of the column's spread are arithmetic.
+EXACT = 1e-7
+# One category follows from another if this share of rows agree, among levels with at least so many rows.
+AGREEING, MIN_LEVEL_ROWS = 0.95, 5
+
+
+def _logs(values: np.ndarray) -> np.ndarray:
+    return np.log(np.where(values > 0, values, np.nan))
+
+
+@saved_as("linear_relation")
+@dataclass(frozen=True)
+class LinearRelation:
+    """target = intercept + weights @ terms, for some coordinates or, if `of_logs`, their logarithms."""
+
+    target: int
+    terms: np.ndarray
+    weights: np.ndarray
+    intercept: float
+    unit: float
+    of_logs: bool
+    exact: float = EXACT
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        terms = values[:, self.terms]
+        return self.intercept + ((_logs(terms) if self.of_logs else terms) * self.weights).sum(axis=1)
+
+    def expected(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(self._sum(values)) if self.of_logs else self._sum(values)
+
+    def departures(self, values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """In units of the target's spread; NaN where a cell is empty."""
+        seen = values[:, self.target]
+        residuals = ((_logs(seen) if self.of_logs else seen) - self._sum(values)) / self.unit
+        return np.round(residuals / self.exact) * self.exact
+
+
+@saved_as("category_relation")
+@dataclass(frozen=True)
+class CategoryRelation:
+    """For each level of the code `source`, the level of `target` that `follows`, or -1 if none is known to."""
+
+    target: int
+    source: int
+    follows: np.ndarray
+
+    def departures(self, values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """1 where the relation is broken, 0 where it is met, and NaN where it says nothing."""
+        expected, seen = np.r_[self.follows, -1][codes[:, self.source]], codes[:, self.target]
+        return np.where((expected < 0) | (seen < 0), np.nan, seen != expected)
+
+
+type Relation = LinearRelation | CategoryRelation
+
+
+def _precision(rows: np.ndarray) -> np.ndarray:
+    covariance = np.atleast_2d(np.cov(rows, rowvar=False))
+    return np.linalg.inv(covariance + 1e-10 * np.diag(np.maximum(covariance.diagonal(), 1)))
+
+
+def _concentrated(rows: np.ndarray) -> np.ndarray:
+    """The rows that remain after the concentration steps of the minimum covariance determinant."""
+    distances = np.abs(rows).max(axis=1)
+    for _ in range(4):
+        kept = rows[distances <= np.quantile(distances, KEPT)]
+        centred = rows - kept.mean(axis=0)
+        distances = ((centred @ _precision(kept)) * centred).sum(axis=1)
+    return rows[distances <= np.quantile(distances, KEPT) * (1 + 1e-3)]
+
+
+def _regress(rows: np.ndarray, target: int, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    design = np.c_[np.ones(len(rows)), rows[:, terms]]
+    coefficients = np.linalg.lstsq(design, rows[:, target])[0]
+    return coefficients, rows[:, target] - design @ coefficients
+
+
+def _linear_relations(values: np.ndarray, pool: np.ndarray, of_logs: bool) -> list[LinearRelation]:
+    pool = pool[np.isnan(values[:, pool]).mean(axis=0) < 0.2][:MAX_COLUMNS]
+    values = values[~np.isnan(values[:, pool]).any(axis=1)]
+    if len(pool) < 2 or len(values) < 20 + 3 * len(pool):
+        return []
+    # A column that is nearly always one value would meet any relation.
+    pool = pool[np.ptp(np.quantile(values[:, pool], [0.15, 0.85], axis=0), axis=0) > 0]
+    if len(pool) < 2:
+        return []
+    centre, unit = np.median(values[:, pool], axis=0), np.array([robust_scale(own) for own in values[:, pool].T])
+    everything = np.clip((values[:, pool] - centre) / unit, -1e4, 1e4)
+    rows = _concentrated(everything)
+    found: list[LinearRelation] = []
+    free = np.flatnonzero(rows.std(axis=0) > 3 * NEAR_EXACT)
+    while len(free) > 1 and len(found) < MAX_RELATIONS:
+        precision = _precision(rows[:, free])
+        # Of the columns in the tightest relation, the one that varies most in it is the one that the others make up.
+        tightest = precision[precision.diagonal().argmax()]
+        shares = np.abs(tightest) / tightest.max()
+        if tightest.max() < NEAR_EXACT**-2:
+            break
+        place = int(np.argmax(shares * rows[:, free].std(axis=0) * (1 + 1e-6 * np.arange(len(free)))))
+        shares[place] = 0
+        target, terms = free[place], free[shares > max(5 / np.sqrt(tightest.max() * len(rows)), 1e-3)]
+        free = np.delete(free, place)
+        (intercept, *slopes), residuals = _regress(rows, target, terms)
+        if len(terms) and residuals.std() < NEAR_EXACT * rows[:, target].std():
+            weights = unit[target] * np.array(slopes) / unit[terms]
+            offset = centre[target] + unit[target] * intercept - weights @ centre[terms]
+            found.append(LinearRelation(int(pool[target]), pool[terms], weights, offset, unit[target], of_logs))
+    return found
+
+
+def _category_relations(codes: np.ndarray, n_levels: tuple[int, ...]) -> list[CategoryRelation]:
+    found: list[CategoryRelation] = []
+    for source, target in permutations(range(min(len(n_levels), MAX_COLUMNS)), 2):
+        if n_levels[source] * n_levels[target] > 100_000 or len(found) == MAX_RELATIONS:
+            continue
+        pairs = codes[:, [source, target]][(codes[:, [source, target]] >= 0).all(axis=1)]
+        flat = np.bincount(pairs @ [n_levels[target], 1], minlength=n_levels[source] * n_levels[target])
+        counts = flat.reshape(n_levels[source], -1)
+        # The last level of each stands for any that is unseen.
+        is_known = (counts.sum(axis=1) >= MIN_LEVEL_ROWS) & (np.arange(len(counts)) < len(counts) - 1)
+        known = counts[is_known, :-1]
+        if known.size and known.sum(axis=0).max() < KEPT * known.sum() < KEPT / AGREEING * known.max(axis=1).sum():
+            is_known &= counts[:, :-1].max(axis=1) >= 0.75 * counts.sum(axis=1)
+            found.append(CategoryRelation(target, source, np.where(is_known, counts[:, :-1].argmax(axis=1), -1)))
+    return found
+
+
+def find_relations(values: np.ndarray, codes: np.ndarray, n_levels: tuple[int, ...]) -> tuple[Relation, ...]:
+    """Among (n, d) coordinates in their own units, NaN unless exact, and (n, c) codes."""
+    values = values[sample_rows(len(values), MAX_ROWS)]
+    codes = codes[sample_rows(len(codes), 10 * MAX_ROWS)]
+    columns = np.arange(values.shape[1])
+    sums = _linear_relations(values, columns, of_logs=False)
+    products = _linear_relations(_logs(values), columns, of_logs=True)
+
+    def tightness(relation: LinearRelation) -> float:
+        return float(np.nanmedian(np.abs(relation.departures(values, codes)))) + 1e-5 * relation.of_logs
+
+    # Over a narrow range a sum is nearly a product too, and only the tighter of the two is real.
+    distinct: dict[frozenset, LinearRelation] = {}
+    for relation in sorted(sums + products, key=tightness):
+        distinct.setdefault(frozenset([relation.target, *relation.terms]), relation)
+    return (*distinct.values(), *_category_relations(codes, n_levels))

@@ -1,0 +1,91 @@
+"""What a table has that a model does not judge, and what it lacks that the model had."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from bayesad.display.formatting import percent
+from bayesad.errors import counted, listing
+from bayesad.files.frames import find_column
+from bayesad.stats.cells import Cells
+from bayesad.tables.layout import Layout
+from bayesad.tables.roles import CARRIED
+
+# The number of rows that have each gap, by its kind and what it is in. These add up over the partitions of a table.
+type Gaps = Counter[tuple[str, Hashable]]
+
+ROWS = "", ""
+EMPTY = "Cells that are empty or unreadable, and so not judged"
+NO_CONTEXT = "Rows that are judged without their context, since it is empty"
+NO_SCORE = "Rows with nothing to judge, which get no probability"
+NO_HISTORY = "Rows that have no history, and so are judged against the population alone"
+UNKNOWN_TEST = "Lines that get no probability, since their test or tag had too few results in fitting"
+MOST_NAMED = 12
+
+
+def unused_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
+    """Sentences on the columns of a table that play no part, and on those of the model that it does without."""
+    roles, known = dict(zip(layout.names, layout.roles, strict=True)), pd.Index(layout.names, tupleize_cols=False)
+    unused = defaultdict(list)
+    for name, column in aligned.items():
+        role = roles.get(find_column(name, known), "not in the model")
+        if role in (*CARRIED, "carried", "not in the model"):
+            unused[role].append(layout.label(name))
+        elif role == "empty":
+            unused["empty" if column.isna().all() else "empty in fitting"].append(layout.label(name))
+        elif len(column) and column.isna().all():
+            unused["empty"].append(layout.label(name))
+    kinds = "; ".join(f"{listing(names, MOST_NAMED)} ({why})" for why, names in unused.items())
+    return [f"Not judged: {kinds}."] * bool(unused) + _absent_columns(layout, aligned)
+
+
+def _absent_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
+    entities, form = layout.structure.entities, layout.structure.long
+    effects = dict.fromkeys(form.specimen if form else (), "each line is taken as a specimen by itself")
+    if entities:
+        effects[entities.time] = "rows are taken in the order in which they come"
+        effects[entities.column] = f"no row is matched to its {entities.noun}"
+    return [
+        f"The table lacks {layout.label(name)}, which the model had, so {effect}."
+        for name, effect in effects.items()
+        if name is not None and find_column(name, aligned.columns) is None
+    ]
+
+
+def untimed(step: float, times: pd.Series | None) -> list[str]:
+    """A sentence for a stream without times, if its reference had a usual `step` between them."""
+    lacks_times = step and times is None
+    return ["The stream lacks the times that its reference had, so its rows are taken as one step apart."] * bool(
+        lacks_times
+    )
+
+
+def empty_cells(layout: Layout, cells: Cells) -> Gaps:
+    """Of the judged columns of a wide table, and of the context."""
+    gaps: Gaps = Counter()
+    wide = None if layout.structure.long else layout.judged
+    for kind, encoding, own in (EMPTY, wide, cells), (NO_CONTEXT, layout.context, cells.context):
+        if encoding and own is not None:
+            by_coordinate, by_code = np.isnan(own.values).sum(axis=0), (own.codes < 0).sum(axis=0)
+            for column in encoding.columns:
+                count = by_coordinate[column.coordinates].min() if column.code is None else by_code[column.code]
+                gaps[kind, layout.label(column.name)] = int(count)
+    return gaps
+
+
+def gap_sentences(gaps: Gaps) -> list[str]:
+    """Each kind of gap with its share of the rows, which `gaps` counts under `ROWS`."""
+    by_kind = defaultdict(list)
+    for (kind, name), count in gaps.most_common():
+        if count and kind:
+            share = f"{counted(count, 'row')}, {percent(count / gaps[ROWS])}"
+            by_kind[kind].append(f"{name} ({share})" if name else share)
+    return [f"{kind}: {listing(parts, MOST_NAMED)}." for kind, parts in sorted(by_kind.items())]
+
+
+def lacking(noun: str, absent: list[str], total: int) -> list[str]:
+    """A sentence on the tests or tags of the model that a table has no result for."""
+    share = f"{len(absent):,} of the model's {counted(total, noun)} ({percent(len(absent) / max(total, 1))})"
+    return [f"The table has no result for {share}: {listing(absent, MOST_NAMED)}."] * bool(absent)

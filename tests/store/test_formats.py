@@ -1,0 +1,114 @@
+import json
+import re
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayesad import load, records
+from bayesad.store.archive import FORMAT
+from tests.store.write_files import FOLDER, answers, consent_for, plant, table, wider
+
+FILES = sorted(FOLDER.glob("*.bayesad"))
+CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
+# Numbers that are not settings: they define the outputs, are mathematics, or only size the work.
+NOT_SETTINGS = (
+    r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS|BLOCK|PATTERNS|NEGLIGIBLE"
+)
+# Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
+NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|PLAUSIBLE|IS_LONE|STILL|_SIZE"
+
+
+def recorded(path):
+    return pd.DataFrame(json.loads(path.with_suffix(".json").read_text()))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
+    found, before = pd.DataFrame(answers(load(path), path.stem)), recorded(path)
+    if path not in CURRENT and "anomaly_probability" in before:
+        # An old model takes a batch and its labels by today's update, and draws its intervals as today's do.
+        redrawn = ["batch_probability", "labelled_probability", "lower", "upper"]
+        assert found[redrawn].stack().between(0, 1).all()
+        found, before = (own.drop(columns=redrawn, errors="ignore") for own in (found, before))
+    if path not in CURRENT and "alarm" in before:
+        # An old monitor is judged by today's engine, so only its count and its plainest alarms must be the same.
+        is_out = found["alarm"] | found["change"]
+        assert is_out[before["p_value"] < 1e-12].all() and found["probability"].between(0, 1).all()
+        found, before = found[["rows_seen"]], before[["rows_seen"]]
+    pd.testing.assert_frame_equal(found[before.columns], before, rtol=1e-5)
+
+
+def test_an_old_monitor_keeps_its_model_and_the_stated_rate():
+    monitor, stream = load(FOLDER / "format-1-monitor.bayesad"), table(3200)[200:]
+    assert monitor.period_ == pytest.approx(4 * np.pi, rel=0.01)
+    stream.loc[2000, "flow"] += 12
+    answers = monitor.run(stream, resume=True).table
+    assert answers["alarm"].mean() < 0.03 and answers.loc[2000, "reason"].startswith("flow")
+
+
+def test_an_old_monitors_change_stays_in_force_until_the_process_returns():
+    monitor = load(FOLDER / "format-2-monitor-plant.bayesad")
+    stream = plant(wider(1200)).assign(flow=lambda rows: rows["flow"] + 30 * (rows.index < 1000))[900:]
+    watched = monitor.run(stream, resume=True)
+    assert watched.table["change"][:100].all() and not watched.table["change"][250:].any()
+    assert watched.table["alarm"][10:100].mean() < 0.1
+    (line,) = watched._event_lines(monitor.state_).query("kind == 'change'").itertuples()
+    assert (line.status, line.start, line.sensors) == ("closed", "2024-03-21 20:00:00", "flow")
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in FILES if "monitor" in path.name or "wider" in path.name], ids=lambda path: path.stem
+)
+def test_an_old_file_can_be_saved_again(path, tmp_path):
+    (model := load(path)).save(tmp_path / "again", **consent_for(model))
+    first, second = (pd.DataFrame(answers(load(own), path.stem)) for own in (path, tmp_path / "again"))
+    pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+@pytest.mark.slow
+def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkeypatch):
+    for path in CURRENT:  # Compiled code takes in its constants once, so it must run before they change.
+        answers(load(path), path.stem)
+    changed = 0
+    for module in [own for name, own in sys.modules.items() if name.startswith("bayesad.")]:
+        for name, value in list(vars(module).items()):
+            is_check_number = (
+                module.__name__.startswith("bayesad.monitoring") and value in range(8) if type(value) is int else False
+            )
+            if (
+                name.isupper()
+                and type(value) in (int, float)
+                and not re.fullmatch(NOT_SETTINGS, name)
+                and not is_check_number
+            ):
+                monkeypatch.setattr(module, name, 2 * value + 1)
+                changed += 1
+    for binding in records._BY_TAG.values():
+        maker = binding.kind.__new__ if issubclass(binding.kind, tuple) else binding.kind.__init__
+        monkeypatch.setattr(
+            maker,
+            "__defaults__",
+            tuple(2 * own + 1 if type(own) in (int, float) else own for own in maker.__defaults__ or ()),
+        )
+    assert changed > 100
+    for path in CURRENT:
+        # The labels of a batch are a new fit, by the code that runs.
+        found, before = (
+            pd.DataFrame(answers(load(path), path.stem)),
+            recorded(path).drop(columns="labelled_probability", errors="ignore"),
+        )
+        pd.testing.assert_frame_equal(found[before.columns], before, rtol=1e-5)
+
+
+def test_the_code_binds_every_tag_of_the_schema_and_no_other():
+    load(CURRENT[0])
+    bound = {tag: set(binding.attributes) for tag, binding in records._BY_TAG.items()}
+    assert bound == {tag: set(fields) for tag, fields in records.schema().items()}
+
+
+def test_files_of_the_current_format_hold_every_tag():
+    text = b"".join(zipfile.ZipFile(path).read("description.npy") for path in CURRENT).decode(errors="ignore")
+    assert set(re.findall(r'"tag": "(\w+)"', text)) == set(records.schema()) - {"registered"}
