@@ -9,14 +9,23 @@ from docutils.utils.math.latex2mathml import tex2mathml
 import bayesad
 
 DOCS = Path(__file__).parent
-project, release = "bayesad", bayesad.__version__
+project = "bayesad"
+release = bayesad.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "numpydoc", "sphinx_gallery.gen_gallery"]
-exclude_patterns, templates_path = ["scripts", "templates"], ["templates"]
-myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
+exclude_patterns = ["scripts", "templates"]
+templates_path = ["templates"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
 
-html_theme, html_title, html_show_copyright, html_math_renderer = "furo", "bayesad", False, "mathml"
-default_role, autodoc_typehints, autosummary_ignore_module_all = "code", "none", False
-numpydoc_show_class_members, toc_object_entries_show_parents = False, "hide"
+html_theme = "furo"
+html_title = "bayesad"
+html_show_copyright = False
+html_math_renderer = "mathml"
+default_role = "code"
+autodoc_typehints = "none"
+autosummary_ignore_module_all = False
+numpydoc_show_class_members = False
+toc_object_entries_show_parents = "hide"
 
 # The examples write files beside themselves, so copies are run.
 shutil.copytree(DOCS.parent / "examples", DOCS / "scripts", dirs_exist_ok=True)

@@ -18,7 +18,9 @@ from bayesad.stats.glm.model import GLM, Observed
 from bayesad.stats.glm.sampling import sample_glm
 from bayesad.stats.mixture.core import Core
 
-DRAWS, ROWS, D = 19, 12, 2
+DRAWS = 19
+ROWS = 12
+D = 2
 NORMAL = NormalWishart(np.array([0.5, -0.5]), 0.5, np.diag([3.0, 5.0]), 6.0)
 ANOMALY = NormalWishart(np.zeros(2), 1.0, np.diag([40.0, 40.0]), 8.0)
 
@@ -59,28 +61,35 @@ def _summaries(weights, means, covariances, dofs, k):
 
 def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=15, moves=""):
     """The truth and the draws of each summary. `sampled_as` is the model that the sampler is told of."""
-    k, scatter = model.n_normal, model.normal.scatter * (rng.exponential(size=D) if model.shared_scale else 1)
+    k = model.n_normal
+    scatter = model.normal.scatter * (rng.exponential(size=D) if model.shared_scale else 1)
     parts = [_component(model.normal, scatter, model.diagonal, rng) for _ in range(k)]
-    weights, dofs = rng.dirichlet([model.concentration] * k), [1 + rng.gamma(2, 10) if model.student else np.inf] * k
+    weights = rng.dirichlet([model.concentration] * k)
+    dofs = [1 + rng.gamma(2, 10) if model.student else np.inf] * k
     if model.contaminated:
         law = stats.beta(model.rate_a, model.rate_b)
         rate = law.ppf(rng.random() * law.cdf(0.5))
         parts.append(_component(model.anomaly, model.anomaly.scatter, model.diagonal, rng))
-        weights, dofs = np.r_[weights * (1 - rate), rate], [*dofs, 1 + rng.gamma(2, 10)]
+        weights = np.r_[weights * (1 - rate), rate]
+        dofs = [*dofs, 1 + rng.gamma(2, 10)]
     labels = rng.choice(len(parts), ROWS, p=weights)
     rows = np.array([rng.multivariate_normal(np.zeros(D), parts[c][1]) for c in labels])
     stretches = [1 if np.isinf(dofs[c]) else np.sqrt(dofs[c] / rng.chisquare(dofs[c])) for c in labels]
-    rows, censoring = rows * np.c_[stretches] + [parts[c][0] for c in labels], np.zeros((ROWS, D), np.int8)
+    rows = rows * np.c_[stretches] + [parts[c][0] for c in labels]
+    censoring = np.zeros((ROWS, D), np.int8)
     if hidden:
         censoring[:, 0] = -1 * (rows[:, 0] < 0)
-        rows[:, 0], rows[:4, 1] = np.maximum(rows[:, 0], 0), np.nan
+        rows[:, 0] = np.maximum(rows[:, 0], 0)
+        rows[:4, 1] = np.nan
 
-    cells, told = Cells.of_numbers(rows, censoring), sampled_as or model
+    cells = Cells.of_numbers(rows, censoring)
+    told = sampled_as or model
     if exact:
         draws = independent_draws(told, posterior_of(told.normal, cells), DRAWS, rng)
     else:
         chains = Chains(told, cells, rng, n_chains=1, core=Core.fit(cells) if told.contaminated else None)
-        chains.thin, chains.moves = thin, moves
+        chains.thin = thin
+        chains.moves = moves
         chains.collect([chains.run(0, DRAWS)])
         draws = chains.draws
     means, covariances = (np.array([own]) for own in zip(*parts, strict=True))
@@ -107,12 +116,15 @@ def _ranked(names, truth, draws, rng):
 
 
 def tail_trial(rng, is_pareto=False, r=1, trend=False, bound=np.inf, n=25):
-    design, is_free = np.c_[np.ones(n), np.linspace(-1.5, 1.5, n)], np.array([[True, trend]] * 2)
+    design = np.c_[np.ones(n), np.linspace(-1.5, 1.5, n)]
+    is_free = np.array([[True, trend]] * 2)
     is_free[0] &= not is_pareto
     sds = np.r_[np.array([[2, 1], [0.7, 0.3]])[is_free], 0.3]
-    truth, coefficients = np.r_[rng.normal(0, sds[:-1]), _shape(rng, 0.3)], np.zeros((2, 2))
+    truth = np.r_[rng.normal(0, sds[:-1]), _shape(rng, 0.3)]
+    coefficients = np.zeros((2, 2))
     coefficients[is_free] = truth[:-1]
-    location, scale = (design @ coefficients[0])[:, None], np.exp(design @ coefficients[1])[:, None]
+    location = (design @ coefficients[0])[:, None]
+    scale = np.exp(design @ coefficients[1])[:, None]
     if is_pareto:
         law = stats.genpareto(truth[-1], 0, scale)
         values = law.ppf(rng.random((n, 1)) * law.cdf(bound))
@@ -124,12 +136,15 @@ def tail_trial(rng, is_pareto=False, r=1, trend=False, bound=np.inf, n=25):
 
 
 def regression_trial(family, rng, entities=False, contaminated=False, n=24):
-    design, entity = np.c_[np.ones(n), rng.normal(size=n)], np.arange(n) % 6
-    coefficients, size = rng.normal([1, 0], 0.8), rng.integers(1, 6, n) * float(family not in ("gaussian", "student"))
+    design = np.c_[np.ones(n), rng.normal(size=n)]
+    entity = np.arange(n) % 6
+    coefficients = rng.normal([1, 0], 0.8)
+    size = rng.integers(1, 6, n) * float(family not in ("gaussian", "student"))
     own = {"sigma": rng.exponential(5), "dof": 1 + rng.gamma(2, 10), "overdispersion": rng.exponential()}
     own |= {"entity_sd": rng.exponential(), "p": stats.beta(2, 12).ppf(rng.random() * stats.beta(2, 12).cdf(0.5))}
     intercepts = rng.normal(0, own["entity_sd"], 6) * entities
-    eta, shape = design @ coefficients + intercepts[entity], own["overdispersion"] ** -2
+    eta = design @ coefficients + intercepts[entity]
+    shape = own["overdispersion"] ** -2
     y = {
         "gaussian": lambda: stats.norm(eta, own["sigma"]),
         "student": lambda: stats.t(own["dof"], eta, own["sigma"]),

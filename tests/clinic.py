@@ -5,7 +5,9 @@ import pandas as pd
 
 from bayesad import read_table
 
-PATIENT, SITE, TIME = "USUBJID", "SITEID", "LBDTC"
+PATIENT = "USUBJID"
+SITE = "SITEID"
+TIME = "LBDTC"
 CHEMISTRY = [
     "ALB",
     "ALP",
@@ -52,11 +54,14 @@ def with_swaps(visits, rng, tests=TESTS):
     earlier = visits.groupby(PATIENT).cumcount().to_numpy()
     last = np.repeat(np.flatnonzero(earlier >= 2), 2)
     rows = np.concatenate([np.arange(own - earlier[own], own + 1) for own in last])
-    case, ends = np.repeat(np.arange(len(last)), earlier[last] + 1), np.cumsum(earlier[last] + 1) - 1
-    batch, truth = visits.iloc[rows].reset_index(drop=True).assign(**{PATIENT: case}), np.full(len(rows), np.nan)
+    case = np.repeat(np.arange(len(last)), earlier[last] + 1)
+    ends = np.cumsum(earlier[last] + 1) - 1
+    batch = visits.iloc[rows].reset_index(drop=True).assign(**{PATIENT: case})
+    truth = np.full(len(rows), np.nan)
     patient = pd.factorize(visits[PATIENT])[0]
     donors = [rng.choice(np.flatnonzero(patient != patient[own])) for own in last[1::2]]
-    batch.loc[ends[1::2], tests], truth[ends] = visits.loc[donors, tests].to_numpy(), np.arange(len(last)) % 2
+    batch.loc[ends[1::2], tests] = visits.loc[donors, tests].to_numpy()
+    truth[ends] = np.arange(len(last)) % 2
     return batch, truth
 
 
@@ -77,15 +82,19 @@ def dealt_at_random(visits, rng):
 def with_odd_site(visits, fault, rng, tests=TESTS):
     """The table with a fault at one site of 15 or more patients, and that site."""
     sizes = visits.groupby(SITE)[PATIENT].nunique()
-    site, one = rng.choice(sizes.index[sizes >= 15]), [str(rng.choice(tests))]
+    site = rng.choice(sizes.index[sizes >= 15])
+    one = [str(rng.choice(tests))]
     visits, rows = visits.astype(dict.fromkeys(tests, float)), visits[SITE] == site
-    columns, own = one if fault.endswith("one test") else tests, visits[rows]
-    values, decimals = own[columns], 2
+    columns = one if fault.endswith("one test") else tests
+    own = visits[rows]
+    values = own[columns]
+    decimals = 2
     match fault.partition(",")[0]:
         case "quarter spread":
             values = values.mean() + (values - values.mean()) / 4
         case "wrong unit":
-            values, decimals = values * rng.choice([18.0, 88.4, 10.0, 2.2]) ** rng.choice([-1, 1]), 6
+            values = values * rng.choice([18.0, 88.4, 10.0, 2.2]) ** rng.choice([-1, 1])
+            decimals = 6
         case "shift":
             values = values + rng.choice([-1, 1]) * visits[columns].std()
         case "lost correlations":

@@ -11,7 +11,8 @@ from PIL import Image
 
 from bayesad.tables.kinds.embedding import Embedding
 
-FOR_TEXT, FOR_IMAGES = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
+FOR_IMAGES = "facebook/dinov2-small"
 _PARTS = (
     ["Replaced", "Checked", "Cleaned", "Tightened", "Greased", "Inspected", "Adjusted"],
     ["the filter", "the belt", "the valve", "the bearing", "the seal", "the coupling"],

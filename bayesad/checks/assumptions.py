@@ -8,7 +8,9 @@ from bayesad.checks.arrays import as_columns, present, shares
 from bayesad.checks.diagnostic import Diagnostic
 from bayesad.stats.prior_rate import PRIOR_RATE
 
-MAX_SHARE, MIN_GROUP_SIZE, MAX_GROUPED = 0.2, 5, 2000
+MAX_SHARE = 0.2
+MIN_GROUP_SIZE = 5
+MAX_GROUPED = 2000
 # Rows are neighbours within this multiple of the distance at which as many normal rows would be.
 RADIUS_FACTOR = 1.3
 
@@ -59,7 +61,8 @@ def outlying(probabilities: ArrayLike, contamination: ArrayLike) -> Diagnostic:
     >>> outlying([0.1] * 100, [0.09, 0.11]).failed
     True
     """
-    name, values = "anomalies are outlying", present(shares("probabilities", probabilities))
+    name = "anomalies are outlying"
+    values = present(shares("probabilities", probabilities))
     if np.quantile(shares("The shares", contamination), 0.1) < 0.005 or values.sum() < 3:
         return Diagnostic.skipped(name, "There is no clear sign of anomalies to check.")
     clear = values[values >= 0.5].sum() / values.sum()
@@ -102,7 +105,9 @@ def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
     """
     flags = np.asarray(flags, bool)
     points = as_columns(values)
-    groups, flagged, normal = np.full(len(flags), -1), np.flatnonzero(flags), np.flatnonzero(~flags)
+    groups = np.full(len(flags), -1)
+    flagged = np.flatnonzero(flags)
+    normal = np.flatnonzero(~flags)
     if min(len(flagged), len(normal)) <= MIN_GROUP_SIZE or not points.shape[1]:
         return groups
     rng = np.random.default_rng(0)
@@ -156,7 +161,8 @@ def sparse(values: ArrayLike, flags: ArrayLike) -> Diagnostic:
 
 
 def sparse_given(groups: np.ndarray, n_flagged: int) -> Diagnostic:
-    name, largest = "anomalies are sparse", np.flatnonzero(groups == 0)
+    name = "anomalies are sparse"
+    largest = np.flatnonzero(groups == 0)
     if n_flagged <= MIN_GROUP_SIZE:
         return Diagnostic.skipped(name, "Too few rows are flagged to form a group.")
     share = len(largest) / n_flagged

@@ -59,7 +59,8 @@ def drift_of_moments(before: np.ndarray, after: np.ndarray, names: Sequence[obje
     usable = np.flatnonzero((np.minimum(before[0], after[0]) >= MIN_ROWS) & (before[2] + after[2] > 0))
     if not len(usable):
         return Diagnostic.skipped("drift", f"It needs {MIN_ROWS} rows on each side, and a numeric column.")
-    (n, mean, variance), (m, new_mean, new_variance) = before[:, usable], after[:, usable]
+    n, mean, variance = before[:, usable]
+    m, new_mean, new_variance = after[:, usable]
     pooled = (n * variance + m * new_variance) / (n + m)
     noise = -ndtri(LEVEL / 4 / len(usable)) * np.sqrt(1 / n + 1 / m)
     # A column of small variance may be mostly one value, and its variance is then less well known.
@@ -110,7 +111,9 @@ def anomaly_drift(scores: ArrayLike, earlier: ArrayLike = ()) -> Diagnostic:
     >>> anomaly_drift(np.linspace(20, 5, 30)).failed
     True
     """
-    name, scores, earlier = "anomalies stay apart", present(scores), present(earlier)
+    name = "anomalies stay apart"
+    scores = present(scores)
+    earlier = present(earlier)
     if len(scores) < MIN_ANOMALIES:
         return Diagnostic.skipped(name, f"It needs {MIN_ANOMALIES} flagged rows.")
     p_values = [_chance_of_fall(np.arange(len(scores)), scores)]
@@ -150,7 +153,8 @@ def excess(p_values: ArrayLike, reference_size: int | None = None, above: float 
     >>> excess(np.r_[rng.random(500), rng.uniform(0.3, 0.32, 100)]).failed
     True
     """
-    name, values = "no hidden excess", shares("p-values", p_values)
+    name = "no hidden excess"
+    values = shares("p-values", p_values)
     ordered = np.sort(values[values > above])
     if len(ordered) < MIN_ROWS:
         return Diagnostic.skipped(name, f"It needs {MIN_ROWS} rows.")
@@ -169,8 +173,10 @@ def excess(p_values: ArrayLike, reference_size: int | None = None, above: float 
         * (np.arcsin(np.sqrt(counts / len(ordered))) - np.arcsin(np.sqrt(expected)))
     )
     z[counts < 1.5 * expected * len(ordered) + 3] = 0
-    worst, limit = z.argmax(), -ndtri(LEVEL / len(edges)) + 0.3
-    (low, high), surplus = edges[worst], counts[worst] - expected[worst] * len(ordered)
+    worst = z.argmax()
+    limit = -ndtri(LEVEL / len(edges)) + 0.3
+    low, high = edges[worst]
+    surplus = counts[worst] - expected[worst] * len(ordered)
     findings = (
         "No range of scores holds more rows than it should.",
         f"About {surplus:,.0f} rows too many have p-values between {low:.2g} and {min(high, 1):.2g}, though none of "

@@ -19,14 +19,17 @@ from bayesad.posterior.decisions import Rule
 from bayesad.posterior.two_groups import TAILS
 from bayesad.tables.labels import labels_by_position
 
-OURS, CLASSICAL = "probability", "T² test"
-RESAMPLES, MAX_RESAMPLED_ROWS = 300, 10_000
+OURS = "probability"
+CLASSICAL = "T² test"
+RESAMPLES = 300
+MAX_RESAMPLED_ROWS = 10_000
 THRESHOLDS = np.linspace(0.01, 0.99, 99)
 
 
 def _with_intervals(outcomes: Outcomes) -> pd.DataFrame:
     """A Poisson bootstrap. A large table is resampled on a part, whose departures are scaled to the whole."""
-    rng, n = np.random.default_rng(0), len(outcomes.labels)
+    rng = np.random.default_rng(0)
+    n = len(outcomes.labels)
     # A part must still hold enough anomalies to vary as the whole does.
     size = min(n, max(MAX_RESAMPLED_ROWS, int(min(200 / outcomes.labels.mean(), 20 * MAX_RESAMPLED_ROWS))))
     part = outcomes[rng.permutation(n)[:size]]
@@ -155,7 +158,8 @@ class Evaluation:
         """
         from sklearn.metrics import roc_curve
 
-        own, share = self.methods[method], self._labels.mean()
+        own = self.methods[method]
+        share = self._labels.mean()
         false, recall, _ = roc_curve(own.labels, np.nan_to_num(own.scores), drop_intermediate=False)
         precision = np.r_[1, share * recall[1:] / (share * recall + (1 - share) * false)[1:]]
         return pd.DataFrame({"false_alarm_rate": false, "recall": recall, "precision": precision})
@@ -163,7 +167,8 @@ class Evaluation:
     @property
     def by_threshold(self) -> pd.DataFrame:
         """At each threshold: the cost per row, and Vickers and Elkin's net benefit beside that of flagging all."""
-        n, anomalies = len(self.index), self._labels.sum()
+        n = len(self.index)
+        anomalies = self._labels.sum()
         hits, false = (
             len(own) - np.searchsorted(own, THRESHOLDS)
             for own in (np.sort(self._stated[self._labels == label]) for label in (1, 0))
@@ -185,7 +190,8 @@ class Evaluation:
     @property
     def disagreements(self) -> pd.DataFrame:
         """The rows that only one of the probability and the T² test flags."""
-        ours, classical = self.methods[OURS], self.methods.get(CLASSICAL, self.methods[OURS])
+        ours = self.methods[OURS]
+        classical = self.methods.get(CLASSICAL, self.methods[OURS])
         columns = {
             "label": ours.labels.astype(int),
             "probability": self._stated,
@@ -217,7 +223,8 @@ class Evaluation:
         str
             The anomalies found, and the false alarms.
         """
-        counts, n = self.confusion.loc[OURS], len(self.index)
+        counts = self.confusion.loc[OURS]
+        n = len(self.index)
         return (
             f"Found {counts['found']:,} of {self._labels.sum():,.0f} anomalies in {n:,} rows, with "
             f"{counted(counts['false alarms'], 'false alarm')}."
@@ -282,7 +289,8 @@ def evaluate(
     >>> evaluate([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.9]).confusion.loc["probability"].to_dict()
     {'found': 2, 'missed': 0, 'false alarms': 1, 'rightly passed': 1}
     """
-    rule, stated = Rule(costs=costs), shares("probabilities", probabilities)
+    rule = Rule(costs=costs)
+    stated = shares("probabilities", probabilities)
     index = probabilities.index if isinstance(probabilities, pd.Series) else pd.RangeIndex(len(stated))
     known = labels_by_position(labels if isinstance(probabilities, pd.Series) else np.asarray(labels), index)
     given = [

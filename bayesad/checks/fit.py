@@ -82,7 +82,8 @@ def uniformity(p_values: ArrayLike, reference_size: int | None = None, above: fl
     >>> uniformity(p_values).failed, uniformity(p_values**4).failed
     (False, True)
     """
-    name, values = "uniform p-values", present(shares("p-values", p_values))
+    name = "uniform p-values"
+    values = present(shares("p-values", p_values))
     rescaled = np.sort(values[values > above] - above) / (1 - above)
     if len(values) < MIN_ROWS or not len(rescaled):
         return Diagnostic.skipped(name, f"It needs {MIN_ROWS} rows, some of them ordinary.")
@@ -104,7 +105,8 @@ def uniformity(p_values: ArrayLike, reference_size: int | None = None, above: fl
 
 
 def _replicates(observed: ArrayLike, replicated: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    observed, replicated = np.asarray(observed, float).ravel(), np.asarray(replicated, float)
+    observed = np.asarray(observed, float).ravel()
+    replicated = np.asarray(replicated, float)
     if replicated.ndim != 2 or replicated.shape[1] != len(observed) or len(replicated) < 100:
         raise InputError(
             f"replicated must hold at least 100 simulated tables of {len(observed):,} scores, not shape "

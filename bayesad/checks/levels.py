@@ -17,11 +17,15 @@ from bayesad.randomness import sample_rows
 from bayesad.stats.random_effects import Contrasts, contrasts
 
 # The size of a real departure, in deviations of one unit: about one either way, or anything.
-TYPICAL, TYPICAL_SPREAD, WIDE, WIDE_SHARE = 1.0, 0.4, 3.0, 0.3
+TYPICAL = 1.0
+TYPICAL_SPREAD = 0.4
+WIDE = 3.0
+WIDE_SHARE = 0.3
 # An ordinary level's z is a Student-t with this many degrees of freedom, since its error is estimated.
 DOF = 100.0
 # This many levels can show that the tails are heavier, as patients' are. Then the null is fitted to them (Efron).
-MANY_LEVELS, HEAVIER_DOFS = 40, np.array([DOF, 20, 10, 6, 4, 3])
+MANY_LEVELS = 40
+HEAVIER_DOFS = np.array([DOF, 20, 10, 6, 4, 3])
 # How the signs share the prior.
 SHARES = {
     "centre": 0.2,
@@ -69,7 +73,8 @@ def _log_squares(residuals: np.ndarray) -> np.ndarray:
 def _precision(values: np.ndarray) -> np.ndarray:
     """Of the correlations, shrunk by the number of rows, with empty cells at their means."""
     filled = np.nan_to_num(_standardised(values - pd.DataFrame(values).mean().to_numpy()))
-    (n, d), products = filled.shape, filled.T @ filled
+    n, d = filled.shape
+    products = filled.T @ filled
     spreads = np.sqrt(products.diagonal() + 1e-9)
     shrinkage = min(0.02 + d / n, 1)
     return np.linalg.inv((1 - shrinkage) * products / np.outer(spreads, spreads) + shrinkage * np.eye(d))
@@ -92,7 +97,8 @@ def _last_digits(values: np.ndarray, level: np.ndarray) -> np.ndarray:
 def _copies(values: np.ndarray) -> np.ndarray:
     """Whether each row repeats another in all its cells, or in a half of them that chance would not repeat."""
     table = pd.DataFrame(values)
-    bits, found = np.log2(table.nunique().clip(lower=1) / 2).clip(lower=0).to_numpy(), np.zeros(len(values), bool)
+    bits = np.log2(table.nunique().clip(lower=1) / 2).clip(lower=0).to_numpy()
+    found = np.zeros(len(values), bool)
     halves = [slice(None), slice(0, None, 2), slice(1, None, 2), slice(len(bits) // 2), slice(len(bits) // 2, None)]
     for half in halves:
         is_telling = ~np.isnan(values[:, half]) @ bits[half] > (
@@ -126,7 +132,8 @@ class Sign:
         difference, error, between = self.contrasts
         scale = np.sqrt(np.maximum(1, 4 * between))
         alternatives = [(0, WIDE), (TYPICAL, TYPICAL_SPREAD), (-TYPICAL, TYPICAL_SPREAD)]
-        shares, terms = [WIDE_SHARE, *[(1 - WIDE_SHARE) / 2] * 2], []
+        shares = [WIDE_SHARE, *[(1 - WIDE_SHARE) / 2] * 2]
+        terms = []
         for share, (mean, spread) in zip(shares, alternatives, strict=True):
             variance = error**2 + (spread * scale) ** 2
             terms.append(np.log(share) + _log_student(difference - mean * scale, variance, self.dof))
@@ -203,7 +210,8 @@ class Comparison:
         self, name: str, features: np.ndarray, columns: np.ndarray | None = None, are_shares: bool = False
     ) -> Sign:
         # One extraordinary unit must not speak for its level, so none counts for more than its rank does.
-        by_unit, most = self._by_unit(features), -ndtri(0.5 / len(self.level_of_unit))
+        by_unit = self._by_unit(features)
+        most = -ndtri(0.5 / len(self.level_of_unit))
         found = contrasts(
             by_unit if are_shares else _normal_scores(by_unit), self.level_of_unit, self.n_levels, are_shares
         )
@@ -232,7 +240,8 @@ class Comparison:
         for name, residuals in [("spread", about_level), ("stability", about_unit)]:
             yield self._sign(name, squares := _log_squares(residuals), varied)
             yield self._sign(f"common {name}", _across(squares))
-        filled, precision = np.nan_to_num(_standardised(about_level)), _precision(about_level)
+        filled = np.nan_to_num(_standardised(about_level))
+        precision = _precision(about_level)
         if len(varied) > 1 and precision.diagonal().max() > 1.1:
             size = (filled**2).sum(axis=1)
             misfit = ((filled @ precision) * filled).sum(axis=1) / np.where(size > 0, size, np.nan)
@@ -251,7 +260,8 @@ class Comparison:
         yield self._sign("common missing", _across(self.is_empty * 1.0), None, True)
 
     def signs(self) -> list[Sign]:
-        scores, everything = self._scores, np.arange(self.values.shape[1])
+        scores = self._scores
+        everything = np.arange(self.values.shape[1])
         varied = np.flatnonzero(self._is_varied)
         signs = [self._sign("centre", scores, everything), *self._spreads(varied), *self._recording(varied)]
         if len(everything) > 1:

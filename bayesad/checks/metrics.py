@@ -39,9 +39,13 @@ class Outcomes:
         """Every measure, with each row counted `weights` times. Those that need both kinds of row are NaN without."""
         from sklearn.metrics import average_precision_score, roc_auc_score
 
-        labels, total = self.labels, weights.sum()
-        anomalies, found, flagged = weights @ labels, weights @ (labels * self.flags), weights @ self.flags
-        has_both, scores = 0 < anomalies < total, np.nan_to_num(self.scores)
+        labels = self.labels
+        total = weights.sum()
+        anomalies = weights @ labels
+        found = weights @ (labels * self.flags)
+        flagged = weights @ self.flags
+        has_both = 0 < anomalies < total
+        scores = np.nan_to_num(self.scores)
         with np.errstate(divide="ignore", invalid="ignore"):
             measures = {
                 "AUROC": roc_auc_score(labels, scores, sample_weight=weights) if has_both else np.nan,
@@ -54,10 +58,8 @@ class Outcomes:
                 "false alarm rate": (flagged - found) / (total - anomalies),
             }
             if (stated := self.probabilities) is not None:
-                brier, capped = (
-                    weights @ (stated - labels) ** 2 / total,
-                    np.clip(stated, MIN_PROBABILITY, 1 - MIN_PROBABILITY),
-                )
+                brier = weights @ (stated - labels) ** 2 / total
+                capped = np.clip(stated, MIN_PROBABILITY, 1 - MIN_PROBABILITY)
                 measures |= {
                     "Brier score": brier,
                     "Brier skill": 1 - brier * total**2 / (anomalies * (total - anomalies)),

@@ -65,7 +65,8 @@ class HotellingT2(NumericEstimator):
     """
 
     def __init__(self, alpha: float = 0.01, limit: str = "exact") -> None:
-        self.alpha, self.limit = alpha, limit
+        self.alpha = alpha
+        self.limit = limit
 
     def fit(self, X: Table, y: None = None, subgroups: Subgroups = None) -> Self:
         """Estimate the mean, the covariance and the limits.

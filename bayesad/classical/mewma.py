@@ -54,7 +54,8 @@ class MEWMA(NumericEstimator):
     """
 
     def __init__(self, smoothing: float = SMOOTHING, alpha: float = 0.01) -> None:
-        self.smoothing, self.alpha = smoothing, alpha
+        self.smoothing = smoothing
+        self.alpha = alpha
 
     def fit(self, X: Table, y: None = None) -> Self:
         """Estimate the mean and covariance from good rows.

@@ -14,14 +14,16 @@ from bayesad.stats.mixture.mixture import whitener_of
 
 # A column that the others explain but for this share of its variance adds nothing.
 REDUNDANT = 1e-10
-EM_ROUNDS, EM_ROWS = 30, 20_000
+EM_ROUNDS = 30
+EM_ROWS = 20_000
 
 
 def _by_em(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Maximum likelihood for standardised values with empty cells, with the usual n - 1 divisor."""
     values = np.ascontiguousarray(values[sample_rows(len(values), EM_ROWS)])
     n, d = values.shape
-    mean, covariance = np.zeros(d), np.eye(d)
+    mean = np.zeros(d)
+    covariance = np.eye(d)
     for _ in range(EM_ROUNDS):
         precision = np.linalg.inv(covariance + 1e-12 * np.eye(d))
         filled, uncertainty = expected_rows(values, np.zeros((n, d), np.int8), mean, precision, np.ones(n))
@@ -55,9 +57,11 @@ class Moments:
             mean = values.mean(axis=0)
             parts = (own - mean for own in np.array_split(values, -(-len(values) // EM_ROWS)))
             return cls.of(mean, reduce(np.add, (own.T @ own for own in parts)) / (len(values) - 1))
-        centre, unit = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        centre = np.nanmean(values, axis=0)
+        unit = np.nanstd(values, axis=0)
         varying = unit > 1e-14 * np.abs(centre)
-        mean, covariance = np.zeros(len(unit)), np.zeros((len(unit), len(unit)))
+        mean = np.zeros(len(unit))
+        covariance = np.zeros((len(unit), len(unit)))
         mean[varying], covariance[np.ix_(varying, varying)] = _by_em((values - centre)[:, varying] / unit[varying])
         return cls.of(centre + unit * mean, covariance * np.outer(unit, unit))
 
@@ -76,7 +80,8 @@ class Moments:
 
     def contributions(self, values: np.ndarray) -> np.ndarray:
         """The (n, d) drop in T² when each column alone is left out: Mason, Tracy and Young's conditional terms."""
-        rows, precision = np.ascontiguousarray(values[:, self.used]), self.whitener.T @ self.whitener
+        rows = np.ascontiguousarray(values[:, self.used])
+        precision = self.whitener.T @ self.whitener
         drops = np.full(values.shape, np.nan)
         for out, row in zip(drops, rows, strict=True):
             present = ~np.isnan(row)

@@ -28,7 +28,8 @@ class NumericEstimator(BaseEstimator):
         self.layout_ = Layout.fit(table, ignore=ignore, transform=False, sort=False).require_numbers(
             type(self).__name__
         )
-        self.columns_, self.n_features_in_ = list(self.layout_.judged.continuous), table.shape[1]
+        self.columns_ = list(self.layout_.judged.continuous)
+        self.n_features_in_ = table.shape[1]
         return self._values(table)
 
     def _values(self, X: Table) -> np.ndarray:

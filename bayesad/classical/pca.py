@@ -15,7 +15,8 @@ from bayesad.files.frames import Table, as_frame
 from bayesad.records import saved_as
 
 # Each fold's fit must be nearly the whole table's. A long table has enough held-out rows after a few folds.
-N_FOLDS, HELD_OUT_ROWS = 20, 2000
+N_FOLDS = 20
+HELD_OUT_ROWS = 2000
 
 
 @saved_as("subspace")
@@ -41,7 +42,8 @@ class Subspace:
         if first < 1e-9:
             return whole
         # Standardised, so that a column which is constant within a fold keeps a sensible unit.
-        standard, folds = (values - whole.mean) / whole.unit, np.arange(whole.n) % N_FOLDS
+        standard = (values - whole.mean) / whole.unit
+        folds = np.arange(whole.n) % N_FOLDS
         residuals = [
             cls.in_sample(standard[folds != fold], whole.directions.shape[1]).contributions(standard[folds == fold])[1]
             for fold in range(min(N_FOLDS, whole.n, -(-N_FOLDS * HELD_OUT_ROWS // whole.n)))
@@ -56,17 +58,21 @@ class Subspace:
     def in_sample(cls, values: np.ndarray, n_components: int | None) -> Self:
         """By default, keep the components that are larger than pure noise would make them."""
         table = pd.DataFrame(values)
-        mean, unit = table.mean().to_numpy(), np.nan_to_num(table.std().to_numpy())
+        mean = table.mean().to_numpy()
+        unit = np.nan_to_num(table.std().to_numpy())
         unit = np.where(unit > 1e-14 * np.abs(mean), unit, 1.0)
-        standard, (n, d) = np.nan_to_num((values - mean) / unit), values.shape
+        standard = np.nan_to_num((values - mean) / unit)
+        n, d = values.shape
         variances, directions = np.linalg.eigh(standard.T @ standard / (n - 1))
-        variances, directions = np.maximum(variances[::-1], 1e-12), directions[:, ::-1]
+        variances = np.maximum(variances[::-1], 1e-12)
+        directions = directions[:, ::-1]
         k = n_components or int(np.clip(np.sum(variances > (1 + np.sqrt(d / n)) ** 2), 1, max(min(d - 1, n - 3), 1)))
         return cls(mean, unit, np.ascontiguousarray(directions[:, :k]), variances, n)
 
     def contributions(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's (n, d) part of T² and of Q. They add up to those; an empty cell is taken at its mean."""
-        standard, k = np.nan_to_num((values - self.mean) / self.unit), self.directions.shape[1]
+        standard = np.nan_to_num((values - self.mean) / self.unit)
+        k = self.directions.shape[1]
         scores = standard @ self.directions
         return ((scores / np.sqrt(self.variances[:k])) @ self.directions.T) ** 2, (
             standard - scores @ self.directions.T
@@ -139,7 +145,9 @@ class PCAChart(NumericEstimator):
     """
 
     def __init__(self, n_components: int | None = None, alpha: float = 0.01, limit: str = "held-out") -> None:
-        self.n_components, self.alpha, self.limit = n_components, alpha, limit
+        self.n_components = n_components
+        self.alpha = alpha
+        self.limit = limit
 
     def fit(self, X: Table, y: None = None) -> Self:
         """Find the components and the limits from good rows.
@@ -158,7 +166,8 @@ class PCAChart(NumericEstimator):
         """
         require_share("alpha", self.alpha)
         require_choice("limit", self.limit, ["held-out", "textbook"])
-        values, asked = self._learn_columns(as_frame(X)), self.n_components
+        values = self._learn_columns(as_frame(X))
+        asked = self.n_components
         most = min(values.shape[1], len(values) - 2)
         if most < 1 or not (asked is None or (isinstance(asked, Integral) and 1 <= asked <= most)):
             raise InputError(

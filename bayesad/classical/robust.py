@@ -27,8 +27,10 @@ def wishart_dof(n: int, d: int, share: float) -> float:
 
     Croux and Haesbroeck's asymptotic value, times Hardin and Rocke's factor for small samples.
     """
-    q, c = chdtri(d, 1 - share), consistency_factor(share, d)
-    c2, c3 = -chdtr(d + 2, q) / 2, -chdtr(d + 4, q) / 2
+    q = chdtri(d, 1 - share)
+    c = consistency_factor(share, d)
+    c2 = -chdtr(d + 2, q) / 2
+    c3 = -chdtr(d + 4, q) / 2
     b1 = -2 * c * c3 / share
     b2 = 0.5 + c / share * (c3 - q / d * (c2 + share / 2))
     v1 = share * b1**2 * ((1 - share) * (c * q / d - 1) ** 2 - 1) - 2 * c3 * c**2 * (
@@ -43,7 +45,8 @@ def small_sample_factor(n: int, d: int) -> float:
     if d <= 2:
         shortfall = np.exp(0.2620) / n**0.6048 if d == 1 else np.exp(0.6733) / n**0.6914
     else:  # A power of n, through their fits at n = 2 d² and n = 3 d².
-        at_2, at_3 = 1.4276 / d**1.2626, 1.0614 / d**1.2891
+        at_2 = 1.4276 / d**1.2626
+        at_3 = 1.0614 / d**1.2891
         shortfall = at_2 * (n / (2 * d**2)) ** (np.log(at_3 / at_2) / np.log(3 / 2))
     return float(1 / (1 - shortfall)) if shortfall < 1 else np.inf
 
@@ -64,7 +67,8 @@ def mcd_moments(values: np.ndarray, rng: np.random.Generator) -> tuple[Moments, 
     plain = Moments.fit(values)
     if not len(plain.used):
         raise InputError("The robust distance needs a column that varies, and every column is constant.")
-    values, d = values[:, plain.used], len(plain.used)
+    values = values[:, plain.used]
+    d = len(plain.used)
     standard = (values - plain.mean) / np.sqrt(np.diag(plain.covariance))
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -127,7 +131,8 @@ class RobustDistance(NumericEstimator):
     """
 
     def __init__(self, alpha: float = 0.025, random_state: Seed = 0) -> None:
-        self.alpha, self.random_state = alpha, random_state
+        self.alpha = alpha
+        self.random_state = random_state
 
     def fit(self, X: Table, y: None = None) -> Self:
         """Estimate the mean and covariance from the complete rows.

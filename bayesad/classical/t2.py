@@ -16,7 +16,9 @@ from bayesad.workers import in_chunks
 type Dimensions = np.ndarray | int
 
 # The bootstrap's error depends on the rows that it fits in all, and not on how many tables they make.
-BOOTSTRAP_ROWS, MAX_TABLES, NEW_ROWS = 2000, 50, 10_000
+BOOTSTRAP_ROWS = 2000
+MAX_TABLES = 50
+NEW_ROWS = 10_000
 # The tail area at which the F distribution is matched to the bootstrap.
 MATCHED_TAIL = 0.02
 # Where empty cells raise the mean of T² by less than this share, first-order theory is close enough.
@@ -40,7 +42,8 @@ class T2Distribution:
     @classmethod
     def of(cls, moments: Moments, values: np.ndarray) -> Self:
         """For the `moments` that were fitted to these single rows."""
-        m, d = len(values), len(moments.used)
+        m = len(values)
+        d = len(moments.used)
         if not (empty := np.isnan(values)).any() or not (empty := empty[:, moments.used]).any():
             return cls(m)
         # To first order, a covariance is worth the rows that have both of its columns.
@@ -52,7 +55,9 @@ class T2Distribution:
 
     def _f_form(self, d: Dimensions, phase: int) -> tuple[np.ndarray, np.ndarray]:
         """T² is this factor times an F variable with d and these degrees of freedom."""
-        m, n, d = self.m, self.n, np.maximum(d, 1)
+        m = self.m
+        n = self.n
+        d = np.maximum(d, 1)
         if n == 1:
             size = np.maximum(np.interp(d, self.effective_d, self.effective_m), d + 0.5) if self.effective_m else m
             return d * (size + 1) * (size - 1) / (size * (size - d)), size - d
@@ -86,7 +91,8 @@ def _matching_size(m: int, by_em: np.ndarray, by_all: np.ndarray, dims: np.ndarr
     def tail(size: float, t2: np.ndarray) -> float:
         return float(np.quantile(T2Distribution(m, 1, (1.0,), (size,)).p_value(t2, dims, 2), MATCHED_TAIL))
 
-    target, least = tail(m, by_all), 1.0
+    target = tail(m, by_all)
+    least = 1.0
     if tail(m, by_em) >= target:
         return float(m)
     if tail(least, by_em) <= target:
@@ -100,13 +106,17 @@ def _bootstrap_sizes(moments: Moments, empty: np.ndarray) -> tuple[tuple[float, 
     A parametric bootstrap, since EM overfits by more than first-order theory says. Each table is fitted with and
     without its `empty` cells, and the second fit, whose distribution is known, cancels most of the Monte Carlo error.
     """
-    rng, (m, d) = np.random.default_rng(0), empty.shape
-    root, n_tables = np.linalg.inv(moments.whitener), min(-(-BOOTSTRAP_ROWS // m), MAX_TABLES)
-    patterns, draws = empty[~empty.all(axis=1)], []
+    rng = np.random.default_rng(0)
+    m, d = empty.shape
+    root = np.linalg.inv(moments.whitener)
+    n_tables = min(-(-BOOTSTRAP_ROWS // m), MAX_TABLES)
+    patterns = empty[~empty.all(axis=1)]
+    draws = []
     for _ in range(n_tables):
         rows, new = (rng.standard_normal((size, d)) @ root.T for size in (m, NEW_ROWS // n_tables))
         gapped = np.where(rng.choice(patterns, len(new)), np.nan, new)
-        by_em, by_all = Moments.fit(np.where(empty, np.nan, rows)), Moments.fit(rows)
+        by_em = Moments.fit(np.where(empty, np.nan, rows))
+        by_all = Moments.fit(rows)
         draws.append([(by_em.squared_distances(own)[0], *by_all.squared_distances(own)) for own in (gapped, new)])
     kinds = np.nan_to_num(np.concatenate(draws, axis=-1))  # (gapped or complete, by_em or by_all or dims, row)
     return tuple(float(own[2].mean()) for own in kinds), tuple(_matching_size(m, *own) for own in kinds)
@@ -141,7 +151,8 @@ class T2Test:
             return {name: np.full(len(values), np.nan) for name in ("t2", "t2_p_chi2", "t2_p_exact")}
         moments = self.moments
         t2, dims = in_chunks(lambda own: np.array(moments.squared_distances(values[own])), len(values), 1)
-        exact, were_fitted = np.empty(len(values)), np.broadcast_to(were_fitted, len(values))
+        exact = np.empty(len(values))
+        were_fitted = np.broadcast_to(were_fitted, len(values))
         for phase, rows in (1, were_fitted), (2, ~were_fitted):
             exact[rows] = self.distribution.p_value(t2[rows], dims[rows], phase)
         return {"t2": t2, "t2_p_chi2": chdtrc(dims, t2), "t2_p_exact": exact}

@@ -55,7 +55,8 @@ class Watch:
 
     def tell_of_replay(self) -> None:
         if (replay := self.recorder.replay) and replay.count > self._n_told:
-            count, self._n_told = replay.count - self._n_told, replay.count
+            count = replay.count - self._n_told
+            self._n_told = replay.count
             self.terminal().say(f"Skipped {counted(count, 'row')} that the monitor has judged already.")
 
     def judge(self, read: "Read", in_time_order: bool) -> "tuple[Watched, pd.DataFrame]":
@@ -65,7 +66,8 @@ class Watch:
         from bayesad.explain.export import with_carried
         from bayesad.files.frames import require_columns
 
-        watcher, fitted = self.recorder.watcher, self.recorder.watcher.fitted_
+        watcher = self.recorder.watcher
+        fitted = self.recorder.watcher.fitted_
         require_columns(self.ignored, read.table.columns.union(fitted.layout.names, sort=False), "--ignore")
         kept = require_columns(self.keep, read.table.columns, "--keep")
         if self.recorder.replay:
@@ -103,8 +105,10 @@ def follow(watch: Watch) -> None:
     """Judge rows from standard input until it ends or the command is stopped."""
     from bayesad.tables.unjudged import unused_columns
 
-    terminal, recorder = watch.terminal(), watch.recorder
-    is_sound, is_first = True, True
+    terminal = watch.terminal()
+    recorder = watch.recorder
+    is_sound = True
+    is_first = True
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for read in watch.stream.arriving(sys.stdin.buffer):

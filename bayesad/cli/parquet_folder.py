@@ -44,7 +44,8 @@ def _labels(files: Files, table: Any, labels: str | None, normal: list[str] | No
 
     if labels is None:
         return None, []
-    partitions, rows = Partitions.of(table), table._meta
+    partitions = Partitions.of(table)
+    rows = table._meta
     if (column := find_column(labels, table.columns)) is not None:
         rows = partitions.filled(table[column]).to_frame()
     elif Path(labels).is_file():

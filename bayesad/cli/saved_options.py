@@ -35,7 +35,8 @@ def require_agreement(model: Any, path: str, given: Mapping[str, Any], remedy: s
     """`given` has the options that were typed, under the names of the model's parameters."""
     from bayesad.tables.rules import rule_texts
 
-    saved, layout = model.get_params(deep=False), model.fitted_.layout
+    saved = model.get_params(deep=False)
+    layout = model.fitted_.layout
     entities = layout.structure.entities
     used = [*layout.needed, *([entities.column, entities.time] if entities else [])]
     used += [getattr(getattr(model.fitted_, "clock", None), "column", None)]

@@ -105,8 +105,10 @@ class Assessment:
 
     def _sentences(self, positions: np.ndarray) -> list[str]:
         """A broken rule is reason enough."""
-        rows, lines = self.rows, np.full(len(positions), "", object)
-        is_broken, words = rows.is_broken[positions], self.fitted.layout.structure.declared.words
+        rows = self.rows
+        lines = np.full(len(positions), "", object)
+        is_broken = rows.is_broken[positions]
+        words = self.fitted.layout.structure.declared.words
         with serial_blas():
             lines[~is_broken] = self._explanations.sentences(positions[~is_broken])
         shown = self.fitted.layout.structure.long
@@ -116,7 +118,9 @@ class Assessment:
     @cached_property
     def _figures(self) -> pd.DataFrame:
         """`table` without the reasons, which take most of its time."""
-        rows, probability, p_value = self.rows, self._findings.probabilities, self._findings.p_values
+        rows = self.rows
+        probability = self._findings.probabilities
+        p_value = self._findings.p_values
         lower, upper = (
             np.where(np.isnan(rows.known), own, rows.known) for own in self.posterior.interval(*self._evidence)
         )
@@ -128,7 +132,9 @@ class Assessment:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The answers for each row, as a DataFrame that is indexed like the input."""
-        rows, probability, p_value = self.rows, self._findings.probabilities, self._findings.p_values
+        rows = self.rows
+        probability = self._findings.probabilities
+        p_value = self._findings.p_values
         notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | self._explanations.needs_words
         reason = np.full(len(probability), "", object)
         reason[notable] = self._sentences(np.flatnonzero(notable))
@@ -440,7 +446,8 @@ class Assessment:
         return Outcome(self, rule, rule, Totals.of(self._figures.assign(flag=self._flags(rule)), rule), self, self)
 
     def _repr_html_(self) -> str:
-        table, top = self.table, self._leading(10)
+        table = self.table
+        top = self._leading(10)
         flagged = f"{table['flag'].sum():,} of {counted(len(table), 'row')} flagged"
         summary = f"{flagged}. {self.headline()}. {Totals.of(table, Rule()).expected_errors(self.has_drifted)}"
         rows = self.top_rows(table, 10)

@@ -149,9 +149,18 @@ class Detector(OutlierMixin, BaseEstimator):
         embedding: PathLike | None = None,
     ) -> None:
         self.embedding = embedding
-        self.entity, self.long, self.rules, self.missing = entity, long, rules, missing
-        self.model, self.clean, self.context, self.ignore = model, clean, context, ignore
-        self.prior_rate, self.random_state, self.roles, self.n_jobs = prior_rate, random_state, roles, n_jobs
+        self.entity = entity
+        self.long = long
+        self.rules = rules
+        self.missing = missing
+        self.model = model
+        self.clean = clean
+        self.context = context
+        self.ignore = ignore
+        self.prior_rate = prior_rate
+        self.random_state = random_state
+        self.roles = roles
+        self.n_jobs = n_jobs
 
     def fit(self, X: Table, y: Any = None, labels: Any = None) -> Self:
         """Learn what is normal.
@@ -174,9 +183,11 @@ class Detector(OutlierMixin, BaseEstimator):
         """
         require_share("prior_rate", self.prior_rate, below=0.5)
         require_choice("clean", self.clean, [False, True])
-        method, embedding = resolve(self.model), None if self.embedding is None else Embedding.named(self.embedding)
+        method = resolve(self.model)
+        embedding = None if self.embedding is None else Embedding.named(self.embedding)
         self._partitions: tuple[Partitions, np.ndarray] | None = None
-        entity, long = self.entity, self.long
+        entity = self.entity
+        long = self.long
         if is_partitioned(X):
             X, labels, entity = self._sample_of(X, labels, method)
             long = False
@@ -215,7 +226,8 @@ class Detector(OutlierMixin, BaseEstimator):
         """The rows of a Dask table that are fitted, their labels, and the setting of `entity` that suits them."""
         if self.long:
             raise InputError("long needs a table in memory. Use it on a pandas table, or pivot this one.")
-        partitions, entity = Partitions.of(X), self.entity
+        partitions = Partitions.of(X)
+        entity = self.entity
         positions = (known := partitions.labels(labels)).index.to_numpy()
         rows = partitions.excerpt(positions, with_sample=True)
         if len(rows) < len(partitions):
@@ -241,7 +253,8 @@ class Detector(OutlierMixin, BaseEstimator):
                 )
             long = False
         given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
-        learning, compresses = base.Learning(bool(self.clean), embedding), method.name == "compression"
+        learning = base.Learning(bool(self.clean), embedding)
+        compresses = method.name == "compression"
         return Shaping(given, entity, long, self.missing, self.rules, method.takes_context, learning, compresses)
 
     def _rate_prior(self, method: Method) -> RatePrior:
@@ -255,7 +268,8 @@ class Detector(OutlierMixin, BaseEstimator):
         return prior
 
     def _adopt(self, fitted: FittedDetector) -> None:
-        self.fitted_, self.n_features_in_ = fitted, len(fitted.layout.names)
+        self.fitted_ = fitted
+        self.n_features_in_ = len(fitted.layout.names)
         even = fitted.calibration.posterior.even_score()
         self.offset_ = -(min(even, BREACH / 2) if fitted.layout.structure.declared.rules else even)
         self.__dict__.pop("feature_names_in_", None)
@@ -271,7 +285,8 @@ class Detector(OutlierMixin, BaseEstimator):
     @property
     def suspects_(self) -> pd.Index:
         """The doubtful rows of a clean reference, as an Index."""
-        positions, rows = self._fitted.summary.suspects, getattr(self, "_own_rows", None)
+        positions = self._fitted.summary.suspects
+        rows = getattr(self, "_own_rows", None)
         return pd.Index(positions) if rows is None else rows.table.index[positions]
 
     @property
@@ -305,7 +320,8 @@ class Detector(OutlierMixin, BaseEstimator):
         Assessment
             The probabilities, decisions and reasons. For a Dask DataFrame it is a `PartitionedAssessment`.
         """
-        fitted, correction = self._fitted, None
+        fitted = self._fitted
+        correction = None
         if rate is not None:
             require_share("rate", rate)
         if history is not None and (X is None or is_partitioned(X) or not fitted.layout.structure.entities):
@@ -327,7 +343,8 @@ class Detector(OutlierMixin, BaseEstimator):
         return Assessment(fitted.named_by(rows.table), rows, posterior, self._settings(), correction)
 
     def _posterior(self, rows: ScoredRows, rate: float | None) -> TwoGroupsPosterior:
-        fitted, posterior = self._fitted, self._fitted.calibration.posterior
+        fitted = self._fitted
+        posterior = self._fitted.calibration.posterior
         if rate is not None:
             return posterior.at_rate(rate)
         if rows.is_batch or fitted.is_reference:
@@ -335,7 +352,9 @@ class Detector(OutlierMixin, BaseEstimator):
         return posterior.with_known(rows.is_broken.mean())
 
     def _assess_partitions(self, X: Table, rate: float | None, labels: Any) -> PartitionedAssessment:
-        fitted, structure, posterior = self._fitted, self._fitted.layout.structure, self._fitted.calibration.posterior
+        fitted = self._fitted
+        structure = self._fitted.layout.structure
+        posterior = self._fitted.calibration.posterior
         if structure.long or "event" in fitted.layout.roles:
             raise InputError(
                 "Long tables and events are judged in memory, since their rows belong together. Give a pandas table."
@@ -343,12 +362,14 @@ class Detector(OutlierMixin, BaseEstimator):
         posterior = posterior if rate is None else posterior.at_rate(rate)
         if X is None:
             assert self._partitions and self._own_rows
-            partitions, known = self._partitions[0], known_of(self._own_rows, self._partitions[1])
+            partitions = self._partitions[0]
+            known = known_of(self._own_rows, self._partitions[1])
             is_batch = len(known) < len(partitions)
             posterior = posterior if is_batch else self._posterior(self._own_rows, rate)
         else:
             fitted.layout.align(X._meta, "Detector")
-            partitions, is_batch = Partitions.of(X), True
+            partitions = Partitions.of(X)
+            is_batch = True
             known = partitions.labels(labels).to_frame("labels")
         judging = Judging(fitted, known, is_batch, posterior, None, self._settings())
         found = PartitionedAssessment(replace(partitions, entities=structure.entities), judging)

@@ -19,7 +19,8 @@ from bayesad.stats.cells import Cells
 from bayesad.stats.serial import wandering_columns
 from bayesad.workers import serial_blas
 
-MAX_CHECKED_ROWS, REPLICATES = 3000, 400
+MAX_CHECKED_ROWS = 3000
+REPLICATES = 400
 # From this probability that a table is plain, a misfit of its clusters is not allowed for already.
 TRUSTED = 0.9
 SORTED = "The table has no times, so it may only be sorted, which does no harm."
@@ -70,7 +71,8 @@ class Diagnosis:
 
         The model is the one that the user chose, if that is a mixture.
         """
-        rng, chosen = np.random.default_rng(0), self.fitted.sampled_model
+        rng = np.random.default_rng(0)
+        chosen = self.fitted.sampled_model
         model = chosen.normal if chosen else self.fitted.explainer.mixture
         p_values = np.full(len(adjusted), np.nan)
         # Each row is kept with its probability of being normal.
@@ -104,7 +106,9 @@ class Diagnosis:
         return "timestamp" in self.fitted.layout.roles and self.rows.entity is None
 
     def _assumptions(self, flags: np.ndarray) -> list[Diagnostic]:
-        table, rates, labels = self.table, self.posterior.rates, self.rows.known
+        table = self.table
+        rates = self.posterior.rates
+        labels = self.rows.known
         # The rows whose flag would change if the prior odds were halved or doubled.
         n_marginal = table["probability"].between(1 / 3, 2 / 3).sum()
         determined = assumptions.determined_by_data(rates, self.fitted.summary.rate_prior.mean)
@@ -125,7 +129,8 @@ class Diagnosis:
         ]
 
     def _order(self, flags: np.ndarray, is_ordinary: np.ndarray) -> list[Diagnostic]:
-        rows, values = self.rows, self.findings.adjusted.values[is_ordinary & self._is_independent]
+        rows = self.rows
+        values = self.findings.adjusted.values[is_ordinary & self._is_independent]
         earlier = self.fitted.summary.anomaly_scores if rows.is_batch and not self.fitted.is_reference else ()
         return [
             fit.autocorrelation(values, self.fitted.layout.judged.coordinates).unless(
@@ -138,7 +143,9 @@ class Diagnosis:
 
     def checks(self) -> Diagnostics:
         """Every check that applies to this assessment."""
-        fitted, rows, table = self.fitted, self.rows, self.table
+        fitted = self.fitted
+        rows = self.rows
+        table = self.table
         flags = table["flag"].to_numpy()
         is_ordinary = ~flags & ~np.isnan(rows.scores)
         is_trusted = fitted.summary.plain >= TRUSTED and not (

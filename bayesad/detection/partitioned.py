@@ -25,7 +25,8 @@ from bayesad.posterior.two_groups import TwoGroupsPosterior
 from bayesad.tables.unjudged import Gaps
 from bayesad.workers import serial_blas
 
-BINS, TOP_ROWS = 4096, 1000
+BINS = 4096
+TOP_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -238,7 +239,8 @@ class PartitionedAssessment:
     def decided(self, rule: Rule, with_identifiers: bool = False) -> Any:
         import dask
 
-        rows, rule = self.partitions.grouped, self.applied(rule)
+        rows = self.partitions.grouped
+        rule = self.applied(rule)
         meta = _answers(rows._meta, self.judging, rule, with_identifiers)
         shared = (dask.delayed(argument, traverse=False) for argument in (self.judging, rule))
         return self.partitions.in_order(rows.map_partitions(_answers, *shared, with_identifiers, meta=meta))

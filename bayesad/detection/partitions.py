@@ -14,7 +14,9 @@ from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.tables.labels import labels_by_position, read_labels
 from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
 
-POSITION, KEY, INDEX = "__position__", "__entity__", "__index__"
+POSITION = "__position__"
+KEY = "__entity__"
+INDEX = "__index__"
 MAX_LABELS = 1_000_000
 
 
@@ -117,7 +119,8 @@ class Partitions:
     def excerpt(self, positions: np.ndarray, with_sample: bool) -> pd.DataFrame:
         """The rows at some positions, the others of their entities, and perhaps the sample."""
         # The tasks must not hold the table.
-        own, entities = Partitions(None, self.starts, self.entities), self.entities
+        own = Partitions(None, self.starts, self.entities)
+        entities = self.entities
 
         def select(part: pd.DataFrame) -> np.ndarray:
             is_wanted = np.isin(positions_of(part), positions)

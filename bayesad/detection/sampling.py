@@ -8,7 +8,8 @@ from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
 
 # Rows are taken in runs, which keep the dependence between neighbours.
-SAMPLE_ROWS, RUN_ROWS = 100_000, 50
+SAMPLE_ROWS = 100_000
+RUN_ROWS = 50
 
 
 def in_runs(positions: np.ndarray, n_rows: int) -> np.ndarray:

@@ -49,7 +49,8 @@ class Words:
     def _seen_and_usual(self, j: int, values: np.ndarray, ends: np.ndarray) -> tuple[str, str]:
         if self.columns is None or isinstance(self.columns[j].kind, Numbers):
             return format_seen(values[j]), format_range(ends[0, j], ends[1, j])
-        column, none = self.columns[j], np.empty(0)
+        column = self.columns[j]
+        none = np.empty(0)
         low, high = ends[:, column.coordinates]
         centre = (low + high) / 2
         return column.kind.words(
@@ -57,7 +58,9 @@ class Words:
         )
 
     def _clause(self, process: Process, row: _Row, j: int) -> str:
-        name, kind, values = self.labels[j], int(row.kinds[j]), row.values
+        name = self.labels[j]
+        kind = int(row.kinds[j])
+        values = row.values
         recent, still_rows, silent_rows = row.details[:, j].tolist()
         if kind == SILENT:
             return f"{name} has given no value for {silent_rows:.0f} rows"
@@ -97,12 +100,15 @@ class Words:
 
     def alarm(self, process: Process, judged: Judged, ends: np.ndarray, place: int) -> Alarm:
         """For one row. `ends` are the `ranges`."""
-        seen, d = judged.seen, len(self.labels)
+        seen = judged.seen
+        d = len(self.labels)
         by_sensor = seen.by_channel[place, :d], seen.kinds[place, :d], seen.details[place], ends[:, :, place]
         row = _Row(judged.prepared.values[place], *by_sensor)
         culprits, reason = self._reason(process, row)
         j = culprits[0]
-        kind, value, (low, high) = int(row.kinds[j]), float(row.values[j]), row.ranges[0, :, j].tolist()
+        kind = int(row.kinds[j])
+        value = float(row.values[j])
+        low, high = row.ranges[0, :, j].tolist()
         _, still_rows, silent_rows = row.details[:, j].tolist()
         run = silent_rows - 1 if kind == SILENT else still_rows if kind == STUCK else 0
         jump = value - (low + high) / 2, (high - low) / 2 / RANGE_Z

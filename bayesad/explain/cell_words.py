@@ -55,7 +55,8 @@ class CellWords:
 
     def clause(self, cell: int, as_history: bool = False) -> str:
         """One cell beside what was expected, which says whether that was by the entity's history or by all rows."""
-        own, start = self.verdicts, f"{self.label(cell)} {self.seen(cell)}"
+        own = self.verdicts
+        start = f"{self.label(cell)} {self.seen(cell)}"
         if np.isnan(self.entries.value[cell]) or own.by_level[cell] > max(
             own.by_history[cell], own.by_population[cell], NOTABLE
         ):
@@ -82,7 +83,8 @@ class CellWords:
             return f"{self.label(first)} and {self.label(second)} may be exchanged" * is_alone
         if (factor := factors[cell]) == 1 or np.count_nonzero((odds > 0) & (factors == 1)) > 0:
             return ""
-        size, way = round(max(factor, 1 / factor), 2), "large" if factor > 1 else "small"
+        size = round(max(factor, 1 / factor), 2)
+        way = "large" if factor > 1 else "small"
         cause = "a slipped decimal point" if size in DECIMAL_FACTORS else "another unit"
         return f"{self.label(cell)} may be {size:,g} times too {way}, as from {cause}"
 
@@ -93,7 +95,8 @@ class CellWords:
     @property
     def is_swapped(self) -> bool:
         """Whether the row is more probably another entity's than its own with a cell or two wrong."""
-        swap, own = self.verdicts.swap.max(initial=-np.inf), self.verdicts.by_itself.max(initial=-np.inf)
+        swap = self.verdicts.swap.max(initial=-np.inf)
+        own = self.verdicts.by_itself.max(initial=-np.inf)
         return bool(swap > min(own, 0))
 
     def as_swapped(self, first: int | None = None) -> str:

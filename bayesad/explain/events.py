@@ -24,9 +24,11 @@ DETAILS = ["fault", "first_alarm", "start_lower", "start_upper", "size_lower", "
 COLUMNS = ["start", "end", "alarms", "peak_probability", "sensors", "reason", "kind", "size", *DETAILS]
 MOMENTS = ["start", "end", "first_alarm", "start_lower", "start_upper"]
 # An event is diagnosed from at most this many rows before its first alarm, and this many after.
-BEFORE, AFTER = 1000, 20_000
+BEFORE = 1000
+AFTER = 20_000
 # In a steady sensor and in a restless one, a fault is expected to start this many rows before its first alarm.
-STEADY_LAG, RESTLESS_LAG = 200.0, 15.0
+STEADY_LAG = 200.0
+RESTLESS_LAG = 15.0
 # A longer event is no spike.
 MAX_SPIKE_ROWS = 3
 _NORMAL_ENDS = ndtri(ENDS)
@@ -72,7 +74,8 @@ class Accounts:
     max_named: int
 
     def _noise(self, j: int, event: Event) -> Noise:
-        sensing, carried = self.process.sensing, float(self.process.carried[j])
+        sensing = self.process.sensing
+        carried = float(self.process.carried[j])
         deviation = math.sqrt(sensing.forecaster.variances[1, j])
         if sensing.adjustment.recipe:
             return Noise(deviation, carried, deviation / 2, STEADY_LAG)
@@ -85,7 +88,8 @@ class Accounts:
 
     def _drift(self, j: int, event: Event, found: Diagnosis) -> tuple[str, Any]:
         """Its words, and the time from the event's end until it reaches a limit."""
-        clock, direction = self.process.sensing.clock, np.sign(found.slope[0])
+        clock = self.process.sensing.clock
+        direction = np.sign(found.slope[0])
         words = (
             f"{self.labels[j]} has drifted {'up' if direction > 0 else 'down'} by {_estimate(direction * found.size)}"
         )
@@ -114,7 +118,9 @@ class Accounts:
         if np.isnan(window[first_alarm:]).all():
             return {}
         found = diagnose(window, first_alarm, self._noise(j, event))
-        fault, label, unit = FAULTS[found.fault], self.labels[j], event.scales[j, 1]
+        fault = FAULTS[found.fault]
+        label = self.labels[j]
+        unit = event.scales[j, 1]
         if fault != "noise":
             found = found._replace(size=unit * found.size, slope=unit * found.slope, baseline=unit * found.baseline)
         size = found.size

@@ -88,7 +88,8 @@ def formatted_answers(rows: pd.DataFrame) -> dict[str, Any]:
 
 def levels_grid(table: pd.DataFrame, most: int) -> Grid:
     """The first lines of `Assessment.by`."""
-    rows, name = table.iloc[:most], f"{table.index.name} "
+    rows = table.iloc[:most]
+    name = f"{table.index.name} "
     cells = {
         name: rows.index.map(cell_words),
         "rows": rows["rows"].map("{:,}".format).to_numpy(),

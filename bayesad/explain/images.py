@@ -24,7 +24,8 @@ class Reconstruction(NamedTuple):
 def reconstruct(fitted: FittedDetector, rows: ScoredRows, positions: np.ndarray) -> Reconstruction:
     """A stack of each. A method that rebuilds nothing gives the centre of the likeliest normal component."""
     assert fitted.scorer
-    cells, model = rows.cells[positions], fitted.explainer.mixture
+    cells = rows.cells[positions]
+    model = fitted.explainer.mixture
     rebuilt = [
         scorer.inner.reconstruct(scorer.imputer.points(cells))
         for scorer in fitted.scorer.folds.scorers

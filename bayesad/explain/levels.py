@@ -17,8 +17,11 @@ from bayesad.randomness import sample_rows
 from bayesad.stats.robust.scale import robust_scale
 from bayesad.tables.panel.entities import key_codes
 
-MAX_COLUMNS, MAX_NAMED, MAX_SAMPLED_ROWS = 100, 3, 20_000
-NOTABLE_PROBABILITY, NOTABLE_P_VALUE = 0.2, 0.01
+MAX_COLUMNS = 100
+MAX_NAMED = 3
+MAX_SAMPLED_ROWS = 20_000
+NOTABLE_PROBABILITY = 0.2
+NOTABLE_P_VALUE = 0.01
 # Signs that would say the same thing twice.
 FAMILIES = {"centre given others": "centre", "last digit": "round numbers"}
 
@@ -33,7 +36,8 @@ class Measurements(NamedTuple):
 
     @classmethod
     def of_rows(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
-        layout, adjusted = fitted.layout, fitted.explainer.adjusted(rows.cells)[0].values
+        layout = fitted.layout
+        adjusted = fitted.explainer.adjusted(rows.cells)[0].values
         kept = [j for j, own in enumerate(layout.judged.owners) if own.name != column]
         kept = sorted(kept, key=lambda j: np.isnan(rows.values[:MAX_SAMPLED_ROWS, j]).mean())[:MAX_COLUMNS]
         labels = [layout.label(layout.judged.coordinates[j]) for j in kept]
@@ -44,7 +48,8 @@ class Measurements(NamedTuple):
         """Specimens, in the commonest tests. One whose lines lie in several levels is split."""
         assert rows.judged and fitted.results
         is_used = (rows.judged.line < len(level)) & ~np.isnan(rows.judged.entries.value)
-        entries, line = rows.judged.entries[is_used], rows.judged.line[is_used]
+        entries = rows.judged.entries[is_used]
+        line = rows.judged.line[is_used]
         counts = np.bincount(entries.series, minlength=entries.n_series)
         kept = np.argsort(-counts, kind="stable")[: min(MAX_COLUMNS, np.count_nonzero(counts))]
         place = pd.Index(kept).get_indexer(entries.series)
@@ -69,7 +74,8 @@ class ByLevel:
 
     @classmethod
     def of(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
-        level, entities = key_codes(rows.table[column]), fitted.layout.structure.entities
+        level = key_codes(rows.table[column])
+        entities = fitted.layout.structure.entities
         own = (
             Measurements.of_lines(fitted, rows, level) if fitted.results else Measurements.of_rows(fitted, rows, column)
         )
@@ -77,13 +83,15 @@ class ByLevel:
             raise InputError(
                 f"There is nothing to compare by {column!r}: it needs values, and a numeric column beside it."
             )
-        positions, (codes, first) = own.positions[is_used], np.unique(level, return_index=True)
+        positions = own.positions[is_used]
+        codes, first = np.unique(level, return_index=True)
         within, compared = pd.factorize(level[positions], sort=True)
         entity = entities.codes(rows.table)[positions] if entities else np.arange(len(positions))
         unit = pd.factorize(entity * len(compared) + within)[0]
         # Where each level is one entity, its rows are what can be compared.
         is_entity = bool(entities) and unit.max() + 1 == len(compared)
-        values, unit = own.values[is_used], np.arange(len(unit)) if is_entity else unit
+        values = own.values[is_used]
+        unit = np.arange(len(unit)) if is_entity else unit
         comparison = Comparison(values, own.adjusted[is_used], np.isnan(values), within, unit)
         evidence = LevelEvidence.of(comparison, fitted.summary.rate_prior.mean)
         names = pd.Index(rows.table[column].iloc[first[codes >= 0]], name=column)
@@ -106,7 +114,8 @@ class ByLevel:
 
     def _of_centre(self, j: int, level: int, way: str, is_relative: bool) -> str:
         inside, outside = self._beside_others(self.comparison.values[:, j], level)
-        own, usual = np.median(inside), np.median(outside)
+        own = np.median(inside)
+        usual = np.median(outside)
         medians = f"median {figures(own)}, elsewhere {figures(usual)}"
         if own == usual:
             return (
@@ -128,8 +137,11 @@ class ByLevel:
 
     def _clause(self, sign: Sign, level: int) -> str:
         place = int(sign.log_bayes_factors[level].argmax())
-        j, is_up = sign.columns[place], sign.contrasts.difference[level, place] > 0
-        way, amount, shares = "up" if is_up else "down", "much" if is_up else "little", ""
+        j = sign.columns[place]
+        is_up = sign.contrasts.difference[level, place] > 0
+        way = "up" if is_up else "down"
+        amount = "much" if is_up else "little"
+        shares = ""
         if sign.raw is not None:
             shares = "{}, elsewhere {}".format(
                 *(percent(own.mean()) for own in self._beside_others(sign.raw[:, place], level))
@@ -192,7 +204,8 @@ class ByLevel:
 
     def table(self, answers: pd.DataFrame) -> pd.DataFrame:
         """`answers` are the rows'. An entity is also anomalous if one of its rows is."""
-        evidence, known = self.evidence, self.level >= 0
+        evidence = self.evidence
+        known = self.level >= 0
         table = pd.DataFrame(
             {"probability": evidence.probabilities, "p_value": evidence.p_values, "reason": ""}, self.compared
         )
@@ -212,7 +225,8 @@ class ByLevel:
 
 def _with_rows(table: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     worst = answers.sort_values(["probability", "score"], ascending=False, kind="stable")
-    worst, n_flagged = worst[~worst.index.duplicated()].sort_index(), answers["flag"].groupby(level=0).sum()
+    worst = worst[~worst.index.duplicated()].sort_index()
+    n_flagged = answers["flag"].groupby(level=0).sum()
     together = table["probability"].fillna(0)
     p_value = np.fmin(table["p_value"], answers["p_value"].groupby(level=0).min() * table["rows"])
     reasons = table["reason"].copy()

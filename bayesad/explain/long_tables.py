@@ -43,7 +43,8 @@ class LongExplanations:
     @cached_property
     def _entry_of(self) -> np.ndarray:
         """By line, or -1."""
-        line, out = self._judged.line, np.full(len(self.rows.table), -1)
+        line = self._judged.line
+        out = np.full(len(self.rows.table), -1)
         out[line[line < len(out)]] = np.flatnonzero(line < len(out))
         return out
 
@@ -85,7 +86,9 @@ class LongExplanations:
 
     def words(self, position: int) -> tuple[CellWords, int]:
         """Of the line's specimen, and the line's place in that."""
-        judged, entry, entities = self._judged, self._entry_of[position], self.fitted.layout.structure.entities
+        judged = self._judged
+        entry = self._entry_of[position]
+        entities = self.fitted.layout.structure.entities
         places = judged.in_row(judged.entries.row[entry])
 
         def seen(cell: int) -> str:
@@ -116,10 +119,8 @@ class LongExplanations:
             return ""
         words, cell = self.words(position)
         if self.needs_words[position]:
-            start, usual = (
-                f"{words.label(cell)} {words.seen(cell)}",
-                self._catalogue.series[words.entries.series[cell]].unit,
-            )
+            start = f"{words.label(cell)} {words.seen(cell)}"
+            usual = self._catalogue.series[words.entries.series[cell]].unit
             if abs(words.departures[cell]) > 4:
                 return f"{start}, in a unit that is too rare for this test to be checked"
             return f"{start}: {WRONG_UNIT} {f'in {usual}' if usual else 'without it'}"
@@ -137,7 +138,8 @@ class LongExplanations:
         if self._entry_of[position] < 0:
             raise InputError(f"That row has {self.unscored(np.array([position]))[0]}. Choose another.")
         words, _ = self.words(position)
-        own, cells = words.verdicts, range(len(words.entries))
+        own = words.verdicts
+        cells = range(len(words.entries))
         low, centre, high = words.ends(own.centre, own.deviation)
         table = {
             "seen": map(words.seen, cells),
@@ -146,7 +148,8 @@ class LongExplanations:
             "high": high,
             "deviations": words.departures,
         }
-        table["seen"], table["probability"] = list(table["seen"]), expit(own.log_odds)
+        table["seen"] = list(table["seen"])
+        table["probability"] = expit(own.log_odds)
         index = pd.Index(map(words.label, cells), name="test")
         return pd.DataFrame(table, index).iloc[np.argsort(-np.nan_to_num(np.abs(words.departures)), kind="stable")]
 

@@ -70,9 +70,12 @@ class Reasons:
         self, row: int, expected: Expectation, ends: np.ndarray, departures: np.ndarray
     ) -> Callable[[Column], Explained]:
         def explained(column: Column) -> Explained:
-            own, code, probabilities = column.coordinates, -1, np.empty(0)
+            own = column.coordinates
+            code = -1
+            probabilities = np.empty(0)
             if column.code is not None:
-                code, probabilities = self.cells.codes[row, column.code], expected.level_probabilities[column.code]
+                code = self.cells.codes[row, column.code]
+                probabilities = expected.level_probabilities[column.code]
             low, centre, high = ends[:, own]
             seen = self._raw[column.name][row], self.values[row, own], self.cells.censoring[row, own]
             return Explained(column.place, *seen, low, centre, high, departures[own], code, probabilities)
@@ -123,7 +126,8 @@ class Reasons:
     @cached_property
     def far_contexts(self) -> np.ndarray:
         """Which of the (n, k) numeric contexts are far outside the fitted range, and so were taken as unknown."""
-        surrogate, context = self.explainer.surrogate, self.cells.context
+        surrogate = self.explainer.surrogate
+        context = self.cells.context
         if isinstance(surrogate, InContext) and context is not None:
             return surrogate.basis.is_far(context)
         return np.empty((len(self.cells), 0), bool)
@@ -147,8 +151,12 @@ class Reasons:
 
     def sentences(self, rows: np.ndarray) -> list[str]:
         """One line for each of the rows, which are given by position."""
-        lines, chosen, most = [], self.cells[rows], self.explainer.max_named
-        adjusted, crossed, is_blank = self.explainer.adjusted(chosen)[0], {}, chosen.is_blank()
+        lines = []
+        chosen = self.cells[rows]
+        most = self.explainer.max_named
+        adjusted = self.explainer.adjusted(chosen)[0]
+        crossed = {}
+        is_blank = chosen.is_blank()
         if self.row_odds and len(rows):
             crossed = CrossingWords(self.layout, self.row_odds).of(
                 Rows(chosen, adjusted, self.values[rows]), NOTABLE_HAZARD
@@ -167,7 +175,8 @@ class Reasons:
 
     def blame(self, rows: np.ndarray) -> Iterator[dict[Hashable, float]]:
         """For each row, by column that its reason names, the share of the row's probability that falls on that cell."""
-        owners, chosen = self.layout.judged.owners, self.cells[rows]
+        owners = self.layout.judged.owners
+        chosen = self.cells[rows]
         discrete = zip(self._discrete, chosen.codes.T, chosen.n_levels, strict=True)
         unseen = {column.name: codes == size - 1 for column, codes, size in discrete}
         for place, (row, (expected, explained)) in enumerate(zip(rows, self._expected(rows), strict=True)):
@@ -185,7 +194,8 @@ class Reasons:
 
     def by_column(self, row: int) -> pd.DataFrame:
         """Seen and expected values of every judged column, the most telling first."""
-        judged, explained = self.layout.judged, next(self._expected(np.array([row])))[1]
+        judged = self.layout.judged
+        explained = next(self._expected(np.array([row])))[1]
         lines = pd.DataFrame(
             [column.kind.summary(explained(column)) for column in judged.columns],
             pd.Index(judged.names, name="column", tupleize_cols=False),

@@ -53,7 +53,8 @@ class CrossingWords:
         judged = self.layout.judged
         names = [self.layout.label(name) for name in judged.coordinates]
         pair = values[relation.target], relation.expected(values[None])[0]
-        (seen, expected), terms = _told_apart(*pair), formula(relation, names, np.ptp(pair) / 10)
+        seen, expected = _told_apart(*pair)
+        terms = formula(relation, names, np.ptp(pair) / 10)
         target = names[relation.target]
         columns = {judged.owners[j].name for j in [relation.target, *relation.terms]}
         return Crossed(f"{target} {seen}, expected {expected} as {target} = {terms}", columns, True)
@@ -78,7 +79,8 @@ class CrossingWords:
 
     def _of_axis(self, axis: int, values: np.ndarray, codes: np.ndarray) -> Crossed | None:
         """None for a residual or a mixture's log odds, which the expected values of the cells account for."""
-        axes, d = self.row_odds.axes, len(values)
+        axes = self.row_odds.axes
+        d = len(values)
         if axis < d:
             name, cell = self._cell(axis, values)
             return Crossed(f"{cell}, apart from the rest of its column", {name}, False)

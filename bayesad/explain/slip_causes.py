@@ -10,7 +10,8 @@ from bayesad.posterior.cells.slips import Slips
 from bayesad.tables.panel.entries import Entries
 
 # A slip is sought from these log odds. Two cells may be exchanged if both are FAR deviations out, and would not be.
-PROBABLE, FAR = -0.5, 3.0
+PROBABLE = -0.5
+FAR = 3.0
 
 
 class SlipCauses(NamedTuple):
@@ -22,8 +23,10 @@ class SlipCauses(NamedTuple):
     @classmethod
     def of(cls, entries: Entries, own: Verdicts, most: int) -> Self:
         """Exchanges are sought for the `most` oddest cells of each row."""
-        factors, partners = np.ones(len(entries)), np.full(len(entries), -1)
-        odd, departures = np.flatnonzero(own.by_itself >= PROBABLE), (entries.standard - own.centre) / own.deviation
+        factors = np.ones(len(entries))
+        partners = np.full(len(entries), -1)
+        odd = np.flatnonzero(own.by_itself >= PROBABLE)
+        departures = (entries.standard - own.centre) / own.deviation
         factors[odd] = Slips().likely_factors(entries[odd], own.centre[odd], own.deviation[odd])
         far = np.flatnonzero(np.abs(departures) > FAR)
         if len(far) < 2:

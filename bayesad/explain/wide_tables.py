@@ -33,13 +33,15 @@ class WideExplanations:
 
     @cached_property
     def _reasons(self) -> Reasons:
-        fitted, rows = self.fitted, self.rows
+        fitted = self.fitted
+        rows = self.rows
         return Reasons(fitted.layout, fitted.explainer, rows.table, rows.cells, rows.values, fitted.row_odds)
 
     @cached_property
     def labels(self) -> list[str]:
         """Of the series."""
-        layout, judged = self.fitted.layout, self.fitted.layout.judged
+        layout = self.fitted.layout
+        judged = self.fitted.layout.judged
         return [layout.label(own) for own in (*judged.coordinates, *judged.names[len(judged.continuous) :])]
 
     @property
@@ -48,7 +50,8 @@ class WideExplanations:
         return self.rows.cells.has_unseen_level() | self._reasons.far_contexts.any(axis=1)
 
     def tally(self) -> Tally:
-        rows, named = self.rows, ". Their reasons name it."
+        rows = self.rows
+        named = ". Their reasons name it."
         return Counter(
             {
                 ("Rows with a level that was unseen in fitting: ", "", named): (
@@ -66,7 +69,9 @@ class WideExplanations:
 
     def judged(self, positions: np.ndarray, is_adapted: bool = False) -> tuple[JudgedCells | None, np.ndarray]:
         """Cells that include those of these rows, and the rows' numbers there. A batch can have its own error rates."""
-        fitted, rows, model = self.fitted, self.rows, self.fitted.cell_model
+        fitted = self.fitted
+        rows = self.rows
+        model = self.fitted.cell_model
         if model is None or not len(positions):
             return None, positions
         is_adapted &= rows.is_batch
@@ -77,8 +82,10 @@ class WideExplanations:
         return JudgedCells.of(model.adapted(entries) if is_adapted else model, entries, -1), np.arange(len(positions))
 
     def words(self, judged: JudgedCells, row: int, position: int, causes: SlipCauses | None = None) -> CellWords:
-        layout, places = self.fitted.layout, judged.in_row(row)
-        entries, entities = judged.entries[places], layout.structure.entities
+        layout = self.fitted.layout
+        places = judged.in_row(row)
+        entries = judged.entries[places]
+        entities = layout.structure.entities
 
         def seen(cell: int) -> str:
             if np.isnan(value := entries.value[cell]):
@@ -100,7 +107,8 @@ class WideExplanations:
         )
 
     def sentences(self, positions: np.ndarray) -> list[str]:
-        fitted, rows = self.fitted, self.rows
+        fitted = self.fitted
+        rows = self.rows
         if fitted.layout.image_shape:
             return image_reasons(fitted, rows, positions)
         if len(positions) > CHUNK_ROWS and not rows.judged:
@@ -109,7 +117,8 @@ class WideExplanations:
                 for own in np.array_split(positions, 1 + len(positions) // CHUNK_ROWS)
                 for line in self.sentences(own)
             ]
-        lines, (judged, places) = self._reasons.sentences(positions), self.judged(positions)
+        lines = self._reasons.sentences(positions)
+        judged, places = self.judged(positions)
         if judged is None:
             return lines
         # A slip is one of a number as it was written, and not of a coordinate such as an angle's sine.
@@ -120,7 +129,8 @@ class WideExplanations:
         ]
         causes = SlipCauses.of(judged.entries, judged.verdicts, MAX_NAMED)
         is_derived = np.isin(judged.entries.series, derived)
-        causes.factors[is_derived], causes.partners[is_derived | np.isin(causes.partners, derived)] = 1, -1
+        causes.factors[is_derived] = 1
+        causes.partners[is_derived | np.isin(causes.partners, derived)] = -1
         is_suspect = judged.entries.sum_by_row((causes.factors != 1) | (causes.partners >= 0)) > 0
         for place, (row, position) in enumerate(zip(places, positions, strict=True)):
             if rows.is_by_history is not None and rows.is_by_history[position]:
@@ -131,14 +141,17 @@ class WideExplanations:
         return lines
 
     def by_column(self, position: int) -> pd.DataFrame:
-        fitted, table = self.fitted, self._reasons.by_column(position)
-        moments, numbers = fitted.t2_test.moments, pd.Index(fitted.layout.judged.coordinates, tupleize_cols=False)
+        fitted = self.fitted
+        table = self._reasons.by_column(position)
+        moments = fitted.t2_test.moments
+        numbers = pd.Index(fitted.layout.judged.coordinates, tupleize_cols=False)
         drops = np.nan if moments is None else moments.contributions(self.rows.values[[position]])[0]
         table = table.assign(t2_contribution=pd.Series(drops, numbers, float))
         if not self.rows.judged:
             return table
         words = self.words(self.rows.judged, position, position)
-        own, is_known = words.verdicts, ~np.isnan(words.entries.value) & (words.verdicts.n_others > 0)
+        own = words.verdicts
+        is_known = ~np.isnan(words.entries.value) & (words.verdicts.n_others > 0)
         low, _, high = words.ends(own.usual_centre, own.usual_deviation)[:, is_known]
         names = numbers[words.entries.series[is_known]]
         return table.assign(usual_low=pd.Series(low, names), usual_high=pd.Series(high, names))
@@ -153,14 +166,16 @@ class WideExplanations:
 
     def _named_cells(self, positions: np.ndarray, is_named: np.ndarray, blame: np.ndarray) -> np.ndarray:
         """`blame`, with the shares that their reasons give in place of those of some rows."""
-        names, named = self.fitted.layout.judged.names, np.flatnonzero(is_named)
+        names = self.fitted.layout.judged.names
+        named = np.flatnonzero(is_named)
         for row, shares in zip(named, self._reasons.blame(positions[named]), strict=True):
             blame[row] = [shares.get(name, 0) for name in names] if shares else blame[row]
         return blame
 
     def _by_network(self, positions: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """A row's probability, times that of each cell being wrong if the row is an anomaly."""
-        fitted, chosen = self.fitted, self.rows.cells[positions]
+        fitted = self.fitted
+        chosen = self.rows.cells[positions]
         row_odds = fitted.row_odds
         assert row_odds
         rows = Rows(chosen, fitted.explainer.adjusted(chosen)[0], self.rows.values[positions])
@@ -174,7 +189,8 @@ class WideExplanations:
         return probabilities[:, None] * self._named_cells(positions, is_named, blame)
 
     def _by_cell_model(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
-        rows, (judged, places) = self.rows, self.judged(positions, is_adapted)
+        rows = self.rows
+        judged, places = self.judged(positions, is_adapted)
         odds = np.full((len(positions), len(self.fitted.layout.judged.names)), -30.0)
         if judged:
             rank = np.full(judged.entries.n_rows, -1)
@@ -188,7 +204,9 @@ class WideExplanations:
 
     def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
         """The (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
-        fitted, rows, chosen = self.fitted, self.rows, self.rows.cells[positions]
+        fitted = self.fitted
+        rows = self.rows
+        chosen = self.rows.cells[positions]
         place_of = {name: place for place, name in enumerate(fitted.layout.judged.names)}
         probabilities = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
         # The network knows nothing of histories or of rules, and was trained on tables that hold their own anomalies.

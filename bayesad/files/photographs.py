@@ -11,7 +11,8 @@ import pandas as pd
 
 from bayesad.errors import InputError, counted, listing, warn
 
-FILE, IMAGE = "file", "image"
+FILE = "file"
+IMAGE = "image"
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm", ".heic", ".avif")
 MAX_PIXELS = 150_000_000
 # White in fractions, and in 8, 12 and 16 bits.

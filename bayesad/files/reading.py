@@ -21,7 +21,9 @@ from bayesad.files.frames import as_frame, require_columns
 from bayesad.files.parsing.conversion import Conventions, Read, Typing
 from bayesad.files.parsing.numbers import as_text
 
-_PARQUET, _WORKBOOK, _SAS = b"PAR1", b"PK\x03\x04", b"HEADER RECORD*******LIB"
+_PARQUET = b"PAR1"
+_WORKBOOK = b"PK\x03\x04"
+_SAS = b"HEADER RECORD*******LIB"
 # These cannot be read line by line. The others are gzip and UTF-16.
 WHOLE_FILES = (_PARQUET, _WORKBOOK, _SAS, b"\x1f\x8b", b"\xff\xfe", b"\xfe\xff")
 
@@ -105,7 +107,8 @@ class Reading:
                 header = find_header(grid, self.header_row, "", {})
                 return header.labelled(Body(header, False).rows(grid.iloc[header.first_line :]), True), Conventions("")
             self._note_idle("text", "sheet")
-            (text, encoding), reader = sources.decoded(file, self.encoding), self.text_reader(expected)
+            text, encoding = sources.decoded(file, self.encoding)
+            reader = self.text_reader(expected)
             if encoding is None and not expected:
                 raise InputError(
                     "The file is not a table that can be read. Save it as CSV in UTF-8, as xlsx or as Parquet."
@@ -114,7 +117,8 @@ class Reading:
         return cells, Conventions(reader.separator, encoding=encoding)
 
     def read(self, source: sources.Source, usual: Conventions, as_labels: Iterable[Hashable] = ()) -> Read:
-        typing, (cells, found) = self.typing(usual), self.cells(source)
+        typing = self.typing(usual)
+        cells, found = self.cells(source)
         if cells.empty:
             raise InputError("The file has a header but no rows of data.")
         as_labels = require_columns(as_labels, cells.columns, "text")

@@ -21,7 +21,8 @@ from bayesad.files.parsing.dates import TIME_OF_DAY, Dates, looks_like_dates
 from bayesad.files.parsing.numbers import MAX_VALUE, NATIVE
 from bayesad.files.reading import WHOLE_FILES, Reading, with_text_typed
 
-PIECE, MAX_LINE_BYTES = 2**20, 2**24
+PIECE = 2**20
+MAX_LINE_BYTES = 2**24
 
 
 def _whole_lines(stream: Any, pending: bytes) -> Iterator[list[bytes]]:
@@ -51,7 +52,8 @@ class Stream:
     _wordy: set[Hashable] = field(default_factory=set)
 
     def _numbers(self, text: pd.Series, separator: str | None) -> np.ndarray:
-        cells, decimal = numerals_of(text), self.reading.decimal
+        cells = numerals_of(text)
+        decimal = self.reading.decimal
         decimal = (
             decimal or (self.usual.decimal if separator == self.usual.separator else None) or "." * (separator == ",")
         )

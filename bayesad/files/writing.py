@@ -18,7 +18,8 @@ from bayesad.files.atomic import PathLike, replacing
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"\s*[=@＝＠]|\s*[-+＋－](?:[^\d.]|[\d.].*[^\d.])|[\t\r]"
 _PLAIN_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
-MAX_SHEET_ROWS, MAX_SHEET_TEXT = 1_048_575, 32_767
+MAX_SHEET_ROWS = 1_048_575
+MAX_SHEET_TEXT = 32_767
 # XML cannot hold these characters, so a workbook spells them as _xHHHH_, and likewise the start of such a spelling.
 _NOT_IN_XML = r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
 CHUNK_ROWS = 25_000
@@ -109,7 +110,8 @@ def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | Non
         return cell
 
     sheet.append([cell_of(str(name)) for name in table.columns])
-    fills, marked = [PatternFill("solid", start_color=own) for own in MARKS.values()], defaultdict(list)
+    fills = [PatternFill("solid", start_color=own) for own in MARKS.values()]
+    marked = defaultdict(list)
     for name, chances in () if marks is None else marks.items():
         shades = np.searchsorted(list(MARKS), np.nan_to_num(chances.to_numpy()), "right") - 1
         for line in np.flatnonzero(shades >= 0).tolist():

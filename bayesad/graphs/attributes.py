@@ -14,18 +14,23 @@ ROUNDS = 10
 @compiled
 def _move_nodes(starts: np.ndarray, others: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Louvain's first phase: each node in turn joins the neighbouring community that most raises the modularity."""
-    labels, degrees = np.arange(len(order)), (starts[1:] - starts[:-1]).astype(np.float64)
-    volumes, links = degrees.copy(), np.zeros(len(order))
+    labels = np.arange(len(order))
+    degrees = (starts[1:] - starts[:-1]).astype(np.float64)
+    volumes = degrees.copy()
+    links = np.zeros(len(order))
     for _ in range(ROUNDS):
         for node in order:
-            near, best, top = others[starts[node] : starts[node + 1]], labels[node], -np.inf
+            near = others[starts[node] : starts[node + 1]]
+            best = labels[node]
+            top = -np.inf
             volumes[best] -= degrees[node]
             for other in near:
                 links[labels[other]] += 1
             for other in near:
                 gain = links[labels[other]] - degrees[node] * volumes[labels[other]] / len(others)
                 if gain > top:
-                    best, top = labels[other], gain
+                    best = labels[other]
+                    top = gain
             for other in near:
                 links[labels[other]] = 0
             labels[node] = best
@@ -44,7 +49,8 @@ def _root_mean_square(values: np.ndarray) -> np.ndarray:
 
 def _residuals(own: np.ndarray, given: np.ndarray) -> np.ndarray:
     """Of one attribute's regression on some (n, k) means, in deviations. A mean that is lacking is the overall one."""
-    design, is_known = np.c_[np.ones(len(own)), np.nan_to_num(given)], ~np.isnan(own)
+    design = np.c_[np.ones(len(own)), np.nan_to_num(given)]
+    is_known = ~np.isnan(own)
     residuals = own - design @ np.linalg.lstsq(design[is_known], own[is_known])[0]
     return residuals / max(residuals[is_known].std(), 1e-9)
 
@@ -56,7 +62,9 @@ def attribute_features(attributes: pd.DataFrame, neighbours: sparse.csr_array) -
         scaled = np.clip(Layout.fit(attributes).encode(attributes, quietly=True)[0].values, -5, 5)
     except InputError:  # Every attribute is an identifier or a time.
         return {}
-    values, present, labels = np.nan_to_num(scaled), ~np.isnan(scaled), communities(neighbours)
+    values = np.nan_to_num(scaled)
+    present = ~np.isnan(scaled)
+    labels = communities(neighbours)
     members = sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
     with np.errstate(invalid="ignore", divide="ignore"):
         near = (neighbours @ values) / (neighbours @ present.astype(float))

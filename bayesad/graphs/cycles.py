@@ -19,19 +19,29 @@ def _search(
 ) -> np.ndarray:
     """Depth first from each edge, over edges that are sorted by source and then time."""
     shortest, longest, window, tolerance = limits
-    counts, on_path = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.bool_)
-    path, cursor = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    counts = np.zeros(len(starts) - 1)
+    on_path = np.zeros(len(starts) - 1, np.bool_)
+    path = np.empty(longest, np.int64)
+    cursor = np.empty(longest, np.int64)
     for first in range(len(sources)):
-        depth, edge, steps = -1, first, 0
+        depth = -1
+        edge = first
+        steps = 0
         while True:
             if edge >= 0:
-                depth, node = depth + 1, targets[edge]
-                path[depth], on_path[node] = edge, True
+                depth = depth + 1
+                node = targets[edge]
+                path[depth] = edge
+                on_path[node] = True
                 cursor[depth] = starts[node] + np.searchsorted(times[starts[node] : starts[node + 1]], times[edge])
-            last, edge = path[depth], cursor[depth]
-            cursor[depth], steps = edge + 1, steps + 1
+            last = path[depth]
+            edge = cursor[depth]
+            cursor[depth] = edge + 1
+            steps = steps + 1
             if steps > MAX_STEPS or edge >= starts[targets[last] + 1] or times[edge] > times[first] + window:
-                on_path[targets[last]], depth, edge = False, depth - 1, -1
+                on_path[targets[last]] = False
+                depth = depth - 1
+                edge = -1
                 if depth < 0:
                     break
             elif abs(amounts[edge] - amounts[last]) > tolerance * amounts[last] or (

@@ -155,18 +155,23 @@ def node_table(
     >>> node_table(edges)["out_degree"].astype(int).to_dict()
     {'a': 2, 'b': 1, 'c': 0}
     """
-    edges, nodes = as_frame(edges), None if nodes is None else as_frame(nodes)
+    edges = as_frame(edges)
+    nodes = None if nodes is None else as_frame(nodes)
     if edges.shape[1] < 2 or not len(edges):
         raise InputError(f"Edges need a source and a target column and at least one row, and have shape {edges.shape}.")
     if not (isinstance(cycle_length, int) and cycle_length >= 4 and cycle_tolerance >= 0):
         raise InputError("cycle_length must be a whole number from 4 up, and cycle_tolerance a share such as 0.2.")
     amount, time = _amount_and_time(edges, amount, time)
     index, sources, targets = _number_nodes(edges, nodes)
-    n, is_link = len(index), sources != targets
-    sources, targets, edges = sources[is_link], targets[is_link], edges[is_link]
+    n = len(index)
+    is_link = sources != targets
+    sources = sources[is_link]
+    targets = targets[is_link]
+    edges = edges[is_link]
     links = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (n, n)).minimum(1)
     neighbours = links.maximum(links.T).tocsr()
-    degrees, (closed, cycles) = neighbours.sum(axis=1), triangles(links)
+    degrees = neighbours.sum(axis=1)
+    closed, cycles = triangles(links)
 
     columns = {"in_degree": links.sum(axis=0), "out_degree": links.sum(axis=1)}
     if links.nnz < len(sources):

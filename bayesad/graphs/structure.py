@@ -6,7 +6,8 @@ from scipy import sparse
 
 def _corners(first: sparse.csr_array, second: sparse.csr_array, closing: sparse.csr_array) -> np.ndarray:
     """For each node, the triples a < b < c that it is in, with a-b in `first`, b-c in `second` and a-c in `closing`."""
-    ends, middles = (first @ second).multiply(closing), (first.T @ closing).multiply(second)
+    ends = (first @ second).multiply(closing)
+    middles = (first.T @ closing).multiply(second)
     return ends.sum(axis=0) + ends.sum(axis=1) + middles.sum(axis=1)
 
 
@@ -17,7 +18,8 @@ def triangles(links: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """
     order = np.argsort((links + links.T).count_nonzero(axis=1), kind="stable")
     ranked = links[order][:, order]
-    up, down = sparse.triu(ranked, format="csr"), sparse.triu(ranked.T, format="csr")
+    up = sparse.triu(ranked, format="csr")
+    down = sparse.triu(ranked.T, format="csr")
     either = up.maximum(down)
     places = np.argsort(order)
     return _corners(either, either, either)[places], (_corners(up, up, down) + _corners(down, down, up))[places]

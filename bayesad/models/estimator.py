@@ -48,7 +48,8 @@ class FittedRows(NamedTuple):
         """For each row of tables like `values`. Cells that were empty there count as the mean."""
         if self.values.ndim == 1:
             return tables
-        centre, unit = np.nanmean(self.values, axis=0), np.nanstd(self.values, axis=0) + 1e-300
+        centre = np.nanmean(self.values, axis=0)
+        unit = np.nanstd(self.values, axis=0) + 1e-300
         seen, standard = (np.where(np.isnan(self.values), 0, (own - centre) / unit) for own in (self.values, tables))
         return np.sqrt(np.abs((standard @ np.linalg.pinv(seen.T @ seen / len(seen), 1e-10) * standard).sum(axis=-1)))
 
@@ -123,10 +124,13 @@ class BayesianModel(BaseEstimator, ABC):
         from arviz_base import from_dict
 
         check_is_fitted(self, "convergence_")
-        rng, rows = np.random.default_rng(0), self._fitted_rows()
+        rng = np.random.default_rng(0)
+        rows = self._fitted_rows()
         with np.errstate(over="ignore", invalid="ignore"):
-            posterior, prior = self._simulation(rng, False), self._simulation(rng, True)
-            (draws, dims, coords), log_prior = posterior.parameters, self._log_prior()
+            posterior = self._simulation(rng, False)
+            prior = self._simulation(rng, True)
+            draws, dims, coords = posterior.parameters
+            log_prior = self._log_prior()
             groups = {"posterior": draws, "prior": prior.parameters.draws, "log_prior": {"parameters": log_prior}}
             is_small = rows is not None and rows.values.size * len(log_prior) <= MAX_ENTRIES
             if rows is not None and is_small:
@@ -158,7 +162,8 @@ class BayesianModel(BaseEstimator, ABC):
             Each parameter's `median`, and its 90% interval `lower` to `upper`.
         """
         check_is_fitted(self, "convergence_")
-        (draws, dims, coords), rows = self._simulation(np.random.default_rng(0), False).parameters, {}
+        draws, dims, coords = self._simulation(np.random.default_rng(0), False).parameters
+        rows = {}
         for name in [name for name in draws if not {"column_2", "entity"} & set(dims.get(name, ()))]:
             ends = np.moveaxis(np.quantile(draws[name], [0.5, 0.05, 0.95], axis=0), 0, -1)
             for place in np.ndindex(ends.shape[:-1]):

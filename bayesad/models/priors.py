@@ -15,11 +15,13 @@ from bayesad.tables.encoding import Encoding
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 
 # Anomalies are expected to spread this many times as widely as a regression's response, and as a table's normal rows.
-ANOMALY_BREADTH, CORE_BREADTH = 4.0, 6.0
+ANOMALY_BREADTH = 4.0
+CORE_BREADTH = 6.0
 # What the width that a mixture's components have in common is worth to each of them, in rows.
 SHARED_SD_ROWS = 8.0
 # What the robust core's mean and covariance are worth to a contamination mixture's one normal component, in rows.
-CORE_MEAN_ROWS, CORE_SD_ROWS = 1.0, 5.0
+CORE_MEAN_ROWS = 1.0
+CORE_SD_ROWS = 5.0
 
 
 @saved_as("prior")
@@ -116,10 +118,8 @@ class Prior:
             The conjugate prior of one component.
         """
         scaling = encoding.scaling
-        mean_rows, sd_rows = (
-            0.01 if self.mean_rows is None else self.mean_rows,
-            1 if self.sd_rows is None else self.sd_rows,
-        )
+        mean_rows = 0.01 if self.mean_rows is None else self.mean_rows
+        sd_rows = 1 if self.sd_rows is None else self.sd_rows
         mean = _by_column(self.mean, encoding, "mean")
         centre = scaling.forward(np.where(np.isnan(mean), scaling.centre, mean))
         centre = centre if default_mean is None else np.where(np.isnan(mean), default_mean, centre)

@@ -24,7 +24,8 @@ from bayesad.stats.sampling.convergence import CHAINS
 from bayesad.tables.disclosure import contents, sealed
 from bayesad.workers import announce, serial_blas
 
-MAX_ROWS, MAX_ENTITIES = 50_000, 5000
+MAX_ROWS = 50_000
+MAX_ENTITIES = 5000
 # These parameters are in the response's units, if it is a measurement.
 _SPREADS = ("sigma", "entity_sd")
 
@@ -83,7 +84,10 @@ class Regression(RegressorMixin, BayesianModel):
     def __init__(
         self, family: str = "gaussian", *, prior_sd: float = 5.0, engine: str = "direct", random_state: Seed = 0
     ) -> None:
-        self.family, self.prior_sd, self.engine, self.random_state = family, prior_sd, engine, random_state
+        self.family = family
+        self.prior_sd = prior_sd
+        self.engine = engine
+        self.random_state = random_state
 
     def _anomalies(self, response: Response, typical: float, y: np.ndarray) -> Anomalies | None:
         if self._contamination is None:
@@ -111,7 +115,8 @@ class Regression(RegressorMixin, BayesianModel):
         arguments = Arguments.of(X, given, {})
         index = arguments.covariates.index
         response = Response.fit(self.family, arguments)
-        rows, has_entities = response.read(arguments), "entity" in arguments.columns
+        rows = response.read(arguments)
+        has_entities = "entity" in arguments.columns
         is_used = is_complete(rows) & ((rows.entity >= 0) | (not has_entities))
         if is_used.sum() < 3:
             raise InputError(
@@ -167,7 +172,8 @@ class Regression(RegressorMixin, BayesianModel):
         """
         self._forget(log_likelihood)
         given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
-        (response, model, rows, index, is_used), rng = self._prepare(X, given), generator(self.random_state)
+        response, model, rows, index, is_used = self._prepare(X, given)
+        rng = generator(self.random_state)
         if len(index) > MAX_ROWS:
             raise InputError(
                 f"A regression takes up to {MAX_ROWS:,} rows, and there are {len(index):,}. Give a sample."
@@ -187,7 +193,10 @@ class Regression(RegressorMixin, BayesianModel):
         return self
 
     def _restore(self, fitted: FittedRegression) -> None:
-        self.fitted_, self.convergence_, self.n_rows_, self._rows = fitted, fitted.convergence, fitted.n_rows, None
+        self.fitted_ = fitted
+        self.convergence_ = fitted.convergence
+        self.n_rows_ = fitted.n_rows
+        self._rows = None
         self.n_parameters_ = len(fitted.model.prior_means) + len(fitted.model.scalar_names)
         named = self._named(fitted.draws)
         self.intercept_ = float(named.draws["intercept"].mean())
@@ -195,7 +204,8 @@ class Regression(RegressorMixin, BayesianModel):
         self.coef_ = pd.Series(slopes, fitted.response.design.terms[1:], float)
 
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
-        fitted, layout = self.fitted_, self.fitted_.response.design.layout
+        fitted = self.fitted_
+        layout = self.fitted_.response.design.layout
         if not keep_levels:
             design = replace(fitted.response.design, layout=layout and sealed(layout))
             response = replace(fitted.response, entities=(), design=design)
@@ -236,7 +246,8 @@ class Regression(RegressorMixin, BayesianModel):
     def _by_row(self, function: Any, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True) -> np.ndarray:
         """A function of the draws and a chunk of rows, with NaN for the rows that are not complete."""
         rows, _, is_used = self._read(X, y, columns, needs_y)
-        out, draws = np.full(len(is_used), np.nan), self.fitted_.draws
+        out = np.full(len(is_used), np.nan)
+        draws = self.fitted_.draws
         out[is_used] = np.concatenate([[], *(function(draws, own) for own in rows.chunks(len(draws.coefficients)))])
         return out
 
@@ -244,7 +255,8 @@ class Regression(RegressorMixin, BayesianModel):
         return self.fitted_.model.log_likelihood(draws, rows) - np.log(self.fitted_.response.unit)
 
     def _log_likelihoods(self, X: Table, y: Any, columns: dict[str, Any]) -> Iterator[np.ndarray]:
-        rows, draws = self._read(X, y, columns)[0], self.fitted_.draws
+        rows = self._read(X, y, columns)[0]
+        draws = self.fitted_.draws
         return (self._pointwise(draws, own) for own in rows.chunks(len(draws.coefficients)))
 
     def _anomaly_probability(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
@@ -326,7 +338,8 @@ class Regression(RegressorMixin, BayesianModel):
             Lower is better. It is NaN with entities, whose intercepts have no fixed count of parameters.
         """
         sums = [(own.sum(axis=1), own.shape[1]) for own in self._log_likelihoods(X, y, columns)]
-        fit, n = np.max(sum(own for own, _ in sums)), sum(count for _, count in sums)
+        fit = np.max(sum(own for own, _ in sums))
+        n = sum(count for _, count in sums)
         return np.nan if self.fitted_.model.has_entities else float(self.n_parameters_ * np.log(n) - 2 * fit)
 
     def score_samples(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
@@ -370,7 +383,8 @@ class Regression(RegressorMixin, BayesianModel):
         return self.fitted_.response.centre + self.fitted_.response.unit * means
 
     def _simulate(self, draws: GLMDraws, rows: Observed, rng: np.random.Generator) -> np.ndarray:
-        model, response = self.fitted_.model, self.fitted_.response
+        model = self.fitted_.model
+        response = self.fitted_.response
         return response.centre + response.unit * model.simulate(draws, rows, rng)
 
     def _prior_draws(self, size: int, rng: np.random.Generator) -> GLMDraws:
@@ -399,7 +413,8 @@ class Regression(RegressorMixin, BayesianModel):
         DataFrame of shape (n_rows, n_tables)
             Indexed like X.
         """
-        (rows, index, is_used), rng = self._read(X, None, columns, False), generator(random_state)
+        rows, index, is_used = self._read(X, None, columns, False)
+        rng = generator(random_state)
         which = np.resize(rng.permutation(len(self.fitted_.draws.coefficients)), n_tables)
         out = np.full((len(index), n_tables), np.nan)
         out[is_used] = self._simulate(
@@ -463,12 +478,15 @@ class Regression(RegressorMixin, BayesianModel):
     def _fitted_rows(self) -> FittedRows | None:
         if self._rows is None:
             return None
-        (rows, index, is_used), response = self._rows, self.fitted_.response
+        rows, index, is_used = self._rows
+        response = self.fitted_.response
         return FittedRows(index[is_used], response.centre + response.unit * rows.y, self.log_likelihood)
 
     def _description(self) -> list[str]:
-        model, response = self.fitted_.model, self.fitted_.response
-        unit, typical = response.unit, response.centre + response.unit * model.prior_means[0]
+        model = self.fitted_.model
+        response = self.fitted_.response
+        unit = response.unit
+        typical = response.centre + response.unit * model.prior_means[0]
         lines = [
             f"{model.family.title} likelihood with the {model.family.link} link; fitted to {self.n_rows_:,} rows",
             str(self.convergence_),

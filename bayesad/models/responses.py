@@ -72,7 +72,8 @@ class Response:
 
     @classmethod
     def fit(cls, family: str, given: Arguments) -> Self:
-        link, y = FAMILIES[family].link, given.numbers("y")
+        link = FAMILIES[family].link
+        y = given.numbers("y")
         if misplaced := set(SIZES.values()) & set(given.columns) - {SIZES.get(link)}:
             raise InputError(
                 f"The family {family!r} takes no {misplaced.pop()}. Counts take exposure, and binomial trials."
@@ -89,7 +90,8 @@ class Response:
         return cls(family, Design.fit(given.covariates), given.names, has_sizes, centre, unit, step, tuple(entities))
 
     def _sizes(self, given: Arguments, link: str) -> np.ndarray:
-        index, key = given.covariates.index, SIZES.get(link)
+        index = given.covariates.index
+        key = SIZES.get(link)
         if key is None or key not in given.columns:
             if self.has_sizes:
                 raise InputError(f"The model was fitted with {key}. Give it for these rows too.")
@@ -102,9 +104,11 @@ class Response:
 
     def read(self, given: Arguments) -> Observed:
         """NaN marks what is empty. Without a response, that is 0."""
-        link, index = FAMILIES[self.family].link, given.covariates.index
+        link = FAMILIES[self.family].link
+        index = given.covariates.index
         y = (given.numbers("y") - self.centre) / self.unit if "y" in given.columns else np.zeros(len(index))
-        size, entity = self._sizes(given, link), np.full(len(index), -1)
+        size = self._sizes(given, link)
+        entity = np.full(len(index), -1)
         if link != "identity":
             _require(
                 (y >= 0) & (y % 1 == 0),

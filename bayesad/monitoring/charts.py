@@ -25,7 +25,8 @@ class Charts:
 
     def statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """For rows in time order. T² and MEWMA are NaN where the reference was too short for them."""
-        moments, (within, left) = self.t2_test.moments, self.subspace.contributions(values)
+        moments = self.t2_test.moments
+        within, left = self.subspace.contributions(values)
         undefined = np.full(len(values), np.nan)
         return {
             "t2": undefined if moments is None else moments.squared_distances(values)[0],
@@ -35,10 +36,8 @@ class Charts:
         }
 
     def limits(self, alpha: float) -> dict[str, float]:
-        d, (within, left) = (
-            0 if self.t2_test.moments is None else len(self.t2_test.moments.used),
-            self.subspace.limits(alpha),
-        )
+        d = 0 if self.t2_test.moments is None else len(self.t2_test.moments.used)
+        within, left = self.subspace.limits(alpha)
         t2, smoothed = (
             (self.t2_test.distribution.limit(alpha, d, phase=2), float(chdtri(d, alpha))) if d else (np.nan, np.nan)
         )

@@ -12,7 +12,9 @@ from bayesad.models.extreme_values.tails import one_column
 from bayesad.stats.matrix_profile import matrix_profile
 from bayesad.stats.robust.scale import robust_scale
 
-USUAL_WINDOW, MIN_WINDOW, MAX_ROWS = 50, 8, 300_000
+USUAL_WINDOW = 50
+MIN_WINDOW = 8
+MAX_ROWS = 300_000
 # A stretch is flat if it varies by less than this share of what stretches usually do.
 FLAT = 0.02
 
@@ -73,7 +75,8 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
     >>> bool(odd["start"] < 205 and odd["end"] >= 200)
     True
     """
-    values, index = one_column(series), as_frame(series).index
+    values = one_column(series)
+    index = as_frame(series).index
     if np.isfinite(values).sum() < 4 * MIN_WINDOW or len(values) > MAX_ROWS:
         raise InputError(
             f"Discords need {4 * MIN_WINDOW} to {MAX_ROWS:,} values, and there are {np.isfinite(values).sum():,}."

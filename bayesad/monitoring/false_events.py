@@ -25,7 +25,8 @@ def events_per_row(false_events: str, clock: Clock) -> float:
             f"false_events is a count in a stretch of time, such as '1/month', '2/week' or '1/370 rows', not "
             f"{false_events!r}."
         )
-    rate, unit = float(found[1]) / float(found[2] or 1), found[3].lower()
+    rate = float(found[1]) / float(found[2] or 1)
+    unit = found[3].lower()
     if unit in SECONDS and not clock.is_calendar:
         raise InputError(
             f"false_events={false_events!r} needs a reference with dates or times. Give it in rows, as in '1/1000 "

@@ -170,7 +170,8 @@ class FittedMonitor:
 
     def lanes(self, table: pd.DataFrame, order: np.ndarray) -> Iterator[Lane]:
         """A line whose tag has no process is in none."""
-        (entity, keys), process = self.entities_of(table), self.processes_of(table)
+        entity, keys = self.entities_of(table)
+        process = self.processes_of(table)
         for (own, key), places in pd.Series(order).groupby([process[order], entity[order]]).indices.items():
             if own >= 0:
                 yield Lane(int(own), keys[key], order[places])
@@ -201,8 +202,10 @@ class FittedMonitor:
         self, process: int, judged: Judged, alpha: float, ends: np.ndarray | None = None
     ) -> tuple[dict[str, np.ndarray], dict[int, Alarm]]:
         """The columns that users get, and the alarms by place. `ends` are the `ranges`, if they are at hand."""
-        is_alarm, scores = judged.p_values <= alpha, judged.scores
-        reasons, alarms = np.full(len(scores), "", object), {}
+        is_alarm = judged.p_values <= alpha
+        scores = judged.scores
+        reasons = np.full(len(scores), "", object)
+        alarms = {}
         reasons[np.isnan(scores)] = NO_CELLS
         for place in is_alarm.nonzero()[0].tolist():
             ends = ranges(self.processes[process], judged) if ends is None else ends

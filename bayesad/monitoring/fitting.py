@@ -32,7 +32,10 @@ from bayesad.tables.panel.entities import repeating_keys
 from bayesad.tables.panel.long import LongForm
 from bayesad.tables.structure import Shaping
 
-MIN_ROWS, MAX_ROWS, MAX_SENSORS, MAX_SAID = 50, 50_000, 500, 6
+MIN_ROWS = 50
+MAX_ROWS = 50_000
+MAX_SENSORS = 500
+MAX_SAID = 6
 MAX_CELLS = 2_500_000
 MIN_SERIES_ROWS = 20
 
@@ -56,7 +59,8 @@ def _evident_shape(table: pd.DataFrame, shaping: Shaping) -> Shaping:
     ]
     times = [name for name in free if roles[name] == "timestamp" or names.is_occasion(name)]
     numbers = [name for name, role in roles.items() if role == "number" and name not in times]
-    long, entity = shaping.long, shaping.entity
+    long = shaping.long
+    entity = shaping.entity
     for form in LongForm.possible(free) if long is None else ():
         if (
             set(numbers) <= {form.value, form.test}
@@ -104,11 +108,13 @@ def stream_time(layout: Layout) -> Hashable | None:
 
 def earliest_rows(table: pd.DataFrame, layout: Layout, count: int) -> np.ndarray:
     """The positions of the first rows in time. Batches that each have their own clock are taken whole, as they come."""
-    times, entities = times_of(table, stream_time(layout)), layout.structure.entities
+    times = times_of(table, stream_time(layout))
+    entities = layout.structure.entities
     order = time_order(times, len(table))
     if not entities or times is None or times.dtype.kind == "M":
         return order[:count]
-    entity, values = keys_of(table, entities.column)[0], layout.encode(table, quietly=True)[1]
+    entity = keys_of(table, entities.column)[0]
+    values = layout.encode(table, quietly=True)[1]
     if not follow_a_recipe(
         [values[order[places]] for places in pd.Series(order).groupby(entity[order]).indices.values()]
     ):
@@ -165,7 +171,8 @@ class MonitorFitting:
         return order[-most:][np.argsort(self.entities[0][order[-most:]], kind="stable")]
 
     def _clock(self, rows: np.ndarray) -> tuple[Clock, Moments]:
-        times, entity = None if self.times is None else self.times.iloc[rows], self.entities[0][rows]
+        times = None if self.times is None else self.times.iloc[rows]
+        entity = self.entities[0][rows]
         clock = Clock.fit(stream_time(self.layout), times, entity)
         if not clock.step:
             ticks = pd.Series(entity).groupby(entity).cumcount().to_numpy(float)
@@ -197,7 +204,8 @@ class MonitorFitting:
 
     def _watched_tags(self, tag: np.ndarray, is_valid: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The codes and spellings of the tags that have enough numbers. A wide table has the one code 0."""
-        form, counts = self.layout.structure.long, np.bincount(tag, is_valid, minlength=1)
+        form = self.layout.structure.long
+        counts = np.bincount(tag, is_valid, minlength=1)
         if counts.max() < MIN_ROWS:
             what = "rows for a tag" if form else "rows"
             raise InputError(
@@ -225,14 +233,19 @@ class MonitorFitting:
         return Patience.fit(pd.Index(used).get_indexer(tag[order]), self.entities[0][order], seconds[order], steps)
 
     def run(self, rng: np.random.Generator) -> FittedMonitor:
-        layout, form, (entity, keys) = self.layout, self.layout.structure.long, self.entities
+        layout = self.layout
+        form = self.layout.structure.long
+        entity, keys = self.entities
         cells, values = layout.encode(self.table)
         is_valid = ~layout.without_breaches(self.table, values)[0].any(axis=1) & ~np.isnan(values).all(axis=1)
         tag = keys_of(self.table, form and form.test)[0]
         used, tags = self._watched_tags(tag, is_valid)
         network = network_for(self.prior_rate)
 
-        processes, set_aside, surprises, n_rows = [], [], [], 0
+        processes = []
+        set_aside = []
+        surprises = []
+        n_rows = 0
         baselines: dict[tuple[int, str], np.ndarray] = {}
         for place, code in enumerate(used):
             rows = self._in_order(is_valid & (tag == code))

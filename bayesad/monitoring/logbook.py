@@ -15,7 +15,8 @@ from bayesad.streams.events import CLOSED, OPEN, Event, EventLog
 from bayesad.streams.silence import Notice
 
 # A pipe keeps this many rows in all to diagnose events from, and at least the second number for each lane.
-KEPT_ROWS, MIN_KEPT = 100_000, 50
+KEPT_ROWS = 100_000
+MIN_KEPT = 50
 
 
 class Found(NamedTuple):
@@ -74,7 +75,8 @@ def all_events(
     """In the `order` of their first alarms."""
     found = _silences(fitted, answers, moments, order[-1]) if len(order) else []
     for lane in answers.lanes:
-        log, accounts = EventLog.empty(answers.departures.shape[1]), fitted.accounts(lane.process, limits)
+        log = EventLog.empty(answers.departures.shape[1])
+        accounts = fitted.accounts(lane.process, limits)
         events = [event for _, status, event in _advanced(fitted, log, lane, answers) if status == CLOSED]
         if log.change:
             log.change.last = len(lane.rows) - 1

@@ -33,16 +33,19 @@ from bayesad.streams.sensing import Sensing
 
 type Fields = dict[str, Any]
 
-SIMULATED_ROWS, DOF = 1500, 8
+SIMULATED_ROWS = 1500
+DOF = 8
 # These statistics depend on the shape of the errors' distribution, which the files do not record.
 UNKNOWN = [name.startswith(("roughness", "swing")) for name in statistics.NAMES]
 # Simulated rows are steadier than real ones, so they count for this many, and a channel's steadiness is capped.
-WORTH, MAX_STEADINESS = 200.0, 0.5
+WORTH = 200.0
+MAX_STEADINESS = 0.5
 
 
 def _parts_of_format_1(old: Fields) -> tuple[Sensing, np.ndarray]:
     """The sensing, and the most rows that each sensor may go without a value."""
-    forecast, scaling = old["forecaster"].fields, from_records(old["scaling"])
+    forecast = old["forecaster"].fields
+    scaling = from_records(old["scaling"])
     d = len(forecast["centre"])
     # Its calendar was that of UTC, which the ticks keep.
     calendar = "" if forecast["tracks_phase"] else "ticks"
@@ -84,17 +87,21 @@ def _parts_of_format_2(old: Fields) -> tuple[Sensing, np.ndarray]:
 
 
 def _simulated_statistics(model: Forecaster, is_constant: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    (lags, d, _), n = model.weights.shape, SIMULATED_ROWS
+    lags, d, _ = model.weights.shape
+    n = SIMULATED_ROWS
     errors = rng.multivariate_normal(np.zeros(d), np.linalg.inv(model.precisions[0]), n, method="eigh")
     errors *= np.sqrt((DOF - 2) / rng.chisquare(DOF, (n, 1)))
-    rows, reach = errors * np.sqrt(model.variances[0]), 5 * np.sqrt(model.variances[1])
+    rows = errors * np.sqrt(model.variances[0])
+    reach = 5 * np.sqrt(model.variances[1])
     for t in range(lags, n):
         rows[t] = np.clip(rows[t] + np.tensordot(rows[t - lags : t][::-1], model.weights), -reach, reach)
     rows = rows * ~is_constant + model.centre
-    zeros, ones = np.zeros((n, d)), np.ones(n)
+    zeros = np.zeros((n, d))
+    ones = np.ones(n)
     planes = forecast_rows(model, History.empty(model), UsualLevel.of(model), rows, ones, zeros, ones, zeros)
     # The readings before their adjustment cannot be simulated, so their statistics are left out.
-    unknown, no_shapes = zeros + np.nan, np.empty((n, 0, 0), np.float32)
+    unknown = zeros + np.nan
+    no_shapes = np.empty((n, 0, 0), np.float32)
     return statistics.running_statistics(
         statistics.at_rest(planes.shape[2]), planes, unknown, rows, zeros - 1, no_shapes
     )
@@ -123,9 +130,12 @@ def _resume_format_1(track: Track, process: Process, old: Fields) -> None:
 def _resume_format_2(track: Track, process: Process, old: Fields) -> None:
     track.place = replace(track.place, **{name: old[name] for name in ("tick", "phases", "learnt", "grains")})
     track.is_accepted = old["is_accepted"]
-    history, memory = old["view"].fields["history"].fields, track.view.memory
-    memory.level.offsets[:], memory.level.counts[:] = history["drift"], history["counts"]
-    memory.history.rows[:], memory.history.doubts[:] = history["rows"], history["doubts"]
+    history = old["view"].fields["history"].fields
+    memory = track.view.memory
+    memory.level.offsets[:] = history["drift"]
+    memory.level.counts[:] = history["counts"]
+    memory.history.rows[:] = history["rows"]
+    memory.history.doubts[:] = history["doubts"]
     memory.history.means[0] = np.nan_to_num(history["rows"].mean(axis=0))
     track.view.silences[:] = old["view"].fields["running"].fields["runs"][2].clip(0)
     if old["changed"]:
@@ -152,8 +162,11 @@ def _log(old: Fields, sensors: list[Any]) -> EventLog:
 
 def converted(old: Record) -> SavedMonitor:
     """From the record of a monitor, whose layout is in today's format already."""
-    fitted, state, parameters = old.fields["fitted"].fields, old.fields["state"].fields, old.fields["parameters"]
-    network, rng = network_for(parameters["prior_rate"]), np.random.default_rng(0)
+    fitted = old.fields["fitted"].fields
+    state = old.fields["state"].fields
+    parameters = old.fields["parameters"]
+    network = network_for(parameters["prior_rate"])
+    rng = np.random.default_rng(0)
     processes, p_values = zip(*(_process(each, network, rng) for each in fitted["processes"]), strict=True)
     new = {"network": network, "processes": processes, "patience": None, "series": None}
     new["usual"] = usual_surprise([(each, np.zeros(len(each), int)) for each in p_values])

@@ -123,9 +123,18 @@ class Monitor(BaseEstimator):
         limits: Mapping[Hashable, Any] | None = None,
     ) -> None:
         self.limits = limits
-        self.rules, self.missing, self.entity, self.long, self.false_events = rules, missing, entity, long, false_events
-        self.alpha, self.context, self.ignore, self.roles = alpha, context, ignore, roles
-        self.prior_rate, self.adaptive, self.random_state = prior_rate, adaptive, random_state
+        self.rules = rules
+        self.missing = missing
+        self.entity = entity
+        self.long = long
+        self.false_events = false_events
+        self.alpha = alpha
+        self.context = context
+        self.ignore = ignore
+        self.roles = roles
+        self.prior_rate = prior_rate
+        self.adaptive = adaptive
+        self.random_state = random_state
 
     def fit(self, X: Table, y: Any = None) -> Self:
         """Learn from a stretch of good running.
@@ -223,7 +232,8 @@ class Monitor(BaseEstimator):
             The alarms by row, and merged into events.
         """
         fitted = self._fitted
-        table, state = fitted.layout.align(as_frame(X)), self.state_ if resume else self._fresh_state()
+        table = fitted.layout.align(as_frame(X))
+        state = self.state_ if resume else self._fresh_state()
         self.fitted_ = fitted = fitted.named_by(table)
         with serial_blas():
             running = Run.of(fitted, table, in_time_order)
@@ -258,7 +268,8 @@ class Monitor(BaseEstimator):
         Monitor
             This monitor.
         """
-        fitted, state = self._fitted, self.state_
+        fitted = self._fitted
+        state = self.state_
         keys = list(dict.fromkeys([*state.tracks, *fitted.baselines])) or [
             (own, "") for own in range(len(fitted.processes))
         ]
@@ -360,7 +371,8 @@ class Monitor(BaseEstimator):
             What the file holds.
         """
         fitted = replace(self._fitted, layout=self._fitted.layout.without_categories())
-        state, structure = self.state_, fitted.layout.structure
+        state = self.state_
+        structure = fitted.layout.structure
         if not keep_levels:
             fitted = fitted.sealed()
             if structure.long or structure.declared.rules:
@@ -380,6 +392,7 @@ class SavedMonitor:
 
     def estimator(self) -> Monitor:
         monitor = Monitor(**self.parameters)
-        monitor.fitted_, monitor.state_ = self.fitted, self.state
+        monitor.fitted_ = self.fitted
+        monitor.state_ = self.state
         monitor.keeps_levels_ = self.keeps_levels
         return monitor

@@ -8,9 +8,12 @@ from bayesad.monitoring.running import Answers
 
 # A row's surprise is minus the log of its p-value. It counts up to this, so that one spike does not decide.
 MAX_SURPRISE = 20.0
-DOF, MIN_GROUPS, MIN_SPREAD = 5.0, 6, 0.1
+DOF = 5.0
+MIN_GROUPS = 6
+MIN_SPREAD = 0.1
 # An anomalous one's log mean surprise lies this far above the usual, give or take the second figure.
-EXCESS, EXCESS_SPREAD = 1.0, 0.8
+EXCESS = 1.0
+EXCESS_SPREAD = 0.8
 
 
 def present_states(
@@ -20,7 +23,8 @@ def present_states(
 
     A machine of a long table is in the state of its worst tag.
     """
-    is_latest, lines = np.zeros(len(machine), bool), []
+    is_latest = np.zeros(len(machine), bool)
+    lines = []
     for lane in answers.lanes:
         is_latest[lane.rows[-n_rows:]] = True
         if len(rows := lane.rows[~np.isnan(p_values[lane.rows])][-n_rows:]):
@@ -53,8 +57,10 @@ def usual_surprise(references: list[tuple[np.ndarray, np.ndarray]]) -> tuple[flo
 def verdicts(surprise: pd.DataFrame, usual: tuple[float, float, float], prior_rate: float) -> pd.DataFrame:
     """`probability` and `p_value`. A short group varies more than the reference's did, and a long one no less."""
     centre, spread, length = usual
-    scale, excess = spread * np.sqrt(np.maximum(length / surprise["count"], 1)), surprise["value"] - centre
-    t, wider = excess / scale, np.hypot(scale, EXCESS_SPREAD)
+    scale = spread * np.sqrt(np.maximum(length / surprise["count"], 1))
+    excess = surprise["value"] - centre
+    t = excess / scale
+    wider = np.hypot(scale, EXCESS_SPREAD)
     log_ratio = (DOF + 1) / 2 * np.log1p(t.clip(lower=0) ** 2 / DOF) - (
         (excess - EXCESS).clip(upper=0) / wider
     ) ** 2 / 2

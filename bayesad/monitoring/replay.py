@@ -26,12 +26,15 @@ class Replay:
     """The rows that earlier runs judged. Only a row with a date or a count for its time can be known again."""
 
     def __init__(self, fitted: FittedMonitor, state: MonitorState, ledger: Path) -> None:
-        self.fitted, self.state, self.ledger = fitted, state, ledger
+        self.fitted = fitted
+        self.state = state
+        self.ledger = ledger
         self.count = 0
         self._known = np.sort(self._read())
         self._used = np.zeros(len(self._known) + 1, np.int32)
         self._unwritten: list[np.ndarray] = []
-        self._ties, self._previous = 0, np.nan
+        self._ties = 0
+        self._previous = np.nan
         self._is_past_unlisted = state.unlisted is None
         self._has_warned = False
 
@@ -47,16 +50,19 @@ class Replay:
             return entries[1:]
         if state.last_time is not None:
             state.unlisted = state.last_time, state.rows_at_last_time
-        state.salt, state.n_listed = new_salt(), 0
+        state.salt = new_salt()
+        state.n_listed = 0
         return entries[:0]
 
     def _fingerprints(self, table: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
         """Of each row's time, entity, tag and values. Single precision lets a row come again in another format."""
-        layout, form = self.fitted.layout, self.fitted.layout.structure.long
+        layout = self.fitted.layout
+        form = self.fitted.layout.structure.long
         with np.errstate(over="ignore"):
             values = layout.encode(layout.align(table), quietly=True)[1].astype("<f4")
         values = np.where(np.isnan(values), np.inf, values + 0).astype("<f4")
-        (entity, entities), (tag, tags) = keys_of(table, self.fitted.entity), keys_of(table, form and form.test)
+        entity, entities = keys_of(table, self.fitted.entity)
+        tag, tags = keys_of(table, form and form.test)
         rows = zip(seconds.tolist(), entity.tolist(), tag.tolist(), values, strict=True)
         contents = (
             f"{time:.6f}\0{entities[who]}\0{tags[what]}\0".encode() + own.tobytes() for time, who, what, own in rows
@@ -89,10 +95,12 @@ class Replay:
         # Times of day start again at midnight, so they cannot tell one row from another.
         if times is None or times.dtype.kind == "m" or not len(table):
             return np.ones(len(table), bool)
-        seconds, order = as_seconds(times), time_order(times if in_time_order else None, len(table))
+        seconds = as_seconds(times)
+        order = time_order(times if in_time_order else None, len(table))
         # A row without a time is known by that of the row before it.
         filled = pd.Series(seconds).ffill().fillna(self._previous).to_numpy()
-        fingerprints, self._previous = self._fingerprints(table, filled), filled[-1]
+        fingerprints = self._fingerprints(table, filled)
+        self._previous = filled[-1]
         is_listed = self._is_listed(fingerprints) & ~np.isnan(filled)
         is_unlisted = self._is_unlisted(seconds, order) & ~is_listed
         if is_unlisted.any() and not self._has_warned:
@@ -109,7 +117,8 @@ class Replay:
 
     def _note_last(self, seconds: np.ndarray) -> None:
         if len(seconds := seconds[~np.isnan(seconds)]):
-            state, last = self.state, float(seconds[-1])
+            state = self.state
+            last = float(seconds[-1])
             state.rows_at_last_time = int(np.sum(seconds == last)) + state.rows_at_last_time * (last == state.last_time)
             state.last_time = last
 
@@ -117,7 +126,8 @@ class Replay:
         """Add the rows taken since the last time to the ledger, in place of any that no saved state counts."""
         if not self._unwritten:
             return
-        entries, n_listed = np.concatenate(self._unwritten), self.state.n_listed
+        entries = np.concatenate(self._unwritten)
+        n_listed = self.state.n_listed
         with self.ledger.open("ab") as file:
             file.truncate(DIGEST.itemsize * (n_listed + 1) if n_listed else 0)
             file.write(self._heading.tobytes() * (not n_listed) + entries.tobytes())

@@ -109,10 +109,12 @@ class Run:
         fitted = self.fitted
         if fitted.patience is None:
             return
-        tags, (entity, keys) = fitted.processes_of(self.table), fitted.entities_of(self.table)
+        tags = fitted.processes_of(self.table)
+        entity, keys = fitted.entities_of(self.table)
         seconds = as_seconds(self.times) if self.times is not None and fitted.clock.step else np.full(len(tags), np.nan)
         for code, places in pd.Series(self.order).groupby(entity[self.order]).indices.items():
-            rows, key = self.order[places], keys[int(code)]
+            rows = self.order[places]
+            key = keys[int(code)]
             heard = state.heard.setdefault(key, fitted.patience.at_rest(fitted.entity is None))
             for line, tag, *rest in listen(fitted.patience, heard, tags[rows], seconds[rows]):
                 answers.notices.append(Notice(int(rows[line]), tag, key, *rest))
@@ -123,7 +125,8 @@ class Run:
 
     def answers(self, state: MonitorState, alpha_of: Callable[[int], float]) -> Answers:
         """Advance `state`."""
-        answers, offsets = self._blank_answers(), self.fitted.clock.local_offsets(self.table, self.times)
+        answers = self._blank_answers()
+        offsets = self.fitted.clock.local_offsets(self.table, self.times)
         for lane in answers.lanes:
             clock = self.fitted.processes[lane.process].sensing.clock
             moments = clock.moments(None if self.times is None else self.times.iloc[lane.rows], offsets[lane.rows])

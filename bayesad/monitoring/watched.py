@@ -90,9 +90,12 @@ class Watched:
     @cached_property
     def unjudged(self) -> list[str]:
         """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
-        fitted, layout, n = self.fitted, self.fitted.layout, len(self.rows)
+        fitted = self.fitted
+        layout = self.fitted.layout
+        n = len(self.rows)
         gaps = unjudged.empty_cells(layout, layout.encode(self.rows, quietly=True)[0])
-        gaps[unjudged.ROWS], gaps[unjudged.NO_SCORE, ""] = n, int(np.isnan(self.answers.columns["score"]).sum())
+        gaps[unjudged.ROWS] = n
+        gaps[unjudged.NO_SCORE, ""] = int(np.isnan(self.answers.columns["score"]).sum())
         lines = unjudged.unused_columns(layout, self.rows) + unjudged.untimed(fitted.clock.step, self.times)
         if not (fitted.tags and (form := layout.structure.long) and n):
             return lines + unjudged.gap_sentences(gaps)
@@ -105,7 +108,8 @@ class Watched:
     @property
     def findings(self) -> list[str]:
         """In sentences: what was not judged, the stream's shape, and what the reference lost."""
-        fitted, form = self.fitted, self.fitted.layout.structure.long
+        fitted = self.fitted
+        form = self.fitted.layout.structure.long
         lines = list(self.unjudged)
         if form:
             lines.append(
@@ -161,13 +165,16 @@ class Watched:
             The low and high ends that hold 95% of good rows: by the forecast, and then by the usual level. NaN for an
             angle.
         """
-        fitted, name = self.fitted, require_columns([sensor], self.sensors, "sensor")[0]
+        fitted = self.fitted
+        name = require_columns([sensor], self.sensors, "sensor")[0]
         process = next(place for place, own in enumerate(fitted.sensors) if name in own)
         own = np.concatenate(
             [lane.rows for lane in self.answers.lanes if lane.process == process] or [np.empty(0, int)]
         )
-        rows, j = own if rows is None else rows[np.isin(rows, own)], fitted.sensors[process].index(name)
-        column, bands = fitted.layout.judged.owners[j], self.answers.bands[:, :, rows, j]
+        rows = own if rows is None else rows[np.isin(rows, own)]
+        j = fitted.sensors[process].index(name)
+        column = fitted.layout.judged.owners[j]
+        bands = self.answers.bands[:, :, rows, j]
         if isinstance(column.kind, Angles):
             return rows, column.kind.direction(column.place, self.values[rows, column.coordinates]), np.nan * bands
         return rows, self.values[rows, j], bands
@@ -218,7 +225,8 @@ class Watched:
             which is that of a machine's open event, or of any other level's longest.
         """
         cells = self.rows[require_columns([column], self.rows.columns, "by")[0]]
-        level, columns = key_codes(cells), self.answers.columns
+        level = key_codes(cells)
+        columns = self.answers.columns
         p_values = np.fmin(columns["first_p_value"], columns["p_value"])
         is_machine = cells.name == self.entity_column and not self.fitted.has_batches
         if is_machine:
@@ -307,7 +315,8 @@ class Watched:
         str
             The events and alarms, beside the alarms that a process in control would give.
         """
-        alarms, n = self.answers.columns["alarm"].sum(), len(self.order)
+        alarms = self.answers.columns["alarm"].sum()
+        n = len(self.order)
         changes = sum(event.line["kind"] == "change" for event in self.found_events)
         lasting = f", of which {changes:,} {'is a lasting change' if changes == 1 else 'are lasting changes'}" * bool(
             changes

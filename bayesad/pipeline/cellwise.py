@@ -27,7 +27,8 @@ def with_history(layout: Layout, table: pd.DataFrame, history: pd.DataFrame | No
     """An aligned batch, followed by the other rows of its entities. A row that is in both must not vouch for itself."""
     if history is None or not (entities := layout.structure.entities):
         return table
-    both, n = pd.concat([table, history], ignore_index=True), len(table)
+    both = pd.concat([table, history], ignore_index=True)
+    n = len(table)
     entity, time, _ = entities.occasions(both)
     same = [*(layout.structure.long.columns[:1] if layout.structure.long else ())]
     same += layout.judged.names if entities.time is None else []
@@ -66,7 +67,8 @@ class JudgedCells:
     @cached_property
     def by_history(self) -> np.ndarray:
         """By row, the log odds that it is another entity's or has a cell that its history denies; else -inf."""
-        own, entries = self.verdicts, self.entries
+        own = self.verdicts
+        entries = self.entries
         odds = np.where(own.n_others > 0, np.logaddexp(own.by_history, own.by_level, dtype=float), -np.inf)
         swap = np.full(entries.n_rows, -np.inf)
         np.maximum.at(swap, entries.row, own.swap)

@@ -16,7 +16,8 @@ from bayesad.scorers.protocol import CellScorer
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.mixture import Components
 
-MAX_FITTED_ROWS, MAX_COMPARED_ROWS = 5000, 20_000
+MAX_FITTED_ROWS = 5000
+MAX_COMPARED_ROWS = 20_000
 CHUNK_ROWS = 256
 
 
@@ -75,7 +76,8 @@ class Explainer:
         """The cells with their context taken out, and the (n, d) centres and deviations that did it."""
         if not isinstance(self.surrogate, InContext) or cells.context is None:
             return cells, np.broadcast_to(0.0, cells.values.shape), np.broadcast_to(1.0, cells.values.shape)
-        basis, columns = self.surrogate.basis, self.surrogate.columns
+        basis = self.surrogate.basis
+        columns = self.surrogate.columns
         starts = range(0, max(len(cells), 1), 16 * CHUNK_ROWS)
         parts = [columns.predict(*basis.design(cells.context[start : start + 16 * CHUNK_ROWS])) for start in starts]
         centres, deviations = (np.concatenate(part) for part in zip(*parts, strict=True))
@@ -84,7 +86,8 @@ class Explainer:
     def group_numbers(self, adjusted: Cells, flags: np.ndarray) -> np.ndarray:
         """As from `find_groups`, in units of the normal rows' spread."""
         # The other rows serve only to say how dense normal rows are.
-        is_used, numbers = flags.copy(), np.full(len(flags), -1)
+        is_used = flags.copy()
+        numbers = np.full(len(flags), -1)
         is_used[sample_rows(len(flags), MAX_COMPARED_ROWS)] = True
         numbers[is_used] = find_groups(
             adjusted.values[is_used] / (self.mixture.weights @ self.mixture.spreads), flags[is_used]
@@ -93,10 +96,8 @@ class Explainer:
 
     def has_company(self, adjusted: Cells, among: np.ndarray) -> np.ndarray:
         """Which of the rows `among` have three others of them about as near as two normal rows are to each other."""
-        points, near = (
-            np.nan_to_num(adjusted.values[among] / (self.mixture.weights @ self.mixture.spreads)),
-            among.copy(),
-        )
+        points = np.nan_to_num(adjusted.values[among] / (self.mixture.weights @ self.mixture.spreads))
+        near = among.copy()
         if points.size:
             near[among] = scipy.spatial.KDTree(points).query(points, [4])[0][:, 0] < 1.2 * np.sqrt(2 * points.shape[1])
         return near
@@ -104,25 +105,28 @@ class Explainer:
     def _expect(self, k: int, offsets: np.ndarray, censoring: np.ndarray) -> Iterator[Expectation]:
         """For rows of component k, set aside the oddest cell until the rest are ordinary, so that one wild value spoils
         no expectation."""
-        model, (n, d) = self.mixture, offsets.shape
-        spreads, is_hidden, is_named = model.spreads[k], np.isnan(offsets) | (censoring != 0), np.zeros((n, d), bool)
+        model = self.mixture
+        n, d = offsets.shape
+        spreads = model.spreads[k]
+        is_hidden = np.isnan(offsets) | (censoring != 0)
+        is_named = np.zeros((n, d), bool)
         if censoring.any():
             # A censored cell is evidence only if its expected value lies on the wrong side of the limit.
             is_hidden &= ~(censoring * (offsets - model.conditionals(k, offsets, is_hidden)[0]) > 0)
         # Cells that are far out together must not vouch for each other: that would be extrapolation.
         is_aside = is_hidden | (np.abs(offsets) > self.far_beyond * spreads)
         means, variances = model.conditionals(k, offsets, is_aside)
-        named, partners, strengths = (
-            np.full((n, self.max_named), -1),
-            np.full((n, self.max_named), -1),
-            np.zeros((n, self.max_named)),
-        )
+        named = np.full((n, self.max_named), -1)
+        partners = np.full((n, self.max_named), -1)
+        strengths = np.zeros((n, self.max_named))
         rows = np.arange(n)
         for turn in range(self.max_named * bool(d)):
             squares = np.where((is_hidden | is_named)[rows], -1, (offsets - means)[rows] ** 2 / variances[rows])
             is_odd = squares.max(axis=1) >= (5 + 2 * np.log(d) if turn else 0)
-            rows, worst = rows[is_odd], squares[is_odd].argmax(axis=1)
-            named[rows, turn], strengths[rows, turn] = worst, squares[is_odd].max(axis=1)
+            rows = rows[is_odd]
+            worst = squares[is_odd].argmax(axis=1)
+            named[rows, turn] = worst
+            strengths[rows, turn] = squares[is_odd].max(axis=1)
             is_aside[rows, worst] = is_named[rows, worst] = True
             means[rows], variances[rows] = model.conditionals(k, offsets[rows], is_aside[rows])
 
@@ -132,7 +136,8 @@ class Explainer:
         if len(columns := named[rows, turns]):
             closest = (np.abs(model.precision_rows(k, columns)) * sizes[rows]).argmax(axis=1)
             partners[rows, turns] = np.where(is_relative[rows, columns] & sizes[rows].any(axis=1), closest, -1)
-        levels, counts = [table[k] for table in model.levels], (named >= 0).sum(axis=1).tolist()
+        levels = [table[k] for table in model.levels]
+        counts = (named >= 0).sum(axis=1).tolist()
         for centres, deviations, count, *lists in zip(
             means + model.means[k],
             np.sqrt(variances),

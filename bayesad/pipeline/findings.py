@@ -25,7 +25,8 @@ from bayesad.workers import serial_blas
 
 # Rows with a larger p-value are like ones that were fitted, and so form no new group.
 USUAL_P_VALUE = 0.05
-MAX_SAID, MAX_COMPARED_ROWS = 5, 20_000
+MAX_SAID = 5
+MAX_COMPARED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,8 @@ class Findings:
     @cached_property
     def drift(self) -> Diagnostic:
         """Of a batch's unflagged rows, or of all if most are flagged."""
-        is_judged, flags = (
-            ~np.isnan(self.rows.scores) & ~self.rows.is_broken,
-            (self.probabilities >= 0.5) & ~self.rows.is_broken,
-        )
+        is_judged = ~np.isnan(self.rows.scores) & ~self.rows.is_broken
+        flags = (self.probabilities >= 0.5) & ~self.rows.is_broken
         is_mostly_flagged = flags.sum() > is_judged.sum() / 2 >= MIN_ROWS / 2
         moments = trimmed_moments(self.adjusted.values, is_judged & (is_mostly_flagged | ~flags), self.rows.entity)
         check = drift_of_moments(self.fitted.summary.typical, moments, self.fitted.layout.judged.coordinates)
@@ -78,7 +77,8 @@ class Findings:
 
     @cached_property
     def groups(self) -> list[Group]:
-        fitted, rows = self.fitted, self.rows
+        fitted = self.fitted
+        rows = self.rows
         if fitted.layout.image_shape or fitted.results:
             return []
         is_own = not rows.is_batch and not fitted.is_reference
@@ -89,12 +89,14 @@ class Findings:
             if rows.is_by_history is None
             else rows.is_broken | rows.is_by_history & (self.p_values < 0.01)
         )
-        probabilities, may_belong = np.nan_to_num(self.probabilities) * ~is_apart, may_belong & ~rows.is_broken
+        probabilities = np.nan_to_num(self.probabilities) * ~is_apart
+        may_belong = may_belong & ~rows.is_broken
         with serial_blas():
             finder = GroupFinder(
                 fitted.explainer, fitted.model, rows.cells, self.adjusted, rows.values, probabilities, may_belong
             )
-            groups, is_one_sided = finder.groups(), fitted.layout.judged.one_sided
+            groups = finder.groups()
+            is_one_sided = fitted.layout.judged.one_sided
         # Texts or photographs that are equally odd need have nothing else in common.
         return [own for own in groups if not is_one_sided[own.coordinates[:1] or slice(None)].any()]
 
@@ -126,7 +128,8 @@ class Findings:
         return pd.DataFrame(lines, pd.RangeIndex(1, len(lines) + 1, name="group"), columns)
 
     def _sentence(self, number: int, group: Group) -> str:
-        columns, cause = listing(map(self.fitted.layout.label, self.columns_of(group))), self.cause_of(group)
+        columns = listing(map(self.fitted.layout.label, self.columns_of(group)))
+        cause = self.cause_of(group)
         text = f"Group {number}: {len(group.rows):,} rows stand apart together{' in ' * bool(columns)}{columns}"
         text += (
             f"{'; ' * bool(cause)}{cause}. The probability that they are anomalies, and not a rare normal state, is "
@@ -139,7 +142,9 @@ class Findings:
     @cached_property
     def gaps(self) -> unjudged.Gaps:
         """A fitted table's own empty cells are no news, so only a batch's are counted."""
-        fitted, rows, form = self.fitted, self.rows, self.fitted.layout.structure.long
+        fitted = self.fitted
+        rows = self.rows
+        form = self.fitted.layout.structure.long
         gaps = Counter(
             {
                 key: count
@@ -147,7 +152,8 @@ class Findings:
                 if rows.is_batch or key[0] != unjudged.EMPTY
             }
         )
-        gaps[unjudged.ROWS], is_blank = len(rows.scores), np.isnan(rows.scores)
+        gaps[unjudged.ROWS] = len(rows.scores)
+        is_blank = np.isnan(rows.scores)
         if form and is_blank.any():
             blank = fitted.layout.structure.masked(rows.table[is_blank])
             tests = blank[form.test][(Lines.of(blank, form).text != "").to_numpy()]
@@ -164,7 +170,9 @@ class Findings:
     @cached_property
     def lacking(self) -> list[str]:
         """The model's tests that a batch has no result for, and missing codes that a fitted table does not have."""
-        fitted, rows, structure = self.fitted, self.rows, self.fitted.layout.structure
+        fitted = self.fitted
+        rows = self.rows
+        structure = self.fitted.layout.structure
         if rows.is_batch and fitted.results and rows.judged:
             series = rows.judged.entries.series[rows.judged.line < len(rows.scores)]
             return unjudged.lacking("test", *fitted.results.catalogue.absent_from(series))
@@ -175,7 +183,8 @@ class Findings:
 
     def tally(self) -> Tally:
         """Of broken rules, and of codes for a missing value."""
-        layout, table = self.fitted.layout, self.rows.table
+        layout = self.fitted.layout
+        table = self.rows.table
         breaches = zip(layout.structure.declared.rules, self.rows.breaches.sum(axis=0), strict=True)
         tally = Counter({(f"The rule {rule.text} is broken in ", "row", "."): count for rule, count in breaches})
         end = ". That is taken as a code for a missing value, and those rows are judged on their other cells."

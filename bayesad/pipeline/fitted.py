@@ -85,7 +85,8 @@ class ScoredRows:
         cls, table: pd.DataFrame, cells: Cells, values: np.ndarray, *scored: np.ndarray, **others: Any
     ) -> Self:
         """From the scores and their errors. Each array may go on past the table, with its history."""
-        n, none = len(table), np.zeros(len(table), bool)
+        n = len(table)
+        none = np.zeros(len(table), bool)
         scores, errors, breaches = (own[:n] for own in scored)
         return cls(
             table, cells[:n], values[:n], scores, errors, none, np.full(n, np.nan), True, none, breaches, **others
@@ -120,7 +121,8 @@ class ScoredRows:
         """By row, a number that it shares with those on which it depends, or None if rows are independent."""
         if self.judged is None:
             return None
-        out, is_own = np.full(len(self.table), -1), self.judged.line < len(self.table)
+        out = np.full(len(self.table), -1)
+        is_own = self.judged.line < len(self.table)
         out[self.judged.line[is_own]] = self.judged.entries.entity[is_own]
         return out
 
@@ -212,7 +214,8 @@ class FittedDetector:
 
     def named_by(self, aligned: pd.DataFrame) -> Self:
         """With the names of the levels and tests that a table shows, where the model has only their fingerprints."""
-        results, form = self.results, self.layout.structure.long
+        results = self.results
+        form = self.layout.structure.long
         if results and form:
             results = replace(results, catalogue=results.catalogue.named_by(aligned, form))
         layout = self.layout.with_levels(lambda name, levels: levels.named_by(aligned[name]))
@@ -257,7 +260,9 @@ class FittedDetector:
         return ScoredRows.of_batch(table, cells, values, *scored, breaches, judged=judged)
 
     def _score_rows(self, table: pd.DataFrame, both: pd.DataFrame, n_jobs: int | None) -> ScoredRows:
-        structure, (cells, values), n = self.layout.structure, self.layout.encode(both), len(table)
+        structure = self.layout.structure
+        cells, values = self.layout.encode(both)
+        n = len(table)
         breaches = structure.breaches(structure.masked(both))
         if not (structure.entities and self.cell_model and self.blend):
             return ScoredRows.of_batch(table, cells, values, *self.score(cells, values, n_jobs), breaches)

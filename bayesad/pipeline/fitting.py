@@ -52,7 +52,9 @@ DOUBTFUL = 0.9
 # It is also left out if its score alone gives it this probability, no row is near it, and even the model of all the
 # rows finds it odder than nearly all that are not named.
 ALONE = 0.5
-MAX_SCREENING_ROWS, MAX_CELL_ROWS, MIN_WITH_HISTORY = 5000, 4000, 10
+MAX_SCREENING_ROWS = 5000
+MAX_CELL_ROWS = 4000
+MIN_WITH_HISTORY = 10
 # The probabilities of all the lines of a long table may be off together by about this many probits.
 LONG_LOADING = 0.3
 # A reference has no errors to learn their kinds from, so a wrong sample gets about the odds of all wrong
@@ -100,7 +102,8 @@ class Fitting:
     occasions: Occasions | None = None
 
     def score(self, cells: Cells, values: np.ndarray, is_fitted: np.ndarray, rng: np.random.Generator) -> Scoring:
-        training, (scorer_rng, explainer_rng) = cells.where(is_fitted), rng.spawn(2)
+        training = cells.where(is_fitted)
+        scorer_rng, explainer_rng = rng.spawn(2)
         scores, errors = np.empty((2, len(cells)))
         scorer, scores[is_fitted], errors[is_fitted] = CrossFittedScorer.fit(
             self.method,
@@ -204,7 +207,10 @@ class Fitting:
     ) -> Calibrated:
         is_fitted = ~cells.is_blank() & (labels != 1)
         scoring = self.score(cells, values, is_fitted, rng)
-        is_doubtful, plain, row_odds, model = np.zeros(len(cells), bool), 0.0, None, None
+        is_doubtful = np.zeros(len(cells), bool)
+        plain = 0.0
+        row_odds = None
+        model = None
         if not self.layout.image_shape:
             unlabelled = self._unlabelled(Rows(cells, scoring.adjusted, values).where(is_fitted), rng)
             is_doubtful, is_alone, plain = self._screen(unlabelled, scoring, is_fitted, rng)
@@ -237,10 +243,8 @@ class Fitting:
         self, first: FittedDetector, rows: ScoredRows, rng: np.random.Generator
     ) -> tuple[FittedDetector, ScoredRows]:
         """Correct the scores by the labels, and calibrate again."""
-        labels, usable = (
-            np.where(rows.were_fitted, 0, rows.labels) if self.clean else rows.labels,
-            ~np.isnan(rows.scores),
-        )
+        labels = np.where(rows.were_fitted, 0, rows.labels) if self.clean else rows.labels
+        usable = ~np.isnan(rows.scores)
         learning = Learning.of(first, rows, first.calibration.posterior, rng)
         correction, odds, errors = learning.correction(labels, is_reference=self.clean)
         calibration = (
@@ -255,7 +259,8 @@ class Fitting:
         return replace(first, correction=correction, calibration=calibration, summary=summary), rows
 
     def _summary(self, rows: ScoredRows, adjusted: Cells, calibration: Calibration, plain: float) -> TrainingSummary:
-        scores, is_fitted = rows.scores, rows.were_fitted
+        scores = rows.scores
+        is_fitted = rows.were_fitted
         flagged = ~is_fitted & ~np.isnan(scores) if self.clean else calibration.posterior.probability(scores) >= 0.5
         shares = np.linspace(0, 1, min(flagged.sum(), 50))
         return TrainingSummary(
@@ -287,7 +292,9 @@ class Fitting:
         self, fitted: FittedDetector, rows: ScoredRows, rng: np.random.Generator
     ) -> tuple[FittedDetector, ScoredRows]:
         """Add the model of cells. With entities, each row is then also judged against its history."""
-        layout, cells, is_fitted = self.layout, rows.cells, rows.were_fitted
+        layout = self.layout
+        cells = rows.cells
+        is_fitted = rows.were_fitted
         if self.occasions is None:
             if layout.image_shape or len(layout.judged.names) > MAX_COLUMNS:
                 return fitted, rows
@@ -301,11 +308,9 @@ class Fitting:
         )
         model = CellModel.fit(entries[is_fitted[entries.row]], rng)
         model = replace(model, swap_rate=max(model.swap_rate, REFERENCE_SWAP_RATE)) if self.clean else model
-        judged, scores, posterior = (
-            JudgedCells.of(model, entries, self.n_jobs),
-            rows.scores[is_fitted],
-            fitted.calibration.posterior,
-        )
+        judged = JudgedCells.of(model, entries, self.n_jobs)
+        scores = rows.scores[is_fitted]
+        posterior = fitted.calibration.posterior
         by_history, n_others = judged.history(len(cells))
         if np.isfinite(history := by_history[is_fitted]).sum() < MIN_WITH_HISTORY:
             return replace(fitted, cell_model=model), rows
@@ -381,7 +386,8 @@ class Fitting:
         judged = JudgedCells.of(model, entries, self.n_jobs, line)
         scores, cells, values = results.scored(self.layout, masked, model, judged)
         is_doubtful = (scores > logit(DOUBTFUL)) & np.isnan(labels) & self.clean
-        is_fitted, errors = ~np.isnan(scores) & (labels != 1) & ~is_doubtful, np.full(len(table), results.error)
+        is_fitted = ~np.isnan(scores) & (labels != 1) & ~is_doubtful
+        errors = np.full(len(table), results.error)
         _require_rows(np.sum(is_fitted & ~cells.is_blank()))
         rows = ScoredRows(
             table,

@@ -19,13 +19,17 @@ from bayesad.stats.mixture.model_odds import ContaminationModel
 from bayesad.stats.robust.scale import column_quantiles, robust_scale
 from bayesad.tables.kinds.missing_codes import is_code
 
-MIN_SIZE, MAX_GROUPS, MAX_COLUMNS, MAX_DESCRIBED = 3, 10, 3, 10_000
+MIN_SIZE = 3
+MAX_GROUPS = 10
+MAX_COLUMNS = 3
+MAX_DESCRIBED = 10_000
 # A group that is less probably anomalous is reported only if it is clearly separate.
 SUSPECT = 0.15
 # A column tells a group apart if the group's median lies this many deviations from the other rows'.
 TELLING = 3.0
 # A gap is clear at the first width, in mean excesses. At the second it marks a group whatever the rows' probability.
-CLEAR, WIDE = 2.0, 8.0
+CLEAR = 2.0
+WIDE = 8.0
 # A gap is no more than rounding unless it spans this many of the steps between the values inside it.
 MIN_STEPS = 4.0
 MAX_SEARCHED_ROWS = 100_000
@@ -50,7 +54,8 @@ def _conversion(inside: np.ndarray, others: np.ndarray) -> str:
     others = others[others > 0]
     if min(len(inside), len(others)) < 5 or inside.min() <= 0 or not np.ptp(inside) * np.ptp(others):
         return ""
-    shift, spread = np.log(np.median(inside) / np.median(others)), robust_scale(np.log(others))
+    shift = np.log(np.median(inside) / np.median(others))
+    spread = robust_scale(np.log(others))
     as_factor, as_offset = (
         abs(np.log(robust_scale(own(inside)) / robust_scale(own(others)))) for own in (np.log, np.array)
     )
@@ -60,7 +65,8 @@ def _conversion(inside: np.ndarray, others: np.ndarray) -> str:
     is_known = misses.min() < 0.02 + 3.5 * spread / np.sqrt(len(inside))
     if not is_known:
         return f"{{0}} is about {float(f'{np.exp(shift):.2g}'):,.10g} times its usual size"
-    factor, way = FACTORS[misses.argmin()], "large" if shift > 0 else "small"
+    factor = FACTORS[misses.argmin()]
+    way = "large" if shift > 0 else "small"
     return f"{{0}} is about {factor:,.10g} times too {way}, as in another unit"
 
 
@@ -122,9 +128,11 @@ class GroupFinder:
         is_clear = (tails.counts >= MIN_SIZE) & ((widths > np.log(CLEAR)) | is_stand_in)
         for tail in np.flatnonzero(is_clear.any(axis=1)):
             edges, first = np.unique(tails.knots[tail, is_clear[tail]], return_index=True)
-            clear_widths, place = widths[tail, is_clear[tail]][first], tail % len(columns)
+            clear_widths = widths[tail, is_clear[tail]][first]
+            place = tail % len(columns)
             for gap in np.argsort(-clear_widths)[:2]:
-                rows, j = np.flatnonzero(sides[tail] * values[place] >= edges[gap]), int(columns[place])
+                rows = np.flatnonzero(sides[tail] * values[place] >= edges[gap])
+                j = int(columns[place])
                 if self.cells.context is None or np.median(np.abs(self.adjusted.values[rows, j])) > TELLING:
                     yield rows, j, clear_widths[gap] > np.log(WIDE)
 
@@ -140,7 +148,8 @@ class GroupFinder:
         order = np.argsort(-self.probabilities)[: min(len(self.cells) // 6, 20) + 1]
         drops = -np.diff(log_odds(self.probabilities[order])) * (self.probabilities[order[:-1]] > 0.1)
         if len(drops) >= MIN_SIZE and drops[MIN_SIZE - 1 :].max() > 0.7 and self.adjusted.n_numbers:
-            rows, mixture = order[: MIN_SIZE + drops[MIN_SIZE - 1 :].argmax()], self.explainer.mixture
+            rows = order[: MIN_SIZE + drops[MIN_SIZE - 1 :].argmax()]
+            mixture = self.explainer.mixture
             k = int(mixture.weights.argmax())
             offsets = mixture.whitened(k, np.nan_to_num(self.adjusted.values[rows] - mixture.means[k]))
             centre = offsets.mean(axis=0)
@@ -150,8 +159,10 @@ class GroupFinder:
     def _describe(self, rows: np.ndarray, first: int | None = None) -> Group:
         others = self._sample[~np.isin(self._sample, rows, kind="table")]
         some = rows[sample_rows(len(rows), MAX_DESCRIBED)]
-        inside, outside = self.adjusted.values[some], self.adjusted.values[others]
-        (low, middle, high), centre = column_quantiles(outside, [0.16, 0.5, 0.84]), column_quantiles(inside, [0.5])[0]
+        inside = self.adjusted.values[some]
+        outside = self.adjusted.values[others]
+        low, middle, high = column_quantiles(outside, [0.16, 0.5, 0.84])
+        centre = column_quantiles(inside, [0.5])[0]
         departures = np.nan_to_num(np.abs(centre - middle) / np.maximum((high - low) / 2, 0.05))
         coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
         probability = float(np.mean(self.probabilities[rows]))
@@ -175,7 +186,8 @@ class GroupFinder:
         chunks = np.array_split(np.arange(d), min(d, 1 + n * d // MAX_SEARCHED_ROWS)) if d else []
         for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, chunks)):
             if self.may_belong[rows].mean() > 0.5:
-                group, is_varied = self._describe(rows, j), self._is_varied(j)
+                group = self._describe(rows, j)
+                is_varied = self._is_varied(j)
                 is_large = is_wide and len(rows) > 0.05 * len(self.cells)
                 # Rows that are merely far out, each at its own distance, have no cause in common.
                 is_alike = group.cause or robust_scale(self.adjusted.values[rows, j]) < 2

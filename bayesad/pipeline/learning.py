@@ -61,7 +61,8 @@ class Learning:
 
         So a row beyond all of the reference's keeps its excess, which the prior's capped log odds would lose.
         """
-        blank, null = self._prior(has_choice=False), self.findings.fitted.calibration.null
+        blank = self._prior(has_choice=False)
+        null = self.findings.fitted.calibration.null
         highest = np.interp(np.log(null.size), -null.log_p_values, null.scores)
         return replace(blank, odds=blank.odds + np.clip((blank.grid - highest) / blank.unit, 0, MAX_EXCESS))
 
@@ -90,7 +91,8 @@ class Learning:
             return ranked[:count]
         typical = list(dict.fromkeys(own.typical for own in self.findings.groups if is_open[own.rows].all()))[:count]
         known = np.r_[np.flatnonzero(is_labelled)[:POOL], typical].astype(int)
-        sample, prior = self.rng.permutation(ranked)[: 7 * POOL], self._prior(has_choice=True)
+        sample = self.rng.permutation(ranked)[: 7 * POOL]
+        prior = self._prior(has_choice=True)
         pool = np.r_[known, np.setdiff1d(np.r_[ranked[:POOL], sample], known)]
         assert prior.choice
         scores = self.scores[pool]
@@ -110,7 +112,8 @@ def after_labels(
     if np.isnan(rows.labels + rows.scores).all():
         return posterior, None
     is_used = in_sample | ~np.isnan(rows.labels)
-    rows, rng = rows.only(is_used), np.random.default_rng(fitted.seed)
+    rows = rows.only(is_used)
+    rng = np.random.default_rng(fitted.seed)
     correction = Learning.of(fitted, rows, posterior, rng).correction(rows.labels)[0]
     # Labelled rows are seldom typical, so the share of anomalies rests on the sample alone.
     sample = rows.only(in_sample[is_used])

@@ -17,7 +17,8 @@ from bayesad.tables.layout import Layout
 from bayesad.tables.panel.entries import Entries, Occasions
 from bayesad.tables.panel.results import MIN_RESULTS, Catalogue, Lines
 
-MIN_IN_CONTEXT, MAX_IN_CONTEXT = 25, 3000
+MIN_IN_CONTEXT = 25
+MAX_IN_CONTEXT = 3000
 
 
 class ScoredLines(NamedTuple):
@@ -59,8 +60,10 @@ class LongResults:
             )
         if layout.context is None:
             return own
-        (entries, line), context = own.entries(layout, table), layout.context.encode(table, quietly=True)[0]
-        basis, fits = Basis.fit(context[rng.permutation(len(table))[:MAX_IN_CONTEXT]]), {}
+        entries, line = own.entries(layout, table)
+        context = layout.context.encode(table, quietly=True)[0]
+        basis = Basis.fit(context[rng.permutation(len(table))[:MAX_IN_CONTEXT]])
+        fits = {}
         for series, places in _numbers_by_series(entries).items():
             if len(places := rng.permutation(places)[:MAX_IN_CONTEXT]) >= MIN_IN_CONTEXT:
                 design, unknown = basis.design(context[line[places]])
@@ -72,10 +75,12 @@ class LongResults:
         self, layout: Layout, table: pd.DataFrame, is_trusted: np.ndarray | bool = True
     ) -> tuple[Entries, np.ndarray]:
         """The entries, and the line of each. A specimen with a line that is not trusted is no history."""
-        form, entities = layout.structure.long, layout.structure.entities
+        form = layout.structure.long
+        entities = layout.structure.entities
         assert form
         lines = Lines.of(table, form)
-        series, specimens = self.catalogue.locate(lines)[0], form.specimens(table)
+        series = self.catalogue.locate(lines)[0]
+        specimens = form.specimens(table)
         occasions = (
             entities.occasions(table) if entities else Occasions.unrelated(len(table))._replace(entity=specimens)
         )
@@ -83,7 +88,8 @@ class LongResults:
         entries = self.catalogue.entries(lines, series, specimens, occasions._replace(is_trusted=is_clear))
         line = np.flatnonzero(series >= 0)
         if self.basis and layout.context:
-            context, (shift, stretch) = layout.context.encode(table)[0], np.array([entries.shift, entries.stretch])
+            context = layout.context.encode(table)[0]
+            shift, stretch = np.array([entries.shift, entries.stretch])
             for own, places in _numbers_by_series(entries).items():
                 if fit := self.in_context.get(own):
                     shift[places], stretch[places] = np.hstack(fit.predict(*self.basis.design(context[line[places]]))).T
@@ -92,9 +98,12 @@ class LongResults:
 
     def scored(self, layout: Layout, table: pd.DataFrame, model: CellModel, judged: JudgedCells) -> ScoredLines:
         assert layout.structure.long
-        entries, own, line = judged.entries, judged.verdicts, judged.line
+        entries = judged.entries
+        own = judged.verdicts
+        line = judged.line
         is_foreign = self.catalogue.locate(Lines.of(table, layout.structure.long))[1]
-        residuals, odds = (entries.standard - own.centre) / own.deviation, own.log_odds
+        residuals = (entries.standard - own.centre) / own.deviation
+        odds = own.log_odds
         if len(strange := np.flatnonzero(is_foreign[line])):
             density = 0.375 * (1 + residuals[strange] ** 2 / 4) ** -2.5 / own.deviation[strange]
             ratios = np.nan_to_num(density / model.slips.wild_density(entries.standard[strange]), nan=1.0)

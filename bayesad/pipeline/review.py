@@ -18,10 +18,12 @@ def most_informative(
     linear one. Variances are on the arcsine scale, where small probabilities count too.
     """
     rows = np.union1d(np.arange(n_known), np.flatnonzero(is_offered)).astype(int)
-    means, noise = chances.mean(axis=1, keepdims=True), (chances * (1 - chances)).mean(axis=1)[rows] + 1e-9
+    means = chances.mean(axis=1, keepdims=True)
+    noise = (chances * (1 - chances)).mean(axis=1)[rows] + 1e-9
     centred = (chances - means) / np.sqrt(chances.shape[1])
     targets = (centred / np.sqrt(means * (1 - means) + 1e-9))[is_target]
-    among, across = centred[rows] @ centred[rows].T, targets @ centred[rows].T
+    among = centred[rows] @ centred[rows].T
+    across = targets @ centred[rows].T
     picks: list[int] = []
     for step in range(min(n_known + min(count, MAX_DESIGNED), len(rows))):
         variances = among.diagonal() + noise
@@ -29,7 +31,8 @@ def most_informative(
         gains[picks] = -1
         picks.append(pick := step if step < n_known else int(gains.argmax()))
         update = among[pick] / variances[pick]
-        across, among = across - np.outer(across[:, pick], update), among - np.outer(among[pick], update)
+        across = across - np.outer(across[:, pick], update)
+        among = among - np.outer(among[pick], update)
     return rows[picks[n_known:]].tolist()
 
 
@@ -43,6 +46,7 @@ def split_uncertainty(
     """The entropy of each row's label in bits: the part that more data would remove, and the part that would stay."""
     inherent = _bits(posterior.probability_draws()).mean(axis=0)
     # Three Gauss-Hermite points carry the score's own error.
-    points, weights = scores + np.sqrt(3) * np.outer([-1, 0, 1], errors), np.array([1, 4, 1]) / 6
+    points = scores + np.sqrt(3) * np.outer([-1, 0, 1], errors)
+    weights = np.array([1, 4, 1]) / 6
     lasting = weights @ np.interp(points, posterior.scores, inherent)
     return np.maximum(_bits(weights @ posterior.probability(points)) - lasting, 0), lasting

@@ -32,7 +32,9 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, decided: pd.DataFrame, rule: Rule) -> Self:
-        probability, flags, by_t2 = decided["probability"], decided["flag"], decided["t2_p_exact"] <= T2_ALPHA
+        probability = decided["probability"]
+        flags = decided["flag"]
+        by_t2 = decided["t2_p_exact"] <= T2_ALPHA
         in_doubt = (decided["lower"] < rule.threshold) & (decided["upper"] >= rule.threshold)
         expected = (1 - probability[flags]).sum(), probability[~flags].sum()
         n_flagged, *others = (int(own.sum()) for own in (flags, in_doubt, by_t2, by_t2 & flags))

@@ -42,7 +42,9 @@ class ContaminatedCalibration:
 
         More anomalies can show only as more remarkable rows, so a factor above 1 leaves the other rows' odds alone.
         """
-        grid, rates, chances = self.posterior.scores, self.posterior.rates[:, None], self.posterior.probability_draws()
+        grid = self.posterior.scores
+        rates = self.posterior.rates[:, None]
+        chances = self.posterior.probability_draws()
         visible = 1 / (1 + (self.null.p_value(grid) / self.remarkable) ** 4)
         normal = -np.diff(np.r_[1, self.null.p_value((grid[1:] + grid[:-1]) / 2), 0])
         hidden = rates * np.exp(self.posterior.log_ratios) @ (normal * (1 - visible))[:, None]
@@ -50,13 +52,16 @@ class ContaminatedCalibration:
 
         def factors(log_factor: np.ndarray, which: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
             """On each point's odds, and the change in the mass of anomalies."""
-            rise, rises = np.expm1(log_factor), log_factor > 0
+            rise = np.expm1(log_factor)
+            rises = log_factor > 0
             return 1 + rise * np.where(rises, visible[which], 1), rise * np.where(rises, seen, rates)
 
-        power, occupied = self.null.size / (self.null.size + counts.sum()), counts > 0
+        power = self.null.size / (self.null.size + counts.sum())
+        occupied = counts > 0
         # The candidates are evenly spaced in the log odds of the visible share.
         candidates, spacing = np.linspace(-12, 4, 81, retstep=True)
-        shifts, log_posterior = candidates[:, None, None] - logit(seen), []
+        shifts = candidates[:, None, None] - logit(seen)
+        log_posterior = []
         for candidate, shift in zip(candidates, shifts, strict=True):
             by_point, gain = factors(shift, occupied)
             fit = np.log1p(chances[:, occupied] * (by_point - 1) * (1 - 1e-12)) @ counts[

@@ -36,7 +36,8 @@ class NullDistribution:
         """From the scores of independent rows."""
         n = len(held_out)
         tail_rows = min(max(round(3 * np.sqrt(n)), RANKED_ROWS), n - 1, max(n // 2, RANKED_ROWS))
-        ordered, first_rank = np.sort(held_out), min(RANKED_ROWS, n)
+        ordered = np.sort(held_out)
+        first_rank = min(RANKED_ROWS, n)
         ranks = np.r_[np.geomspace(first_rank, n, KNOTS // 2), np.linspace(first_rank, n, KNOTS // 2)]
         knots = np.unique(ordered[n - np.round(ranks).astype(int)])
         # A tied score gets the largest rank among its ties, which keeps the p-value valid.

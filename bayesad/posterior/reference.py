@@ -68,7 +68,8 @@ class Alternative:
 
     def ratios(self, p_values: np.ndarray) -> np.ndarray:
         """The (edges, G) likelihood ratios of F0 beyond each edge to F0."""
-        edges, z = np.c_[list(self.edges)], np.linspace(-8, 8, 161)
+        edges = np.c_[list(self.edges)]
+        z = np.linspace(-8, 8, 161)
         masses = expit((z - edges) / self.softness) @ softmax(-(z**2) / 2)
         return expit((np.clip(-ndtri(p_values), -3, 8) - edges) / self.softness) / masses[:, None]
 
@@ -106,15 +107,14 @@ class ReferenceCalibration:
         return replace(own, posterior=own._posterior(rng.standard_normal((N_DRAWS, 6)), np.arange(N_DRAWS)))
 
     def _posterior(self, particles: np.ndarray, ancestors: np.ndarray) -> TwoGroupsPosterior:
-        grid, rates = self.posterior.scores, self.rate_prior.from_normal(particles[:, -1])
+        grid = self.posterior.scores
+        rates = self.rate_prior.from_normal(particles[:, -1])
         ratios = self.alternative.weights(particles) @ self.alternative.ratios(self.null.p_value(grid))
         return TwoGroupsPosterior(grid, np.log(ratios), rates, effective_size(rates, ancestors))
 
     def given_batch(self, counts: np.ndarray, rng: np.random.Generator) -> TwoGroupsPosterior:
-        ratios, counts = (
-            self.alternative.ratios(self.null.p_value(self.posterior.scores[counts > 0])),
-            counts[counts > 0],
-        )
+        ratios = self.alternative.ratios(self.null.p_value(self.posterior.scores[counts > 0]))
+        counts = counts[counts > 0]
         # Two samples are being compared, so a batch cannot count for more rows than the reference has.
         power = self.null.size / (self.null.size + counts.sum())
 

@@ -98,7 +98,8 @@ class TwoGroupsPosterior:
     @cached_property
     def _bounds(self) -> np.ndarray:
         """The (2, errors, G) quantiles over draws of the curve, each read at its own draw of the score's error."""
-        draws, (size, width) = self.probability_draws(), self.log_ratios.shape
+        draws = self.probability_draws()
+        size, width = self.log_ratios.shape
         noise = ndtri((np.arange(size)[:, None] * 0.6180339887 + 0.5 / size) % 1)
         places = (np.clip(np.round(np.arange(width) + step * noise), 0, width - 1).astype(int) for step in ERROR_STEPS)
         return np.stack([np.quantile(np.take_along_axis(draws, own, axis=1), TAILS, axis=0) for own in places], axis=1)
@@ -179,7 +180,8 @@ def posterior_of_factor(
     The log `odds` are under the default prior of p, and Bayes' rule puts `rate_prior` in its place.
     """
     probits = probits_given_factor(odds, loadings, _even_normals(N_DRAWS)[:, None] * loadings)
-    n, expected = counts.sum(), ndtr(probits) @ counts
+    n = counts.sum()
+    expected = ndtr(probits) @ counts
     shares = (expected + PRIOR_ANOMALIES) / (n + 1)
     weights = softmax(rate_prior.log_density(shares) - RatePrior.of_mean(PRIOR_RATE).log_density(shares))
     draws = rng.permutation(systematic_sample(weights, N_DRAWS))

@@ -17,7 +17,8 @@ from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.photographs import photographs_section
 
-MAX_ROWS, OPENING_ROWS = 200, 5
+MAX_ROWS = 200
+OPENING_ROWS = 5
 
 
 def _count(expected: float) -> str:
@@ -28,7 +29,8 @@ def _how_many(outcome: Outcome) -> list[Block]:
     whole, rule, _, totals, *_ = outcome
     if whole.has_drifted:
         return [f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} are flagged, at {rule}. {DRIFTED}"]
-    rates, n = whole.contamination, totals.n_rows
+    rates = whole.contamination
+    n = totals.n_rows
     low, high = np.quantile(rates, TAILS)
     facts = [
         ("Rows flagged", f"{totals.n_flagged:,}"),
@@ -47,7 +49,8 @@ def _how_many(outcome: Outcome) -> list[Block]:
 
 
 def _opening(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray, by: list) -> list[Block]:
-    whole, top = outcome.whole, outcome.top
+    whole = outcome.whole
+    top = outcome.top
     blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(outcome.sample.by(own)) for own in by)]
     if len(flagged):
         first = top.top_rows(decided, OPENING_ROWS, top._leading(OPENING_ROWS, flagged)).cells
@@ -73,7 +76,8 @@ def _flagged_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarr
 
 
 def _groups_section(found: Assessment) -> list[Block]:
-    groups, is_counted = found.groups, found.table.index.equals(pd.RangeIndex(len(found.table)))
+    groups = found.groups
+    is_counted = found.table.index.equals(pd.RangeIndex(len(found.table)))
     cells = {
         "group": groups.index,
         "size": groups["size"],
@@ -90,7 +94,9 @@ def _groups_section(found: Assessment) -> list[Block]:
 
 
 def _clinical_sections(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray) -> dict[str, list[Block]]:
-    found, layout, sections = outcome.top, outcome.top.fitted.layout, {}
+    found = outcome.top
+    layout = outcome.top.fitted.layout
+    sections = {}
     if len(flagged) and (entities := layout.structure.entities) and entities.column in found.rows.table:
         partly = [f"This section is about the {entities.noun}s of the highest rows alone."] * (
             found is not outcome.whole
@@ -102,7 +108,8 @@ def _clinical_sections(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndar
 
 
 def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, sample_flags: pd.Series) -> list[Block]:
-    found, totals = outcome.top, outcome.totals
+    found = outcome.top
+    totals = outcome.totals
     if found.fitted.t2_test.moments is None:
         return [f"T² is undefined: {found.fitted.t2_test.note}."]
     blocks: list[Block] = [
@@ -119,7 +126,8 @@ def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, samp
 
 def _model_sentences(sample: Assessment) -> list[Block]:
     """Why `probability` and `model_probability` differ, if they would flag different rows."""
-    table, fitted = sample._figures, sample.fitted
+    table = sample._figures
+    fitted = sample.fitted
     model_alone = int(((table["model_probability"] >= 0.5) & ~table["flag"]).sum())
     flagged_alone = int(((table["model_probability"] < 0.5) & table["flag"]).sum())
     doubt = (
@@ -143,7 +151,9 @@ def _model_sentences(sample: Assessment) -> list[Block]:
 
 
 def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Gallery:
-    top, sample, layout = outcome.top, outcome.sample, outcome.top.fitted.layout
+    top = outcome.top
+    sample = outcome.sample
+    layout = outcome.top.fitted.layout
     caption = "How common anomalies are. A wide curve means that the data leave this open."
     pictures = [
         picture(caption, figures.plot_contamination, top),
@@ -166,17 +176,22 @@ def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Ga
 def _headline(outcome: Outcome) -> str:
     if outcome.whole.has_drifted:
         return outcome.whole.headline()
-    count, rows = outcome.totals.n_flagged, counted(outcome.totals.n_rows, "row")
+    count = outcome.totals.n_flagged
+    rows = counted(outcome.totals.n_rows, "row")
     return f"{count:,} of {rows} {'is' if count == 1 else 'are'} flagged" if count else f"None of the {rows} is flagged"
 
 
 def write_report(outcome: Outcome, path: PathLike, by: Any) -> None:
     whole, rule, applied, totals, top, sample = outcome
-    by, layout = sample.compared_columns(by), top.fitted.layout
-    decided, order, sample_flags = top.decided(applied), top.ranking(len(top.table)), sample.flag_by(applied)
+    by = sample.compared_columns(by)
+    layout = top.fitted.layout
+    decided = top.decided(applied)
+    order = top.ranking(len(top.table))
+    sample_flags = sample.flag_by(applied)
     if not len(order):
         raise InputError("There is nothing to report: no row has a cell to judge.")
-    flagged, is_one_sided = order[decided["flag"].to_numpy()[order]], layout.judged.one_sided
+    flagged = order[decided["flag"].to_numpy()[order]]
+    is_one_sided = layout.judged.one_sided
     roles = top.columns.groupby(["role", "note"], sort=False).apply(lambda own: listing(own.index, 60))
     roles = roles.rename("columns").reset_index()
     sections: dict[str, list[Block]] = {

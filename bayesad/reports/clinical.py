@@ -15,7 +15,11 @@ from bayesad.reports.page import picture
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
 from bayesad.tables.panel.long import numbers_of
 
-MAX_MAPPED_ROWS, MAX_MAPPED_COLUMNS, MAX_HISTORIES, MAX_ENTITIES, MAX_LEVELS = 20, 30, 6, 50, 25
+MAX_MAPPED_ROWS = 20
+MAX_MAPPED_COLUMNS = 30
+MAX_HISTORIES = 6
+MAX_ENTITIES = 50
+MAX_LEVELS = 25
 
 
 def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
@@ -52,9 +56,11 @@ def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
     levels = found._by_level(by)
     if not levels.evidence.signs:
         raise InputError(f"A funnel needs two or more levels of {by!r} that can be compared.")
-    first, entities = int(np.argmax(levels.evidence.log_odds)), found.fitted.layout.structure.entities
+    first = int(np.argmax(levels.evidence.log_odds))
+    entities = found.fitted.layout.structure.entities
     title, (difference, error, between) = levels.leading_contrast(first)
-    sizes, flags = 1 / (error**2 - between), levels.evidence.log_odds >= 0
+    sizes = 1 / (error**2 - between)
+    flags = levels.evidence.log_odds >= 0
     ax = prepared(ax, f"{entities.noun}s" if entities and not levels.is_entity else "rows", "departure, in deviations")
     grid = np.geomspace(np.nanmin(sizes) * 0.8, np.nanmax(sizes) * 1.2, 60)
     for z, label in (3.09, "99.8% of ordinary levels"), (RANGE_Z, "95%"):
@@ -82,7 +88,8 @@ def _row_labels(found: Assessment, positions: np.ndarray) -> list[str]:
 
 def _specimen_map(found: Assessment, positions: np.ndarray) -> pd.DataFrame:
     """A row for the specimen of each of these lines, indexed by its first, and a column for each test."""
-    form, table = found.fitted.layout.structure.long, found.rows.table
+    form = found.fitted.layout.structure.long
+    table = found.rows.table
     assert form
     specimens = form.specimens(table)
     firsts = pd.Series(positions, specimens[positions]).groupby(level=0, sort=False).first()[:MAX_MAPPED_ROWS]
@@ -124,7 +131,8 @@ def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes 
         positions = (found.ranking(MAX_MAPPED_ROWS) if positions is None else positions)[:MAX_MAPPED_ROWS]
         chances = found._cells(positions).set_axis(positions)
     chances = chances.iloc[:, np.sort(np.argsort(-chances.sum().to_numpy(), kind="stable")[:MAX_MAPPED_COLUMNS])]
-    ax, colours = prepared(ax, "", ""), LinearSegmentedColormap.from_list("", ["#e9edf2", ODD])
+    ax = prepared(ax, "", "")
+    colours = LinearSegmentedColormap.from_list("", ["#e9edf2", ODD])
     mesh = ax.pcolormesh(chances.to_numpy(), cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=1)
     ax.set_xticks(
         np.arange(chances.shape[1]) + 0.5, [literal(own)[:20] for own in chances], rotation=90 * (chances.shape[1] > 6)
@@ -138,15 +146,19 @@ def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes 
 
 
 def _plot_history(found: Assessment, position: int, ax: Axes = None) -> Axes:
-    judged, entities, table = found.rows.judged, found.fitted.layout.structure.entities, found.rows.table
+    judged = found.rows.judged
+    entities = found.fitted.layout.structure.entities
+    table = found.rows.table
     assert judged and entities
-    entries, own = judged.entries, judged.verdicts
+    entries = judged.entries
+    own = judged.verdicts
     cells = np.flatnonzero((judged.line == position) & ~np.isnan(entries.value))
     cell = cells[np.argmax(own[cells].log_odds)]
     in_series = np.flatnonzero((entries.series == entries.series[cell]) & ~np.isnan(entries.value))
     chain = in_series[entries.entity[in_series] == entries.entity[cell]]
     chain = chain[np.argsort(entries.occasions.time[entries.row[chain]], kind="stable")]
-    times, values = entries.occasions.time[entries.row[chain]], entries.value[chain]
+    times = entries.occasions.time[entries.row[chain]]
+    values = entries.value[chain]
     is_dated = entities.time in table and np.isnan(
         numbers_of(table[entities.time].iloc[[position]].astype("str"))[0][0]
     )
@@ -216,11 +228,13 @@ def cells_section(found: Assessment, flagged: np.ndarray) -> list[Block]:
 
 def entities_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> list[Block]:
     """The flagged rows rolled up by entity, and the histories of the first."""
-    entities, table = found.fitted.layout.structure.entities, found.rows.table
+    entities = found.fitted.layout.structure.entities
+    table = found.rows.table
     assert entities
     codes = entities.codes(table)
     firsts = pd.Series(flagged).groupby(codes[flagged], sort=False).first().to_numpy()
-    shown, names = firsts[:MAX_ENTITIES], table[entities.column].iloc[firsts[:MAX_ENTITIES]].map(cell_words).to_numpy()
+    shown = firsts[:MAX_ENTITIES]
+    names = table[entities.column].iloc[firsts[:MAX_ENTITIES]].map(cell_words).to_numpy()
     cells = {
         f"{entities.column} ": names,
         "rows": np.bincount(codes)[codes[shown]],

@@ -39,7 +39,8 @@ def plot_boundaries(comparison: Comparison, columns: Sequence[Hashable] | None =
     >>> comparison = compare_methods(X, ["hotelling", "knn"])
     >>> axes = plot_boundaries(comparison)
     """
-    count, columns = len(comparison.found), columns or telling_columns(next(iter(comparison.found.values())))
+    count = len(comparison.found)
+    columns = columns or telling_columns(next(iter(comparison.found.values())))
     if axes is None:
         from matplotlib import pyplot
 
@@ -55,7 +56,8 @@ def plot_boundaries(comparison: Comparison, columns: Sequence[Hashable] | None =
 
 
 def write_report(comparison: Comparison, path: PathLike) -> None:
-    (table, agreement), first = comparison.formatted(), next(iter(comparison.found.values()))
+    table, agreement = comparison.formatted()
+    first = next(iter(comparison.found.values()))
     sections: dict[str, list[Block]] = {
         "Agreement": [
             "The share of one method's top 5% of rows that are among the other's.",

@@ -34,7 +34,8 @@ def plot_reliability(evaluation: Evaluation, ax: Axes = None) -> Axes:
     >>> evaluation = evaluate([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.9])
     >>> ax = plot_reliability(evaluation)
     """
-    ax, bins = prepared(ax, "stated probability", "observed share of anomalies"), evaluation.reliability
+    ax = prepared(ax, "stated probability", "observed share of anomalies")
+    bins = evaluation.reliability
     ax.plot([0, 1], [0, 1], color=QUIET, lw=1, ls="--", label="perfect")
     ax.fill_between(bins["stated"], bins["lower"], bins["upper"], color=BAND, lw=0, label="90% band")
     ax.plot(bins["stated"], bins["observed"], "o-", color=NORMAL, ms=4, label="observed")
@@ -130,7 +131,8 @@ def plot_cost(evaluation: Evaluation, ax: Axes = None) -> Axes:
     >>> evaluation = evaluate([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.9])
     >>> ax = plot_cost(evaluation)
     """
-    ax, table = prepared(ax, "threshold of probability", "cost per row"), evaluation.by_threshold
+    ax = prepared(ax, "threshold of probability", "cost per row")
+    table = evaluation.by_threshold
     ax.plot(table["cost"], color=NORMAL, label=OURS)
     if "cost_of_t2" in table:
         ax.plot(table["cost_of_t2"], color=ODD, label=CLASSICAL)
@@ -167,7 +169,8 @@ def plot_net_benefit(evaluation: Evaluation, ax: Axes = None) -> Axes:
     >>> evaluation = evaluate([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.9])
     >>> ax = plot_net_benefit(evaluation)
     """
-    ax, table = prepared(ax, "threshold of probability", "net benefit"), evaluation.by_threshold
+    ax = prepared(ax, "threshold of probability", "net benefit")
+    table = evaluation.by_threshold
     for column, colour, label in (
         ("net_benefit", NORMAL, OURS),
         ("net_benefit_of_t2", ODD, CLASSICAL),

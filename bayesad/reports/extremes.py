@@ -38,12 +38,14 @@ def plot_extremes(result: Extremes, ax: Axes = None) -> Axes:
     >>> result = analyse_extremes(np.random.default_rng(0).exponential(size=200))
     >>> ax = plot_extremes(result)
     """
-    series, peaks = result.series, result.model.extremes_.index
+    series = result.series
+    peaks = result.model.extremes_.index
     ax = prepared(ax, series.index.name or "row", series.name)
     others = series.iloc[some_of(np.setdiff1d(np.arange(len(series)), peaks))]
     dots(ax, others.index, others, QUIET, size=4)
     dots(ax, series.index[peaks], series.iloc[peaks], ODD, "fitted extremes", 14)
-    model, rows = result.model, some_of(np.arange(len(series)), 500)
+    model = result.model
+    rows = some_of(np.arange(len(series)), 500)
     covariates = result.covariates.iloc[rows] if result.covariates.shape[1] else None
     if isinstance(model, GeneralizedPareto):
         thresholds = np.broadcast_to(model.threshold_at(covariates), len(rows))
@@ -79,8 +81,10 @@ def plot_return_levels(result: Extremes, ax: Axes = None) -> Axes:
     >>> result = analyse_extremes(np.random.default_rng(0).exponential(size=200))
     >>> ax = plot_return_levels(result)
     """
-    model, ax = result.model, prepared(ax, f"return period in {result.unit}", result.series.name)
-    spacing, n = model.spacing_ / result.per_unit, len(model.extremes_)
+    model = result.model
+    ax = prepared(ax, f"return period in {result.unit}", result.series.name)
+    spacing = model.spacing_ / result.per_unit
+    n = len(model.extremes_)
     levels = result.return_levels(list(np.geomspace(result.shortest_period, 10 * n * spacing, 24)))
     ax.fill_between(levels.index, levels["lower"], levels["upper"], color=BAND, lw=0, label="90% interval")
     ax.plot(levels.index, levels["level"], color=NORMAL, label="median")
@@ -134,10 +138,8 @@ def plot_quantiles(result: Extremes, ax: Axes = None) -> Axes:
 def _plot_ladder(result: Extremes, ax: Axes, label: str, columns: Sequence[str]) -> Axes:
     if not isinstance(result.model, GeneralizedPareto):
         raise InputError("This plot is for peaks over a threshold, and the analysis used block maxima.")
-    scan, ax = (
-        result.model.thresholds(result.series.to_numpy(), result.covariates if result.covariates.shape[1] else None),
-        prepared(ax, "threshold", label),
-    )
+    scan = result.model.thresholds(result.series.to_numpy(), result.covariates if result.covariates.shape[1] else None)
+    ax = prepared(ax, "threshold", label)
     margin = 1.645 * scan["mean_excess_se"]
     scan = scan.assign(excess_lower=scan["mean_excess"] - margin, excess_upper=scan["mean_excess"] + margin).astype(
         float
@@ -229,7 +231,8 @@ def _comparison(result: Extremes) -> list[Block]:
 
 
 def write_report(result: Extremes, path: PathLike, periods: Sequence[float] | None) -> None:
-    model, (headline, *findings) = result.model, result.findings()
+    model = result.model
+    headline, *findings = result.findings()
     checks = [picture("If the model fits, the extremes lie inside the band.", plot_quantiles, result)]
     if isinstance(model, GeneralizedPareto):
         checks.append(picture("Above a good threshold the mean excess is a straight line.", plot_mean_excess, result))

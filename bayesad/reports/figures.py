@@ -46,7 +46,8 @@ def plot_contamination(found: Assessment, ax: Axes = None) -> Axes:
     >>> found = Detector().fit(np.random.default_rng(0).normal(size=(50, 2))).assess()
     >>> ax = plot_contamination(found)
     """
-    ax, draws = prepared(ax, "share of anomalies, p (%)", "posterior density"), 100 * found.contamination
+    ax = prepared(ax, "share of anomalies, p (%)", "posterior density")
+    draws = 100 * found.contamination
     ax.hist(draws, 40, range=(0, max(1.1 * np.quantile(draws, 0.995), 1e-3)), density=True, color=NORMAL, alpha=0.75)
     ax.axvspan(*np.quantile(draws, TAILS), color=BAND, lw=0, label="90% interval")
     ax.axvline(draws.mean(), color=ODD, lw=1.2, label="mean")
@@ -80,7 +81,8 @@ def plot_probabilities(found: Assessment, flags: pd.Series | None = None, ax: Ax
     >>> found = Detector().fit(np.random.default_rng(0).normal(size=(50, 2))).assess()
     >>> ax = plot_probabilities(found)
     """
-    ax, order = prepared(ax, "rank", "probability of an anomaly"), found.ranking(len(found.table))
+    ax = prepared(ax, "rank", "probability of an anomaly")
+    order = found.ranking(len(found.table))
     ranks = np.unique(np.geomspace(1, max(len(order), 1), 400).astype(int))[: len(order)]
     rows = found.table.iloc[order[ranks - 1]]
     ax.fill_between(ranks, rows["lower"], rows["upper"], color=BAND, lw=0, label="90% interval")
@@ -118,7 +120,8 @@ def plot_against_t2(found: Assessment, flags: pd.Series | None = None, alpha: fl
     >>> found = Detector().fit(np.random.default_rng(0).normal(size=(50, 2))).assess()
     >>> ax = plot_against_t2(found)
     """
-    t2_test, table = found.fitted.t2_test, found.table
+    t2_test = found.fitted.t2_test
+    table = found.table
     if t2_test.moments is None:
         raise InputError(f"There is no T² to plot: {t2_test.note}.")
     ax = prepared(ax, "T²", "probability of an anomaly")
@@ -159,7 +162,8 @@ def plot_p_values(found: Assessment, ax: Axes = None) -> Axes:
     >>> found = Detector().fit(np.random.default_rng(0).normal(size=(50, 2))).assess()
     >>> ax = plot_p_values(found)
     """
-    ax, values = prepared(ax, "p-value", "rows"), found.table["p_value"].dropna()
+    ax = prepared(ax, "p-value", "rows")
+    values = found.table["p_value"].dropna()
     ax.hist(values, 20, range=(0, 1), color=NORMAL, alpha=0.75)
     ax.axhline(len(values) * (1 - found.contamination.mean()) / 20, color=ODD, lw=1.2, label="expected of normal rows")
     legend(ax)
@@ -239,7 +243,8 @@ def plot_decision(
         )
     x, y = np.meshgrid(*spans)
     grid = pd.DataFrame(np.nan, range(x.size), pd.Index(layout.names, tupleize_cols=False))
-    grid[columns[0]], grid[columns[1]] = x.ravel(), y.ravel()
+    grid[columns[0]] = x.ravel()
+    grid[columns[1]] = y.ravel()
     scores = found.fitted.corrected(found.fitted.score_table(grid, 1), found.correction)[0]
     probability = found.posterior.probability(scores).reshape(x.shape)
     shading = ax.contourf(x, y, probability, np.linspace(0, 1, 11), cmap="Oranges", vmax=4)
@@ -286,7 +291,8 @@ def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes 
         raise InputError("For a photograph, use plot_photograph.")
     if found.fitted.layout.image_shape:
         seen, rebuilt, difference = (own.reshape(*own.shape[:2], -1).mean(axis=2) for own in found.explain(row))
-        ax, low = prepared(ax, "", ""), np.nanmin(seen)
+        ax = prepared(ax, "", "")
+        low = np.nanmin(seen)
         gap = np.full((len(seen), max(seen.shape[1] // 10, 1)), np.nan)
         ax.imshow(
             np.hstack([seen, gap, rebuilt, gap, low + np.abs(difference)]), "gray", vmin=low, vmax=np.nanmax(seen)
@@ -295,10 +301,8 @@ def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes 
         ax.set_yticks([])
         ax.spines[:].set_visible(False)
         return ax
-    ax, cells = (
-        prepared(ax, "deviations from the expected value", ""),
-        found.explain(row).dropna(subset="deviations")[:most][::-1],
-    )
+    ax = prepared(ax, "deviations from the expected value", "")
+    cells = found.explain(row).dropna(subset="deviations")[:most][::-1]
     sizes = cells["deviations"].to_numpy(float)
     ax.barh(
         range(len(cells)),

@@ -18,7 +18,10 @@ from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, legend, prepar
 from bayesad.streams.clock import DAYS_IN
 from bayesad.tables.panel.entities import key_codes
 
-MAX_EVENTS, MAX_SENSORS, MAX_ZOOMED, BUCKETS = 100, 6, 6, 1000
+MAX_EVENTS = 100
+MAX_SENSORS = 6
+MAX_ZOOMED = 6
+BUCKETS = 1000
 CHANGED = "#7048e8"
 MIN_SHOWN = 1e-9
 TITLES = {"t2": "T²", "pca_t2": "PCA T²", "pca_q": "PCA Q", "mewma": "MEWMA"}
@@ -49,7 +52,9 @@ def _extremes(values: np.ndarray) -> np.ndarray:
 
 def _trace(watched: Watched, rows: np.ndarray, values: np.ndarray, label: object, ax: Axes) -> Axes:
     """A line through some rows, over their shaded events."""
-    (ax, x), shown, places = _axis(watched, rows, label, ax), _extremes(values), pd.Index(rows)
+    ax, x = _axis(watched, rows, label, ax)
+    shown = _extremes(values)
+    places = pd.Index(rows)
     ax.plot(x[shown], values[shown], color=NORMAL, lw=0.7)
     labels = {"events", "lasting changes"}
     for event in sorted(watched.found_events, key=lambda event: -event.line["alarms"])[: 2 * MAX_EVENTS]:
@@ -99,17 +104,17 @@ def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
     require_choice("chart", chart, ["score", "probability", "p_value", *TITLES])
     rows = _all_rows(watched)
     if chart in TITLES:
-        ax, limit = (
-            _trace(watched, rows, watched.charts[chart].to_numpy()[rows], TITLES[chart], ax),
-            watched.limits[chart],
-        )
+        ax = _trace(watched, rows, watched.charts[chart].to_numpy()[rows], TITLES[chart], ax)
+        limit = watched.limits[chart]
         ax.set_yscale("symlog", linthresh=limit if limit > 0 else 1)
     elif chart == "p_value":
-        p_values, limit = watched.answers.columns[chart][rows].clip(MIN_SHOWN), watched.settings["alpha"]
+        p_values = watched.answers.columns[chart][rows].clip(MIN_SHOWN)
+        limit = watched.settings["alpha"]
         ax = _trace(watched, rows, p_values, "p-value", ax)
         ax.set(yscale="log", ylim=(1.5, np.nanmin([*p_values, limit]) / 3))
     else:
-        ax, limit = _trace(watched, rows, watched.answers.columns[chart][rows], chart, ax), None
+        ax = _trace(watched, rows, watched.answers.columns[chart][rows], chart, ax)
+        limit = None
     if limit is not None:
         ax.axhline(limit, color="black", lw=0.8, ls="--", label="limit")
         ax.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
@@ -198,7 +203,8 @@ def _over_band(watched: Watched, sensor: Hashable, rows: np.ndarray, is_jump: bo
     """A forecast follows a fault, so it shows only a jump. The usual level shows the rest."""
     rows, values, bands = watched.readings(sensor, rows)
     ax, x = _axis(watched, rows, sensor, ax)
-    names, alarms = watched.fitted.sensors[0], watched.answers.alarms
+    names = watched.fitted.sensors[0]
+    alarms = watched.answers.alarms
     # A tag's alarms are all its own.
     is_alarm = np.array(
         [
@@ -264,9 +270,11 @@ def model_in_words(fitted: FittedMonitor) -> list[str]:
         dict.fromkeys("a month" if cycle.calendar in DAYS_IN else f"{cycle.period:.4g} rows" for cycle in cycles)
     )
     lines = [f"The reference has {'a cycle' if len(periods) == 1 else 'cycles'} of {listing(periods)}."] * bool(periods)
-    counters, restless = [], []
+    counters = []
+    restless = []
     for process, sensors in zip(fitted.processes, fitted.sensors, strict=True):
-        names, adjustment = np.array([fitted.layout.label(name) for name in sensors]), process.sensing.adjustment
+        names = np.array([fitted.layout.label(name) for name in sensors])
+        adjustment = process.sensing.adjustment
         for states in adjustment.states:
             guides = listing(dict.fromkeys(names[states.guides]))
             lines.append(f"There are {len(states.start)} normal states, which show in {guides}.")
@@ -318,7 +326,9 @@ def _classical(watched: Watched) -> list[Block]:
 
 
 def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None) -> None:
-    fitted, events, entity = watched.fitted, watched.events, watched.entity_column
+    fitted = watched.fitted
+    events = watched.events
+    entity = watched.entity_column
     blamed = events.sort_values("alarms", ascending=False)["sensors"].explode().dropna()
     sensors = list(dict.fromkeys([*blamed, *watched.sensors]))[: max(min(blamed.nunique(), MAX_SENSORS), 2)]
     caption = "A row alarms above the limit." + f" Each {entity} follows the last." * (entity is not None)

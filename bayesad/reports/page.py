@@ -51,7 +51,8 @@ def provenance(table: pd.DataFrame, settings: Mapping[str, Any]) -> Grid:
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """A table of medians and 90% intervals as text."""
-    index, median = table.index.name or "parameter", table.columns[0]
+    index = table.index.name or "parameter"
+    median = table.columns[0]
     return pd.DataFrame(
         {
             index: [label if isinstance(label, str) else figures(label) for label in table.index],

@@ -13,13 +13,15 @@ from bayesad.files.photographs import FILE
 from bayesad.reports.page import picture
 from bayesad.reports.style import Axes, literal, prepared
 
-MAX_SHOWN, MIN_SHOWN = 24, 4
+MAX_SHOWN = 24
+MIN_SHOWN = 4
 
 
 def _draw(found: Assessment, position: int, ax: Axes) -> Axes:
     if (likeness := likeness_of(found.fitted.layout, found.rows.table, position)) is None:
         raise InputError("This plot is for photographs, which need an embedding. Use plot_explanation.")
-    ax, starts = prepared(ax, "", ""), 1.06 * np.arange(3)
+    ax = prepared(ax, "", "")
+    starts = 1.06 * np.arange(3)
     # The heat lies on grey, so that it shows whatever the photograph's colours.
     grey = np.dstack([likeness.input.mean(axis=2) / 400] * 3)
     for start, image in zip(starts, [likeness.input, grey, likeness.nearest], strict=True):
@@ -63,7 +65,8 @@ def plot_photograph(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
 
 
 def photographs_section(found: Assessment, order: np.ndarray, n_flagged: int) -> list[Block]:
-    table, pictures = found.rows.table, []
+    table = found.rows.table
+    pictures = []
     column = next(j for j, own in enumerate(found.fitted.layout.judged.owners) if own.kind.role == "image")
     for position in order[~np.isnan(found.rows.values[order, column])][: int(np.clip(n_flagged, MIN_SHOWN, MAX_SHOWN))]:
         name = table[FILE].iloc[position] if FILE in table else f"Row {position + 1}"

@@ -15,7 +15,8 @@ from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, 
 from bayesad.workflows.criteria_table import KEY, marks_of
 from bayesad.workflows.selection import Selection
 
-MAX_DENSITIES, MAX_PARAMETERS = 6, 120
+MAX_DENSITIES = 6
+MAX_PARAMETERS = 120
 
 
 def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = None) -> Axes:
@@ -48,7 +49,8 @@ def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = Non
     table = selection.table.query("converged and eligible")
     families = table.groupby(table.index.str.replace(r", K=\d+", "", regex=True), sort=False)
     for place, (name, own) in enumerate(families):
-        own, nudge = own.sort_values("K"), 0.3 * (place / len(families) - 0.45)
+        own = own.sort_values("K")
+        nudge = 0.3 * (place / len(families) - 0.45)
         line = ax.errorbar(
             own["K"] + nudge, own[f"d_{criterion}"], own[f"se_d_{criterion}"], marker="o", ms=3, lw=1, elinewidth=0.5
         )
@@ -102,7 +104,8 @@ def plot_density(selection: Selection, column: Hashable | None = None, ax: Axes 
     """
     data = selection.data
     column = data.columns[0] if column is None else column
-    values, ax = read_numbers(data[[column]], quietly=True)[0][:, 0], prepared(ax, column, "density")
+    values = read_numbers(data[[column]], quietly=True)[0][:, 0]
+    ax = prepared(ax, column, "density")
     grid = _span(values, 250)
     ax.hist(
         values[~np.isnan(values)],
@@ -150,7 +153,8 @@ def plot_joint_density(selection: Selection, ax: Axes = None) -> Axes:
     >>> ax = plot_joint_density(select_model(X, components=[1]))
     """
     data = selection.data
-    values, ax = read_numbers(data.iloc[:, :2], quietly=True)[0], prepared(ax, *data.columns[:2])
+    values = read_numbers(data.iloc[:, :2], quietly=True)[0]
+    ax = prepared(ax, *data.columns[:2])
     x, y = np.meshgrid(_span(values[:, 0], 70), _span(values[:, 1], 70))
     rows = np.full((x.size + 2000, data.shape[1]), np.nan)
     rows[:, :2] = np.r_[np.c_[x.ravel(), y.ravel()], selection.model.sample_predictive(1, 2000).to_numpy()[:, :2]]
@@ -186,16 +190,17 @@ def plot_predictive(selection: Selection, ax: Axes = None) -> Axes:
     """
     if not selection.chosen.family.likelihood:
         raise InputError("This plot is for a regression, and the choice is a mixture. Use plot_density.")
-    model, y = selection.model, read_numbers(selection.data[[selection.response]], quietly=True)[0][:, 0]
-    expected, simulated = model.predict(), model.sample_predictive(n_tables=400).to_numpy()
+    model = selection.model
+    y = read_numbers(selection.data[[selection.response]], quietly=True)[0][:, 0]
+    expected = model.predict()
+    simulated = model.sample_predictive(n_tables=400).to_numpy()
     if np.ptp(expected) < 1e-9 * np.abs(expected).max():
         # With no covariate, the sorted values are compared.
-        y, simulated = np.sort(y), np.sort(simulated, axis=0)
+        y = np.sort(y)
+        simulated = np.sort(simulated, axis=0)
         expected = np.median(simulated, axis=1)
-    ax, (low, high) = (
-        prepared(ax, f"expected {selection.response}", selection.response),
-        np.quantile(simulated, [0.05, 0.95], axis=1),
-    )
+    ax = prepared(ax, f"expected {selection.response}", selection.response)
+    low, high = np.quantile(simulated, [0.05, 0.95], axis=1)
     is_odd = (
         getattr(model, "probability_", np.zeros(len(y))) >= 0.5
         if selection.data.shape[1] > 1
@@ -210,7 +215,8 @@ def plot_predictive(selection: Selection, ax: Axes = None) -> Axes:
 
 
 def _plot_models(selection: Selection, ax: Axes) -> Axes:
-    table, ax = selection.table.query("converged")[11::-1], prepared(ax, "WAIC above the best (lower is better)", "")
+    table = selection.table.query("converged")[11::-1]
+    ax = prepared(ax, "WAIC above the best (lower is better)", "")
     ax.errorbar(table["d_waic"], table.index, xerr=table["se_d_waic"], fmt="o", ms=4, color=NORMAL, elinewidth=1)
     ax.scatter(table["d_waic"][table["chosen"]], table.index[table["chosen"]], 130, "none", edgecolors="black")
     ax.set_xscale("symlog", linthresh=10, linscale=1.5)
@@ -220,7 +226,8 @@ def _plot_models(selection: Selection, ax: Axes) -> Axes:
 
 
 def _pictures(selection: Selection) -> dict[str, list[Block]]:
-    data, bars = selection.data, "Bars are standard errors of the difference; the ring is the choice."
+    data = selection.data
+    bars = "Bars are standard errors of the difference; the ring is the choice."
     if selection.chosen.family.likelihood:
         fits = picture("About nine rows in ten should lie within their intervals.", plot_predictive, selection)
         return {"Criteria and fit": [Gallery([picture(bars, _plot_models, selection), fits])]}

@@ -8,7 +8,10 @@ from bayesad.display.formatting import shortened
 from bayesad.randomness import sample_rows
 
 # Blue and orange stay apart for colour-blind readers and in greyscale.
-NORMAL, ODD, QUIET, BAND = "#2b6cb0", "#d9480f", "#7b8594", "#2b6cb033"
+NORMAL = "#2b6cb0"
+ODD = "#d9480f"
+QUIET = "#7b8594"
+BAND = "#2b6cb033"
 MAX_POINTS = 4000
 
 type Axes = Any

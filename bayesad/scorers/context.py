@@ -15,7 +15,8 @@ from bayesad.stats.robust.regression import MIN_DEVIATION
 from bayesad.stats.robust.scale import robust_scale
 from bayesad.tables.basis import Basis
 
-MAX_STANDARDISED_ROWS, CHUNK_ROWS = 20_000, 4096
+MAX_STANDARDISED_ROWS = 20_000
+CHUNK_ROWS = 4096
 # Fewer scores than this cannot show that contexts differ, and a few outliers among them would seem to.
 MIN_STANDARDISED_ROWS = 100
 # Scores count as rounded to this share of their spread, so that near ties cannot make a context seem narrow.
@@ -55,11 +56,16 @@ class LocationScale:
         cls, design: np.ndarray, terms: np.ndarray, cells: Cells, cautious: bool, unknown: np.ndarray | None = None
     ) -> Self:
         """Rows with some `unknown` context would pass for noise, so they are left out unless they are the most."""
-        d, b = cells.n_numbers, len(terms)
-        centres, covariances, log_spreads = np.zeros((d, b)), np.zeros((d, b, b)), np.zeros((d, b))
-        limits, is_known = np.zeros((d, 2)), True if unknown is None else ~unknown.any(axis=1)
+        d = cells.n_numbers
+        b = len(terms)
+        centres = np.zeros((d, b))
+        covariances = np.zeros((d, b, b))
+        log_spreads = np.zeros((d, b))
+        limits = np.zeros((d, 2))
+        is_known = True if unknown is None else ~unknown.any(axis=1)
         for j, (values, censoring, step) in enumerate(zip(cells.values.T, cells.censoring.T, cells.steps, strict=True)):
-            rows, least = ~np.isnan(values), max(step / np.sqrt(12), MIN_DEVIATION)
+            rows = ~np.isnan(values)
+            least = max(step / np.sqrt(12), MIN_DEVIATION)
             if 2 * (rows & is_known).sum() >= rows.sum():
                 rows &= is_known
             if rows.sum() > 2 and np.ptp(values[rows]) > 0:
@@ -112,7 +118,8 @@ class InContext:
 
 def _odd_rows(adjusted: Cells) -> np.ndarray:
     """Those far beyond a Gaussian's reach, if they are enough to matter and still a small minority."""
-    sums, d = np.nansum(adjusted.values**2, axis=1), adjusted.n_numbers
+    sums = np.nansum(adjusted.values**2, axis=1)
+    d = adjusted.n_numbers
     is_odd = sums > max(np.quantile(sums, 0.85), np.median(sums) * chdtri(d, 1e-4) / chdtri(d, 0.5))
     return is_odd & (d > 1 and is_odd.mean() > 0.02)
 
@@ -153,9 +160,12 @@ class ScoreStandardiser:
     @classmethod
     def fit(cls, scores: np.ndarray, context: Cells) -> Self:
         rows = sample_rows(len(scores), MAX_STANDARDISED_ROWS)
-        scores, context = scores[rows], context[rows]
+        scores = scores[rows]
+        context = context[rows]
         # A curve would level away the anomalies of a stretch that has many.
-        basis, centre, unit = Basis.fit(context, curved=False), float(np.median(scores)), robust_scale(scores) or 1.0
+        basis = Basis.fit(context, curved=False)
+        centre = float(np.median(scores))
+        unit = robust_scale(scores) or 1.0
         column = Cells.of_numbers(np.minimum((scores[:, None] - centre) / unit, 1e6), steps=np.array([SCORE_STEP]))
         if len(scores) < MIN_STANDARDISED_ROWS:
             column = Cells.of_numbers(np.zeros((len(scores), 1)))
@@ -167,7 +177,8 @@ class ScoreStandardiser:
         )
 
     def apply(self, scores: np.ndarray, context: Cells) -> np.ndarray:
-        levelled, usual = np.empty(len(scores)), self.adjustment
+        levelled = np.empty(len(scores))
+        usual = self.adjustment
         for start in range(0, len(scores), CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
             centres, deviations = usual.predict(*self.basis.design(context[rows]))

@@ -96,7 +96,8 @@ def _cross_fit(
     # Two halves of a large table are each as large as a fit needs, and are quicker to fit and to score by than five.
     n_folds = 2 if len(cells) > 2 * FOLD_ROWS else min(FOLDS, len(cells))
     fitted = rng.permutation(len(cells))[: 2 * FOLD_ROWS if n_folds == 2 else MAX_FITTED_ROWS]
-    fold_of, generators = np.arange(len(fitted)) % n_folds, rng.spawn(n_folds)
+    fold_of = np.arange(len(fitted)) % n_folds
+    generators = rng.spawn(n_folds)
     if entity is not None and len(np.unique(entity[fitted])) >= FOLDS:
         fold_of = pd.factorize(entity[fitted])[0] % n_folds
     held_out = np.empty(len(fitted))

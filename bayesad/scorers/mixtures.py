@@ -23,7 +23,9 @@ SURROGATE = EMConfig(dof=20, shrinkage=0.3, iterations=4)
 CLEAN = EMConfig(dof=30, shrinkage=0.1, iterations=2)
 CLEAN_COARSE = EMConfig(dof=6, shrinkage=1, iterations=4)
 # Fewer rows than the first figure are one cluster. Up to the second, a few far rows can tilt even a Student-t.
-MIN_CLUSTERED_ROWS, FEW_ROWS, MANY_ROWS = 30, 100, 5000
+MIN_CLUSTERED_ROWS = 30
+FEW_ROWS = 100
+MANY_ROWS = 5000
 # The gain in nats per row from which finer structure counts.
 MIN_GAIN = 0.05
 # Each component stores a covariance, so wide tables get fewer: at most this many entries in one mixture.
@@ -188,5 +190,6 @@ def fit_clusters(cells: Cells, rng: np.random.Generator) -> tuple[Components, np
 
 def fit_coarse_and_fine(cells: Cells, rng: np.random.Generator) -> tuple[Components, Components]:
     """One component and many, each fitted to all the rows."""
-    one, many = np.ones((1, len(cells))), _start(cells, 30, 20, rng)
+    one = np.ones((1, len(cells)))
+    many = _start(cells, 30, 20, rng)
     return _fit(cells, one, COARSE)[0], _fit(cells, many, CLEAN)[0]

@@ -53,11 +53,25 @@ def _monomials(values: np.ndarray, n: int, out: np.ndarray) -> None:
 def _add_products(coefficients: np.ndarray, monomials: np.ndarray, n: int, terms: np.ndarray) -> None:
     """A matrix product, in tiles that stay in the processor's registers. Its inner size is a multiple of 8."""
     for m in range(0, len(monomials), 8):
-        x0, x1, x2, x3 = monomials[m], monomials[m + 1], monomials[m + 2], monomials[m + 3]
-        x4, x5, x6, x7 = monomials[m + 4], monomials[m + 5], monomials[m + 6], monomials[m + 7]
+        x0 = monomials[m]
+        x1 = monomials[m + 1]
+        x2 = monomials[m + 2]
+        x3 = monomials[m + 3]
+        x4 = monomials[m + 4]
+        x5 = monomials[m + 5]
+        x6 = monomials[m + 6]
+        x7 = monomials[m + 7]
         for k in range(len(terms)):
-            c, out = coefficients[k, m:], terms[k]
-            c0, c1, c2, c3, c4, c5, c6, c7 = c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7]
+            c = coefficients[k, m:]
+            out = terms[k]
+            c0 = c[0]
+            c1 = c[1]
+            c2 = c[2]
+            c3 = c[3]
+            c4 = c[4]
+            c5 = c[5]
+            c6 = c[6]
+            c7 = c[7]
             for i in range(n):
                 half = out[i] + c0 * x0[i] + c1 * x1[i] + c2 * x2[i] + c3 * x3[i]
                 out[i] = half + c4 * x4[i] + c5 * x5[i] + c6 * x6[i] + c7 * x7[i]
@@ -68,12 +82,19 @@ def _combine(
     terms: np.ndarray, lifts: np.ndarray, ends: np.ndarray, shares: np.ndarray, work: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the (2, n) mean and deviation of the folds' scores. Any `lifts` are averaged as in `Mixture.score`."""
-    n, n_folds, start = out.shape[1], shares.shape[1], 0
-    top, total, lifted, by_fold = work[0], work[1], work[2], work[3:]
+    n = out.shape[1]
+    n_folds = shares.shape[1]
+    start = 0
+    top = work[0]
+    total = work[1]
+    lifted = work[2]
+    by_fold = work[3:]
     by_fold[:, :n] = 0.0
     for mixture in range(len(ends)):
         for i in range(n):
-            top[i], total[i], lifted[i] = terms[start, i], 0.0, 0.0
+            top[i] = terms[start, i]
+            total[i] = 0.0
+            lifted[i] = 0.0
         for k in range(start + 1, ends[mixture]):
             for i in range(n):
                 top[i] = terms[k, i] if terms[k, i] > top[i] else top[i]
@@ -92,13 +113,15 @@ def _combine(
                 by_fold[fold, i] -= shares[mixture, fold] * top[i]
         start = ends[mixture]
     for i in range(n):
-        mean, squares = 0.0, 0.0
+        mean = 0.0
+        squares = 0.0
         for fold in range(n_folds):
             mean += by_fold[fold, i]
         mean /= n_folds
         for fold in range(n_folds):
             squares += (by_fold[fold, i] - mean) ** 2
-        out[0, i], out[1, i] = mean, math.sqrt(squares / n_folds)
+        out[0, i] = mean
+        out[1, i] = math.sqrt(squares / n_folds)
 
 
 @compiled
@@ -110,14 +133,14 @@ def _score_complete(
     ends: np.ndarray,
     shares: np.ndarray,
 ) -> np.ndarray:
-    (n, d), (constants, coefficients, starts) = values.shape, polynomials
+    n, d = values.shape
+    constants, coefficients, starts = polynomials
     width = min(n, BLOCK) + 8  # Rows that lay a power of two apart would compete for the cache.
-    seen, monomials = np.empty((len(starts) - 1, d, width)), np.zeros((coefficients.shape[1], width))
-    terms, work, places = (
-        np.empty((len(constants), width)),
-        np.empty((3 + shares.shape[1], width)),
-        np.empty(width, np.uint64),
-    )
+    seen = np.empty((len(starts) - 1, d, width))
+    monomials = np.zeros((coefficients.shape[1], width))
+    terms = np.empty((len(constants), width))
+    work = np.empty((3 + shares.shape[1], width))
+    places = np.empty(width, np.uint64)
     out = np.empty((2, n))
     for first in range(0, n, BLOCK):
         size = min(BLOCK, n - first)
@@ -138,7 +161,8 @@ def _score_complete(
 
 def _polynomial(components: Mixture) -> tuple[np.ndarray, np.ndarray]:
     """Of each log weight times density: the constant, and the coefficients of the `_monomials`."""
-    precisions, d = components.precisions, components.means.shape[1]
+    precisions = components.precisions
+    d = components.means.shape[1]
     pulls = np.einsum("kab,kb->ka", precisions, components.means)
     by_value = np.concatenate([pulls[:, :, None], precisions * (np.eye(d) / 2 - 1)], axis=2)
     coefficients = by_value[:, np.tri(d, d + 1, 1, bool)]
@@ -203,7 +227,8 @@ class Stack:
         parts = self.knots, self.heights, self.polynomials, self.ends, self.shares
         if (is_exact := cells.is_exact).all():
             return _score_complete(np.ascontiguousarray(cells.values), *parts)
-        out, is_complete = np.empty((2, len(cells))), is_exact.all(axis=1)
+        out = np.empty((2, len(cells)))
+        is_complete = is_exact.all(axis=1)
         out[:, is_complete] = _score_complete(cells.values[is_complete], *parts)
         out[:, ~is_complete] = self._score_incomplete(cells[~is_complete])
         return out

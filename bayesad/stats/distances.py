@@ -28,7 +28,8 @@ def log_student_constant(dofs: np.ndarray | float) -> np.ndarray:
 @innermost
 def invert_block(precision: np.ndarray, hidden: np.ndarray, covariance: np.ndarray) -> float:
     """Write the covariance of the `hidden` cells given the others, and return its log determinant."""
-    size, log_det = len(hidden), 0.0
+    size = len(hidden)
+    log_det = 0.0
     for a in range(size):
         for b in range(size):
             covariance[a, b] = precision[hidden[a], hidden[b]]
@@ -63,7 +64,9 @@ def condition(
     the change to the squared distance that has those cells at their means, and the log determinant of their
     covariance. Censored cells add -2 log of their probability: exactly for one, by moment matching for more.
     """
-    size, gradient, log_det = len(hidden), covariance[-1], invert_block(precision, hidden, covariance)
+    size = len(hidden)
+    gradient = covariance[-1]
+    log_det = invert_block(precision, hidden, covariance)
     for a in range(size):
         total = 0.0
         for j in range(len(row)):
@@ -112,7 +115,9 @@ def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarr
     """|W_k (x_i - mean_k)|² as a (K, n) array, for lower triangular W_k. A NaN counts as the component's mean."""
     n, d = values.shape
     out = np.zeros((len(means), n))
-    block, residual, whitened = np.empty((d, BLOCK)), np.empty((d, BLOCK)), np.empty(BLOCK)
+    block = np.empty((d, BLOCK))
+    residual = np.empty((d, BLOCK))
+    whitened = np.empty(BLOCK)
     for start in range(0, n, BLOCK):
         rows = min(BLOCK, n - start)
         for i in range(rows):
@@ -129,12 +134,19 @@ def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarr
                 weights = whiteners[k, a]
                 fours = (a + 1) // 4 * 4
                 for b in range(0, fours, 4):
-                    w0, w1, w2, w3 = weights[b], weights[b + 1], weights[b + 2], weights[b + 3]
-                    r0, r1, r2, r3 = residual[b], residual[b + 1], residual[b + 2], residual[b + 3]
+                    w0 = weights[b]
+                    w1 = weights[b + 1]
+                    w2 = weights[b + 2]
+                    w3 = weights[b + 3]
+                    r0 = residual[b]
+                    r1 = residual[b + 1]
+                    r2 = residual[b + 2]
+                    r3 = residual[b + 3]
                     for i in range(rows):
                         whitened[i] += (w0 * r0[i] + w1 * r1[i]) + (w2 * r2[i] + w3 * r3[i])
                 for b in range(fours, a + 1):
-                    w0, r0 = weights[b], residual[b]
+                    w0 = weights[b]
+                    r0 = residual[b]
                     for i in range(rows):
                         whitened[i] += w0 * r0[i]
                 for i in range(rows):
@@ -146,8 +158,13 @@ def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarr
 def conditionals(precision: np.ndarray, offsets: np.ndarray, is_hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The (n, d) mean and variance of each cell of a centred Gaussian, given the others that are not hidden."""
     n, d = offsets.shape
-    means, variances, exact = np.empty((n, d)), np.empty((n, d)), np.zeros(d, np.int8)
-    row, origin, hidden, covariance = np.empty(d), np.zeros(d), np.empty(d, np.int64), np.empty((d + 1, d))
+    means = np.empty((n, d))
+    variances = np.empty((n, d))
+    exact = np.zeros(d, np.int8)
+    row = np.empty(d)
+    origin = np.zeros(d)
+    hidden = np.empty(d, np.int64)
+    covariance = np.empty((d + 1, d))
     shift = np.empty(d)
     for i in range(n):
         for j in range(d):
@@ -157,7 +174,8 @@ def conditionals(precision: np.ndarray, offsets: np.ndarray, is_hidden: np.ndarr
         for a in range(len(which)):
             row[which[a]] = shift[a]
         for j in range(d):
-            gradient, remaining = 0.0, precision[j, j]
+            gradient = 0.0
+            remaining = precision[j, j]
             for other in range(d):
                 gradient += precision[j, other] * row[other]
             for a in range(len(which)):
@@ -166,5 +184,6 @@ def conditionals(precision: np.ndarray, offsets: np.ndarray, is_hidden: np.ndarr
             variances[i, j] = 1 / max(remaining, 1e-12 * precision[j, j])
             means[i, j] = row[j] - gradient * variances[i, j]
         for a in range(len(which)):
-            means[i, which[a]], variances[i, which[a]] = shift[a], covariance[a, a]
+            means[i, which[a]] = shift[a]
+            variances[i, which[a]] = covariance[a, a]
     return means, variances

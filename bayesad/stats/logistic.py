@@ -32,7 +32,8 @@ def fit_logistic(
 
     That guess is `worth` so many well-determined weights, and is revised `rounds` - 1 times.
     """
-    mean, variances = np.zeros(features.shape[1]), stated.copy()
+    mean = np.zeros(features.shape[1])
+    variances = stated.copy()
 
     def loss(weights: np.ndarray) -> float:
         odds = offsets + features @ weights
@@ -56,7 +57,8 @@ def fit_logistic(
             # MacKay's evidence update, held near the stated variance until the labels say otherwise.
             determined = np.bincount(blocks, 1 - covariance.diagonal() / variances[blocks], len(stated))
             variances = (np.bincount(blocks, mean**2, len(stated)) + worth * stated) / (determined + worth)
-    odds, spread = offsets + features @ mean, ((features @ covariance) * features).sum(axis=1)
+    odds = offsets + features @ mean
+    spread = ((features @ covariance) * features).sum(axis=1)
     return LogisticFit(
         mean, covariance, odds - spread * (labels - expit(odds)) / np.maximum(1 - curvatures * spread, 0.05)
     )

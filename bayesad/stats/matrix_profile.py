@@ -9,7 +9,8 @@ from bayesad.compiling import vectorised_finite
 from bayesad.workers import run_tasks
 
 # Diagonals are taken in bands that fit the processor's cache, and the bands are dealt out to tasks.
-BAND, TASKS = 1024, 8
+BAND = 1024
+TASKS = 8
 # Products are updated along a diagonal, so the rounding error of a wilder value would spoil all that follow it.
 MAX_SIZE = 1e5
 
@@ -19,8 +20,11 @@ def _best_correlations(
     values: np.ndarray, means: np.ndarray, inverse_norms: np.ndarray, penalties: np.ndarray, lags: np.ndarray, band: int
 ) -> np.ndarray:
     """For each stretch, among the pairs that lie on the bands of diagonals which start at `lags`."""
-    n, size = len(means), len(values) - len(means) + 1
-    best, steps, sums = np.full(n, -9.0), np.zeros(n), np.zeros(n)
+    n = len(means)
+    size = len(values) - len(means) + 1
+    best = np.full(n, -9.0)
+    steps = np.zeros(n)
+    sums = np.zeros(n)
     for i in range(1, n):
         steps[i] = (values[i + size - 1] - values[i - 1]) / 2
         sums[i] = values[i + size - 1] - means[i] + values[i - 1] - means[i - 1]
@@ -30,13 +34,22 @@ def _best_correlations(
             for t in range(size):
                 products[k] += (values[t] - means[0]) * (values[lag + k + t] - means[lag + k])
         for i in range(n - lag):
-            j, step, total, inverse, penalty, top = i + lag, steps[i], sums[i], inverse_norms[i], penalties[i], best[i]
-            their_steps, their_sums, their_best = steps[j:], sums[j:], best[j:]
-            their_inverses, their_penalties = inverse_norms[j:], penalties[j:]
+            j = i + lag
+            step = steps[i]
+            total = sums[i]
+            inverse = inverse_norms[i]
+            penalty = penalties[i]
+            top = best[i]
+            their_steps = steps[j:]
+            their_sums = sums[j:]
+            their_best = best[j:]
+            their_inverses = inverse_norms[j:]
+            their_penalties = penalties[j:]
             for k in range(min(band, n - j)):
                 products[k] += step * their_sums[k] + total * their_steps[k]
                 correlation = products[k] * inverse * their_inverses[k] - penalty - their_penalties[k]
-                their_best[k], top = max(their_best[k], correlation), max(top, correlation)
+                their_best[k] = max(their_best[k], correlation)
+                top = max(top, correlation)
             best[i] = top
     return best
 
@@ -47,10 +60,12 @@ def matrix_profile(values: np.ndarray, size: int, is_left_out: np.ndarray) -> np
     A match must start over a quarter of a stretch away.
     """
     values = np.clip(values, -MAX_SIZE, MAX_SIZE)
-    filled, stretches = np.nan_to_num(values), np.lib.stride_tricks.sliding_window_view(values, size)
+    filled = np.nan_to_num(values)
+    stretches = np.lib.stride_tricks.sliding_window_view(values, size)
     starts = range(0, len(stretches), step := max(2**20 // size, 1))
     norms = np.concatenate([stretches[start : start + step].std(axis=1) for start in starts]) * np.sqrt(size)
-    is_used, means = (norms > 0) & ~is_left_out, np.convolve(filled, np.full(size, 1 / size), "valid")
+    is_used = (norms > 0) & ~is_left_out
+    means = np.convolve(filled, np.full(size, 1 / size), "valid")
     parts = filled, means, is_used / np.where(is_used, norms, 1), 4.0 * ~is_used
     lags = np.arange(-(-size // 4) + 1, len(means), BAND)
     found = run_tasks(

@@ -18,15 +18,18 @@ def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
     A run has at most BLOCK rows, and a row with a censored cell is a run by itself.
     """
     n, d = values.shape
-    keys, is_censored = np.zeros(n, np.int64), np.zeros(n, np.bool_)
+    keys = np.zeros(n, np.int64)
+    is_censored = np.zeros(n, np.bool_)
     for i in range(n):
-        key, count = 0, 0
+        key = 0
+        count = 0
         for j in range(d):
             key = 2 * key % PATTERNS + math.isnan(values[i, j])
             count += math.isnan(values[i, j])
             is_censored[i] |= censoring[i, j] != 0
         keys[i] = key + 1 if count or is_censored[i] else 0
-    places, order = np.zeros(PATTERNS + 3, np.int64), np.empty(n, np.int64)
+    places = np.zeros(PATTERNS + 3, np.int64)
+    order = np.empty(n, np.int64)
     for i in range(n):
         places[keys[i] + 1] += 1
     for key in range(1, len(places)):
@@ -35,9 +38,12 @@ def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
     for i in range(n):
         order[places[keys[i]]] = i
         places[keys[i]] += 1
-    order, starts, count = order[n_complete:], np.empty(n + 1, np.int64), 0
+    order = order[n_complete:]
+    starts = np.empty(n + 1, np.int64)
+    count = 0
     for place in range(len(order)):
-        i, before = order[place], order[place - 1]
+        i = order[place]
+        before = order[place - 1]
         is_new = place == 0 or place - starts[count - 1] == BLOCK or is_censored[i] or is_censored[before]
         for j in range(d):
             is_new |= math.isnan(values[i, j]) != math.isnan(values[before, j])
@@ -69,7 +75,10 @@ def _condition_run(
 
     The shifts are written to work[2], and the changes to work[3, 0].
     """
-    block, gradients, shifts, changes = work[0], work[1], work[2], work[3, 0]
+    block = work[0]
+    gradients = work[1]
+    shifts = work[2]
+    changes = work[3, 0]
     if n == 1:
         shift = covariance[-1]
         changes[0], log_det = condition(row, censoring, mean, precision, hidden, shift, covariance[:-1])
@@ -79,9 +88,11 @@ def _condition_run(
     log_det = invert_block(precision, hidden, covariance)
     for a in range(len(hidden)):
         for i in range(n):
-            gradients[a, i], shifts[a, i] = 0.0, 0.0
+            gradients[a, i] = 0.0
+            shifts[a, i] = 0.0
         for j in range(len(row)):
-            weight, centre = precision[hidden[a], j], mean[j]
+            weight = precision[hidden[a], j]
+            centre = mean[j]
             for i in range(0 if math.isnan(row[j]) else n):
                 gradients[a, i] += weight * (block[j, i] - centre)
     changes[:n] = 0.0
@@ -105,18 +116,21 @@ def marginalise(
     values: np.ndarray, censoring: np.ndarray, means: np.ndarray, precisions: np.ndarray, distances: np.ndarray
 ) -> np.ndarray:
     """Add the changes that `condition` gives to the (K, n) distances, and return its log determinants."""
-    (order, starts), (hidden, covariance, work) = _by_pattern(values, censoring), _workspace(values.shape[1])
+    order, starts = _by_pattern(values, censoring)
+    hidden, covariance, work = _workspace(values.shape[1])
     log_dets = np.zeros(distances.shape)
     for run in range(len(starts) - 1):
         rows = order[starts[run] : starts[run + 1]]
-        row, sides = values[rows[0]], censoring[rows[0]]
+        row = values[rows[0]]
+        sides = censoring[rows[0]]
         which = hidden[: find_hidden(row, sides, hidden)]
         _gather(values, rows, work[0])
         for k in range(len(means)):
             log_det = _condition_run(row, sides, means[k], precisions[k], which, covariance, len(rows), work)
             for place in range(len(rows)):
                 i = rows[place]
-                distances[k, i], log_dets[k, i] = max(distances[k, i] + work[3, 0, place], 0.0), log_det
+                distances[k, i] = max(distances[k, i] + work[3, 0, place], 0.0)
+                log_dets[k, i] = log_det
     return log_dets
 
 
@@ -125,11 +139,15 @@ def expected_rows(
     values: np.ndarray, censoring: np.ndarray, mean: np.ndarray, precision: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows with hidden cells at their conditional means, and the weighted sum of their conditional covariances."""
-    (order, starts), (hidden, covariance, work) = _by_pattern(values, censoring), _workspace(values.shape[1])
-    filled, uncertainty = values.copy(), np.zeros((len(mean), len(mean)))
+    order, starts = _by_pattern(values, censoring)
+    hidden, covariance, work = _workspace(values.shape[1])
+    filled = values.copy()
+    uncertainty = np.zeros((len(mean), len(mean)))
     for run in range(len(starts) - 1):
-        rows, weight = order[starts[run] : starts[run + 1]], 0.0
-        row, sides = values[rows[0]], censoring[rows[0]]
+        rows = order[starts[run] : starts[run + 1]]
+        weight = 0.0
+        row = values[rows[0]]
+        sides = censoring[rows[0]]
         which = hidden[: find_hidden(row, sides, hidden)]
         _gather(values, rows, work[0])
         _condition_run(row, sides, mean, precision, which, covariance, len(rows), work)
@@ -174,7 +192,8 @@ def marginal_distances(
     distances = measure(np.where(censoring, np.nan, values) if censoring.any() else values, means, whiteners)
     if n_exact.min(initial=values.shape[1]) == values.shape[1]:
         return distances, np.zeros(distances.shape), n_exact
-    values, censoring = np.ascontiguousarray(values), np.ascontiguousarray(censoring)
+    values = np.ascontiguousarray(values)
+    censoring = np.ascontiguousarray(censoring)
     return (
         distances,
         marginalise(values, censoring, means, whiteners.transpose(0, 2, 1) @ whiteners, distances),

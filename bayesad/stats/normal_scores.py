@@ -11,7 +11,9 @@ from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 
-INNER_KNOTS, MAX_ROWS, BLOCK = 58, 4000, 256
+INNER_KNOTS = 58
+MAX_ROWS = 4000
+BLOCK = 256
 # Past the last of the quantiles, a score grows like the arcsinh of the distance, as a line through these points.
 BEYOND = np.array([1.0, 8.0, 1000.0])
 
@@ -21,7 +23,9 @@ def interpolate_column(
     values: np.ndarray, knots: np.ndarray, heights: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the (m, n) values of m piecewise linear maps, given (k, m) heights. `places` is unsigned scratch."""
-    n, width, one = len(values), len(knots) - 1, np.uint64(1)
+    n = len(values)
+    width = len(knots) - 1
+    one = np.uint64(1)
     places[:n] = 0
     while width > 1:  # All values are sought in step and without branches, so that their loads overlap.
         half = np.uint64(width // 2)
@@ -29,7 +33,8 @@ def interpolate_column(
             places[i] += half * np.uint64(knots[places[i] + half] <= values[i])
         width -= width // 2
     for i in range(n):
-        value, low = values[i], places[i]
+        value = values[i]
+        low = places[i]
         within = knots[0] if value < knots[0] else knots[-1] if value > knots[-1] else value
         share = (within - knots[low]) / max(knots[low + one] - knots[low], 1e-300)
         for k in range(heights.shape[1]):
@@ -40,7 +45,9 @@ def interpolate_column(
 def interpolate_columns(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
     """The (m, n, d) values of m maps of each column, given (d, k) knots and (d, k, m) heights. NaN stays NaN."""
     n, d = values.shape
-    out, column, places = np.empty((heights.shape[2], n, d)), np.empty(BLOCK), np.empty(BLOCK, np.uint64)
+    out = np.empty((heights.shape[2], n, d))
+    column = np.empty(BLOCK)
+    places = np.empty(BLOCK, np.uint64)
     for start in range(0, n, BLOCK):
         size = min(BLOCK, n - start)
         for j in range(d):
@@ -52,9 +59,13 @@ def interpolate_columns(values: np.ndarray, knots: np.ndarray, heights: np.ndarr
 
 def _fit_column(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     present = ~np.isnan(values)
-    values, censoring, n = values[present], censoring[present], present.sum()
+    values = values[present]
+    censoring = censoring[present]
+    n = present.sum()
     if not n:
-        values, censoring, n = np.zeros(1), np.zeros(1), 1
+        values = np.zeros(1)
+        censoring = np.zeros(1)
+        n = 1
     # The outermost rows stay beyond the knots, so that a new row there is treated as they are.
     reach = -ndtri(min(2 / n, 0.25))
     ordered = np.sort(values)
@@ -62,7 +73,8 @@ def _fit_column(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
     # Ties share their middle rank, and a censored cell lies wholly to one side of its limit.
     by_side = np.sort(values + censoring * 1e-9 * (1 + np.abs(values)))
     ranks = (np.searchsorted(by_side, knots, "left") + np.searchsorted(by_side, knots, "right")) / 2
-    scores, rise = ndtri(np.clip(ranks, 0.5, n - 0.5) / n), np.arcsinh(BEYOND)
+    scores = ndtri(np.clip(ranks, 0.5, n - 0.5) / n)
+    rise = np.arcsinh(BEYOND)
     return np.r_[knots[0] - BEYOND[::-1], knots, knots[-1] + BEYOND], np.r_[
         scores[0] - rise[::-1], scores, scores[-1] + rise
     ]

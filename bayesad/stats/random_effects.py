@@ -13,8 +13,10 @@ from bayesad.stats.pooling import pooled_prior
 TAUS = np.r_[0, np.geomspace(0.05, 20, 18)]
 TAU_PRIOR = 1 / (1 + TAUS / 0.15) ** 2
 # While the ordinary differences are estimated, this share of the levels may be odd, with this deviation.
-ODD_SHARE, ODD_DEVIATION = 0.05, 2.0
-MAX_POOLED_LEVELS, MAX_LEFT_OUT = 1000, 100
+ODD_SHARE = 0.05
+ODD_DEVIATION = 2.0
+MAX_POOLED_LEVELS = 1000
+MAX_LEFT_OUT = 100
 
 
 class Contrasts(NamedTuple):
@@ -60,7 +62,8 @@ def contrasts(features: np.ndarray, level: np.ndarray, n_levels: int, are_shares
     means, sizes, variances = (
         own.reindex(range(n_levels)).to_numpy(float) for own in (groups.mean(), groups.count(), groups.var())
     )
-    sizes, overall = np.nan_to_num(sizes), pd.DataFrame(features).agg(["mean", "var"]).to_numpy()
+    sizes = np.nan_to_num(sizes)
+    overall = pd.DataFrame(features).agg(["mean", "var"]).to_numpy()
     dof = np.maximum(sizes - 1, 0)
     variance = (np.nansum(variances * dof, axis=0) + 2 * overall[1]) / (dof.sum(axis=0) + 2)
     if are_shares:
@@ -70,7 +73,8 @@ def contrasts(features: np.ndarray, level: np.ndarray, n_levels: int, are_shares
         shares = np.where(
             means < overall[0], np.minimum((means * sizes + events) / (sizes + 2 * events), overall[0]), means
         )
-        means, variance = np.arcsin(np.sqrt(shares)), dispersion / 4
+        means = np.arcsin(np.sqrt(shares))
+        variance = dispersion / 4
     used = np.flatnonzero((overall[1] > 1e-12) & ((sizes > 0).sum(axis=0) > 1))
     means, out = means / np.sqrt(np.where(variance > 0, variance, 1)), np.full((3, *means.shape), np.nan)
 
@@ -85,10 +89,9 @@ def contrasts(features: np.ndarray, level: np.ndarray, n_levels: int, are_shares
         shares = softmax(log_prior + total - (by_level if own else np.zeros((1, 1))), axis=1)
         precision = weights.sum(axis=0) - (weights if own else 0)
         centres = (means[some, j] @ weights - (means[some, j, None] * weights if own else 0)) / precision
-        levels, between = (
-            np.flatnonzero(sizes[:, j]),
-            (shares * (TAUS**2 + np.minimum(1 / precision, 1 + TAUS**2))).sum(axis=1),
-        )
-        out[0, levels, j], out[2, levels, j] = means[levels, j] - (shares * centres).sum(axis=1), between
+        levels = np.flatnonzero(sizes[:, j])
+        between = (shares * (TAUS**2 + np.minimum(1 / precision, 1 + TAUS**2))).sum(axis=1)
+        out[0, levels, j] = means[levels, j] - (shares * centres).sum(axis=1)
+        out[2, levels, j] = between
         out[1, levels, j] = np.sqrt(1 / sizes[levels, j] + between)
     return Contrasts(*out)

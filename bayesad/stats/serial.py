@@ -17,7 +17,8 @@ def wandering_columns(values: np.ndarray) -> np.ndarray:
     """The columns that follow their last value as a slow sensor does, unlike those of a table that is merely sorted."""
     if len(values) < 50:
         return np.empty(0, int)
-    near, far = rank_autocorrelations(values), rank_autocorrelations(values, 5)
+    near = rank_autocorrelations(values)
+    far = rank_autocorrelations(values, 5)
     gaps = np.diff(values[:MAX_ROWS], axis=0)
     turns = np.minimum((gaps > 0).sum(axis=0), (gaps < 0).sum(axis=0)) > 0.02 * len(gaps)
     return np.flatnonzero((near > 0.6) & (1 - near < 0.6 * (1 - far)) & turns)

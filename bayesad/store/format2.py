@@ -14,7 +14,12 @@ from bayesad.records import Record
 type Fields = dict[str, Any]
 
 # The places of format 2's features among a curve's covariates.
-N_COVARIATES, RANK, COMPANY, CODE, ZERO, FRACTION = 11, 0, 1, 7, 8, 9
+N_COVARIATES = 11
+RANK = 0
+COMPANY = 1
+CODE = 7
+ZERO = 8
+FRACTION = 9
 # Log odds that stand for no hazard at all.
 NOTHING = -40.0
 # The curves of one model share about this many knots.
@@ -46,7 +51,8 @@ def _across_gaps(old: Fields, axis: int, side: float, d: int, size: int) -> Curv
     """The hazard grew in a line across each gap of the fitted table."""
     gaps = old["gaps"].fields
     on_tail = (gaps["axis"] == axis) & (gaps["side"] == side)
-    inner, outer = gaps["inner"][on_tail, None], gaps["outer"][on_tail, None]
+    inner = gaps["inner"][on_tail, None]
+    outer = gaps["outer"][on_tail, None]
     knots = np.unique(inner + (outer - inner) * np.linspace(0, 1, size) ** 3)
     hazards = np.logaddexp(0, old["gap_odds"][on_tail]) @ np.clip((knots - inner) / (outer - inner), 0, 1)
     return _curve(axis, side, d, knots, _log_odds(hazards))
@@ -54,8 +60,12 @@ def _across_gaps(old: Fields, axis: int, side: float, d: int, size: int) -> Curv
 
 def _past_end(old: Fields, end: Fields, d: int, size: int) -> Curve:
     """A new row past the last value opened a gap of its own, whose log odds were linear in its features."""
-    axis, side, inner, spacing = int(end["axis"]), end["side"], end["inner"], end["spacing"]
-    is_column, weights = axis < d, old["weights"]
+    axis = int(end["axis"])
+    side = end["side"]
+    inner = end["inner"]
+    spacing = end["spacing"]
+    is_column = axis < d
+    weights = old["weights"]
     skips_next = is_column and end["is_whole"] and side > 0
     steps = np.r_[0, np.geomspace(1e-3, 0.25, size // 4), np.geomspace(0.25, 1e5, size), np.geomspace(1e5, 1e30, 30)]
     knots = np.r_[
@@ -95,8 +105,11 @@ def _in_minority(axis: int, log_odds: float, size: int) -> Curve:
 
 
 def row_odds_of(old: Fields) -> Record:
-    d, n_relations = len(old["normal_scores"].fields["knots"]), len(old["relations"])
-    gaps, ends, minorities = old["gaps"].fields, old["ends"].fields, old["minorities"] and old["minorities"].fields
+    d = len(old["normal_scores"].fields["knots"])
+    n_relations = len(old["relations"])
+    gaps = old["gaps"].fields
+    ends = old["ends"].fields
+    minorities = old["minorities"] and old["minorities"].fields
     size = int(np.clip(TOTAL_KNOTS // (3 * len(ends["axis"]) + 1), 24, 8000))
     curves = [
         _across_gaps(old, int(axis), side, d, size)

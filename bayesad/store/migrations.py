@@ -139,7 +139,8 @@ def _restructure(tag: str, own: Fields) -> None:
         case "scaling":
             own["grain"] = np.zeros(len(own["centre"]))
         case "basis":
-            own["limits"], own["steps"] = np.tile([-np.inf, np.inf], (len(own["knots"]), 1)), np.empty((0, 3))
+            own["limits"] = np.tile([-np.inf, np.inf], (len(own["knots"]), 1))
+            own["steps"] = np.empty((0, 3))
         case "location_scale":
             own["spread_limits"] = np.tile([-3.0, 3.0], (len(own["centres"]), 1))
         case "on_points":
@@ -149,7 +150,8 @@ def _restructure(tag: str, own: Fields) -> None:
             categories = Record("category_columns", {"names": own.pop("categories"), "levels": own.pop("levels")})
             own["kinds"] = tuple(kind for kind in (numbers, categories) if kind.fields["names"])
         case "mixture_ensemble":
-            second, _ = own.pop("second_share"), own.pop("misfit")
+            second = own.pop("second_share")
+            _ = own.pop("misfit")
             own["shares"] = (1 - second, second) if len(own["members"]) > 1 else (1.0,)
         case "explainer" if own["surrogate"].tag == "in_context":
             own["surrogate"].fields["inner"] = own["surrogate"].fields["inner"].fields["members"][0]

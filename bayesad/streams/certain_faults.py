@@ -33,7 +33,8 @@ def certain_faults(
     allowed: np.ndarray, max_levels: np.ndarray, silences: np.ndarray, values: np.ndarray, levels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Advance each sensor's count of empty rows. Returns each cell's kind of fault or 0, and that count."""
-    kinds, counts = np.zeros(values.shape, np.int8), np.empty(values.shape, np.float32)
+    kinds = np.zeros(values.shape, np.int8)
+    counts = np.empty(values.shape, np.float32)
     for t in range(len(values)):
         for j in range(len(silences)):
             silences[j] = (silences[j] + 1) * np.isnan(values[t, j])

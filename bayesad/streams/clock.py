@@ -15,7 +15,9 @@ from bayesad.records import saved_as
 DAY = 86_400
 YEAR = 365.2425 * DAY
 # Besides the clock's own periods, a cycle may go by the days of the month, or by its working days.
-CLOCK, MONTH, WORKING_MONTH = "clock", "month", "working month"
+CLOCK = "clock"
+MONTH = "month"
+WORKING_MONTH = "working month"
 DAYS_IN = {MONTH: 31, WORKING_MONTH: 24}
 
 
@@ -78,7 +80,8 @@ class Clock:
         if times is None or not len(gaps) or np.mean(gaps > 0) < 0.6 or (gaps < 0).any():
             return cls(column, 0.0, 0.0, False)
         zone = getattr(times.dt.tz, "key", None) if times.dtype.kind == "M" else None
-        step, is_calendar = float(np.median(gaps[gaps > 0])), times.dtype.kind == "M"
+        step = float(np.median(gaps[gaps > 0]))
+        is_calendar = times.dtype.kind == "M"
         months = round(step / (YEAR / 12))
         if is_calendar and months and abs(step - months * YEAR / 12) < 3 * DAY:
             step = months * YEAR / 12
@@ -113,7 +116,8 @@ class Clock:
         """For each row, the seconds by which the local clock is ahead of its time."""
         if times is None or times.dtype.kind != "M" or times.dt.tz is None:
             return np.zeros(len(table))
-        column, seconds = None if self.column is None else find_column(self.column, table.columns), as_seconds(times)
+        column = None if self.column is None else find_column(self.column, table.columns)
+        seconds = as_seconds(times)
         changes = table.attrs.get(OFFSETS, {}).get(column)
         if column is not None and table[column].dtype.kind != "M":
             changes = offset_changes(as_text(table[column]), times)

@@ -11,7 +11,9 @@ from bayesad.streams.evidence.network import OFF_CURVE
 
 # After the network's kinds of fault comes a broken rule.
 RULE = OFF_CURVE + 1
-OPEN, CHANGED, CLOSED = "open", "changed", "closed"
+OPEN = "open"
+CHANGED = "changed"
+CLOSED = "closed"
 
 
 class Alarm(NamedTuple):
@@ -72,7 +74,9 @@ class Event:
         if alarm.culprits and alarm.kind != RULE:
             self.scales[alarm.culprits[0]] = alarm.scale
         if p_value <= self.least_p_value:
-            self.least_p_value, self.reason, self.jump = p_value, alarm.reason, alarm.jump
+            self.least_p_value = p_value
+            self.reason = alarm.reason
+            self.jump = alarm.jump
             self.run = alarm.run - (row - self.first)
 
     def culprits(self, most: int) -> list[int]:
@@ -126,7 +130,8 @@ class EventLog:
         An event stays open while its alarms are at most `max_lull` rows apart, or the rows between are not calm. A
         change ended `change_lull` rows before it was known to have passed.
         """
-        n, offset = len(trace.p_values), self.n_rows
+        n = len(trace.p_values)
+        offset = self.n_rows
         self.n_rows += n
         calm = np.flatnonzero(~trace.in_event)
         passes = np.flatnonzero(~trace.in_change & np.r_[self.change is not None, trace.in_change[:-1]][:n])
@@ -157,7 +162,9 @@ class EventLog:
                     self.event = event
                     yield place, OPEN, event
             if successor:
-                self.change, self.event = successor, None
-                self.change.is_change, self.change.last = True, row
+                self.change = successor
+                self.event = None
+                self.change.is_change = True
+                self.change.last = row
                 self.floor = row + 1
                 yield place, CHANGED, self.change

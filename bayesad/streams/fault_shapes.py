@@ -64,11 +64,13 @@ def _by_start(white: np.ndarray, carried: float, baseline: float, reach: float) 
 
     A size has a normal prior, by which the last departure has the deviation `reach`. That of noise is a log ratio.
     """
-    n, rest = len(white), 1 - carried
+    n = len(white)
+    rest = 1 - carried
     out = np.zeros((len(FAULTS), 4, n))
     is_known = ~np.isnan(white)
     values = np.where(is_known, white, 0.0)
-    count, total = is_known.sum(), values.sum()
+    count = is_known.sum()
+    total = values.sum()
     precision = count * rest**2 + 1 / baseline**2
     centre = rest**2 * total / precision
     squares = WORTH + (values * values).sum() - centre * total
@@ -98,7 +100,8 @@ def _by_start(white: np.ndarray, carried: float, baseline: float, reach: float) 
         later_squares += first * ((values[start] - centre) ** 2 + MAX_RATIO**-2)
         out[2, _FIT, start] = -math.inf
         if ones >= 3:
-            before, rows_before = max(squares - later_squares, WORTH), WORTH + count - ones
+            before = max(squares - later_squares, WORTH)
+            rows_before = WORTH + count - ones
             fit = _log_marginal(before, rows_before) + _log_marginal(later_squares, ones)
             out[2, _FIT, start] = fit - math.log(4 * math.log(MAX_RATIO))
             out[2, _MEAN, start] = math.log(later_squares / ones * rows_before / before) / 2
@@ -109,11 +112,14 @@ def _by_start(white: np.ndarray, carried: float, baseline: float, reach: float) 
 @compiled
 def _mixture_ends(means: np.ndarray, variances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """By bisection, for a mixture of normals."""
-    deviations, ends = np.sqrt(variances), np.empty(len(ENDS))
+    deviations = np.sqrt(variances)
+    ends = np.empty(len(ENDS))
     for place in range(len(ENDS)):
-        low, high = (means - 4 * deviations).min(), (means + 4 * deviations).max()
+        low = (means - 4 * deviations).min()
+        high = (means + 4 * deviations).max()
         for _ in range(14):
-            ends[place], below = (low + high) / 2, 0.0
+            ends[place] = (low + high) / 2
+            below = 0.0
             for k in range(len(means)):
                 below += weights[k] * math.erfc((means[k] - ends[place]) / deviations[k] / math.sqrt(2)) / 2
             low, high = (ends[place], high) if below < ENDS[place] else (low, ends[place])
@@ -136,7 +142,8 @@ def _whitened(departures: np.ndarray, first_alarm: int, carried: float) -> np.nd
 @compiled
 def diagnose(departures: np.ndarray, first_alarm: int, noise: Noise) -> Diagnosis:
     """From a window of a sensor's departures that ends with the event."""
-    n, unit = len(departures), noise.deviation * math.sqrt(1 - noise.carried**2)
+    n = len(departures)
+    unit = noise.deviation * math.sqrt(1 - noise.carried**2)
     standard = departures / unit
     reach = max(2 * noise.deviation / unit, 1.5 * math.sqrt(np.nanmean(standard[first_alarm:] ** 2)))
     found = _by_start(_whitened(standard, first_alarm, noise.carried), noise.carried, noise.baseline / unit, reach)
@@ -148,7 +155,9 @@ def diagnose(departures: np.ndarray, first_alarm: int, noise: Noise) -> Diagnosi
     chances = np.cumsum(weights[fault]) / weights[fault].sum()
     # Evenly spaced quantiles of the start stand in for all the starts.
     starts = np.searchsorted(chances, (np.arange(24) + 0.5) / 24)
-    means, variances, even = found[fault, _MEAN][starts], found[fault, _VARIANCE][starts], np.full(24, 1 / 24)
+    means = found[fault, _MEAN][starts]
+    variances = found[fault, _VARIANCE][starts]
+    even = np.full(24, 1 / 24)
     size = slope = _mixture_ends(means, variances, even)
     if fault == 1:
         size = _mixture_ends(means * (n - starts), variances * (n - starts) ** 2, even)

@@ -27,7 +27,9 @@ def chunks(n_rows: int, n_channels: int) -> list[slice]:
 
 
 def _weighed(network: Network, channels: Channels, usual: Usual, statistics: np.ndarray, d: int) -> list[Weighed]:
-    past, peaks, parts = usual.summaries.copy(), channels.at_rest(), []
+    past = usual.summaries.copy()
+    peaks = channels.at_rest()
+    parts = []
     for rows in chunks(*statistics.shape[:2]):
         no_cells = np.zeros((len(statistics[rows]), d), bool)
         inputs = network_inputs(usual, past, rows.start, statistics[rows], no_cells)
@@ -51,8 +53,10 @@ def _held_out(network: Network, channels: Channels, statistics: np.ndarray, stre
 
 def fit_process(weights: Weights, network: Network, sensed: Sensed) -> tuple[Process, np.ndarray]:
     """Also returns the p-values of the reference's rows."""
-    sensing, statistics = sensed.sensing, sensed.statistics
-    d, usual = sensing.n_sensors, Usual.fit(statistics)
+    sensing = sensed.sensing
+    statistics = sensed.statistics
+    d = sensing.n_sensors
+    usual = Usual.fit(statistics)
     channels = Channels.of(weights, traits_of(sensing, usual, statistics))
     weighed = _held_out(network, channels, statistics, sensed.stretches, d)
     normal = np.maximum(weighed.normal, VOUCHED)

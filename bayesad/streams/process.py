@@ -116,7 +116,8 @@ class Process:
         return [cycle.period for cycle in self.sensing.adjustment.cycles]
 
     def view(self) -> View:
-        d, past = self.sensing.n_sensors, self.usual.summaries.copy()
+        d = self.sensing.n_sensors
+        past = self.usual.summaries.copy()
         return View(self.sensing.empty_memory(), past, 0, self.channels.at_rest(), np.zeros(d), np.zeros(d, bool))
 
     def start(self, learnt: np.ndarray | None = None) -> Track:
@@ -157,7 +158,8 @@ class Process:
         is_unjudged = np.isnan(prepared.values).all(axis=1) & ~certain.any(axis=1)
         weighed.odds[is_unjudged] = weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
         # A restless sensor has no fixed level, so it is up or down from its own running means, once those differ.
-        recent, contrasts = statistics[:, :d, _RECENT[0]], statistics[:, :d, _RECENT[1]] + statistics[:, :d, _RECENT[2]]
+        recent = statistics[:, :d, _RECENT[0]]
+        contrasts = statistics[:, :d, _RECENT[1]] + statistics[:, :d, _RECENT[2]]
         recent = np.where((self.channels.steadiness[:d, 0] > 0.5) | (contrasts == 0), recent, contrasts)
         details = np.stack([recent, statistics[:, :d, STILL] ** 2, silences], axis=1)
         return Seen(*weighed, planes[: LEVEL_DEVIATION + 1, :, :d].transpose(1, 0, 2), details)
@@ -191,7 +193,8 @@ class Process:
             state = self.rule, self._channels_in(track.changed or track.view).steadiness, track.limit, track.lasting
             views = Weighed(*now[:6]), Weighed(*by_reference[:6])
             taken, outcome = decide(*state, alpha, *views, p_values[rows], in_event[rows])
-            rows, start = slice(start, start + taken), start + taken
+            rows = slice(start, start + taken)
+            start = start + taken
             if track.changed:
                 in_change[rows] = True
                 now.bands[:taken, CENTRE:] = by_reference.bands[:taken, CENTRE:]
@@ -199,7 +202,8 @@ class Process:
                 for whole, part in zip(seen, now, strict=True):
                     whole[rows] = part[:taken]
             if outcome in (changes.HAS_SETTLED, changes.HAS_MOVED_ON):
-                settles[start - 1], in_change[start - 1] = outcome == changes.HAS_SETTLED, True
+                settles[start - 1] = outcome == changes.HAS_SETTLED
+                in_change[start - 1] = True
                 track.changed = self.changed_view(track)
             elif outcome == changes.HAS_PASSED:
                 track.changed = None

@@ -105,7 +105,9 @@ class ProcessReference:
 
     def _baselines(self, fleet: Fleet | None, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """Each row's baseline and the factor of its doubt, and what each machine's last baseline rests on."""
-        baselines, widening, learnt = np.zeros(rows.shape), np.ones(len(rows)), []
+        baselines = np.zeros(rows.shape)
+        widening = np.ones(len(rows))
+        learnt = []
         if fleet:
             for stretch in self.stretches:
                 learnt.append(fleet.at_rest())

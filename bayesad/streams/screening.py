@@ -8,9 +8,12 @@ from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.panel.entries import run_starts
 
 # A cell this many robust deviations out is suspect. Suspect cells this near each other are one episode.
-FAR, LULL = 7.0, 5
+FAR = 7.0
+LULL = 5
 # Something that happens more often than this, or fills more of the reference, is how the process behaves.
-MIN_EPISODES, ROWS_PER_EPISODE, MAX_SHARE = 3, 1000, 0.2
+MIN_EPISODES = 3
+ROWS_PER_EPISODE = 1000
+MAX_SHARE = 0.2
 MIN_STOPPED_ROWS = 20
 
 
@@ -45,7 +48,8 @@ def far_episodes(sensor: int, column: np.ndarray, may_recur: bool = False) -> li
     """The few that lie far out. Of many, only those that stand clear of the others, unless they `may_recur`."""
     sizes = _robust_sizes(column) * (1.5 if may_recur else 1)
     found = [(first, last) for first, last in _episodes(sizes > FAR / 2) if sizes[first : last + 1].max() > FAR]
-    peaks, most = np.array([sizes[first : last + 1].max() for first, last in found]), _most_episodes(len(column))
+    peaks = np.array([sizes[first : last + 1].max() for first, last in found])
+    most = _most_episodes(len(column))
     if len(found) > most and not may_recur:
         found = [own for own, peak in zip(found, peaks, strict=True) if peak > 2 * np.sort(peaks)[-most - 1]]
     is_few = sum(last + 1 - first for first, last in found) <= MAX_SHARE * len(column)
@@ -59,7 +63,8 @@ def _stops(sensor: int, column: np.ndarray) -> list[Episode]:
     """
     keys = np.nan_to_num(column, nan=np.inf)
     starts = run_starts(keys)
-    lengths, most = np.diff(starts), _most_episodes(len(column))
+    lengths = np.diff(starts)
+    most = _most_episodes(len(column))
     usual = np.sort(lengths)[-most - 1] if len(lengths) > 10 * most else np.inf
     runs = np.flatnonzero(lengths >= max(MIN_STOPPED_ROWS, 4 * usual))
     values = keys[starts[runs]]

@@ -131,7 +131,8 @@ class Sensing:
         if self.fleet:
             baselines, widening = self.fleet.baselines(place.learnt, rows)
         else:
-            baselines, widening = np.zeros(rows.shape), np.ones(len(rows))
+            baselines = np.zeros(rows.shape)
+            widening = np.ones(len(rows))
         slack = self.rounding.slack(place.grains, rises) / self.scaling.unit / stretches
         is_coarse = (slack > 0) | (gaps < self.rounding.min_gap)[:, None]
         return Prepared(rows, gaps, baselines, widening, slack, values, scaled, shifts, stretches, is_coarse, origins)

@@ -12,14 +12,19 @@ from bayesad.stats.robust.changepoints import find_steps
 from bayesad.stats.robust.regression import MIN_DEVIATION, line_columns
 
 # Curves have a piece for every so many rows. They share MAX_PIECES, but that limit leaves each the number after it.
-ROWS_PER_PIECE, MAX_PIECES, ENOUGH_PIECES = 8, 12, 7
+ROWS_PER_PIECE = 8
+MAX_PIECES = 12
+ENOUGH_PIECES = 7
 # Products of contexts are added until the design has a column for every so many rows.
-ROWS_PER_COLUMN, MAX_COLUMNS = 3, 400
+ROWS_PER_COLUMN = 3
+MAX_COLUMNS = 400
 # At most this share of the fitted rows, at each end of a context, can be far outside its range.
 MAX_FAR_SHARE = 0.05
 # Far is beyond the range by its own width, or by this many times its outer tenth, which is long if it is skewed.
 TAIL_LENGTHS = 4.0
-MIN_SEARCHED_ROWS, MAX_SEARCHED_ROWS, MAX_STEPS_PER_CONTEXT = 15, 2000, 16
+MIN_SEARCHED_ROWS = 15
+MAX_SEARCHED_ROWS = 2000
+MAX_STEPS_PER_CONTEXT = 16
 
 
 class Term(NamedTuple):
@@ -114,7 +119,8 @@ class Basis:
         """A line, a curve and steps for each number, an offset for each level, and the products of two contexts."""
         by_column: list[list[Term]] = []
         for k, (values, places) in enumerate(zip(self._numbers(context).T, self.knots, strict=True)):
-            known, values = ~np.isnan(values), np.nan_to_num(values)
+            known = ~np.isnan(values)
+            values = np.nan_to_num(values)
             by_column.append([Term(values[:, None], known, known)])
             for _, low, high in self.steps[self.steps[:, 0] == k]:
                 # Between the last row below a step and the first above it, either side is as likely.
@@ -139,8 +145,11 @@ class Basis:
         return replace(self, averages=averages)
 
     def _steps_of(self, context: Cells, judged: Cells) -> np.ndarray:
-        (design, unknown), numbers = self.design(context), self._numbers(context)
-        is_line, is_complete, found = line_columns(self.term_of_column), ~unknown.any(axis=1), []
+        design, unknown = self.design(context)
+        numbers = self._numbers(context)
+        is_line = line_columns(self.term_of_column)
+        is_complete = ~unknown.any(axis=1)
+        found = []
         for values, is_exact, rounding in zip(judged.values.T, judged.is_exact.T, judged.steps, strict=True):
             if (rows := is_exact & is_complete).sum() >= max(MIN_SEARCHED_ROWS, 2 * design.shape[1]):
                 found += find_steps(design[rows], is_line, numbers[rows], values[rows], max(rounding, MIN_DEVIATION))

@@ -95,7 +95,8 @@ class Design:
         matrix = np.column_stack([np.ones(len(table)), numbers, *contrasts])
         for column in self.layout.judged.columns:
             if isinstance(column.kind, Categories):
-                levels, codes = column.kind.levels[column.place], cells.codes[:, column.code]
+                levels = column.kind.levels[column.place]
+                codes = cells.codes[:, column.code]
                 matrix[(codes < 0) | (codes >= len(levels.names) + bool(levels.n_single)), 0] = np.nan
         return matrix
 
@@ -104,7 +105,8 @@ class Design:
         """The matrix that takes rows of coefficients to those for the covariates as they were given."""
         matrix = np.eye(len(self.terms))
         if self.layout:
-            scaling, places = self.layout.judged.scaling, 1 + np.arange(self._varies.sum())
+            scaling = self.layout.judged.scaling
+            places = 1 + np.arange(self._varies.sum())
             matrix[places, places] = 1 / scaling.scale[self._varies]
             matrix[places, 0] = -(scaling.centre / scaling.scale)[self._varies]
         return matrix

@@ -82,13 +82,16 @@ class Encoding:
 
     @cached_property
     def columns(self) -> list[Column]:
-        columns, start, n_codes = [], 0, 0
+        columns = []
+        start = 0
+        n_codes = 0
         for kind in self.kinds:
             for place, name in enumerate(kind.names):
                 columns.append(
                     Column(name, kind, place, slice(start, start + len(kind.parts)), None if kind.parts else n_codes)
                 )
-                start, n_codes = start + len(kind.parts), n_codes + (not kind.parts)
+                start = start + len(kind.parts)
+                n_codes = n_codes + (not kind.parts)
         return columns
 
     @cached_property

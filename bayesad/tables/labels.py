@@ -90,7 +90,8 @@ def labels_from_table(reviewed: pd.DataFrame, table: pd.DataFrame, normal: Itera
             f"too, with no repeats, or row, counted from 1. It has {listing(map(repr, reviewed.columns))}."
         )
     name, identifiers = matches[0]
-    wanted, offered = loosely(reviewed[name]), loosely(identifiers)
+    wanted = loosely(reviewed[name])
+    offered = loosely(identifiers)
     positions = pd.Index(identifiers).get_indexer(as_text(reviewed[name]))
     if offered.is_unique:
         positions = np.where(positions < 0, pd.Index(offered).get_indexer(wanted), positions)

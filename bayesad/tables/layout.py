@@ -56,11 +56,9 @@ class Layout:
         cls, table: pd.DataFrame, shaping: Shaping, transform: bool, sort: bool = True, find_codes: bool = False
     ) -> Self:
         """`sort` puts columns in order of name, so that their order in the table cannot change any result."""
-        conventions, context, (structure, assigned, table) = (
-            Conventions.of(table),
-            shaping.given.context,
-            shaping.of(table),
-        )
+        conventions = Conventions.of(table)
+        context = shaping.given.context
+        structure, assigned, table = shaping.of(table)
         if (breaches := structure.breaches(table)).any():
             table = table[~structure.declared.broken_rows(breaches)]
         names = (
@@ -74,10 +72,8 @@ class Layout:
         else:
             settings = given.encode(table, quietly=True)[0] if context else None
             others = {name: assigned[name][0] for name in names if name not in context}
-            roles, entity = (
-                {name: own[0] for name, own in assigned.items()},
-                structure.entities and structure.entities.column,
-            )
+            roles = {name: own[0] for name, own in assigned.items()}
+            entity = structure.entities and structure.entities.column
             learning = (shaping.learning or Learning())._replace(entity=entity, roles=roles)
             judged = Encoding.fit(table, others, transform, False, settings, find_codes, learning)
         if not judged.names:
@@ -92,7 +88,8 @@ class Layout:
     @classmethod
     def of_images(cls, table: pd.DataFrame, shape: tuple[int, ...]) -> Self:
         """Pixels share one scale, since one that is nearly always dark must not count for more than the others."""
-        names, (values, _) = tuple(table.columns), read_numbers(table)
+        names = tuple(table.columns)
+        values, _ = read_numbers(table)
         centre = np.nan_to_num(table.mean().to_numpy(float))
         scaling = Scaling.linear(centre, float(np.nanstd(values - centre)) or 1.0)
         grounds = (f"pixel of a {' × '.join(map(str, shape))} image",) * len(names)
@@ -101,7 +98,8 @@ class Layout:
     @property
     def needed(self) -> tuple[Hashable, ...]:
         """The columns that every table must have."""
-        own, entities = self.structure, self.structure.entities
+        own = self.structure
+        entities = self.structure.entities
         needed = [
             *self.judged.names,
             *(name for kind in self.judged.kinds for name in kind.needed),
@@ -198,7 +196,8 @@ class Layout:
                 if name not in encoding.coordinates or self.structure.long:
                     continue
                 usual = abs(encoding.scaling.centre[j := encoding.coordinates.index(name)]) or encoding.scaling.scale[j]
-                values, factor = read_numbers(table[[name]], quietly=True)[0][:, 0], 0.01 if name in theirs else 100
+                values = read_numbers(table[[name]], quietly=True)[0][:, 0]
+                factor = 0.01 if name in theirs else 100
                 size = pd.Series(np.abs(values[values != 0])).median()
                 if usual and abs(np.log(size * factor / usual)) < abs(np.log(size / usual)):
                     warn(f"{self.label(name)} is in per cent in one table and in fractions in the other: converted.")
@@ -221,13 +220,15 @@ class Layout:
             return None
         if table.dtype.kind not in "iuf" or not len(table):
             return None
-        low, high = float(np.fmin.reduce(table, axis=None)), float(np.fmax.reduce(table, axis=None))
+        low = float(np.fmin.reduce(table, axis=None))
+        high = float(np.fmax.reduce(table, axis=None))
         return table if -MAX_VALUE <= low <= high <= MAX_VALUE else None
 
     def encode_plain(self, rows: np.ndarray) -> tuple[Cells, np.ndarray]:
         """`encode` for some `plain_rows`."""
         assert self._plain_places is not None
-        values, scaling = rows.take(self._plain_places, axis=1).astype(float, copy=False), self.judged.scaling
+        values = rows.take(self._plain_places, axis=1).astype(float, copy=False)
+        scaling = self.judged.scaling
         return Cells.of_numbers(scaling.forward(values), steps=scaling.step), values
 
     def encode(self, aligned: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
@@ -253,10 +254,8 @@ class Layout:
         scaling = self.judged.scaling
         for j, column in enumerate(self.judged.owners):
             if scaling.is_constant[column.coordinates].all():
-                roles[column.name], notes[column.name] = (
-                    "constant",
-                    f"any value but {scaling.centre[j]:g} is an anomaly",
-                )
+                roles[column.name] = "constant"
+                notes[column.name] = f"any value but {scaling.centre[j]:g} is an anomaly"
             elif scaling.bend[j] and len(column.kind.parts) == 1:
                 notes[column.name] = "skewed, so judged on a log scale"
         for column in self.judged.columns + (self.context.columns if self.context else []):

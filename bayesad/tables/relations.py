@@ -9,13 +9,17 @@ from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
 from bayesad.stats.robust.scale import robust_scale
 
-MAX_ROWS, MAX_COLUMNS, MAX_RELATIONS = 2000, 40, 8
+MAX_ROWS = 2000
+MAX_COLUMNS = 40
+MAX_RELATIONS = 8
 # A relation is near-exact if it leaves this share of its column's spread, in the rows that are kept for the search.
-NEAR_EXACT, KEPT = 0.03, 0.85
+NEAR_EXACT = 0.03
+KEPT = 0.85
 # Departures under this share of the column's spread are arithmetic.
 EXACT = 1e-7
 # One category follows from another if this share of rows agree, among levels with at least so many rows.
-AGREEING, MIN_LEVEL_ROWS = 0.95, 5
+AGREEING = 0.95
+MIN_LEVEL_ROWS = 5
 
 
 def _logs(values: np.ndarray) -> np.ndarray:
@@ -60,7 +64,8 @@ class CategoryRelation:
 
     def departures(self, values: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """1 where the relation is broken, 0 where it is met, and NaN where it says nothing."""
-        expected, seen = np.r_[self.follows, -1][codes[:, self.source]], codes[:, self.target]
+        expected = np.r_[self.follows, -1][codes[:, self.source]]
+        seen = codes[:, self.target]
         return np.where((expected < 0) | (seen < 0), np.nan, seen != expected)
 
 
@@ -97,7 +102,8 @@ def _linear_relations(values: np.ndarray, pool: np.ndarray, of_logs: bool) -> li
     pool = pool[np.ptp(np.quantile(values[:, pool], [0.15, 0.85], axis=0), axis=0) > 0]
     if len(pool) < 2:
         return []
-    centre, unit = np.median(values[:, pool], axis=0), np.array([robust_scale(own) for own in values[:, pool].T])
+    centre = np.median(values[:, pool], axis=0)
+    unit = np.array([robust_scale(own) for own in values[:, pool].T])
     everything = np.clip((values[:, pool] - centre) / unit, -1e4, 1e4)
     rows = _concentrated(everything)
     found: list[LinearRelation] = []
@@ -111,7 +117,8 @@ def _linear_relations(values: np.ndarray, pool: np.ndarray, of_logs: bool) -> li
             break
         place = int(np.argmax(shares * rows[:, free].std(axis=0) * (1 + 1e-6 * np.arange(len(free)))))
         shares[place] = 0
-        target, terms = free[place], free[shares > max(5 / np.sqrt(tightest.max() * len(rows)), 1e-3)]
+        target = free[place]
+        terms = free[shares > max(5 / np.sqrt(tightest.max() * len(rows)), 1e-3)]
         free = np.delete(free, place)
         (intercept, *slopes), residuals = _regress(rows, target, terms)
         if len(terms) and residuals.std() < NEAR_EXACT * rows[:, target].std():

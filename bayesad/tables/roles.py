@@ -23,7 +23,8 @@ from bayesad.tables.kinds.registry import KINDS
 CARRIED = ("identifier", "timestamp", "ignored")
 MIN_TO_TELL = 5
 # Text with this many different values, each in this few rows on average, identifies what the rows are about.
-MANY_KEYS, ROWS_PER_KEY = 25, 8
+MANY_KEYS = 25
+ROWS_PER_KEY = 8
 # An e-mail address or a telephone number.
 _CONTACT = r"\S+@\S+|\+?\(?\d[\d ()./-]{6,}\d"
 
@@ -46,7 +47,8 @@ def _role_by_name(name: Hashable, n_distinct: int, n_rows: int) -> tuple[str, st
 
 def _role_of_numbers(name: Hashable, values: np.ndarray) -> tuple[str, str]:
     values = values[np.isfinite(values)]
-    gaps, is_whole = np.diff(values), bool((values == np.round(values)).all())
+    gaps = np.diff(values)
+    is_whole = bool((values == np.round(values)).all())
     distinct = len(np.unique(values)) if is_whole or names.is_serial(name) else 0
     if is_whole and (role := _role_by_name(name, distinct, len(values))):
         return role

@@ -20,7 +20,9 @@ from bayesad.files.parsing.numbers import Numerals, as_text, is_empty
 from bayesad.records import saved_as
 from bayesad.tables.kinds.levels import level_keys
 
-MAX_LENGTH, MAX_DEPTH, DAY = 10_000, 100, 86_400
+MAX_LENGTH = 10_000
+MAX_DEPTH = 100
+DAY = 86_400
 # Numbers this close, as a share of their size, are equal, so that 0.1 + 0.2 = 0.3.
 TOLERANCE = 1e-9
 EXAMPLES = "glucose > 0, 0 <= age < 120, sex in {F, M}, systolic > diastolic, or if pregnant = yes then sex = F"
@@ -159,12 +161,14 @@ class _Evaluation:
         raise self._refuse("uses a condition as a number. Join conditions with and, or, or if ... then.")
 
     def _compared(self, left: _Value, comparison: str, right: _Value) -> np.ndarray:
-        gap, signs = left.numbers - right.numbers, _SIGNS[comparison]
+        gap = left.numbers - right.numbers
+        signs = _SIGNS[comparison]
         # Days since 1970 are large, and must still be told apart to the second.
         is_equal = np.abs(gap) <= np.minimum(TOLERANCE * np.minimum(np.abs(left.numbers), np.abs(right.numbers)), 1e-6)
         truth = np.where(np.isnan(gap), 0.5, np.isin(np.where(is_equal, 0, np.sign(gap)), signs))
         if signs in ((0,), (-1, 1)) and np.isnan(gap).any():
-            ours, theirs = left.keys, right.keys
+            ours = left.keys
+            theirs = right.keys
             as_words = np.where((ours == "") | (theirs == ""), 0.5, (ours == theirs) == (signs == (0,)))
             return np.where(np.isnan(gap), as_words, truth)
         for side in left, right:
@@ -222,7 +226,8 @@ class Condition:
     @classmethod
     def of(cls, text: str, table: pd.DataFrame, tests: Iterable[str] = ()) -> Self:
         """A rule may also name the `tests` of a long table."""
-        tree, names = _tree(text), table.columns.append(pd.Index(tests, object)).unique()
+        tree = _tree(text)
+        names = table.columns.append(pd.Index(tests, object)).unique()
         words = [str(node.children[0]) for node in tree.iter_subtrees_topdown() if node.data == "name"]
         known = {word: name for word in words if (name := find_column(word.strip("`"), names)) is not None}
         is_text = {name: name not in table or table[name].dtype.kind not in "iuf" for name in known.values()}

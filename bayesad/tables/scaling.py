@@ -30,7 +30,8 @@ def _coarsened(values: np.ndarray, grain: np.ndarray) -> np.ndarray:
     """Long numbers without their last digits, which tell a model nothing and must not be saved in its quantiles."""
     if not len(columns := np.flatnonzero(grain)):
         return values
-    own, values = values[..., columns], values.copy()
+    own = values[..., columns]
+    values = values.copy()
     steps = np.minimum(grain[columns], 10 ** np.floor(np.log10(np.maximum(np.abs(own), 1)) - 2))
     values[..., columns] = np.where(np.abs(own) < LONG, own, np.round(own / steps) * steps)
     return values
@@ -54,7 +55,8 @@ def _fit_column(
     if not bend:
         return centre, scale, rounding_step(scaled), core_spread(scaled), 0, 0, 0, 1
     bent = shifted_log.bent(scaled, bend, knee)
-    bent_centre, bent_scale = float(np.median(bent)), robust_scale(bent)
+    bent_centre = float(np.median(bent))
+    bent_scale = robust_scale(bent)
     bent = (bent - bent_centre) / bent_scale
     return centre, scale, rounding_step(bent), core_spread(bent), bend, knee, bent_centre, bent_scale
 
@@ -93,7 +95,8 @@ class Scaling:
 
     @classmethod
     def linear(cls, centre: np.ndarray, scale: float) -> Self:
-        zeros, ones = np.zeros(len(centre)), np.ones(len(centre))
+        zeros = np.zeros(len(centre))
+        ones = np.ones(len(centre))
         return cls(centre, scale * ones, zeros, ones, zeros, zeros, zeros, ones, zeros)
 
     def of_columns(self, columns: np.ndarray) -> Self:
@@ -138,7 +141,8 @@ class Scaling:
         return scaled
 
     def backward(self, scaled: np.ndarray) -> np.ndarray:
-        scaled, bent = np.array(scaled, dtype=float), self._bent_columns
+        scaled = np.array(scaled, dtype=float)
+        bent = self._bent_columns
         beyond = self.bend[bent] * (scaled[..., bent] * self.bent_scale[bent] + self.bent_centre[bent])
         scaled[..., bent] = (
             self.knee[bent] + (np.expm1(np.clip(beyond, 0, 50)) + np.minimum(beyond, 0)) / self.bend[bent]

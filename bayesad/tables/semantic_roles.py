@@ -19,13 +19,15 @@ def semantic_roles(
     worded = [
         name for name in free if assigned[name][0] in ("identifier", "category") and table[name].dtype.kind == "O"
     ]
-    embedding, found = learning.embedding, {}
+    embedding = learning.embedding
+    found = {}
     wanted = "image" if embedding and embedding.takes_images else "text"
     is_bare = not any(role in KINDS for name, (role, _) in assigned.items() if name not in given.context)
     if wanted not in given.roles.values() and (embedding or compresses or is_bare):
         pictured = [name for name in worded if table[name].dropna()[:50].map(is_photograph).all()][-1:]
         if wanted == "image" or (pictured and is_bare and not embedding):
-            wanted, chosen = "image", pictured
+            wanted = "image"
+            chosen = pictured
         else:
             chosen = [
                 name

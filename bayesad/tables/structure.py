@@ -45,7 +45,8 @@ class Structure:
     @property
     def settings(self) -> dict[str, Any]:
         """Those that would give this structure again."""
-        entity, long = self.entities and self.entities.column, self.long and self.long.columns
+        entity = self.entities and self.entities.column
+        long = self.long and self.long.columns
         return self.declared.settings | {"entity": entity if self.entities else False, "long": long or False}
 
     def announcements(self) -> list[str]:

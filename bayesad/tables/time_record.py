@@ -20,7 +20,8 @@ def _share_on_schedule(times: pd.Series, step: float) -> float:
     """Of the calendar. Hours, weekdays or months in which there is never a reading are no outage."""
     if times.dtype.kind != "M":
         return 1.0
-    share, days = 1.0, (times - times.iloc[0]) / pd.Timedelta(days=1)
+    share = 1.0
+    days = (times - times.iloc[0]) / pd.Timedelta(days=1)
     for part, count, length in (times.dt.hour, 24, 1), (times.dt.day_of_week, 7, 7), (times.dt.month, 12, 365):
         if step * 365 < 1.1 * length / count and (days // length).nunique() >= 3:
             sizes = part.value_counts()

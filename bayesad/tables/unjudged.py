@@ -27,7 +27,8 @@ MOST_NAMED = 12
 
 def unused_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
     """Sentences on the columns of a table that play no part, and on those of the model that it does without."""
-    roles, known = dict(zip(layout.names, layout.roles, strict=True)), pd.Index(layout.names, tupleize_cols=False)
+    roles = dict(zip(layout.names, layout.roles, strict=True))
+    known = pd.Index(layout.names, tupleize_cols=False)
     unused = defaultdict(list)
     for name, column in aligned.items():
         role = roles.get(find_column(name, known), "not in the model")
@@ -42,7 +43,8 @@ def unused_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
 
 
 def _absent_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
-    entities, form = layout.structure.entities, layout.structure.long
+    entities = layout.structure.entities
+    form = layout.structure.long
     effects = dict.fromkeys(form.specimen if form else (), "each line is taken as a specimen by itself")
     if entities:
         effects[entities.time] = "rows are taken in the order in which they come"
@@ -68,7 +70,8 @@ def empty_cells(layout: Layout, cells: Cells) -> Gaps:
     wide = None if layout.structure.long else layout.judged
     for kind, encoding, own in (EMPTY, wide, cells), (NO_CONTEXT, layout.context, cells.context):
         if encoding and own is not None:
-            by_coordinate, by_code = np.isnan(own.values).sum(axis=0), (own.codes < 0).sum(axis=0)
+            by_coordinate = np.isnan(own.values).sum(axis=0)
+            by_code = (own.codes < 0).sum(axis=0)
             for column in encoding.columns:
                 count = by_coordinate[column.coordinates].min() if column.code is None else by_code[column.code]
                 gaps[kind, layout.label(column.name)] = int(count)

@@ -15,7 +15,8 @@ from bayesad.workers import run_tasks
 
 MAX_COMPONENTS = 8
 # The sweeps of a first fit and of a longer one. A small table can afford more at first.
-SWEEPS_IF_SMALL, SWEEPS = (13_500, 32_000), (1500, 32_000)
+SWEEPS_IF_SMALL = (13_500, 32_000)
+SWEEPS = (1500, 32_000)
 # A criterion is taken to lie within this many of its Monte Carlo errors.
 ERRORS = 3.0
 # A contender's Monte Carlo error may be this share of the standard error of its difference.
@@ -85,7 +86,8 @@ def deciding(candidates: Sequence[Candidate]) -> list[Candidate]:
     anchor = min(converged, key=lambda own: own.waic.deviance + ERRORS * own.waic.monte_carlo_error).waic
 
     def is_precise(own: Criterion) -> bool:
-        error, noise = own.error_of_difference(anchor), own.monte_carlo_error
+        error = own.error_of_difference(anchor)
+        noise = own.monte_carlo_error
         is_beaten = own.deviance - anchor.deviance - ERRORS * noise > error
         return own is anchor or is_beaten or noise <= max(PRECISION * error, 1)
 
@@ -98,7 +100,8 @@ def best_of(candidates: Sequence[Candidate], criterion: str = "waic") -> Candida
 
 def could_change_choice(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The other eligible models that might prove simpler and adequate, or too much better than the choice."""
-    chosen, best = simplest_adequate(ranked := deciding(candidates)), best_of(candidates)
+    chosen = simplest_adequate(ranked := deciding(candidates))
+    best = best_of(candidates)
 
     def could(own: Candidate) -> bool:
         least = own.waic.deviance - ERRORS * own.waic.monte_carlo_error

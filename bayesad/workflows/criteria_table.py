@@ -7,7 +7,10 @@ import pandas as pd
 
 from bayesad.stats.sampling.criteria import MAX_P_WAIC, MAX_PARETO_K
 
-NOT_ELIGIBLE, NOT_CONVERGED, NOT_PRECISE, NONE = "†", "‡", "§", "–"
+NOT_ELIGIBLE = "†"
+NOT_CONVERGED = "‡"
+NOT_PRECISE = "§"
+NONE = "–"
 MARKS = {
     NOT_ELIGIBLE: "Not eligible: a normal component is small enough to be the anomalies.",
     NOT_CONVERGED: "Not converged, so not ranked. Its WAIC is only good to its MCSE, and played no part in the choice.",

@@ -84,7 +84,8 @@ class Selection:
     @property
     def table(self) -> pd.DataFrame:
         """All models as a DataFrame, with the lowest WAIC first and any unconverged ones last."""
-        rows, ranked = {}, deciding(self.candidates)
+        rows = {}
+        ranked = deciding(self.candidates)
         bests = {name: getattr(best_of(self.candidates, name), name) for name in ("waic", "loo")}
         for own in sorted(self.candidates, key=lambda own: (not own.is_converged, own.waic.deviance)):
             row = {"K": own.n_components, **vars(own.family), "parameters": own.n_parameters}
@@ -100,10 +101,8 @@ class Selection:
                     f"se_d_{name}": criterion.error_of_difference(best),
                 }
                 row[f"{name}_unreliable"] = list(self.data.index[criterion.unreliable])
-            chains, better = (
-                own.model.convergence_,
-                sum(own.waic.deviance - each.waic.deviance > _noise(own, each) for each in ranked),
-            )
+            chains = own.model.convergence_
+            better = sum(own.waic.deviance - each.waic.deviance > _noise(own, each) for each in ranked)
             row |= {"bic": own.bic, "r_hat": chains.r_hat, "ess": chains.ess, "converged": chains.met}
             row["rank"] = 1 + better if own in ranked else np.nan
             rows[own.name] = row | {"eligible": own.is_eligible, "chosen": own is self.chosen}
@@ -112,7 +111,8 @@ class Selection:
     @property
     def sentence(self) -> str:
         """Which model was chosen, and why."""
-        chosen, best = self.chosen, best_of(self.candidates)
+        chosen = self.chosen
+        best = best_of(self.candidates)
         is_lowest = all(best.waic.deviance <= own.waic.deviance for own in self.candidates)
         lowest = "the lowest WAIC" + " of the unmarked models" * (not is_lowest)
         if chosen is best:
@@ -124,7 +124,8 @@ class Selection:
         )
 
     def _doubts(self) -> list[str]:
-        chosen, best = self.chosen, best_of(self.candidates)
+        chosen = self.chosen
+        best = best_of(self.candidates)
         close = [
             own.name
             for own in deciding(self.candidates)
@@ -144,7 +145,8 @@ class Selection:
     def notes(self) -> list[str]:
         """Whether PSIS-LOO and BIC agree, and what puts the choice in doubt, as a list of sentences."""
         ranked = deciding(self.candidates)
-        by_loo, by_bic = simplest_adequate(ranked, "loo"), min(ranked, key=lambda own: own.bic)
+        by_loo = simplest_adequate(ranked, "loo")
+        by_bic = min(ranked, key=lambda own: own.bic)
         of_bic = "agrees with WAIC" if by_bic is self.chosen else f"would choose {by_bic.name}"
         notes = [
             *self.remarks,
@@ -251,7 +253,8 @@ def _families_of(*likelihoods: str) -> list[Family]:
 
 
 def _regressions(table: pd.DataFrame, columns: dict[str, Any]) -> _Scope:
-    y, likelihoods = table[columns["y"]], ["gaussian", "student"]
+    y = table[columns["y"]]
+    likelihoods = ["gaussian", "student"]
     if "trials" in columns or (
         _are_counts(y) and np.nanmax(read_numbers(y.to_frame(), quietly=True)[0]) <= 1 and "exposure" not in columns
     ):
@@ -270,8 +273,10 @@ def _regressions(table: pd.DataFrame, columns: dict[str, Any]) -> _Scope:
 def _mixtures(table: pd.DataFrame, ignore: list[Hashable], unskew: bool) -> _Scope:
     layout = Layout.fit(table, ignore=ignore, transform=unskew, sort=False)
     layout.require_numbers("Model selection", "To use them as covariates, name a response.")
-    data, is_usable = table[list(layout.judged.continuous)], ~layout.encode(table)[0].numbers_only().is_blank()
-    covariances, scales = ["full", "diag"][: data.shape[1]], [False, True][: 1 + bool(layout.judged.scaling.bend.any())]
+    data = table[list(layout.judged.continuous)]
+    is_usable = ~layout.encode(table)[0].numbers_only().is_blank()
+    covariances = ["full", "diag"][: data.shape[1]]
+    scales = [False, True][: 1 + bool(layout.judged.scaling.bend.any())]
     families = [Family(*choice) for choice in product([False, True], covariances, [False, True], scales)]
     counts = [name for name, column in data.items() if _are_counts(column)]
     if counts and data.shape[1] == 1:
@@ -354,7 +359,8 @@ def select_model(
     >>> selection.table[["waic", "loo", "bic"]].shape
     (4, 3)
     """
-    table, counts = as_frame(X), None if components is None else sorted(set(components))
+    table = as_frame(X)
+    counts = None if components is None else sorted(set(components))
     seed = (
         int(random_state)
         if isinstance(random_state, int | np.integer)
@@ -390,7 +396,8 @@ def select_model(
         for category in ConvergenceWarning, DataWarning, RuntimeWarning:
             warnings.simplefilter("ignore", category)
         candidates = Search(scope.families, data, scope.columns, seed, n_jobs).run(counts)
-    chosen, command = simplest_adequate(deciding(candidates)), f"select_model(X, {command}random_state={seed})"
+    chosen = simplest_adequate(deciding(candidates))
+    command = f"select_model(X, {command}random_state={seed})"
     return Selection(
         candidates, chosen, data, table.index, positions, seed, scope.columns.get("y"), scope.remarks, command
     )

@@ -63,17 +63,17 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
         raise InputError(f"prior_sensitivity takes a Detector or a ContaminationMixture, not {type(model).__name__}.")
     if isinstance(getattr(model, "normal", None), Regression):
         raise InputError("prior_sensitivity does not take a regression. Refit it with other values of prior_rate.")
-    rows, first = {}, None
+    rows = {}
+    first = None
     for name, change in _variants(model).items():
         fitted = clone(model).set_params(**change).fit(X)
         if isinstance(fitted, Detector):
             found = fitted.assess(batch)
-            draws, probabilities = found.contamination, found.table["probability"].to_numpy()
+            draws = found.contamination
+            probabilities = found.table["probability"].to_numpy()
         else:
-            draws, probabilities = (
-                fitted.contamination_,
-                fitted.probability_ if batch is None else fitted.anomaly_probability(batch),
-            )
+            draws = fitted.contamination_
+            probabilities = fitted.probability_ if batch is None else fitted.anomaly_probability(batch)
         first = probabilities if first is None else first
         changed = np.count_nonzero((probabilities >= 0.5) != (first >= 0.5))
         rows[name] = (

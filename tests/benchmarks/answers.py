@@ -66,7 +66,8 @@ def studies(data):
             models.StudentMixture(),
             models.ContaminationMixture(),
         ):
-            scores, waic = model.fit(table).score_samples(table), model.comparison_["waic"]
+            scores = model.fit(table).score_samples(table)
+            waic = model.comparison_["waic"]
             yield ("models", f"{model.__class__.__name__} {name}"), {"density": list(scores), "waic": list(waic)}
         selection = diagnostics.select_model(table)
         yield ("selection", name), {"choice": [selection.sentence], "waic": list(selection.table["waic"])}
@@ -105,7 +106,9 @@ def compare(before, after):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    action, first, second = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
+    action = sys.argv[1]
+    first = Path(sys.argv[2])
+    second = Path(sys.argv[3])
     if action == "record":
         second.write_text(json.dumps({": ".join(key): own for key, own in studies(first)}, default=float))
     else:

@@ -30,20 +30,20 @@ RIDGE = 2e-5
 
 def outlying_cells(values, truth, entity=None):
     """The features of each cell that may be outlying, in the view that judges it."""
-    n, scaling = len(values), Scaling.fit(values, np.zeros(values.shape), True)
+    n = len(values)
+    scaling = Scaling.fit(values, np.zeros(values.shape), True)
     occasions = Occasions.unrelated(n) if entity is None else Occasions(entity, np.arange(n * 1.0), np.ones(n, bool))
     cells = Cells.of_numbers(scaling.forward(values))
     entries = Entries.of_table(cells, values, (0 * values, 0 * values + 1), scaling, occasions)
     model = CellModel.fit(entries, np.random.default_rng(0))
-    numbers, view, usual = (
-        Measured.of(model.rescaled(entries), model.moments, model.slips),
-        model.within or model.population,
-        None,
-    )
+    numbers = Measured.of(model.rescaled(entries), model.moments, model.slips)
+    view = model.within or model.population
+    usual = None
     if model.within:
         usual = numbers.usual(model.components, occasions.is_trusted)
     residuals = numbers.residuals(*usual[:2]) if usual else numbers.in_population
-    (odds, mean, deviation), series = view.judge(residuals), residuals.series
+    odds, mean, deviation = view.judge(residuals)
+    series = residuals.series
     table = pd.DataFrame(numbers.trust_features(view, usual)).iloc[series]
     table = table.assign(intercept=1.0, size=size_of((residuals.z - mean) / deviation))
     return table.assign(outlying=expit(odds), truth=truth[residuals.row, series])[odds > -1.5]
@@ -57,18 +57,21 @@ def real(path, is_planted):
 
 def measurements(seed):
     rng = np.random.default_rng(seed)
-    n, d = rng.choice([100, 300, 1000]), rng.choice([3, 6, 12])
+    n = rng.choice([100, 300, 1000])
+    d = rng.choice([3, 6, 12])
     if seed % 4 == 0:
         clean = rng.standard_t(rng.choice([3, 5, 8]), (n, d))
         return outlying_cells(values := with_errors(clean, rng)[0] if seed % 8 else clean, values != clean)
-    kind, error = rng.choice(["gaussian", "correlated", "log-normal"]), rng.choice(["shifted", "replaced", "wide"])
+    kind = rng.choice(["gaussian", "correlated", "log-normal"])
+    error = rng.choice(["shifted", "replaced", "wide"])
     return outlying_cells(*with_wrong_cells(rng, n, d, kind, error))
 
 
 def patients(seed):
     """Rounded, skewed results with heavy tails and a few slips. Some columns are rare events, or flare up."""
     rng = np.random.default_rng(seed)
-    d, entity = rng.choice([5, 10, 20]), np.repeat(np.arange(rng.choice([60, 200])), rng.choice([3, 8]))
+    d = rng.choice([5, 10, 20])
+    entity = np.repeat(np.arange(rng.choice([60, 200])), rng.choice([3, 8]))
     noise = rng.standard_t(rng.choice([4, 6, 20], d), (len(entity), d)) * rng.uniform(0.3, 1.2, d)
     spreads = np.exp(rng.uniform(np.log(0.03), np.log(0.5), d))
     clean = np.exp(spreads * (rng.normal(size=(entity.max() + 1, d))[entity] + noise))
@@ -95,7 +98,8 @@ def corpus(data):
 
 def fit(cells):
     design = cells.drop(columns=["outlying", "truth", "kind", "weight"])
-    features, (outlying, truth, weight) = design.to_numpy(), cells[["outlying", "truth", "weight"]].to_numpy(float).T
+    features = design.to_numpy()
+    outlying, truth, weight = cells[["outlying", "truth", "weight"]].to_numpy(float).T
 
     def loss(weights):
         trust = expit(features @ weights)

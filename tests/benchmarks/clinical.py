@@ -34,7 +34,8 @@ def over_seeds(trial, count):
 
 
 def false_alarms(data):
-    visits, figures = clinic.read_visits(data / "medical/cdisc_wide.csv.gz"), {}
+    visits = clinic.read_visits(data / "medical/cdisc_wide.csv.gz")
+    figures = {}
     splits = {"new patients": clinic.new_patients, "later visits": lambda own, _: clinic.later_visits(own)}
     for (name, split), clean in itertools.product(splits.items(), [True, False]):
 
@@ -49,7 +50,8 @@ def false_alarms(data):
 
 
 def swaps(data):
-    visits, figures = clinic.read_visits(data / "medical/cdisc_wide.csv.gz"), {}
+    visits = clinic.read_visits(data / "medical/cdisc_wide.csv.gz")
+    figures = {}
     for clean in True, False:
 
         def trial(rng, clean=clean):
@@ -65,7 +67,8 @@ def swaps(data):
 
 
 def slips(data):
-    results, found = read_table(data / "medical/cdisc_long.csv.gz"), []
+    results = read_table(data / "medical/cdisc_long.csv.gz")
+    found = []
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(5):
             spoilt, lines = clinic.with_slips(results, np.random.default_rng(SEED + seed))
@@ -73,14 +76,16 @@ def slips(data):
             start = time.perf_counter()
             command = [sys.executable, "-m", "bayesad", "detect", given, "--out", f"{folder}/found.csv"]
             subprocess.run(command, check=True, capture_output=True)
-            seconds, table = time.perf_counter() - start, pd.read_csv(f"{folder}/found.csv")
+            seconds = time.perf_counter() - start
+            table = pd.read_csv(f"{folder}/found.csv")
             is_named = table["reason"][lines].str.contains("10 times too", na=False)
             found.append([table["flag"][lines].mean(), is_named.mean(), table["flag"].drop(lines).mean(), seconds])
     return dict(zip(["flagged", "named as tenfold", "other lines flagged", "seconds"], np.mean(found, 0), strict=True))
 
 
 def sites(data):
-    visits, figures = clinic.read_visits(data / "medical/cdisc_wide.csv.gz"), {}
+    visits = clinic.read_visits(data / "medical/cdisc_wide.csv.gz")
+    figures = {}
 
     # Sites are compared with each other, so the model only says what the columns are.
     detector = Detector(n_jobs=1).fit(visits)
@@ -112,7 +117,8 @@ def _reliability(probabilities, truth):
 
 
 def cells():
-    rng, kinds = np.random.default_rng(SEED), ["gaussian", "correlated", "log-normal"]
+    rng = np.random.default_rng(SEED)
+    kinds = ["gaussian", "correlated", "log-normal"]
     cases = itertools.product(kinds, ["shifted", "replaced", "wide"], [(200, 5), (1000, 10)])
     tables = {f"{kind} {error} {shape}": with_wrong_cells(rng, *shape, kind, error) for kind, error, shape in cases}
     with tempfile.TemporaryDirectory() as folder:
@@ -153,7 +159,8 @@ def real_cells(data):
 def scaling():
     seconds = {}
     for count in 1000, 100_000, 1_000_000:
-        visits, start = simulated_visits(np.random.default_rng(SEED), count, 3, 3), time.perf_counter()
+        visits = simulated_visits(np.random.default_rng(SEED), count, 3, 3)
+        start = time.perf_counter()
         len(Detector(entity="patient").fit(visits).assess().table)
         seconds[f"{count:,} entities, seconds"] = time.perf_counter() - start
     return dict(list(seconds.items())[1:])

@@ -32,8 +32,11 @@ RARE_ROWS = {(200, 2500): 1}
 # Where F0 comes from.
 SOURCES = {"simulated": 0.72, "named": 0.155, "oddbench": 0.115, "tabular": 0.01}
 # This share of tables is also judged by one method's score alone.
-ALONE, METHODS = 0.3, ["hotelling", "mahalanobis", "knn", "knn", "pca", "kde"]
-N_NORMAL_ROWS, N_ANOMALIES, MAX_VISITS = 24, 10, 600
+ALONE = 0.3
+METHODS = ["hotelling", "mahalanobis", "knn", "knn", "pca", "kde"]
+N_NORMAL_ROWS = 24
+N_ANOMALIES = 10
+MAX_VISITS = 600
 
 
 @cache
@@ -73,7 +76,8 @@ def judge(table, context, rng, alone=ALONE):
     is_kept = ~cells.is_blank()
     if is_kept.sum() < MIN_ROWS:
         raise InputError("Too few rows have a cell.")
-    cells, values = cells[is_kept], values[is_kept]
+    cells = cells[is_kept]
+    values = values[is_kept]
     adjusted = Explainer.fit(cells, values, False, rng).adjusted(cells)[0] if context else cells
     evidence = gather_evidence(Rows(cells, adjusted, values), layout.judged.one_sided, rng)
 
@@ -100,7 +104,8 @@ def judged_draw(data, seed):
 
 def _visits(evidence, score_tail, scores):
     """The row, tail, nearest knot and covariates of each time that a row is in a tail."""
-    tails, listed = evidence.tails, evidence.listed
+    tails = evidence.tails
+    listed = evidence.listed
     is_knot = evidence.is_tail & (np.diff(tails.knots, axis=1, prepend=np.inf) < 0)
     used = np.flatnonzero(is_knot.sum(axis=1) > 1)
     places = [np.flatnonzero(is_knot[tail])[::-1] for tail in used]
@@ -135,7 +140,9 @@ def _sampled_rows(importance, truth, most, rng):
 
 def example(evidence, scores, is_alone, truth, is_wrong, rng):
     """What training needs of one table: some rows, their visits to tails, and the statistics of those."""
-    score_tail, n, n_tails = ScoreTail.of(scores, evidence, is_alone), len(truth), len(evidence.is_tail)
+    score_tail = ScoreTail.of(scores, evidence, is_alone)
+    n = len(truth)
+    n_tails = len(evidence.is_tail)
     nearest = np.round(np.interp(scores, score_tail.grid, np.arange(len(score_tail.grid)))).astype(int)
     visits = np.arange(n), np.full(n, n_tails), score_tail.distinct[nearest], np.zeros((n, N_COVARIATES + 1))
     if not is_alone:
@@ -143,8 +150,10 @@ def example(evidence, scores, is_alone, truth, is_wrong, rng):
     rows, tails, knots, covariates = visits
 
     def at_knots(of_others, of_score, tails, knots):
-        is_score, found = tails == n_tails, np.empty(len(tails), np.float32)
-        found[is_score], found[~is_score] = of_score[0, knots[is_score]], of_others[tails[~is_score], knots[~is_score]]
+        is_score = tails == n_tails
+        found = np.empty(len(tails), np.float32)
+        found[is_score] = of_score[0, knots[is_score]]
+        found[~is_score] = of_others[tails[~is_score], knots[~is_score]]
         return found
 
     counts, widths = (
@@ -192,8 +201,10 @@ def example(evidence, scores, is_alone, truth, is_wrong, rng):
 def examples_of(data, seed):
     if not (found := judged_draw(data, seed)):
         return []
-    (source, drawn, judged), rng = found, np.random.default_rng([2, seed])
-    truth, is_wrong = drawn.is_anomaly[judged.is_kept], drawn.is_wrong
+    source, drawn, judged = found
+    rng = np.random.default_rng([2, seed])
+    truth = drawn.is_anomaly[judged.is_kept]
+    is_wrong = drawn.is_wrong
     if is_wrong is not None:
         is_wrong = is_wrong.reindex(columns=judged.columns, fill_value=False).to_numpy(bool)[judged.is_kept]
     both = (judged.scores, False), (judged.other_scores, True)

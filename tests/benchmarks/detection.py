@@ -29,7 +29,8 @@ def quiet():
 
 def blobs():
     """The lowest probability of noise more than 6 deviations from both blobs, over 20 seeds."""
-    centres, lowest = np.array([[-3, -3], [3, 3]]), []
+    centres = np.array([[-3, -3], [3, 3]])
+    lowest = []
     for rng in map(np.random.default_rng, range(20)):
         rows = np.r_[centres[rng.integers(2, size=960)] + rng.normal(size=(960, 2)), rng.uniform(-10, 10, (40, 2))]
         far = np.linalg.norm(rows[:, None] - centres, axis=2).min(axis=1) > 6
@@ -41,7 +42,10 @@ def coverage():
     """How often the 90% interval holds the true p, on 100 tables from the contamination model."""
     figures = {}
     for clean in False, True:
-        rng, covered, stated, observed = np.random.default_rng(0), [], [], []
+        rng = np.random.default_rng(0)
+        covered = []
+        stated = []
+        observed = []
         for rate in rng.uniform(0.01, 0.1, 100):
             d = rng.choice([2, 3, 5])
             rows, is_anomaly = contaminated(rng, 1000, d, rate)
@@ -51,8 +55,10 @@ def coverage():
                 else Detector().fit(rows).assess()
             )
             covered.append(0.05 <= np.mean(found.contamination < rate) <= 0.95)
-            stated, observed = np.r_[stated, found.table["probability"]], np.r_[observed, is_anomaly]
-        bins, setting = np.digitize(stated, [0.05, 0.2, 0.5, 0.8]), "reference" if clean else "mixed"
+            stated = np.r_[stated, found.table["probability"]]
+            observed = np.r_[observed, is_anomaly]
+        bins = np.digitize(stated, [0.05, 0.2, 0.5, 0.8])
+        setting = "reference" if clean else "mixed"
         figures[f"{setting}, covered"] = np.mean(covered)
         figures |= {
             f"{setting}, stated {stated[bins == own].mean():.3f}": observed[bins == own].mean() for own in range(5)
@@ -76,7 +82,8 @@ def checks():
 def reasons():
     """The share of flagged rows whose reason starts with the one column of 10 that was shifted by 4 deviations."""
     rng = np.random.default_rng(0)
-    batch, shifted = correlated(rng, 2000, 10, r=0.7), rng.integers(10, size=2000)
+    batch = correlated(rng, 2000, 10, r=0.7)
+    shifted = rng.integers(10, size=2000)
     table = (
         Detector(clean=True)
         .fit(correlated(rng, 1000, 10, r=0.7))
@@ -87,8 +94,10 @@ def reasons():
 
 
 def hcv(data):
-    table, figures = read_table(data / "medical/hcvdat0.csv"), {}
-    is_suspect, is_patient = table["Category"].str.contains("suspect"), ~table["Category"].str.startswith("0")
+    table = read_table(data / "medical/hcvdat0.csv")
+    figures = {}
+    is_suspect = table["Category"].str.contains("suspect")
+    is_patient = ~table["Category"].str.startswith("0")
     for context in (), ("Age", "Sex"):
         scores = Detector(ignore=["Category"], context=context).fit(table).assess().table["score"]
         figures[f"context {context}, suspect donors left out"] = roc_auc_score(

@@ -17,7 +17,8 @@ from tests.benchmarks.running import data_folder
 
 
 def saved_forms(path):
-    table, book = pd.read_parquet(path), io.BytesIO()
+    table = pd.read_parquet(path)
+    book = io.BytesIO()
     # A sheet has no time zones.
     table.astype(dict.fromkeys(table.select_dtypes("datetimetz"), "str")).to_excel(book, index=False)
     return {"parquet": path.read_bytes(), "csv": table.to_csv(index=False).encode(), "xlsx": book.getvalue()}

@@ -38,11 +38,13 @@ def tep(data):
 
 
 def skab(data, alpha=SKAB_ALPHA):
-    alarms, truth = [], []
+    alarms = []
+    truth = []
     for path in sorted((data / "factory/skab").glob("[vo]*/*.csv")):
         table = pd.read_csv(path, sep=";", parse_dates=["datetime"])
         monitor = Monitor(alpha, ignore=["anomaly", "changepoint"]).fit(table[:400])
-        alarms, truth = np.r_[alarms, detected(monitor.run(table[400:]))], np.r_[truth, table["anomaly"][400:]]
+        alarms = np.r_[alarms, detected(monitor.run(table[400:]))]
+        truth = np.r_[truth, table["anomaly"][400:]]
     return {"F1": 2 * (alarms * truth).sum() / (alarms + truth).sum(), "false alarms": alarms[truth == 0].mean()}
 
 
@@ -73,7 +75,8 @@ def streams(data):
 
 def water(data):
     """Fitted on the first quarter as it is, and scored as in `streamcard`."""
-    figures, counts = {}, np.zeros(2)
+    figures = {}
+    counts = np.zeros(2)
     for path in sorted((data / "series/water").glob("*.csv*")):
         table = read_table(path)
         split = len(table) // 4
@@ -90,8 +93,10 @@ def water(data):
 def occupancy(data):
     """Fitted on the first week."""
     table = read_table(data / "factory/occupancy.csv.gz")
-    good, stream = table[:10_080], table[10_080:]
-    answers, rare = Monitor().fit(good).run(stream).table, Monitor(false_events="1/week").fit(good).run(stream)
+    good = table[:10_080]
+    stream = table[10_080:]
+    answers = Monitor().fit(good).run(stream).table
+    rare = Monitor(false_events="1/week").fit(good).run(stream)
     return {
         "alarms": answers["alarm"].mean(),
         "rows in a change": answers["change"].mean(),
@@ -101,9 +106,13 @@ def occupancy(data):
 
 def dryer(data):
     """Fitted on every other batch, both ways round. One batch at a time is then made 25° too hot."""
-    table, rates, ranks, chances = pd.read_csv(data / "factory/dryer.csv.gz"), [], [], []
+    table = pd.read_csv(data / "factory/dryer.csv.gz")
+    rates = []
+    ranks = []
+    chances = []
     for is_known in table["batch_id"] % 2 == 0, table["batch_id"] % 2 == 1:
-        monitor, stream = Monitor().fit(table[is_known]), table[~is_known]
+        monitor = Monitor().fit(table[is_known])
+        stream = table[~is_known]
         rates += monitor.run(stream).table["alarm"].groupby(stream["batch_id"]).mean().tolist()
         for batch in stream["batch_id"].unique()[::6]:
             hot = stream.assign(DryerTemp=stream["DryerTemp"] + 25 * (stream["batch_id"] == batch))
@@ -167,7 +176,8 @@ def turbine(data):
     turned = table.assign(**{table.columns[3]: (table.iloc[:, 3] + 180) % 360})
     answers, others = (Monitor().fit(own[month.between(2, 4)]).run(own[month > 4]).table for own in (table, turned))
     power, wind, direction = (stream.iloc[:, own] for own in (1, 2, 3))
-    is_stopped, crosses = (power <= 0) & (wind > 6), (direction.diff().abs() > 330) & (power > 0)
+    is_stopped = (power <= 0) & (wind > 6)
+    crosses = (direction.diff().abs() > 330) & (power > 0)
     return {
         "stopped rows found": answers["alarm"][is_stopped].mean(),
         "alarms on crossing north": answers["alarm"][crosses].mean(),
@@ -179,10 +189,14 @@ def turbine(data):
 def nylon(data):
     """Fitted on the odd batches. Each tag but the stage then drifts by one of its deviations in an even batch."""
     table = pd.read_csv(data / "factory/nylon.csv.gz").astype(float).astype({"batch_id": int})
-    monitor, stream = Monitor().fit(table[table["batch_id"] % 2 == 1]), table[table["batch_id"] % 2 == 0]
-    alarms, is_first, firsts = monitor.run(stream).table["alarm"], ~stream["batch_id"].duplicated(), []
+    monitor = Monitor().fit(table[table["batch_id"] % 2 == 1])
+    stream = table[table["batch_id"] % 2 == 0]
+    alarms = monitor.run(stream).table["alarm"]
+    is_first = ~stream["batch_id"].duplicated()
+    firsts = []
     for batch, tag in zip(range(4, 40, 4), table.columns[2:], strict=True):
-        planted, rows = stream.copy(), stream["batch_id"] == batch
+        planted = stream.copy()
+        rows = stream["batch_id"] == batch
         planted.loc[rows, tag] += np.linspace(0, table[tag].std(), rows.sum())
         firsts.append(monitor.run(planted).by("batch_id").index[0] == batch)
     return {
@@ -194,7 +208,8 @@ def nylon(data):
 
 def small_shift():
     """Half a deviation in one independent sensor, after a reference of 2,000 rows."""
-    delays, gaps = [], []
+    delays = []
+    gaps = []
     for rng in map(np.random.default_rng, range(100, 120)):
         monitor = Monitor(false_events="1/370 rows").fit(rng.normal(size=2000))
         gaps.append(len(monitor.run(rng.normal(size=20_000)).events) / 20_000)
@@ -207,7 +222,9 @@ def small_shift():
 def reliability_gap(rng, d, correlation, length, sizes, n=60_000):
     """The largest gap in five bins of probability, where shifts of one sensor fill 5% of the time."""
     monitor = Monitor().fit(autoregressive(rng, 3000, d, correlation))
-    stream, truth, start = autoregressive(rng, n, d, correlation), np.zeros(n), 0
+    stream = autoregressive(rng, n, d, correlation)
+    truth = np.zeros(n)
+    start = 0
     while start < n:
         start += rng.geometric(1 / (19 * length))
         rows = slice(start, start := start + rng.geometric(1 / length))
@@ -227,7 +244,8 @@ def reliability():
 
 def nab(data, alpha=1e-4):
     """Fitted on the first 15% of each series, which is NAB's probationary period."""
-    windows, counts = read_table(data / "series/nab/windows.csv"), np.zeros(3, int)
+    windows = read_table(data / "series/nab/windows.csv")
+    counts = np.zeros(3, int)
     for name, own in windows.groupby("series"):
         series = read_table(next((data / "series/nab").glob(f"{name}.csv*")))
         split = int(0.15 * len(series))
@@ -247,8 +265,10 @@ def tsb(data):
     volumes = {}
     for path in sorted((data / "series/tsb_ad_u").glob("*.csv*")):
         table = pd.read_csv(path)
-        values, training = table.iloc[:, 0].to_numpy(float), int(re.search(r"_tr_(\d+)", path.name)[1])
-        watched, window = Monitor().fit(values[:training]).run(values), find_length_rank(values[:, None], rank=1)
+        values = table.iloc[:, 0].to_numpy(float)
+        training = int(re.search(r"_tr_(\d+)", path.name)[1])
+        watched = Monitor().fit(values[:training]).run(values)
+        window = find_length_rank(values[:, None], rank=1)
         volumes[path.name] = [
             generate_curve(table["Label"].to_numpy(), scores.fillna(0).to_numpy(), window)[-1]
             for scores in (watched.table["score"], watched.stretch_scores(causal=True), watched.stretch_scores())
@@ -267,7 +287,8 @@ def speed():
     figures = {}
     for d in 1, 5, 50:
         rows = pd.DataFrame(autoregressive(np.random.default_rng(0), 42_000, d, 0.8)).add_prefix("sensor ")
-        monitor, records = Monitor().fit(rows[:2000]), rows[2000:4000].to_dict("records")
+        monitor = Monitor().fit(rows[:2000])
+        records = rows[2000:4000].to_dict("records")
         monitor.run(rows[:500]), monitor.update(records[0])
         run, update = (
             min(timeit.repeat(work, number=1, repeat=5))
@@ -282,7 +303,8 @@ def speed():
 
 def memory():
     """Ten million rows of three sensors, in pieces."""
-    rng, peaks = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    peaks = []
     monitor = Monitor().fit(autoregressive(rng, 2000, 3, 0.8))
     for _ in range(100):
         monitor.run(autoregressive(rng, 100_000, 3, 0.8), resume=True)

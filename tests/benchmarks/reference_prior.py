@@ -23,7 +23,8 @@ from tests.benchmarks.running import data_folder
 from tests.benchmarks.trials import Trial, tables_in, trials_of
 from tests.support import ROOT
 
-N_SIMULATED, N_PARTICLES = 300, 1500
+N_SIMULATED = 300
+N_PARTICLES = 1500
 WEIGHTS = {"oddbench": 1, "tabular": 4, "simulated": 1}
 
 
@@ -32,7 +33,8 @@ def _trial(source):
         return source.parent.name, trials_of(source, 0)["reference"]
     drawn = draw_simulated(np.random.default_rng([3, source]))
     has_cells = drawn.table.notna().any(axis=1).to_numpy()
-    rows, truth = drawn.table[has_cells], drawn.is_anomaly[has_cells]
+    rows = drawn.table[has_cells]
+    truth = drawn.is_anomaly[has_cells]
     is_known = ~truth & (np.arange(len(rows)) % 2 == 0)
     return "simulated", Trial(rows[~is_known], truth[~is_known], rows[is_known])
 
@@ -44,7 +46,8 @@ def counted_batch(source):
         return None
     with warnings.catch_warnings(action="ignore"):
         detector = Detector(clean=True, n_jobs=1).fit(trial.reference)
-    calibration, scores = detector.fitted_.calibration, -detector.score_samples(trial.rows)
+    calibration = detector.fitted_.calibration
+    scores = -detector.score_samples(trial.rows)
     grid = calibration.posterior.scores
     counts = np.array([count_on_grid(grid, scores[trial.truth == label]) for label in (0, 1)])
     return (
@@ -59,11 +62,13 @@ def counted_batch(source):
 def log_loss(batches, prior):
     """Each batch's posterior is found by weighting the same draws from the prior, so that the loss is smooth."""
     particles = np.random.default_rng(0).standard_normal((N_PARTICLES, 6))
-    rates, losses = RatePrior.of_mean(0.05).from_normal(particles[:, -1:]), []
+    rates = RatePrior.of_mean(0.05).from_normal(particles[:, -1:])
+    losses = []
     for _, plain, size, p_values, counts in batches:
         alternative = Alternative.of(prior, plain)
         anomalous = rates * (alternative.weights(particles) @ alternative.ratios(p_values))
-        density, power = 1 - rates + anomalous, size / (size + counts.sum())
+        density = 1 - rates + anomalous
+        power = size / (size + counts.sum())
         stated = np.clip(softmax(power * np.log(density) @ counts.sum(0)) @ (anomalous / density), 1e-5, 1 - 1e-5)
         losses.append(-(counts * np.log([1 - stated, stated])).sum() / counts.sum())
     return np.average(losses, weights=[batch[0] for batch in batches])
@@ -73,7 +78,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=data_folder)
     parser.add_argument("--cache", help="a folder that keeps the scores between runs")
-    given, start = parser.parse_args(), fitted_prior()
+    given = parser.parse_args()
+    start = fitted_prior()
     sources = [*tables_in(given.data / "oddbench", "fitting"), *tables_in(given.data / "tabular"), *range(N_SIMULATED)]
     count = Memory(given.cache, verbose=0).cache(counted_batch)
     batches = [own for own in Parallel(-1)(delayed(count)(source) for source in sources) if own]

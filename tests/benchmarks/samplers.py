@@ -36,7 +36,8 @@ def agreement():
     rng = np.random.default_rng(0)
     clusters = rng.standard_t(6, (150, 2)) + 7 * (rng.random((150, 1)) < 0.4)
     holes = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 60).astype(object)
-    holes[:5, 0], holes[holes[:, 1] < -0.8, 1] = np.nan, "<-0.8"
+    holes[:5, 0] = np.nan
+    holes[holes[:, 1] < -0.8, 1] = "<-0.8"
     cases = {
         "Gaussian": (models.Gaussian(), clusters),
         "Gaussian, hidden cells": (models.Gaussian(), holes),
@@ -46,7 +47,8 @@ def agreement():
         "GeneralizedPareto": (models.GeneralizedPareto(0), stats.genpareto(0.2).rvs(100, random_state=rng)),
         "GeneralizedExtremeValue": (models.GeneralizedExtremeValue(), rng.gumbel(size=60)),
     }
-    x, entity = rng.normal(size=(90, 2)), np.arange(90) % 15
+    x = rng.normal(size=(90, 2))
+    entity = np.arange(90) % 15
     counts = rng.poisson(np.exp(1 + x[:, 0] / 2 + rng.normal(0, 0.5, 15)[entity]) * rng.gamma(4, 1 / 4, 90))
     cases |= {
         "GEV, three largest, trends": (
@@ -81,7 +83,9 @@ def components():
     for name, layout in {"row": [[0, 0], [1, 0], [2, 0]], "triangle": [[0, 0], [1, 0], [0.5, 0.866]]}.items():
         right = []
         for seed in range(100):
-            rng, k, gap = np.random.default_rng(seed), seed % 3 + 1, (3, 5)[seed // 3 % 2]
+            rng = np.random.default_rng(seed)
+            k = seed % 3 + 1
+            gap = (3, 5)[seed // 3 % 2]
             rows = gap * np.array(layout)[rng.integers(k, size=300)] + rng.normal(size=(300, 2))
             right.append(models.GaussianMixture().fit(rows).n_components_ == k)
         figures[name] = np.mean(right)
@@ -90,12 +94,16 @@ def components():
 
 def coverage():
     """How often the contamination model's 90% interval holds the true p, and its stated against observed shares."""
-    rng, covered, stated, observed = np.random.default_rng(0), [], [], []
+    rng = np.random.default_rng(0)
+    covered = []
+    stated = []
+    observed = []
     for rate in rng.uniform(0.01, 0.12, 300):
         rows, is_anomaly = contaminated(rng, 500, 2, rate)
         model = models.ContaminationMixture(models.Gaussian()).fit(rows)
         covered.append(0.05 <= np.mean(model.contamination_ < rate) <= 0.95)
-        stated, observed = np.r_[stated, model.probability_], np.r_[observed, is_anomaly]
+        stated = np.r_[stated, model.probability_]
+        observed = np.r_[observed, is_anomaly]
     bins = np.digitize(stated, [0.05, 0.2, 0.5, 0.8])
     return {"covered": np.mean(covered)} | {
         f"stated {stated[bins == own].mean():.3f}": observed[bins == own].mean() for own in range(5)
@@ -118,19 +126,23 @@ def efficiency():
     import pandas as pd
     import pymc as pm
 
-    figures, compiled = {}, None
+    figures = {}
+    compiled = None
     for name, gap in ("separated", 6), ("overlapping", 2.5):
         rng = np.random.default_rng(0)
         table = pd.DataFrame(
             rng.normal(size=(2000, 5)) + gap * np.outer(rng.integers(3, size=2000), np.ones(5)) / 5**0.5
         )
         encoding = Layout.fit(table, transform=False).judged
-        cells, mixture = encoding.encode(table)[0], models.GaussianMixture(3)._mixture(3, encoding)
+        cells = encoding.encode(table)[0]
+        mixture = models.GaussianMixture(3)._mixture(3, encoding)
         for _ in range(2):  # The first time compiles.
-            start, chains = time.perf_counter(), Chains(mixture, cells, rng)
+            start = time.perf_counter()
+            chains = Chains(mixture, cells, rng)
             while not (chains.sweeps and chains.convergence.met):
                 advance([chains], 2)
-        taken, draws = time.perf_counter() - start, chains.draws
+        taken = time.perf_counter() - start
+        draws = chains.draws
         ours = _least_ess(draws.by_chain(draws.weights), draws.by_chain(draws.means)), taken
 
         if compiled is None:
@@ -158,7 +170,8 @@ def selection(data):
     """The choice, the time and the unconverged models, over five seeds."""
     figures = {}
     for name, seed in product(["diabetes", "milk"], range(5)):
-        start, found = time.perf_counter(), select_model(read_table(data / f"mixtures/{name}.csv"), random_state=seed)
+        start = time.perf_counter()
+        found = select_model(read_table(data / f"mixtures/{name}.csv"), random_state=seed)
         unconverged = f"{(~found.table['converged']).sum()} of {len(found.table)} unconverged"
         figures[f"{name}, seed {seed}"] = f"{found.chosen.name}; {time.perf_counter() - start:.0f} s; {unconverged}"
     return figures

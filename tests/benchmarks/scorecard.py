@@ -27,7 +27,8 @@ BINS = [0.2, 0.5, 0.8, 1.0]
 
 def by_detector(model, setting, trial):
     """One line of answers for each judged row. Rows whose labels were given are not judged."""
-    detector, asked = Detector(model, clean=trial.reference is not None, n_jobs=1), []
+    detector = Detector(model, clean=trial.reference is not None, n_jobs=1)
+    asked = []
     found = (
         detector.fit(trial.rows).assess()
         if trial.reference is None
@@ -56,8 +57,10 @@ def by_peer(name, setting, trial):
 
 def measures(answers):
     """One trial's figures, and its sums in each bin of probability as shares of its rows."""
-    truth, stated = answers["truth"], answers["probability"]
-    has_anomalies, bins = truth.any(), pd.cut(stated, BINS, labels=False)
+    truth = answers["truth"]
+    stated = answers["probability"]
+    has_anomalies = truth.any()
+    bins = pd.cut(stated, BINS, labels=False)
     figures = {
         "auroc": roc_auc_score(truth, answers["score"]) if has_anomalies else np.nan,
         "ap": average_precision_score(truth, answers["score"]) if has_anomalies else np.nan,
@@ -78,7 +81,8 @@ def measures(answers):
 
 
 def _on_table(judge, path, seed, settings):
-    trials, lines = trials_of(path, seed), []
+    trials = trials_of(path, seed)
+    lines = []
     for setting in [name for name in settings if name in trials]:
         start = time.perf_counter()
         try:

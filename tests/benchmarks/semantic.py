@@ -64,7 +64,8 @@ def tiles(data):
 def cifar(data, n_anomalies=None):
     """Each class in turn is normal, and the others are its anomalies."""
     with np.load(data / "images/cifar10_2000.npz") as archive:
-        images, labels = archive["images"], archive["labels"]
+        images = archive["images"]
+        labels = archive["labels"]
     return means(
         [measured(images, (labels != own).astype(int), FOR_IMAGES, 100 + own, 1, n_anomalies) for own in range(10)]
     )

@@ -26,7 +26,8 @@ from tests.benchmarks.running import run_studies
 
 def table(n, d, seed=0):
     """Three correlated clusters with one skewed column, and 2% scattered anomalies."""
-    shape, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    shape = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     rows = rng.normal(size=(n, d)) @ (np.eye(d) + shape.normal(size=(d, d)) / d**0.5 / 2)
     is_anomaly = rng.random(n) < 0.02
     rows[is_anomaly] *= 3
@@ -61,18 +62,20 @@ def peers():
     from pyod.models.iforest import IForest
     from pyod.models.knn import KNN
 
-    (rows, is_anomaly), rng = table(100_000, 10), np.random.default_rng(0)
-    forest, knn_fit = IForest().fit(rows), seconds(lambda: KNN().fit(rows))
-    batch, single = (
-        seconds(lambda: forest.decision_function(rows), 5),
-        seconds(lambda: forest.decision_function(rows[:1]), 50),
-    )
+    rows, is_anomaly = table(100_000, 10)
+    rng = np.random.default_rng(0)
+    forest = IForest().fit(rows)
+    knn_fit = seconds(lambda: KNN().fit(rows))
+    batch = seconds(lambda: forest.decision_function(rows), 5)
+    single = seconds(lambda: forest.decision_function(rows[:1]), 50)
     figures = {"KNN fit s": knn_fit, "IForest rows/s": len(rows) / batch, "IForest row ms": 1000 * single}
     # A curve in four of the columns needs all 40 components.
-    curved, turn = rows[~is_anomaly], rng.uniform(0, 6, np.sum(~is_anomaly))
+    curved = rows[~is_anomaly]
+    turn = rng.uniform(0, 6, np.sum(~is_anomaly))
     curved[:, 1:5] = 5 * np.c_[np.sin(turn), np.cos(turn), np.sin(2 * turn), turn] + rng.normal(0, 0.2, (len(turn), 4))
     for name, own in ("mixed", rows), ("clean", rows[~is_anomaly]), ("curved", curved):
-        gapped, times = np.where(rng.random(own.shape) < 0.2, np.nan, own), []
+        gapped = np.where(rng.random(own.shape) < 0.2, np.nan, own)
+        times = []
         (detector := Detector(clean=name != "mixed")).fit(gapped[:500]).assess(gapped[:500]).table.head()
         for each in gapped, own:
             fit = seconds(partial(detector.fit, each))
@@ -112,7 +115,8 @@ def wide():
     for empty, d in product([0, 0.05], [20, 50, 200, 500]):
         narrow, broad = (seconds(partial(judge_wide, own, empty)) for own in (d, 10 * d))
         figures[f"{d} to {10 * d} columns, {empty:.0%} empty"] = f"{broad / narrow:.1f} times, to {broad:.1f} s"
-    start, found = time.perf_counter(), judge_wide(1500, 0, 2000)
+    start = time.perf_counter()
+    found = judge_wide(1500, 0, 2000)
     flags = f"{found['flag'][:40].sum()} of 40 found, {found['flag'][40:].sum()} false"
     return figures | {"2,000 × 1,500": f"{time.perf_counter() - start:.0f} s, {flags}"}
 
@@ -170,7 +174,8 @@ def _on_cluster(n_workers, *arguments):
 
 def cluster(n_files=32, rows_each=250_000):
     """From a folder to an FDR list and a report."""
-    figures, times = {}, []
+    figures = {}
+    times = []
     with tempfile.TemporaryDirectory() as name:
         (source := Path(name) / "in").mkdir()
         for number in range(n_files):

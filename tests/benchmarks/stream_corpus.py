@@ -68,12 +68,14 @@ def _sensed(table, n_reference, rng):
     """The fitted reference, its channels' traits, and the inputs of the other rows."""
     values = table.drop(columns="time", errors="ignore").to_numpy(float)
     rows = np.flatnonzero(~np.isnan(values[:n_reference]).all(axis=1))
-    later, entity = np.arange(n_reference, len(table)), np.zeros(len(rows), int)
+    later = np.arange(n_reference, len(table))
+    entity = np.zeros(len(rows), int)
     times = [table["time"].iloc[part] if "time" in table else None for part in (rows, later)]
     clock = Clock.fit("time", times[0], entity)
     moments = clock.moments(times[0], np.zeros(len(rows))).after(np.nan, 0)[0]
     sensed = ProcessReference(values[rows], None, entity, clock, moments, False, False).fit(rng)
-    sensing, usual = sensed.sensing, Usual.fit(sensed.statistics)
+    sensing = sensed.sensing
+    usual = Usual.fit(sensed.statistics)
     prepared = sensing.prepare(sensing.start(None), values[later], None, clock.moments(times[1], np.zeros(len(later))))
     statistics = sensing.statistics(sensing.empty_memory(), prepared)[1]
     inputs = network_inputs(usual, usual.summaries.copy(), 0, statistics, prepared.is_coarse)
@@ -118,7 +120,8 @@ def simulated(seed):
 
 
 def real(path, variant, seed):
-    rng, table = np.random.default_rng(seed), pd.read_parquet(path)
+    rng = np.random.default_rng(seed)
+    table = pd.read_parquet(path)
     if "thinned" in variant and len(table) > 3000:
         ways = dict.fromkeys(table, "first") | {"anomaly": "max", "value": rng.choice(["first", "mean"])}
         table = table.groupby(np.arange(len(table)) // rng.integers(2, 4)).agg(ways)
@@ -130,7 +133,8 @@ def real(path, variant, seed):
     if "planted" in variant:
         clean = table[["value"]].interpolate(limit_direction="both").to_numpy(float)
         values, planted = stream_prior.planted(rng, clean, n_reference, np.zeros(1, bool))
-        table, kinds = table.assign(value=values[:, 0]), np.where(planted == NORMAL, kinds, planted)
+        table = table.assign(value=values[:, 0])
+        kinds = np.where(planted == NORMAL, kinds, planted)
     sensed, traits, inputs = _sensed(table, n_reference, rng)
     labels = labels_of(is_labelled[n_reference:])
     sample = _sample(rng, inputs, kinds[n_reference:], np.isnan(labels), 1)

@@ -81,7 +81,8 @@ def noise(rng, n, d):
 
 
 def steady(rng, n, d):
-    values, steps = noise(rng, n, d), np.arange(n)
+    values = noise(rng, n, d)
+    steps = np.arange(n)
     match pick(rng, {"plain": 70, "cycle": 22, "states": 8}):
         case "cycle":
             period = log_uniform(rng, 7, 200)
@@ -173,7 +174,8 @@ def _spread(changes):
 
 def _misshapen(rng, column, rows):
     """The stretch with another pace, backwards, upside down, smoothed, or taken from elsewhere."""
-    part, length = column[rows], rows.stop - rows.start
+    part = column[rows]
+    length = rows.stop - rows.start
     match pick(rng, {"pace": 3, "backwards": 1, "upside down": 1, "scaled": 2, "elsewhere": 2}):
         case "pace":
             places = rows.start + np.arange(length) * log_uniform(rng, 1.5, 3) ** rng.choice([-1, 1])
@@ -189,7 +191,8 @@ def _misshapen(rng, column, rows):
 
 def _strike(rng, column, rows, fault, is_steady, is_one_of_many):
     """The faulty values of one sensor, and their kind. A restless sensor's faults stand out from its own doings."""
-    part, length = column[rows], rows.stop - rows.start
+    part = column[rows]
+    length = rows.stop - rows.start
     rough = _spread(np.diff(column))
     lasting = _spread(column[20:] - column[:-20])
     lasting = min(lasting, 7 * rough) if is_steady else lasting
@@ -225,7 +228,8 @@ def _strike(rng, column, rows, fault, is_steady, is_one_of_many):
 
 def _spans(rng, start, n, may_last):
     """The rows of the faults that last, and of the spikes."""
-    share, mean_length = log_uniform(rng, 0.015, 0.13), log_uniform(rng, 12, 200)
+    share = log_uniform(rng, 0.015, 0.13)
+    mean_length = log_uniform(rng, 12, 200)
     lasting = []
     first = start if rng.random() < 0.15 else start + rng.geometric(share / mean_length)
     while first < n - 2:
@@ -244,7 +248,8 @@ def _spans(rng, start, n, may_last):
 
 def planted(rng, clean, start, is_steady):
     """The values with faults from row `start` on, and each cell's kind of fault."""
-    (n, d), values = clean.shape, clean.copy()
+    n, d = clean.shape
+    values = clean.copy()
     kinds = np.full((n, d), NORMAL)
     has_shapes = np.std(clean[2:] - 2 * clean[1:-1] + clean[:-2]) < 0.4 * np.std(clean[20:] - clean[:-20])
     chances = {"shift": 20 + 25 * is_steady.mean(), "drift": 10, "hump": 25 - 19 * is_steady.mean(), "noise": 14}
@@ -262,7 +267,8 @@ def planted(rng, clean, start, is_steady):
             faulty, kind = _strike(own, clean[:, j], rows, fault, is_steady[j], count > 2)
             # A sensor that was flat already cannot stick.
             if (faulty != clean[rows, j]).any():
-                values[rows, j], kinds[rows, j] = faulty, kind
+                values[rows, j] = faulty
+                kinds[rows, j] = kind
     return values, kinds
 
 

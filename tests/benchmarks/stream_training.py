@@ -36,23 +36,35 @@ from tests.support import ROOT, autoregressive
 
 CODE = 24
 READS = {"steady": BLOCK, "general": N_INPUTS}
-STEPS, BATCH, LEARNING_RATE, DECAY = 24_000, 1024, 5e-3, 0.08
-STEADY_STEPS, STEADY_DECAY, JUMP_WEIGHT = 150_000, 0.02, 5
+STEPS = 24_000
+BATCH = 1024
+LEARNING_RATE = 5e-3
+DECAY = 0.08
+STEADY_STEPS = 150_000
+STEADY_DECAY = 0.02
+JUMP_WEIGHT = 5
 # In the general network a fault's rows weigh as this power of the inverse of its length.
 URGENCY = 0.75
 # These two are set by hand. The first undoes the blur of the noise that the steadiness is trained with.
-SHARPNESS, BOOST = 1.5, 0.5
+SHARPNESS = 1.5
+BOOST = 0.5
 # The shares of the weight that the real streams get, and of the simulated weight that a restless channel gets.
-REAL_SHARE, RESTLESS_WEIGHT = 0.3, 0.7
+REAL_SHARE = 0.3
+RESTLESS_WEIGHT = 0.7
 # Noise on the traits and dropping statistics keep the network from learning the few real streams by heart.
-TRAIT_NOISE, REAL_TRAIT_NOISE, DROPOUT = 0.15, 0.8, 0.3
+TRAIT_NOISE = 0.15
+REAL_TRAIT_NOISE = 0.8
+DROPOUT = 0.3
 # Even a steady channel may lack these, since they need the reference's rows.
 OPTIONAL = np.array([name.startswith(("reading", "shape")) for name in NAMES])
 # The grids on which constants are chosen.
-TIMES, HABITS = list(product((30, 60, 120), (30,), (300, 600))), (0.7, 0.9)
-CAUTIONS, RUN_ROWS = (6.0, 5.0, 4.0, 3.0, 2.0, 1.0), (4.0, 6.0, 9.0)
+TIMES = list(product((30, 60, 120), (30,), (300, 600)))
+HABITS = (0.7, 0.9)
+CAUTIONS = (6.0, 5.0, 4.0, 3.0, 2.0, 1.0)
+RUN_ROWS = (4.0, 6.0, 9.0)
 # The limit must leave this much room on the sources that it is chosen on, for those that it has not seen.
-MAX_FALSE, MAX_FLOODED = 0.014, 0.1
+MAX_FALSE = 0.014
+MAX_FLOODED = 0.1
 # The usual Gaussian reference of 1,000 rows must be trusted this far.
 MIN_TRUST = 0.98
 ALL = "all"
@@ -179,7 +191,8 @@ def fit_steady(examples, fixed, rng, n_steps=STEADY_STEPS):
 
 
 def fit_general(examples, folds, fixed, rng, n_steps=STEPS):
-    rows, start = _rows(examples, folds), _untrained(rng, "general", len(fixed["trait spreads"]))
+    rows = _rows(examples, folds)
+    start = _untrained(rng, "general", len(fixed["trait spreads"]))
     # Keepers differ in how much they label, so each real stream has an intercept of its own.
     start["intercepts"] = np.zeros(rows["stream"].max() + 1)
 
@@ -204,7 +217,8 @@ def fit_steadiness(examples, folds, fixed, rng, n_steps=3000):
     fold = pd.Index(folds).get_indexer(table["source"])
     group = np.where(fold >= 0, 0, np.where(table["is_steady"], 1, 2))
     chances = np.array([0.27, 0.55, 0.18])[group] * table["weight"] / table["weight"].groupby(group).transform("sum")
-    traits, truth = np.concatenate([example.traits for example in examples]), table["is_steady"].to_numpy(np.float32)
+    traits = np.concatenate([example.traits for example in examples])
+    truth = table["is_steady"].to_numpy(np.float32)
     start = dense(rng, "steadiness 1", traits.shape[1], CODE, 1) | dense(rng, "steadiness 2", CODE, 1, 0.3)
 
     def batches():
@@ -223,7 +237,8 @@ def fit_steadiness(examples, folds, fixed, rng, n_steps=3000):
 
 @compiled
 def _terms(shared, inputs, odds):
-    state, terms = np.zeros(3), np.empty((len(odds), N_TERMS))
+    state = np.zeros(3)
+    terms = np.empty((len(odds), N_TERMS))
     for t in range(len(odds)):
         network.restless_terms(shared, state, inputs[t], odds[t], terms[t])
     return terms
@@ -238,7 +253,8 @@ def fit_restless(examples, by_fold):
     examples = [example for example in examples if example.labels is not None]
     blank = {"restless": np.zeros(N_TERMS), "times": np.ones(3), "habit": 0, "boost": 0, "alarms per event": 0}
     shared = {fold: Network.of(weights | blank, 0.0) for fold, weights in by_fold.items()}
-    odds, tables = [], []
+    odds = []
+    tables = []
     for example in examples:
         tunings = np.float32(from_traits(by_fold[example.source], "general tuning", example.traits))
         odds.append(
@@ -247,7 +263,8 @@ def fit_restless(examples, by_fold):
         rows = np.flatnonzero(~np.isnan(example.labels))[::5]
         weight = VARIANTS[example.variant] / len(rows)
         tables.append(pd.DataFrame({"label": example.labels[rows], "source": example.source, "weight": weight}, rows))
-    table, best = pd.concat(tables), {}
+    table = pd.concat(tables)
+    best = {}
     for times, habit in product(TIMES, HABITS):
         constants = {"times": np.array(times, float), "habit": habit}
         with_times = shared[ALL]._replace(**constants)
@@ -255,7 +272,8 @@ def fit_restless(examples, by_fold):
         terms = np.vstack([_terms(with_times, one.all_inputs[:, 0], its)[part.index, 1:] for one, its, part in found])
         for fold in by_fold:
             is_seen = (table["source"] != fold).to_numpy()
-            labels, weights = table["label"][is_seen], table["weight"][is_seen] / table["weight"].mean()
+            labels = table["label"][is_seen]
+            weights = table["weight"][is_seen] / table["weight"].mean()
             fit = LogisticRegression(solver="newton-cholesky").fit(terms[is_seen], labels, weights)
             loss = log_loss(labels, fit.predict_proba(terms[is_seen])[:, 1], sample_weight=weights)
             intercept = fit.intercept_ + logit(PRIOR_RATE) - logit(np.average(labels, weights=weights))
@@ -337,7 +355,8 @@ def write(weights):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=data_folder, help="the folder of public data")
-    data, rng = parser.parse_args().data, np.random.default_rng(0)
+    data = parser.parse_args().data
+    rng = np.random.default_rng(0)
     warnings.simplefilter("ignore")
     by_fold = with_constants(data, fit_networks(drawn(data), rng), rng)
     write(by_fold[ALL])

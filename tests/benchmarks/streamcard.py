@@ -33,8 +33,10 @@ def events_found(is_raised, labels):
 
 
 def figures_of(table, labels):
-    is_raised, is_counted = raised(table), ~np.isnan(labels)
-    truth, counted = labels[is_counted], table[is_counted].fillna(0)
+    is_raised = raised(table)
+    is_counted = ~np.isnan(labels)
+    truth = labels[is_counted]
+    counted = table[is_counted].fillna(0)
     is_sure = counted["probability"] >= 0.8
     return {
         "false": is_raised[labels == 0].mean(),

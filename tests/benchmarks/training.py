@@ -28,9 +28,14 @@ from tests.benchmarks.corpus import N_DRAWS, RARE_KINDS, examples_of
 from tests.benchmarks.running import data_folder
 from tests.support import ROOT
 
-N_FOLDS, EPOCHS, LEARNING_RATE, DECAY = 4, 42, 5e-3, 0.06
+N_FOLDS = 4
+EPOCHS = 42
+LEARNING_RATE = 5e-3
+DECAY = 0.06
 # The rare kinds join for these further epochs, and count this many times.
-LAST_EPOCHS, LAST_RATE, RARE_COPIES = 4, 1.5e-3, 2
+LAST_EPOCHS = 4
+LAST_RATE = 1.5e-3
+RARE_COPIES = 2
 # Noise on the statistics of a table, a tail and a knot keeps the network from learning the real tables by heart.
 NOISE = 0.15, 0.6, 0.15
 # These say what an axis is and how many rows lie beyond a knot, and get no noise.
@@ -94,14 +99,17 @@ def _packed(examples):
 
 def batches(examples, rng):
     keys = {"tail": "by_tail", "knot": "by_knot", "visit": "covariates", "row": "truth", "cell": "is_wrong"}
-    limits, taken, used = np.array([SIZES[kind] for kind in ("table", *keys)]), [], 0
+    limits = np.array([SIZES[kind] for kind in ("table", *keys)])
+    taken = []
+    used = 0
     for place in rng.permutation(len(examples)):
         sizes = np.array([1, *(len(examples[place][key]) for key in keys.values())])
         if (sizes >= limits).any():
             continue
         if (used + sizes >= limits).any():
             yield taken
-            taken, used = [], 0
+            taken = []
+            used = 0
         taken.append(examples[place])
         used = used + sizes
     yield taken
@@ -138,7 +146,8 @@ def hazards_of(weights, batch, key, noise):
     from_tail, slopes = network.tail_outputs(weights, by_tail, code[batch["table_of_tail"]])
     heights = network.knot_outputs(weights, noisy("knot", noise[2], knot_key), from_tail[batch["tail_of_knot"]])
     tails = batch["tail_of_knot"][batch["knot_of_visit"]]
-    covariates, explained = batch["covariates"][:, None, :-1], batch["covariates"][:, -1:]
+    covariates = batch["covariates"][:, None, :-1]
+    explained = batch["covariates"][:, -1:]
     hazards = jax.nn.softplus(heights[batch["knot_of_visit"]] + (slopes[tails] * covariates).sum(-1)) * (1 - explained)
     by_row = jax.ops.segment_sum(hazards[:, 0], batch["row_of_visit"], SIZES["row"])
     by_cell = jax.ops.segment_sum(hazards[:, 1], batch["cell_of_visit"], SIZES["cell"])
@@ -214,7 +223,8 @@ def pooled_examples(weights, examples):
         odds = odds_of_hazards(np.asarray(by_row(_packed(batch)), float) + 1e-9)
         ends = np.cumsum([len(example["truth"]) for example in batch])
         for example, of_table in zip(batch, np.split(odds, ends), strict=False):
-            truth, rows = example["truth"], example["weights"] * example["n_rows"]
+            truth = example["truth"]
+            rows = example["weights"] * example["n_rows"]
             counts = np.array([counts_in_bins(of_table[truth == label], rows[truth == label]) for label in (0, 1)])
             if not counts[0].any():
                 continue
@@ -230,7 +240,8 @@ def second_loss(weights, batch, key, noise):
     heights, loadings, plain_odds = network.pooled_outputs(weights, inputs)
     knots = network.STAGE_KNOTS
     odds = BINS + (heights - knots) @ np.array([np.interp(BINS, knots, unit) for unit in np.eye(len(knots))])
-    normal, anomalous = batch["counts"][:, 0], batch["counts"][:, 1]
+    normal = batch["counts"][:, 0]
+    anomalous = batch["counts"][:, 1]
     n_rows = (normal + anomalous).sum(axis=1)
     losses = (normal + DOUBT * anomalous) * jax.nn.softplus(odds) + (1 - DOUBT) * anomalous * jax.nn.softplus(-odds)
     of_rows = losses.sum(axis=1) / n_rows
@@ -269,7 +280,8 @@ def fold_of(example, place):
 
 def split(examples, fold):
     """Those that a copy sees, and those of its fold. Simulated tables are too many to be learnt by heart."""
-    seen, own = [], []
+    seen = []
+    own = []
     for place, example in enumerate(examples):
         is_own = fold_of(example, place) == fold
         own += [example] * is_own
@@ -306,7 +318,8 @@ def drawn(data, seeds):
 
 
 def train(data):
-    examples, rare = drawn(data, range(N_DRAWS)), drawn(data, chain(*RARE_KINDS))
+    examples = drawn(data, range(N_DRAWS))
+    rare = drawn(data, chain(*RARE_KINDS))
     starts = Parallel(2, prefer="threads")(delayed(start_copy)(examples, fold) for fold in range(N_FOLDS))
     return finished(starts, examples + rare * RARE_COPIES)
 

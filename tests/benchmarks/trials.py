@@ -9,7 +9,9 @@ import pandas as pd
 from bayesad.posterior.amortised.simulator import is_counter
 
 MAX_NORMAL_ROWS = 4000
-CODES, UNIT_FACTORS, SLIPS = [-999, -1, 0, 9999, 999999], [2.54, 18, 88.4, 1000], [0.1, 10, 100]
+CODES = [-999, -1, 0, 9999, 999999]
+UNIT_FACTORS = [2.54, 18, 88.4, 1000]
+SLIPS = [0.1, 10, 100]
 KINDS = ["decimal", "unit", "code", "exchange"]
 # The simulator has none of these.
 OTHER_KINDS = ["square", "digit twice", "reciprocal", "columns moved"]
@@ -37,7 +39,8 @@ def tables_in(folder, part="all"):
 
 def _spoilt(values, kind, rng):
     """A copy with one kind of recording error in every row."""
-    (n, d), copy = values.shape, values.copy()
+    n, d = values.shape
+    copy = values.copy()
     first, second = rng.choice(d, 2, replace=d < 2)
     match kind:
         case "code":
@@ -70,7 +73,8 @@ def with_errors(values, rng, share=None, kinds=KINDS):
     Only errors that leave their column's range count. A kind that seldom does so here gives way to a code.
     """
     count = _count(len(values), rng, share)
-    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+    low = np.nanmin(values, axis=0)
+    high = np.nanmax(values, axis=0)
     for kind in [rng.choice(kinds)] * 20 + ["code"] * 20:
         spoilt = _spoilt(values, kind, rng)
         shows = ((spoilt < low) | (spoilt > high)).any(axis=1)
@@ -93,7 +97,8 @@ def named(values):
 def labelled_table(path, rng):
     """Shuffled rows and their labels. Anomalies make up 1% to 10% of the rows, and are five at least."""
     with np.load(path) as file:
-        values, truth = file["X"], file["y"] == 1
+        values = file["X"]
+        truth = file["y"] == 1
     share = np.clip(truth.mean(), 0.01, 0.1)
     good = rng.permutation(np.flatnonzero(~truth))[:MAX_NORMAL_ROWS]
     bad = rng.permutation(np.flatnonzero(truth))[: max(round(len(good) * share / (1 - share)), 5)]
@@ -116,7 +121,8 @@ def _with_broken_relation(table, measured, rng):
 
 def _trials_of_named(path, seed):
     """A table with names, categories and dates has no labels. Errors go into its measurements."""
-    table, rng = pd.read_parquet(path), np.random.default_rng([seed, zlib.crc32(path.stem.encode())])
+    table = pd.read_parquet(path)
+    rng = np.random.default_rng([seed, zlib.crc32(path.stem.encode())])
     measured = measurements_of(table)
     trials = {"clean": Trial(table, np.zeros(len(table), bool))}
     for setting, kinds in ("planted", KINDS), ("other", OTHER_KINDS):
@@ -133,11 +139,14 @@ def trials_of(path, seed):
     if path.suffix == ".parquet":
         return _trials_of_named(path, seed)
     with np.load(path) as file:
-        values, truth = file["X"].astype(float), file["y"] == 1
-    rng, share = np.random.default_rng(seed), np.clip(truth.mean(), 0.01, 0.1)
+        values = file["X"].astype(float)
+        truth = file["y"] == 1
+    rng = np.random.default_rng(seed)
+    share = np.clip(truth.mean(), 0.01, 0.1)
     good = rng.permutation(np.flatnonzero(~truth))[:MAX_NORMAL_ROWS]
     bad = rng.permutation(np.flatnonzero(truth))[: max(round(len(good) * share / (1 - share)), 5)]
-    known, unknown = good[: len(good) // 2], good[len(good) // 2 :]
+    known = good[: len(good) // 2]
+    unknown = good[len(good) // 2 :]
     both = rng.permutation(np.r_[good, bad])
     batch = rng.permutation(np.r_[unknown, bad[: max(len(bad) // 2, 3)]])
     planted, is_planted = with_errors(values[good], np.random.default_rng([seed, zlib.crc32(path.stem.encode())]))

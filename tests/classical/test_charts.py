@@ -16,7 +16,8 @@ def test_pca_reproduces_russell_chiang_and_braatz():
 
 
 def test_pca_contributions_add_up_and_point_at_the_odd_column(rng):
-    chart, new = PCAChart().fit(correlated(rng, 500, 6, r=0.8)), correlated(rng, 5, 6, r=0.8).assign(d=9)
+    chart = PCAChart().fit(correlated(rng, 500, 6, r=0.8))
+    new = correlated(rng, 5, 6, r=0.8).assign(d=9)
     assert chart.n_components_ == 1 and (chart.contributions(new).idxmax(axis=1) == "d").all()
     for name in "t2", "q":
         np.testing.assert_allclose(chart.contributions(new, name).sum(axis=1), chart.statistic(new)[name])

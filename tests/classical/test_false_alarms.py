@@ -28,15 +28,18 @@ def test_q_holds_its_rate_on_a_small_table(rng, r, k, empty):
 
 
 def test_limits_and_p_values_agree(rng):
-    rows, new = gaussian(rng, 100, 5, 0.5, 0.1), 1.5 * gaussian(rng, 500, 5, 0.5)
-    chart, robust = HotellingT2().fit(rows), RobustDistance(alpha=0.01).fit(rows)
+    rows = gaussian(rng, 100, 5, 0.5, 0.1)
+    new = 1.5 * gaussian(rng, 500, 5, 0.5)
+    chart = HotellingT2().fit(rows)
+    robust = RobustDistance(alpha=0.01).fit(rows)
     assert chart.phase2_limit_ > T2Distribution(100).limit(0.01, 5, phase=2)
     for fitted, limit in (chart, chart.phase2_limit_), (robust, robust.limit_):
         np.testing.assert_array_equal(fitted.statistic(new) > limit, fitted.p_value(new) < 0.01)
 
 
 def test_a_detector_has_the_charts_p_values_and_saves_them(rng, tmp_path):
-    rows, new = gaussian(rng, 80, 4, 0.5, 0.2), gaussian(rng, 20, 4, 0.5, 0.1)
+    rows = gaussian(rng, 80, 4, 0.5, 0.2)
+    new = gaussian(rng, 20, 4, 0.5, 0.1)
     Detector("gaussian").fit(rows).save(tmp_path / "model")
     found = load(tmp_path / "model").assess(new).table["t2_p_exact"]
     np.testing.assert_allclose(found, HotellingT2().fit(rows).p_value(new))

@@ -26,14 +26,16 @@ def test_subgroups_match_ryan():
 
 def test_robust_distance_sees_what_t2_masks():
     hbk = shared_table("mixtures/hbk.csv")[["X1", "X2", "X3"]]
-    robust, plain = RobustDistance().fit(hbk), HotellingT2(alpha=0.025, limit="chi2").fit(hbk)
+    robust = RobustDistance().fit(hbk)
+    plain = HotellingT2(alpha=0.025, limit="chi2").fit(hbk)
     assert np.flatnonzero(robust.statistic(hbk) > robust.limit_).tolist() == list(range(14))
     assert np.flatnonzero(plain.statistic(hbk) > plain.phase1_limit_).tolist() == [11, 13]
 
 
 def test_limits_for_twelve_rows(rng):
     rows = rng.normal(size=(12, 3))
-    exact, chi2 = HotellingT2().fit(rows), HotellingT2(limit="chi2").fit(rows)
+    exact = HotellingT2().fit(rows)
+    chi2 = HotellingT2(limit="chi2").fit(rows)
     assert (exact.phase2_limit_, chi2.phase2_limit_) == pytest.approx((27.77, 11.34), abs=0.01)
     assert exact.phase1_limit_ == pytest.approx(11**2 / 12 * stats.beta.ppf(0.99, 1.5, 4))
 
@@ -41,7 +43,8 @@ def test_limits_for_twelve_rows(rng):
 @pytest.mark.parametrize("size", [1, 3])
 def test_exact_p_values_are_uniform_in_both_phases(rng, size):
     labels = None if size == 1 else np.repeat(np.arange(8), size)
-    first, second = [], []
+    first = []
+    second = []
     for _ in range(200):
         rows, new = rng.normal(size=(2, 8 * size, 3))
         chart = HotellingT2().fit(rows, subgroups=labels)
@@ -51,8 +54,10 @@ def test_exact_p_values_are_uniform_in_both_phases(rng, size):
 
 
 def test_a_row_with_an_empty_cell_is_judged_on_the_others(rng):
-    rows, new = correlated(rng, 50, 3), correlated(rng, 5, 3)
-    whole, part = HotellingT2().fit(rows), HotellingT2().fit(rows[["a", "c"]])
+    rows = correlated(rng, 50, 3)
+    new = correlated(rng, 5, 3)
+    whole = HotellingT2().fit(rows)
+    part = HotellingT2().fit(rows[["a", "c"]])
     np.testing.assert_allclose(whole.p_value(new.assign(b=np.nan)), part.p_value(new))
     np.testing.assert_allclose(whole.contributions(new)["b"], whole.statistic(new) - part.statistic(new))
 

@@ -102,7 +102,8 @@ def test_a_folder_of_parquet_files_reads_as_one_file_does(model, rng, tmp_path):
 def test_what_is_not_judged_is_said_at_the_top_of_every_output(model, rng, tmp_path):
     batch = measurements(rng, 50, 3).assign(b=np.nan)
     write(batch, "in.csv")
-    said, found = "Not judged: b (empty); c (not in the model).", load(model).assess(batch)
+    said = "Not judged: b (empty); c (not in the model)."
+    found = load(model).assess(batch)
     result = run("detect", "-", "--model", model, "--out", "-", "--report", "r.html", stdin=batch.to_csv(index=False))
     assert (
         said in result.stderr.splitlines()[:4] and said in repr(found).splitlines()[:2] and said in found._repr_html_()
@@ -135,6 +136,7 @@ def test_one_row_and_the_suspects_of_a_loaded_model(rng):
     table = measurements(rng).set_axis([f"p{i}" for i in range(200)])
     table.loc["p3", "a"] = 500
     Detector(clean=True).fit(table).save("a")
-    detector, row = load("a"), table.loc["p3"]
+    detector = load("a")
+    row = table.loc["p3"]
     assert detector.suspects_.tolist() == [3]
     assert detector.assess(row).table["flag"]["p3"] and detector.assess(row.to_dict()).table["flag"].item()

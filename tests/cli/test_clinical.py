@@ -24,13 +24,16 @@ def test_a_long_file_needs_no_option(rng, tmp_path):
 
 
 def test_a_saved_model_takes_history_and_marks_cells(rng, tmp_path):
-    visits, model, out = simulated_visits(rng).rename(columns={"f": "score"}), tmp_path / "model", tmp_path / "out.xlsx"
+    visits = simulated_visits(rng).rename(columns={"f": "score"})
+    model = tmp_path / "model"
+    out = tmp_path / "out.xlsx"
     visits.to_csv(earlier := tmp_path / "visits.csv", index=False)
     (rules := tmp_path / "rules.txt").write_text("b > 0\n")
     run("fit", earlier, "--clean", "--entity", "patient", "--rule", rules, "--missing", "a=-1,ND", "--out", model)
     today = visits[5::6].assign(date="2024-03-25").reset_index(drop=True)
     today.loc[0, "score"] += 20 if today.loc[0, "score"] < 50 else -20
-    today.loc[1, "a"], today.loc[2, "b"] = -1, -3
+    today.loc[1, "a"] = -1
+    today.loc[2, "b"] = -3
     result = run("detect", "-", "--model", model, "--history", earlier, "--out", out, stdin=today.to_csv(index=False))
     assert result.exit_code == 0, result.stderr
     header, *rows = load_workbook(out).active.rows

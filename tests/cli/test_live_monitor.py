@@ -107,10 +107,8 @@ def test_a_pipe_that_is_split_anywhere_reads_as_the_file_does(lines, end, encodi
     usual = Conventions(",", ".", "utf-8", {"time": "d m Y"})
     pipe, file = (Stream(Reading(), Expected(["flow", "heat"], ["flow", "heat"], "time"), usual) for _ in range(2))
     with warnings.catch_warnings(action="ignore"):
-        piped, whole = (
-            pd.concat(read.table for read in pipe.arriving(Pieces(content, cuts))),
-            file.whole(io.BytesIO(content)).table,
-        )
+        piped = pd.concat(read.table for read in pipe.arriving(Pieces(content, cuts)))
+        whole = file.whole(io.BytesIO(content)).table
     assert_frame_equal(piped, whole, check_dtype=False)
     assert whole.iloc[:2].to_numpy().tolist() == [
         [pd.Timestamp("2025-04-01 00:00"), 55.125, 1, "plain"],
@@ -125,7 +123,8 @@ def test_a_saved_monitor_keeps_its_references_conventions():
 
 
 def variants(table):
-    text, book = table.to_csv(index=False), io.BytesIO()
+    text = table.to_csv(index=False)
+    book = io.BytesIO()
     table.to_excel(book, index=False, startrow=2)
     return {
         "German": table.to_csv(index=False, sep=";", decimal=",").encode("cp1252"),

@@ -135,10 +135,8 @@ def in_modes_and_ages(rng, n):
 def test_false_alarms_are_the_same_in_each_mode_and_age_band(clean, rng):
     rates = []
     for _ in range(2):
-        detector, new = (
-            Detector(clean=clean, context=["mode", "age"]).fit(in_modes_and_ages(rng, 2000)),
-            in_modes_and_ages(rng, 20_000),
-        )
+        detector = Detector(clean=clean, context=["mode", "age"]).fit(in_modes_and_ages(rng, 2000))
+        new = in_modes_and_ages(rng, 20_000)
         alarms = pd.Series(false_alarms(detector, new))
         rates.append(np.r_[alarms.groupby(new["mode"]).mean(), alarms.groupby(pd.cut(new["age"], 4)).mean()])
     assert pd.Series(np.mean(rates, axis=0)).between(0.005, 0.02).all()

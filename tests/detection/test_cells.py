@@ -48,7 +48,8 @@ def test_cells_are_laid_out_like_the_input_and_slips_are_named(rng):
     table.loc[1002, ["b", "c"]] = table.loc[1002, ["c", "b"]].tolist()
     table.loc[1003, "d"] = np.nan
     found = Detector().fit(table).assess()
-    cells, reasons = found.cells, found.table["reason"]
+    cells = found.cells
+    reasons = found.table["reason"]
     assert cells.index.equals(table.index) and cells.columns.tolist() == list("dbca") and np.isnan(cells.loc[1003, "d"])
     assert set(cells.stack()[lambda own: own >= 0.5].index) == {(1000, "a"), (1001, "c"), (1002, "b"), (1002, "c")}
     assert "a may be 10 times too large, as from a slipped decimal point" in reasons[1000]

@@ -13,9 +13,11 @@ from tests.support import false_alarms, shared_table
 def held_out(table, context, seed=0):
     """The size of each row's standardised residual, from five folds that did not see it."""
     cells, _ = Layout.fit(table, context).encode(table)
-    folds, sizes = np.random.default_rng(seed).permutation(len(table)) % 5, np.empty(len(table))
+    folds = np.random.default_rng(seed).permutation(len(table)) % 5
+    sizes = np.empty(len(table))
     for fold in range(5):
-        model, rows = in_context(lambda *_: None)(cells[folds != fold], False, None), cells[folds == fold]
+        model = in_context(lambda *_: None)(cells[folds != fold], False, None)
+        rows = cells[folds == fold]
         sizes[folds == fold] = np.abs(model.columns.apply(*model.basis.design(rows.context), rows).values[:, 0])
     return sizes
 
@@ -35,7 +37,8 @@ def test_knock_hill_is_the_top_outlier(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_years_when_minutes_were_counted_as_calls_stand_out(seed):
     phones = shared_table("regression/phones.csv")
-    is_wrong, is_early = phones["year"].between(64, 69), phones["year"] < 63
+    is_wrong = phones["year"].between(64, 69)
+    is_early = phones["year"] < 63
     sizes = held_out(phones, ["year"], seed)
     assert sizes[is_wrong].min() > 5 and sizes[is_early].max() < 5
     scores = Detector(context=["year"], random_state=seed).fit(phones).assess().table["score"]
@@ -83,7 +86,8 @@ def in_groups(rng, n):
 def test_groups_of_very_different_spread_have_the_same_false_alarm_rate(rng):
     rates = []
     for _ in range(3):
-        detector, new = Detector(clean=True, context=["group"]).fit(in_groups(rng, 2000)), in_groups(rng, 20_000)
+        detector = Detector(clean=True, context=["group"]).fit(in_groups(rng, 2000))
+        new = in_groups(rng, 20_000)
         rates.append(pd.Series(false_alarms(detector, new)).groupby(new["group"]).mean())
     assert pd.Series(np.mean(rates, axis=0)).between(0.005, 0.02).all()
     rows = pd.DataFrame({"group": ["a", "unseen"], "y": [5.1, 3000]})

@@ -41,7 +41,8 @@ def found(dirty):
 def test_scikit_learn_signs_hold_in_a_pipeline(dirty):
     rows, is_anomaly = dirty
     pipeline = make_pipeline(StandardScaler(), Detector()).fit(rows)
-    labels, decisions = pipeline.predict(rows), pipeline.decision_function(rows)
+    labels = pipeline.predict(rows)
+    decisions = pipeline.decision_function(rows)
     assert set(labels) == {-1, 1} and is_anomaly[labels == -1].mean() > 0.9
     np.testing.assert_array_equal(labels == -1, decisions < 0)
     np.testing.assert_array_equal(labels == -1, pipeline[-1].anomaly_probability(pipeline[0].transform(rows)) >= 0.5)
@@ -63,7 +64,8 @@ def test_the_table_has_its_columns_and_is_coherent(found):
 
 
 def test_each_rule_flags_what_it_says(found):
-    probability, p_value = found.table["probability"], found.table["p_value"]
+    probability = found.table["probability"]
+    p_value = found.table["p_value"]
     assert found.flag().equals(found.table["flag"])
     assert (found.flag(0.9) == (probability >= 0.9)).all()
     assert (found.flag(alpha=0.05) == (p_value <= 0.05)).all()

@@ -23,7 +23,8 @@ def reference(visits):
 
 def with_jump(visits, row=15):
     """One value moves to the other side of the population, where it is ordinary."""
-    jumped, column = visits.copy(), (visits.loc[row, RESULTS] - 50).abs().astype(float).idxmax()
+    jumped = visits.copy()
+    column = (visits.loc[row, RESULTS] - 50).abs().astype(float).idxmax()
     jumped.loc[row, column] -= 16 * np.sign(visits.loc[row, column] - 50)
     return jumped, column
 
@@ -114,7 +115,8 @@ def test_a_real_study_keeps_its_false_alarm_rate_and_shows_its_swaps(rng):
     assert 0.005 <= (found.table["p_value"] <= 0.01).mean() <= 0.02 and found.table["flag"].mean() < 0.01
     known, others = clinic.new_patients(study, rng)
     batch, truth = clinic.with_swaps(others, rng)
-    table, is_last = Detector(clean=True).fit(known).assess(batch).table, ~np.isnan(truth)
+    table = Detector(clean=True).fit(known).assess(batch).table
+    is_last = ~np.isnan(truth)
     assert roc_auc_score(truth[is_last], table["score"][is_last]) >= 0.995
     assert table["reason"][truth == 1].str.contains("another subject's sample").mean() > 0.8
 

@@ -123,7 +123,8 @@ def test_a_batch_full_of_anomalies_does_not_condemn_its_ordinary_rows(rng):
 @pytest.mark.parametrize("clean", [False, True])
 @pytest.mark.parametrize("shift", [1.5, 12])
 def test_the_headline_of_a_batch_that_has_drifted(clean, shift, rng, tmp_path):
-    detector, batch = Detector(clean=clean).fit(measurements(rng, 500)), measurements(rng, 300)
+    detector = Detector(clean=clean).fit(measurements(rng, 500))
+    batch = measurements(rng, 300)
     assert detector.assess(batch).headline().startswith("Estimated share")
     found = detector.assess(batch.assign(b=batch["b"] + shift))
     found.report(tmp_path / "r.html")

@@ -153,7 +153,8 @@ def test_rare_modes_of_a_reference_are_normal(rng):
 
 
 def test_new_rows_are_matched_by_name(rng):
-    detector, new = Detector().fit(correlated(rng, 100, 3)), correlated(rng, 10, 3)
+    detector = Detector().fit(correlated(rng, 100, 3))
+    new = correlated(rng, 10, 3)
     changed = new[["c", "a", "b"]].assign(extra="x").rename(columns={"a": " A"})
     assert_frame_equal(detector.assess(changed).table, detector.assess(new).table)
     with pytest.raises(InputError, match="lacks 'b'"):

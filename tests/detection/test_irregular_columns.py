@@ -47,7 +47,8 @@ def test_the_exceptions_of_an_almost_constant_column_are_flagged_together(n, usu
 
 def test_a_common_code_is_named_and_set_aside(rng):
     table = measurements(rng)
-    table.loc[:29, "b"], table.loc[50, "b"] = -999, 100
+    table.loc[:29, "b"] = -999
+    table.loc[50, "b"] = 100
     found = Detector().fit(table).assess()
     assert flagged(found) == [50] and "b is -999 in 30 rows" in repr(found)
 
@@ -90,7 +91,8 @@ def test_one_wild_value_moves_no_other_row(rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_errors_in_a_small_regression_do_not_hide(seed):
-    hills, phones = shared_table("regression/hills.csv"), shared_table("regression/phones.csv")
+    hills = shared_table("regression/hills.csv")
+    phones = shared_table("regression/phones.csv")
     races = Detector(context=["dist", "climb"], random_state=seed).fit(hills).assess().table
     years = phones["year"][Detector(context=["year"], random_state=seed).fit(phones).assess().table["flag"]]
     assert hills.iloc[races["probability"].idxmax(), 0] == "Knock Hill" and races["probability"].max() >= 0.5

@@ -22,7 +22,8 @@ def test_each_kind_of_error_is_found_on_its_own_line(results):
     spoilt = results.set_axis(results.index + 100)
     slip, label, word = (line_of(spoilt, *own) for own in [("GLUC", 7), ("ALB", 40), ("KETONES", 90)])
     spoilt.loc[slip, "value"] = f"{float(spoilt.loc[slip, 'value']) * 10:g}"
-    spoilt.loc[label, "unit"], spoilt.loc[word, "value"] = "mmol/L", "NEGATVIE"
+    spoilt.loc[label, "unit"] = "mmol/L"
+    spoilt.loc[word, "value"] = "NEGATVIE"
     found = Detector().fit(spoilt.sample(frac=1, random_state=0)).assess()
     table = found.table.sort_index()
     assert set(table.index[table["flag"]]) == {slip, label, word}
@@ -34,7 +35,8 @@ def test_each_kind_of_error_is_found_on_its_own_line(results):
 
 
 def test_a_second_unit_has_its_own_scale_and_other_spellings_are_one(results):
-    mixed, is_glucose = results.copy(), results["test"] == "GLUC"
+    mixed = results.copy()
+    is_glucose = results["test"] == "GLUC"
     converted = is_glucose & results["site"].isin(["A", "B"])
     mixed.loc[converted, "value"] = (results["value"][converted].astype(float) / 18).round(2).astype(str)
     mixed.loc[converted, "unit"] = "mmol/L"
@@ -46,12 +48,14 @@ def test_a_second_unit_has_its_own_scale_and_other_spellings_are_one(results):
 
 
 def test_a_saved_model_judges_new_lines_with_their_context_rules_and_codes(results, tmp_path):
-    rules, missing = ["SODIUM > 10 * ALB"], {"GLUC": [0]}
+    rules = ["SODIUM > 10 * ALB"]
+    missing = {"GLUC": [0]}
     detector = Detector(clean=True, context=["site"], long=("test", "value"), rules=rules, missing=missing).fit(results)
     assert "test, value, unit as salted fingerprints" in detector.save(tmp_path / "model")
     batch = simulated_results(np.random.default_rng(1), 10)
     low, zero, new = (line_of(batch, own) for own in ("SODIUM", "GLUC", "K"))
-    batch.loc[[low, zero], "value"], batch.loc[new, "test"] = ["14", "0"], "TSH"
+    batch.loc[[low, zero], "value"] = ["14", "0"]
+    batch.loc[new, "test"] = "TSH"
     table = load(tmp_path / "model").assess(batch).table
     pd.testing.assert_frame_equal(table, detector.assess(batch).table)
     assert set(table.index[table["probability"] == 1]) == {low, line_of(batch, "ALB")}
@@ -64,7 +68,8 @@ def test_many_numbered_tests_of_which_each_specimen_has_a_few(rng):
     test = (3 * panels[:, None] + np.arange(3)).ravel()
     specimen = np.repeat(np.arange(len(panels)), 3)
     z = 0.9 * rng.normal(size=len(panels))[specimen] + 0.3 * rng.normal(size=len(test))
-    values, wrong = rng.lognormal(2, 2, 300)[test] * (1 + 0.1 * z), rng.choice(len(test), 20, replace=False)
+    values = rng.lognormal(2, 2, 300)[test] * (1 + 0.1 * z)
+    wrong = rng.choice(len(test), 20, replace=False)
     values[wrong] *= 10
     found = (
         Detector().fit(pd.DataFrame({"SPECIMEN_ID": specimen, "ITEMID": 50_000 + test, "VALUENUM": values})).assess()

@@ -54,7 +54,8 @@ def test_spam_is_found_with_no_download():
     table = shared_table("text/sms_spam.csv.gz")
     good = table[table["anomaly"] == 0].sample(frac=0.5, random_state=7)
     batch = table.drop(good.index)
-    found, truth = Detector(clean=True).fit(good[["text"]]).assess(batch[["text"]]).table, batch["anomaly"]
+    found = Detector(clean=True).fit(good[["text"]]).assess(batch[["text"]]).table
+    truth = batch["anomaly"]
     assert roc_auc_score(truth, found["score"]) >= 0.94
     assert 0.005 <= np.mean(found["p_value"][truth == 0] <= 0.01) <= 0.02
     assert np.mean((found["probability"] - truth) ** 2) < truth.var()

@@ -101,7 +101,8 @@ def test_the_score_is_the_log_odds_and_the_interval_is_the_posteriors(rng):
 
 
 def test_a_given_contamination_mixture_answers_with_its_own_posterior(tmp_path):
-    notes, model = counterfeits(), ContaminationMixture(Gaussian())
+    notes = counterfeits()
+    model = ContaminationMixture(Gaussian())
     detector = Detector(model).fit(notes)
     found = detector.assess()
     model.fit(notes)

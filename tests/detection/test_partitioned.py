@@ -24,14 +24,13 @@ def table_of(rng, n):
 
 @pytest.mark.parametrize("clean", [False, True])
 def test_answers_match_those_in_memory(clean, rng):
-    detector, batch = (
-        Detector(clean=clean).fit(
-            table_of(rng, 500) if not clean else pd.DataFrame(rng.normal(size=(500, 3)), columns=list("abc"))
-        ),
-        table_of(rng, 3000),
+    detector = Detector(clean=clean).fit(
+        table_of(rng, 500) if not clean else pd.DataFrame(rng.normal(size=(500, 3)), columns=list("abc"))
     )
+    batch = table_of(rng, 3000)
     batch.iloc[5, :3] = np.nan
-    whole, parts = detector.assess(batch), detector.assess(dd.from_pandas(batch, npartitions=4))
+    whole = detector.assess(batch)
+    parts = detector.assess(dd.from_pandas(batch, npartitions=4))
     np.testing.assert_array_equal(parts.contamination, whole.contamination)
     assert_frame_equal(parts.table.compute(), whole.table, check_dtype=False)
     for fdr in 1e-12, 0.02, 0.3:
@@ -40,7 +39,8 @@ def test_answers_match_those_in_memory(clean, rng):
 
 @pytest.mark.slow
 def test_a_folder_on_a_cluster_survives_a_killed_worker(rng, tmp_path):
-    batch, folder = table_of(rng, 24_000), tmp_path / "in"
+    batch = table_of(rng, 24_000)
+    folder = tmp_path / "in"
     dd.from_pandas(batch, npartitions=24).to_parquet(folder, write_index=False)
     detector = Detector().fit(batch[:1000])
     detector.save(tmp_path / "model.bayesad")
@@ -48,7 +48,8 @@ def test_a_folder_on_a_cluster_survives_a_killed_worker(rng, tmp_path):
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
-        victim, killed = next(iter(client.run(os.getpid).values())), []
+        victim = next(iter(client.run(os.getpid).values()))
+        killed = []
 
         def kill_once_busy():
             deadline = time.monotonic() + 60
@@ -107,14 +108,16 @@ def verdict_of(found, path):
 
 
 def test_a_table_that_is_fitted_whole_gets_the_held_out_answers(rng):
-    table, labels = table_of(rng, 600), {3: 1, 400: 0}
+    table = table_of(rng, 600)
+    labels = {3: 1, 400: 0}
     whole, parts = (Detector().fit(own, labels=labels).assess() for own in (table, dd.from_pandas(table, 3)))
     assert_same(parts, whole)
     assert parts.to_review(5).equals(whole.to_review(5))
 
 
 def test_labels_rules_diagnostics_and_the_report_match_beyond_the_sample(rng, small_sample, tmp_path):
-    detector, batch = Detector(rules=["a < 6"]).fit(table_of(rng, 500)), table_of(rng, 4000)
+    detector = Detector(rules=["a < 6"]).fit(table_of(rng, 500))
+    batch = table_of(rng, 4000)
     labels = (batch["b"].abs() > 4).astype(float).where(batch.index % 150 == 0)
     whole = detector.assess(batch, labels=labels)
     for given in labels.dropna(), dd.from_pandas(labels, 3):

@@ -9,7 +9,8 @@ from tests.support import contaminated, correlated
 
 
 def test_a_shifted_column_is_named_first(rng):
-    batch, shifted = correlated(rng, 400, 10, r=0.7), rng.integers(10, size=400)
+    batch = correlated(rng, 400, 10, r=0.7)
+    shifted = rng.integers(10, size=400)
     batch += 4 * np.eye(10)[shifted] * rng.choice([-1, 1], (400, 1))
     table = Detector(clean=True).fit(correlated(rng, 1000, 10, r=0.7)).assess(batch, rate=0.05).table
     is_right = table["reason"].str[0] == batch.columns[shifted]
@@ -63,7 +64,8 @@ def test_many_labels_match_a_classifier_and_still_catch_a_new_kind(clean, rng):
         is_anomaly = rng.random(n) < 0.08
         return rng.normal(size=(n, 6)) + np.outer(is_anomaly, [1.2, -1.2, 0, 0, 0, 0]), is_anomaly
 
-    (rows, labels), (new, truth) = table(2500), table(4000)
+    rows, labels = table(2500)
+    new, truth = table(4000)
     detector = Detector(clean=clean).fit(rows, labels=labels)
     classifier = LogisticRegression(class_weight="balanced").fit(rows, labels)
     assert (
@@ -74,7 +76,8 @@ def test_many_labels_match_a_classifier_and_still_catch_a_new_kind(clean, rng):
 
 
 def test_labels_of_a_batch_move_its_probabilities_and_not_its_scores(rng):
-    detector, batch = Detector(clean=True).fit(rng.normal(size=(500, 2))), 1.6 * rng.normal(size=(400, 2))
+    detector = Detector(clean=True).fit(rng.normal(size=(500, 2)))
+    batch = 1.6 * rng.normal(size=(400, 2))
     before = detector.assess(batch)
     after = detector.assess(batch, labels=pd.Series(0, before.to_review(30)))
     assert after.contamination.mean() < 0.6 * before.contamination.mean()

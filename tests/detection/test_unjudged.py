@@ -11,7 +11,8 @@ from tests.support import measurements, run, simulated_visits
 def test_a_batchs_empty_cells_and_rows_come_first_with_their_shares(rng):
     detector = Detector(clean=True, context=["age"]).fit(measurements(rng).assign(age=rng.uniform(20, 80, 200)))
     batch = measurements(rng, 40).assign(c=np.nan, age=[np.nan] * 4 + [50] * 36)
-    batch.loc[:9, "a"], batch.loc[0, "b"] = np.nan, np.nan
+    batch.loc[:9, "a"] = np.nan
+    batch.loc[0, "b"] = np.nan
     assert detector.assess(batch).findings[:4] == [
         "Not judged: c (empty).",
         "Cells that are empty or unreadable, and so not judged: c (40 rows, 100%), a (10 rows, 25%), b (1 row, 2.5%).",

@@ -30,7 +30,8 @@ def read(text, **options):
 def test_a_test_named_na_is_judged(rng):
     lines = pd.DataFrame({"id": np.arange(300) // 3, "test": ["Na", "K", "Cl"] * 100})
     lines["value"] = (np.tile([140, 4, 100], 100) * rng.normal(1, 0.02, 300)).round(1).astype(object)
-    lines.loc[30, "value"], lines.loc[33, "value"] = 190, "NA"
+    lines.loc[30, "value"] = 190
+    lines.loc[33, "value"] = "NA"
     table = Detector(long=("test", "value")).fit(read(lines.to_csv(index=False))).assess().table
     assert table["flag"][30] and table["probability"].isna().to_numpy().nonzero()[0].tolist() == [33]
 
@@ -66,7 +67,8 @@ def test_one_western_character_is_read_as_western(name, rng):
 
 def test_an_infinite_cell_is_named_and_the_rest_is_judged(rng):
     table = measurements(rng)
-    table.loc[4, "b"], table.loc[9, "a"] = np.inf, 40
+    table.loc[4, "b"] = np.inf
+    table.loc[9, "a"] = 40
     with pytest.warns(DataWarning, match="inf in 'b', row 5"):
         found = Detector().fit(read(table.to_csv(index=False))).assess().table
     assert found["flag"][9] and found["probability"].notna().all()
@@ -168,7 +170,8 @@ def xport(folder, table, name="LB", **options):
 
 
 def test_sas_members_are_told_apart_and_a_short_file_is_refused(rng, tmp_path):
-    first, second = measurements(rng, 50).round(2), measurements(rng, 30, 2).round(2)
+    first = measurements(rng, 50).round(2)
+    second = measurements(rng, 30, 2).round(2)
     content = xport(tmp_path, first)
     both = content + xport(tmp_path, second, "VS")[240:]
     with pytest.raises(InputError, match=r"several tables: LB.*VS"):

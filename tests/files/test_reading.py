@@ -306,7 +306,8 @@ def test_spreadsheet_serials_and_arrow_times_are_times():
 
 
 def test_a_reference_settles_what_a_later_file_leaves_in_doubt():
-    reference, later = read("day;x\n13/03/2025;1,5\n14/03/2025;2,25\n"), "day;x\n01/04/2025;1,250\n02/04/2025;2,500\n"
+    reference = read("day;x\n13/03/2025;1,5\n14/03/2025;2,25\n")
+    later = "day;x\n01/04/2025;1,250\n02/04/2025;2,500\n"
     assert read(later, like=reference).iloc[0].tolist() == [pd.Timestamp("2025-04-01"), 1.25]
 
 

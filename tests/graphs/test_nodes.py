@@ -44,9 +44,11 @@ def test_longer_cycles_equal_a_search_of_all_paths(extra, random):
     ring = [(own, (own + 1) % 5, 100) for own in range(5)]
     days = random.sample(range(40), len(extra))
     edges = [(*own, day) for own, day in zip([*ring, *extra], [0.5, 5.5, 9.5, 14.5, 19.5, *days], strict=True)]
-    paths, expected = [[own] for own in edges if own[0] != own[1]], np.zeros(5)
+    paths = [[own] for own in edges if own[0] != own[1]]
+    expected = np.zeros(5)
     for path in paths:
-        visited, (_, end, amount, day) = [own[0] for own in path], path[-1]
+        visited = [own[0] for own in path]
+        _, end, amount, day = path[-1]
         if end in visited:
             expected[visited] += end == visited[0] and len(path) >= 4
             continue

@@ -39,7 +39,8 @@ def check_arviz(tree):
         assert any(axes.lines or axes.collections for axes in figure.viz["figure"].item().axes)
     pyplot.close("all")
     assert np.isfinite(az.psense_summary(tree, var_names=[name])[["prior", "likelihood"]].astype(float)).all(axis=None)
-    seen, simulated = tree["observed_data"]["rows"].to_numpy().ravel(), tree["posterior_predictive"]["rows"].to_numpy()
+    seen = tree["observed_data"]["rows"].to_numpy().ravel()
+    simulated = tree["posterior_predictive"]["rows"].to_numpy()
     assert stats.ks_2samp(seen, simulated[:, ::25].ravel()).pvalue > 0.01
 
 

@@ -52,7 +52,8 @@ def test_the_automatic_threshold_rises_above_a_bulk_of_another_law(rng):
 @pytest.mark.parametrize("kind", [GeneralizedPareto, lambda **options: GeneralizedExtremeValue(50, **options)])
 def test_the_lower_tail_mirrors_the_upper_in_any_units(kind, rng):
     values = rng.exponential(size=3000)
-    upper, lower = kind().fit(values, log_likelihood=True), kind(tail="lower").fit(5 - 1e6 * values)
+    upper = kind().fit(values, log_likelihood=True)
+    lower = kind(tail="lower").fit(5 - 1e6 * values)
     assert np.median(lower.return_level(5000)) == pytest.approx(5 - 1e6 * np.median(upper.return_level(5000)), rel=0.01)
     low, high = np.quantile(upper.return_level(5000), [0.01, 0.99])
     assert low < np.log(5000) < high
@@ -64,7 +65,8 @@ def test_clusters_are_found_and_count_once(rng):
     independent = rng.exponential(size=5003)
     # A moving maximum of four has extremal index 1/4, and the return levels of the series beneath it.
     clustered = np.lib.stride_tricks.sliding_window_view(independent, 4).max(axis=1)
-    plain, declustered = GeneralizedPareto(3.5).fit(independent), GeneralizedPareto(3.5).fit(clustered)
+    plain = GeneralizedPareto(3.5).fit(independent)
+    declustered = GeneralizedPareto(3.5).fit(clustered)
     assert (plain.run_length_, declustered.extremal_index_) == (0, pytest.approx(0.25, abs=0.06))
     assert np.median(declustered.return_level(5000)) == pytest.approx(np.median(plain.return_level(5000)), rel=0.05)
 
@@ -105,7 +107,8 @@ def test_a_season_and_a_trend_act_together(rng):
     days = pd.date_range("1990", "2019-12-31")
     shift = 3 * np.cos(2 * np.pi * days.day_of_year / 365.25) + 0.1 * (days.year - 2019)
     result = analyse_extremes(pd.Series(shift + rng.exponential(size=len(days)), days, name="heat"))
-    truth, (_, lower, upper) = np.log(20 * np.exp(shift[-365:].to_numpy()).sum()), result.return_levels([20]).iloc[0]
+    truth = np.log(20 * np.exp(shift[-365:].to_numpy()).sum())
+    _, lower, upper = result.return_levels([20]).iloc[0]
     assert lower - 0.2 < truth < upper + 0.2 and upper - lower < 2 and not result.is_stationary
     level = result.return_levels([20], at={"year": 2000})["level"].item()
     assert result.return_periods([level], at={"year": 2000}).iloc[0, 0] == pytest.approx(20, rel=0.05)

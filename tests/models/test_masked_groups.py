@@ -85,7 +85,9 @@ def test_a_stated_prior_takes_nothing_from_the_rows(rng):
 def test_correlated_priors_have_one_density_here_in_pymc_and_in_scipy(rng):
     rows = correlated(rng, 50, 3, 0.9)
     fitted = ContaminationMixture(Gaussian(), max_sweeps=0).fit(rows)
-    model, draws, built = fitted.fit_.model, fitted.fit_.draws, fitted.to_pymc(rows)
+    model = fitted.fit_.model
+    draws = fitted.fit_.draws
+    built = fitted.to_pymc(rows)
     pymc_density = sum(pm.logp(variable, variable).sum() for variable in built.free_RVs)
     by_scipy, by_pymc = np.zeros((2, 5))
     for s in range(5):

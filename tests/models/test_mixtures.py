@@ -22,8 +22,10 @@ def mean_of(model, name):
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: repr(model)[:30])
 def test_every_model_converges_prints_its_prior_and_ignores_units(model, rng):
-    rows, factors = two_clusters(rng), np.array([1e12, 1e-4])
-    first, second = clone(model).fit(rows, log_likelihood=True), clone(model).fit(rows * factors + [0, 5])
+    rows = two_clusters(rng)
+    factors = np.array([1e12, 1e-4])
+    first = clone(model).fit(rows, log_likelihood=True)
+    second = clone(model).fit(rows * factors + [0, 5])
     assert first.convergence_.met
     assert "prior of a normal component" in str(first)
     shift = np.log(factors).sum()
@@ -110,13 +112,16 @@ def test_anomalies_do_not_distort_the_normal_part(rng):
 
 
 def test_the_interval_for_p_covers_and_the_probabilities_are_reliable(rng):
-    covered, stated, observed = [], [], []
+    covered = []
+    stated = []
+    observed = []
     for rate in rng.uniform(0.01, 0.12, 60):
         rows, is_anomaly = contaminated(rng, 300, 2, rate)
         model = ContaminationMixture(Gaussian(), max_sweeps=4000).fit(rows)
         low, high = np.quantile(model.contamination_, [0.05, 0.95])
         covered.append(low <= rate <= high)
-        stated, observed = np.r_[stated, model.probability_], np.r_[observed, is_anomaly]
+        stated = np.r_[stated, model.probability_]
+        observed = np.r_[observed, is_anomaly]
     assert stats.binomtest(sum(covered), 60, 0.9).pvalue > 0.01
     for low, high in (0, 0.05), (0.05, 0.3), (0.3, 0.8), (0.8, 1.01):
         own = (stated >= low) & (stated < high)

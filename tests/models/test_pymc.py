@@ -27,7 +27,8 @@ from tests.models.test_every_model import check_arviz
 )
 def test_the_pymc_model_has_the_likelihood_of_the_gibbs_model(model, rng):
     rows = (rng.normal(size=(60, 2)) + 5 * (rng.random((60, 1)) < 0.5)).round(1)
-    built, draws = model.fit(rows).to_pymc(rows), model.fit_.draws
+    built = model.fit(rows).to_pymc(rows)
+    draws = model.fit_.draws
     logs = pm.logp(built["rows"], built.rvs_to_values[built["rows"]]).eval(
         {built[name]: value for name, value in start_at(model.fit_.model, draws, 7, built).items()}, mode="FAST_COMPILE"
     )
@@ -51,18 +52,22 @@ def test_a_trend_in_maxima_is_recovered(rng):
 
 @pytest.mark.parametrize("family", ["gaussian", "student", "poisson", "negative_binomial", "binomial"])
 def test_the_pymc_regression_has_the_likelihood_of_ours(family, rng):
-    x, y = rng.normal(size=(30, 2)), rng.binomial(6, 0.5, 30)
+    x = rng.normal(size=(30, 2))
+    y = rng.binomial(6, 0.5, 30)
     given = {"entity": np.arange(30) % 5} | ({"trials": np.full(30, 6)} if family == "binomial" else {})
     model = ContaminationMixture(Regression(family)) if family == "student" else Regression(family)
-    built, fitted = model.fit(x, y, **given).to_pymc(x, y, **given), getattr(model, "regression_", model).fitted_
+    built = model.fit(x, y, **given).to_pymc(x, y, **given)
+    fitted = getattr(model, "regression_", model).fitted_
     point = {built[name]: value for name, value in point_of(fitted.draws, 7).items()}
     logs = pm.logp(built["rows"], built.rvs_to_values[built["rows"]]).eval(point, mode="FAST_COMPILE")
     np.testing.assert_allclose(logs - np.log(fitted.response.unit), model.log_likelihood()[0, 7], rtol=1e-4)
 
 
 def test_the_pymc_model_of_the_largest_values_has_the_likelihood_of_ours(rng):
-    values, model = rng.lognormal(size=300), GeneralizedExtremeValue(10, "lower", r=2, effects=["location", "scale"])
-    built, fitted = model.fit(values, covariate=range(300)).to_pymc(values, range(300)), model.fitted_
+    values = rng.lognormal(size=300)
+    model = GeneralizedExtremeValue(10, "lower", r=2, effects=["location", "scale"])
+    built = model.fit(values, covariate=range(300)).to_pymc(values, range(300))
+    fitted = model.fitted_
     point = {
         built["standard_coefficients"]: fitted.prior.points(fitted.law)[7, :-1],
         built["shape"]: fitted.law.shape[7, 0],

@@ -28,8 +28,10 @@ def test_a_gaussian_regression_has_the_classical_intervals(trial):
 
 
 def test_exposure_and_trials_match_maximum_likelihood(rng):
-    x, size = rng.normal(size=(300, 2)), rng.integers(1, 9, 300)
-    counts, wins = rng.poisson(size * np.exp(x[:, 0] / 2)), rng.binomial(size, stats.logistic.cdf(x[:, 1] - 1))
+    x = rng.normal(size=(300, 2))
+    size = rng.integers(1, 9, 300)
+    counts = rng.poisson(size * np.exp(x[:, 0] / 2))
+    wins = rng.binomial(size, stats.logistic.cdf(x[:, 1] - 1))
     rates = PoissonRegressor(alpha=0).fit(x, counts / size, size)
     odds = LogisticRegression(alpha=0).fit(np.r_[x, x], np.repeat([1, 0], 300), np.r_[wins, size - wins])
     for ours, theirs in (
@@ -50,7 +52,8 @@ def test_bad_leverage_points_do_not_mask_themselves(rng):
 
 
 def test_hills_and_phones():
-    hills, phones = shared_table("regression/hills.csv"), shared_table("regression/phones.csv")
+    hills = shared_table("regression/hills.csv")
+    phones = shared_table("regression/phones.csv")
     model = ContaminationMixture(Regression()).fit(hills[["dist", "climb"]], hills["time"])
     assert model.probability_[hills["name"] == "Knock Hill"] > 0.9
     model = ContaminationMixture(Regression()).fit(phones, "calls")
@@ -70,7 +73,8 @@ def test_quine_matches_venables_and_ripley_and_a_subject_of_epil_stands_out():
 def test_entities_are_pooled_and_their_names_are_saved_only_with_consent(rng, tmp_path):
     names = np.repeat([f"Person {own}" for own in range(30)], 4)
     table = pd.DataFrame({"who": names, "y": np.repeat(rng.normal(0, 3, 30), 4) + rng.normal(size=120)})
-    model, means = Regression().fit(table, "y", "who"), table.groupby("who")["y"].transform("mean")
+    model = Regression().fit(table, "y", "who")
+    means = table.groupby("who")["y"].transform("mean")
     assert 0.9 < np.polyfit(means, model.predict(), 1)[0] < 1
     assert model.predict(pd.DataFrame({"who": ["new"]})).item() == pytest.approx(means.mean(), abs=0.3)
     model.save(tmp_path / "a")
@@ -80,7 +84,8 @@ def test_entities_are_pooled_and_their_names_are_saved_only_with_consent(rng, tm
 
 
 def test_rows_with_an_empty_cell_are_left_out_and_get_no_probability(trial):
-    trial.loc[3, "dose"], trial.loc[5, "arm"] = np.nan, None
+    trial.loc[3, "dose"] = np.nan
+    trial.loc[5, "arm"] = None
     with pytest.warns(DataWarning, match="2 rows with an empty"):
         model = ContaminationMixture(Regression()).fit(trial, "y")
     assert np.flatnonzero(np.isnan(model.probability_)).tolist() == [3, 5]

@@ -24,8 +24,12 @@ def largest(watched):
 
 @pytest.mark.parametrize("fault", [0, 1], ids=["shift", "drift"])
 def test_the_posterior_of_the_start_is_that_of_the_full_multivariate_model(fault, rng):
-    n, carried, baseline, reach = 25, 0.6, 0.7, 3.0
-    white, fits = rng.normal(size=n) + (np.arange(n) > 12), []
+    n = 25
+    carried = 0.6
+    baseline = 0.7
+    reach = 3.0
+    white = rng.normal(size=n) + (np.arange(n) > 12)
+    fits = []
     for start in range(n):
         age = np.maximum(np.arange(n) - start + 1, 0)
         path = age / (n - start) if fault else age > 0
@@ -80,7 +84,8 @@ def test_wrong_limits_get_their_cause(limits, words, reference):
 
 
 def test_the_command_gives_the_time_left_and_continues_a_log_with_fewer_columns(reference, rng, tmp_path):
-    stream, log = plant(rng, 1500, 0.3, "2026-01-01"), tmp_path / "events.csv"
+    stream = plant(rng, 1500, 0.3, "2026-01-01")
+    log = tmp_path / "events.csv"
     stream.iloc[500:, 1] += np.arange(1000) / 100
     reference.to_csv(tmp_path / "good.csv", index_label="time")
     options = "monitor", "-", "--reference", tmp_path / "good.csv", "--limit", "heat=70", "--events", log

@@ -23,8 +23,10 @@ def test_noise_keeps_the_rate_for_every_seed():
 @pytest.mark.parametrize("correlation", [0, 0.9])
 def test_each_spike_is_one_alarm_on_its_own_sensor(correlation, rng):
     rows = pd.DataFrame(autoregressive(rng, 2700, 4, correlation) @ (np.eye(4) + 0.5), columns=list("abcd"))
-    monitor, clean = Monitor(0.002).fit(rows[:2000]), rows[2000:]
-    stream, spikes = clean.copy(), list(range(2050, 2650, 50))
+    monitor = Monitor(0.002).fit(rows[:2000])
+    clean = rows[2000:]
+    stream = clean.copy()
+    spikes = list(range(2050, 2650, 50))
     stream.loc[spikes, "c"] += 30 * rows["c"].std()
     watched = monitor.run(stream)
     is_new = watched.table["alarm"] & ~monitor.run(clean).table["alarm"]
@@ -47,7 +49,8 @@ def test_off_idle_and_running_are_normal_and_a_fault_in_one_is_found(timetable, 
     by_clock = np.select([(hours < 6) | (hours >= 22), hours < 7], [0, 1], 2)
     states = by_clock if timetable else np.repeat(rng.integers(3, size=600), rng.integers(10, 90, 600))[:9000]
     rows = machine(rng, states)
-    monitor, stream = Monitor().fit(rows[:3000]), rows[3000:].copy()
+    monitor = Monitor().fit(rows[:3000])
+    stream = rows[3000:].copy()
     table = monitor.run(stream).table
     assert (table["alarm"] | table["change"]).mean() < 0.02
     running = np.flatnonzero(pd.Series(states[3000:] == 2).rolling(15).min() == 1)[500] - np.arange(10)
@@ -66,7 +69,8 @@ def test_month_ends_are_normal_and_a_missing_one_is_not(days, rng):
     dates = pd.date_range("2021-01-01", "2024-12-31", freq=days)
     is_end = pd.Series(dates.month).diff(-1).ne(0).to_numpy()
     sales = pd.Series(100 + rng.normal(size=len(dates)) + 20 * is_end, dates)
-    monitor, last_year = Monitor(0.002).fit(sales[:"2023"]), sales["2024":].copy()
+    monitor = Monitor(0.002).fit(sales[:"2023"])
+    last_year = sales["2024":].copy()
     assert not monitor.run(last_year).table["alarm"][is_end[-len(last_year) :]].any()
     last_year["2024-05-31"] -= 20
     assert monitor.run(last_year).table["alarm"]["2024-05-31"]
@@ -89,7 +93,8 @@ def test_a_counters_reset_is_one_event_unless_the_reference_shows_it(is_daily, r
 
 
 def test_a_tag_that_stops_sending_is_an_event_that_names_it(rng, tmp_path):
-    monitor, stream = Monitor(0.001).fit(historian(rng, 800, "2025-01-01")), historian(rng, 400, "2025-03-01")
+    monitor = Monitor(0.001).fit(historian(rng, 800, "2025-01-01"))
+    stream = historian(rng, 400, "2025-03-01")
     stream = stream[(stream["tag"] != "heat") | ~stream["time"].between("2025-03-01 02:00", "2025-03-01 05:00")]
     stream = stream[stream["time"] < "2025-03-01 06:30"]
     watched = monitor.run(stream)

@@ -71,7 +71,8 @@ def test_skab():
 def test_a_lasting_fault_is_one_event_that_names_its_sensor(fault, words, monitor, stream, rng):
     stream.loc[200:, "heat"] = fault(stream["heat"][200:], rng)
     watched = monitor.run(stream)
-    event, late = watched.events.nlargest(1, "alarms").iloc[0], watched.table[280:]
+    event = watched.events.nlargest(1, "alarms").iloc[0]
+    late = watched.table[280:]
     assert event["sensors"][0] == "heat" and event["peak_probability"] > 0.9 and event["start"] >= stream["time"][190]
     assert late["alarm"].mean() > 0.7 and late["reason"].str.match(words).mean() > 0.6
     assert watched.table["probability"][:190].mean() < 0.1 and late["probability"].mean() > 0.8
@@ -89,7 +90,8 @@ def test_a_small_shift_is_caught_as_evidence_accumulates(rng):
 
 
 def test_probabilities_beat_the_base_rate(rng):
-    monitor, stream = Monitor().fit(rng.normal(size=(1000, 3))), rng.normal(size=(20_000, 3))
+    monitor = Monitor().fit(rng.normal(size=(1000, 3)))
+    stream = rng.normal(size=(20_000, 3))
     faulty = np.arange(20_000) % 1000 >= 950
     stream[faulty, 0] += np.repeat(rng.uniform(1, 4, 20), 50)
     stated = monitor.run(stream).table["probability"]
@@ -99,7 +101,8 @@ def test_probabilities_beat_the_base_rate(rng):
 @pytest.mark.parametrize("adaptive", [False, True])
 def test_run_is_causal_and_update_and_resuming_give_its_answers(adaptive, reference, stream, tmp_path):
     stream = stream[:150].drop(index=range(60, 90)).reset_index(drop=True)
-    stream.loc[20:25, "flow"], stream.loc[100:, "load"] = np.nan, 9
+    stream.loc[20:25, "flow"] = np.nan
+    stream.loc[100:, "load"] = 9
     stream.loc[40, ["flow", "heat", "load"]] = np.nan
     monitor = Monitor(adaptive=adaptive).fit(reference)
     whole = monitor.run(stream).table
@@ -125,7 +128,8 @@ def test_a_kill_while_saving_leaves_a_state_that_loads(monitor, tmp_path):
 
 
 def test_gaps_empty_cells_and_disorder_raise_no_alarms(rng):
-    monitor, stream = Monitor().fit(sensors(rng, 2000, 0.98)), sensors(rng, 20_000, 0.98, "2025-03-01")
+    monitor = Monitor().fit(sensors(rng, 2000, 0.98))
+    stream = sensors(rng, 20_000, 0.98, "2025-03-01")
     stream = stream[np.arange(20_000) % 200 < 120]
     stream.iloc[:, :3] = stream.iloc[:, :3].mask(rng.random((len(stream), 3)) < 0.1)
     table = monitor.run(stream).table
@@ -140,7 +144,8 @@ def daily(rng, start, days):
 
 
 def test_an_ordinary_value_at_the_wrong_time_of_day(rng):
-    monitor, stream = Monitor(0.0001).fit(daily(rng, "2025-01-01", 21)), daily(rng, "2025-03-01 05:00", 5)
+    monitor = Monitor(0.0001).fit(daily(rng, "2025-01-01", 21))
+    stream = daily(rng, "2025-03-01 05:00", 5)
     stream["2025-03-03 02:00":"2025-03-03 04:00"] += 10
     watched = monitor.run(stream)
     assert monitor.period_ == 48 and watched.events["start"].tolist() == [pd.Timestamp("2025-03-03 02:00")]
@@ -151,16 +156,15 @@ def test_operating_modes_are_context(rng):
         mode = np.repeat(rng.choice(["idle", "run"], n // 50), 50)
         return pd.DataFrame({"power": 20 * (mode == "run") + autoregressive(rng, n, 1, 0.5)[:, 0], "mode": mode})
 
-    monitor, stream = Monitor(context=["mode"]).fit(plant(1500)), plant(3000)
+    monitor = Monitor(context=["mode"]).fit(plant(1500))
+    stream = plant(3000)
     assert monitor.run(stream).table["alarm"].mean() < 0.025
     assert monitor.update({"power": 20, "mode": "idle"})["alarm"]
 
 
 def test_only_an_adaptive_monitor_follows_slow_drift_and_it_still_sees_a_jump(rng):
-    reference, stream = (
-        rng.normal(size=1000),
-        rng.normal(size=20_000) * np.linspace(1, 1.4, 20_000) + np.linspace(0, 6, 20_000),
-    )
+    reference = rng.normal(size=1000)
+    stream = rng.normal(size=20_000) * np.linspace(1, 1.4, 20_000) + np.linspace(0, 6, 20_000)
     stream[-20:] += 8
     fixed, adaptive = (
         studies.detected(Monitor(adaptive=adaptive).fit(reference).run(stream)) for adaptive in (False, True)
@@ -198,7 +202,8 @@ def test_the_odd_heartbeat_is_the_top_discord():
 @given(st.integers(0, 1000), st.integers(40, 1300), st.integers(4, 12))
 def test_the_matrix_profile_equals_a_search_of_all_pairs(seed, n, size):
     values = np.random.default_rng(seed).normal(size=n)
-    values[seed % n], values[seed * 7 % n] = 1e4, np.nan
+    values[seed % n] = 1e4
+    values[seed * 7 % n] = np.nan
     shapes = zscore(np.lib.stride_tricks.sliding_window_view(values, size), axis=1)
     places = np.arange(len(shapes))
     distances = np.where(np.abs(places - places[:, None]) > np.ceil(size / 4), cdist(shapes, shapes), np.nan)

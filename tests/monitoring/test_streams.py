@@ -62,8 +62,10 @@ def test_drift_that_the_reference_shows_is_ordinary_and_a_jump_is_not(rng):
 
 
 def test_a_dirty_reference_is_named_and_keeps_its_power(reference, rng):
-    dirty, stream = reference.copy(), plant(rng, 300)
-    dirty.iloc[100, 0], dirty.iloc[900:972] = -9999, 0
+    dirty = reference.copy()
+    stream = plant(rng, 300)
+    dirty.iloc[100, 0] = -9999
+    dirty.iloc[900:972] = 0
     stream.iloc[200:, 0] += 4
     with pytest.warns(DataWarning, match="for 72 rows from 2025-02-07 12:00.*flow .the code -9999"):
         alarms = Monitor().fit(dirty).run(stream).table["alarm"]
@@ -104,7 +106,8 @@ def test_cycles_follow_the_local_calendar_across_a_change_of_the_clock(form, rng
     times = pd.date_range("2025-02-01", "2025-04-20", freq="h", tz="Europe/Berlin")
     load = 10 * ((times.hour >= 8) & (times.hour < 18)) + 4 * (times.day_of_week >= 5) + rng.normal(size=len(times))
     table = pd.DataFrame({"time": times.as_unit(form) if len(form) < 3 else times.astype(str), "load": load})
-    good, stream = table[:1100], table[1100:]
+    good = table[:1100]
+    stream = table[1100:]
     if form == "file":
         good, stream = (read_table(io.BytesIO(own.to_csv(index=False).encode())) for own in (good, stream))
     monitor = Monitor().fit(good)
@@ -143,10 +146,8 @@ def test_each_machine_has_its_own_baseline_in_any_interleaving(rng, tmp_path):
     known = fleet(rng, [f"M{own}" for own in range(30)], 500)
     is_early = known["time"] < "2025-01-14"
     Monitor().fit(known[is_early]).save(tmp_path / "fleet", keep_levels=True)
-    monitor, stream = (
-        load(tmp_path / "fleet"),
-        pd.concat([known[~is_early], fleet(rng, ["N1", "N2", "N3"], 200)], ignore_index=True),
-    )
+    monitor = load(tmp_path / "fleet")
+    stream = pd.concat([known[~is_early], fleet(rng, ["N1", "N2", "N3"], 200)], ignore_index=True)
     stream.loc[stream["machine"] == "M3", "heat"] += 3
     watched = monitor.run(stream)
     assert watched.table["alarm"][stream["machine"] != "M3"].mean() < 0.025
@@ -225,7 +226,9 @@ def test_a_pipe_writes_events_as_they_open_and_close_across_a_restart(rng, tmp_p
 @pytest.mark.slow
 def test_real_fleets_batches_and_a_turbine():
     shared_path("factory/turbofan.csv.gz")
-    engines, nylon, turbine = studies.turbofan(SHARED), studies.nylon(SHARED), studies.turbine(SHARED)
+    engines = studies.turbofan(SHARED)
+    nylon = studies.nylon(SHARED)
+    turbine = studies.turbine(SHARED)
     assert engines["false alarms"] <= 0.02 and engines["warned 60 to 30 cycles before"] >= 0.9
     assert nylon["first rows"] <= max(nylon["other rows"], 0.04) and nylon["planted drift is first"] >= 0.8
     assert turbine["stopped rows found"] >= 0.9 and turbine["alarms that differ with north turned by 180°"] < 0.001

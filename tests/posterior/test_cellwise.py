@@ -13,7 +13,9 @@ from bayesad.posterior.cells.partners import Partners
 @given(st.integers(0, 1000), st.integers(1, 8))
 def test_the_filters_equal_conditioning_on_the_full_covariance(seed, n):
     rng = np.random.default_rng(seed)
-    values, times, is_used = rng.normal(size=n), np.sort(rng.integers(9, size=n)) * 1.0, rng.random(n) < 0.8
+    values = rng.normal(size=n)
+    times = np.sort(rng.integers(9, size=n)) * 1.0
+    is_used = rng.random(n) < 0.8
     between, slow, noise, time_constant = parameters = rng.uniform(0.05, 3, 4)
     covariance = between + slow * np.exp(-np.abs(times[:, None] - times) / time_constant) + noise * np.eye(n)
     means, variances = leave_one_out(values, is_used, times, np.array([0, n]), parameters[None])
@@ -40,7 +42,8 @@ def test_partners_give_the_conditionals_and_the_density_of_a_gaussian(rng):
     partners = Partners.fit(np.arange(z.size) // 4, np.arange(z.size) % 4, z.ravel(), 4)
     tails = np.tile([1, 1e9, -np.log(2 * np.pi) / 2], (4, 1))
     row = np.array([0, 4]), np.arange(4), z[0].copy(), np.full(4, -99.0), partners.series, partners.correlations, tails
-    precision, (_, means, deviations) = np.linalg.inv(covariance), blame(*row)
+    precision = np.linalg.inv(covariance)
+    _, means, deviations = blame(*row)
     assert means == pytest.approx(z[0] - precision @ z[0] / precision.diagonal(), abs=0.04)
     assert deviations == pytest.approx(precision.diagonal() ** -0.5, abs=0.02)
     assert sequential_log_densities(*row).sum() == pytest.approx(

@@ -46,7 +46,8 @@ def test_a_knots_count_is_the_rows_at_or_beyond_it_and_every_statistic_is_finite
 def test_a_fitted_rows_distance_is_that_from_a_fit_without_it(rng):
     rows = rng.normal(size=(60, 1))
     fit = fit_contamination(Cells.of_numbers(rows))[0]
-    weights, expected = fit.shares[0], []
+    weights = fit.shares[0]
+    expected = []
     for left_out in range(len(rows)):
         others = weights * (np.arange(len(rows)) != left_out)
         mean = np.average(rows[:, 0], weights=others)
@@ -83,7 +84,8 @@ def test_another_prior_of_p_moves_a_doubtful_share_and_not_a_sure_one(rng):
         counts = count_on_grid(ODDS_GRID, odds)
         return posterior_of_factor(ODDS_GRID, ODDS_GRID, 0.7, counts, RatePrior.of_mean(prior_rate), rng).rates.mean()
 
-    doubtful, sure = np.full(1000, -3.5), np.where(np.arange(1000) < 50, 12, -12)
+    doubtful = np.full(1000, -3.5)
+    sure = np.where(np.arange(1000) < 50, 12, -12)
     assert 2 * share(doubtful, 0.01) < share(doubtful, 0.05) < share(doubtful, 0.2) / 2
     assert share(sure, 0.01) == pytest.approx(share(sure, 0.2), abs=0.002)
 

@@ -23,10 +23,8 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def test_meaning_is_nearer_than_wording_and_the_second_call_needs_no_network(monkeypatch):
-    model, texts = (
-        Embedding.named(FOR_TEXT),
-        ["The pump leaks oil", "Lubricant is dripping out", "The queen drinks tea"],
-    )
+    model = Embedding.named(FOR_TEXT)
+    texts = ["The pump leaks oil", "Lubricant is dripping out", "The queen drinks tea"]
     vectors = model.of_texts(texts)
     assert vectors[0] @ vectors[1] > 2 * vectors[0] @ vectors[2]
     assert re.fullmatch("[0-9a-f]{40}", model.revision)
@@ -59,7 +57,8 @@ def test_a_models_own_code_is_not_run(rng, tmp_path):
 
 def test_another_topic_is_found():
     table = shared_table("text/ag_news.csv.gz").sample(2400, random_state=0)
-    good, batch = table[:1400].query("anomaly == 0"), table[1400:]
+    good = table[:1400].query("anomaly == 0")
+    batch = table[1400:]
     found = Detector(clean=True, embedding=FOR_TEXT).fit(good[["text"]]).assess(batch[["text"]])
     assert roc_auc_score(batch["anomaly"], found.table["score"]) > 0.85
 

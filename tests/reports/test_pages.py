@@ -14,7 +14,8 @@ from bayesad.diagnostics import compare_methods, select_model
 from bayesad.models import analyse_extremes
 from tests.support import contaminated
 
-SCRIPT, MATHS = "<script>alert(1)</script>", r"$\frac{$"
+SCRIPT = "<script>alert(1)</script>"
+MATHS = r"$\frac{$"
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,8 @@ def rise(scores):
 
 
 def test_a_student_model_scores_with_its_own_tails(rng, tmp_path):
-    rows, new = stats.multivariate_t(np.zeros(2), df=4).rvs(1000, random_state=rng), np.array([[0, 0], [5, 5], [90, 0]])
+    rows = stats.multivariate_t(np.zeros(2), df=4).rvs(1000, random_state=rng)
+    new = np.array([[0, 0], [5, 5], [90, 0]])
     Detector(StudentMixture(1), clean=True).fit(rows).save(tmp_path / "a")
     np.testing.assert_allclose(
         rise(load(tmp_path / "a").score_samples(new)), rise(StudentMixture(1).fit(rows).score_samples(new)), rtol=0.1
@@ -35,7 +36,8 @@ def test_a_model_decides_whether_skewed_columns_are_transformed(rng):
 @pytest.mark.parametrize("model", [HotellingT2(), RobustDistance()])
 def test_a_classical_model_gives_its_own_distances(model, rng):
     # With two clusters, the distance to the nearer one would be nothing like these.
-    rows, new = rng.normal(size=(1500, 2)) + [9, 0] * (rng.random((1500, 1)) < 0.3), np.array([[0, 0], [12, 0], [0, 6]])
+    rows = rng.normal(size=(1500, 2)) + [9, 0] * (rng.random((1500, 1)) < 0.3)
+    new = np.array([[0, 0], [12, 0], [0, 6]])
     scores = -Detector(model).fit(rows).score_samples(new)
     np.testing.assert_allclose(rise(scores), rise(clone(model).fit(rows).statistic(new)) / 2, rtol=0.15)
 
@@ -49,7 +51,8 @@ def test_the_contamination_models_prior_on_p_holds(clean, rng):
 
 
 def test_two_priors_on_p_are_refused_and_one_can_be_varied(rng):
-    rows, model = rng.normal(size=(40, 2)), ContaminationMixture(Gaussian(), prior_rate=0.1, max_sweeps=500)
+    rows = rng.normal(size=(40, 2))
+    model = ContaminationMixture(Gaussian(), prior_rate=0.1, max_sweeps=500)
     with pytest.raises(InputError, match="Give it once"):
         Detector(model, prior_rate=0.2).fit(rows)
     shares = prior_sensitivity(Detector(model, clean=True), rows, rows[:3])["p"]

@@ -42,7 +42,8 @@ def test_every_method_holds_its_false_alarm_rate_flags_far_rows_and_saves_or_say
     def rows(n):
         return correlated(rng, n, 4).assign(crew=rng.choice(["day", "night"], n))
 
-    detector, new = Detector(model, clean=True).fit(rows(3000)), rows(6000)
+    detector = Detector(model, clean=True).fit(rows(3000))
+    new = rows(6000)
     assert 0.005 <= false_alarms(detector, new).mean() <= 0.02
     new.loc[:9, list("abcd")] += 15 * rng.choice([-1, 1], (10, 4)) * np.r_[np.ones((5, 4)), np.eye(4)[[0, 1, 2, 3, 0]]]
     new.loc[10:20, "a"] = np.nan
@@ -66,7 +67,8 @@ def test_every_method_holds_its_false_alarm_rate_flags_far_rows_and_saves_or_say
 def test_a_far_row_is_not_its_own_neighbour(model, rng):
     rows = np.r_[rng.normal(size=(150, 2)), [[12, 12]]]
     detector = Detector(model).fit(rows)
-    again, held_out = detector.assess(rows).table, detector.assess().table
+    again = detector.assess(rows).table
+    held_out = detector.assess().table
     assert (
         again["score"].idxmax() == 150
         and again["score"][150] > held_out["score"][150] / 2 > held_out["score"][:150].max()
@@ -74,7 +76,8 @@ def test_a_far_row_is_not_its_own_neighbour(model, rng):
 
 
 def test_lof_sees_a_point_beside_a_dense_cluster_that_knn_misses(rng):
-    rows, point = np.r_[rng.normal(0, 0.05, (500, 2)), rng.normal(10, 2, (500, 2))], [[0.45, 0]]
+    rows = np.r_[rng.normal(0, 0.05, (500, 2)), rng.normal(10, 2, (500, 2))]
+    point = [[0.45, 0]]
     lof, knn = (Detector(name, clean=True).fit(rows).assess(point).flag(alpha=0.01).item() for name in ("lof", "knn"))
     assert lof and not knn
 
@@ -85,10 +88,8 @@ def test_lof_is_finite_among_duplicates(rng):
 
 
 def test_far_kernel_densities_equal_a_direct_sum(rng):
-    detector, queries = (
-        Detector(KernelDensity(bandwidth=0.3), clean=True).fit(rng.normal(size=(200, 3))),
-        4 * rng.normal(size=(100, 3)),
-    )
+    detector = Detector(KernelDensity(bandwidth=0.3), clean=True).fit(rng.normal(size=(200, 3)))
+    queries = 4 * rng.normal(size=(100, 3))
     scaled = detector.fitted_.layout.judged.scaling.forward(queries)
     for fold in detector.fitted_.scorer.folds.scorers:
         squares = ((scaled[:, None] - fold.inner.centres) ** 2).sum(axis=2)

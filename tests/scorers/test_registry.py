@@ -30,7 +30,8 @@ class Manhattan:
 
 def test_a_method_from_outside_is_named_calibrated_and_saved(rng, tmp_path):
     register_method("manhattan", keeps_rows=False)(Manhattan)
-    detector, new = Detector("Manhattan", clean=True).fit(correlated(rng, 2000, 3)), correlated(rng, 5000, 3)
+    detector = Detector("Manhattan", clean=True).fit(correlated(rng, 2000, 3))
+    new = correlated(rng, 5000, 3)
     assert "manhattan" in method_names() and 0.005 < false_alarms(detector, new).mean() < 0.02
     detector.save(tmp_path / "a")
     np.testing.assert_array_equal(load(tmp_path / "a").score_samples(new), detector.score_samples(new))

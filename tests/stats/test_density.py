@@ -13,7 +13,8 @@ from bayesad.stats.mixture.mixture import Mixture, whitener_of
 @given(st.integers(0, 999), st.integers(1, 5), st.lists(st.sampled_from([1.5, 4, 30, np.inf]), min_size=1, max_size=3))
 def test_the_density_is_scipys_over_the_cells_that_a_row_has(seed, d, dofs):
     rng = np.random.default_rng(seed)
-    weights, means = rng.dirichlet(np.ones(len(dofs))), rng.normal(size=(len(dofs), d))
+    weights = rng.dirichlet(np.ones(len(dofs)))
+    means = rng.normal(size=(len(dofs), d))
     shapes = [root @ root.T + np.eye(d) for root in rng.normal(size=(len(dofs), d, d))]
     mixture = Mixture(weights, means, np.array([whitener_of(own) for own in shapes]), np.array(dofs, float))
     rows = 4 * rng.normal(size=(8, d))

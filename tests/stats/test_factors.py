@@ -17,11 +17,13 @@ from bayesad.stats.mixture.mixture import Mixture, whitener_of
 @given(st.integers(0, 10_000), st.integers(0, 3))
 def test_densities_and_conditionals_are_those_of_the_full_covariance(seed, rank):
     rng = np.random.default_rng(seed)
-    loadings, scales = np.linalg.qr(rng.normal(size=(7, rank)))[0] * rng.uniform(1, 4, rank), rng.uniform(0.5, 2, 7)
+    loadings = np.linalg.qr(rng.normal(size=(7, rank)))[0] * rng.uniform(1, 4, rank)
+    scales = rng.uniform(0.5, 2, 7)
     covariance = (np.eye(7) + loadings @ loadings.T) * np.outer(scales, scales)
     model = FactorModel(np.ones(1), np.zeros((1, 7)), scales, loadings, np.full(1, np.inf))
     dense = Mixture(model.weights, model.means, whitener_of(covariance)[None], model.dofs)
-    row, is_hidden = rng.normal(size=(1, 7)), rng.permutation(7)[None] < seed % 5
+    row = rng.normal(size=(1, 7))
+    is_hidden = rng.permutation(7)[None] < seed % 5
     kept = np.flatnonzero(~is_hidden)
     expected = stats.multivariate_normal(cov=covariance[np.ix_(kept, kept)]).logpdf(row[0, kept])
     np.testing.assert_allclose(model.log_joint(Cells.of_numbers(np.where(is_hidden, np.nan, row)))[0], expected)
@@ -48,7 +50,8 @@ def test_the_rank_and_the_noise_are_recovered_despite_hidden_cells(rng):
 def test_a_wide_table_with_empty_cells_shows_its_broken_relations(rng):
     rows = rng.normal(size=(100, 4)) @ rng.normal(size=(4, 400)) + 0.5 * rng.normal(size=(100, 400))
     rows[:4, :40] = rng.permuted(rows[:4, :40], axis=1)
-    rows[4, 7], rows[:, 8:][rng.random((100, 392)) < 0.05] = 40, np.nan
+    rows[4, 7] = 40
+    rows[:, 8:][rng.random((100, 392)) < 0.05] = np.nan
     found = Detector().fit(rows).assess().table
     assert roc_auc_score(np.arange(100) < 5, found["score"]) > 0.99 and not found["flag"][5:].any()
     assert found["reason"][4].startswith("column 7 40, expected")

@@ -27,7 +27,8 @@ def recorded(path):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
-    found, before = pd.DataFrame(answers(load(path), path.stem)), recorded(path)
+    found = pd.DataFrame(answers(load(path), path.stem))
+    before = recorded(path)
     if path not in CURRENT and "anomaly_probability" in before:
         # An old model takes a batch and its labels by today's update, and draws its intervals as today's do.
         redrawn = ["batch_probability", "labelled_probability", "lower", "upper"]
@@ -37,12 +38,14 @@ def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
         # An old monitor is judged by today's engine, so only its count and its plainest alarms must be the same.
         is_out = found["alarm"] | found["change"]
         assert is_out[before["p_value"] < 1e-12].all() and found["probability"].between(0, 1).all()
-        found, before = found[["rows_seen"]], before[["rows_seen"]]
+        found = found[["rows_seen"]]
+        before = before[["rows_seen"]]
     pd.testing.assert_frame_equal(found[before.columns], before, rtol=1e-5)
 
 
 def test_an_old_monitor_keeps_its_model_and_the_stated_rate():
-    monitor, stream = load(FOLDER / "format-1-monitor.bayesad"), table(3200)[200:]
+    monitor = load(FOLDER / "format-1-monitor.bayesad")
+    stream = table(3200)[200:]
     assert monitor.period_ == pytest.approx(4 * np.pi, rel=0.01)
     stream.loc[2000, "flow"] += 12
     answers = monitor.run(stream, resume=True).table
@@ -96,10 +99,8 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
     assert changed > 100
     for path in CURRENT:
         # The labels of a batch are a new fit, by the code that runs.
-        found, before = (
-            pd.DataFrame(answers(load(path), path.stem)),
-            recorded(path).drop(columns="labelled_probability", errors="ignore"),
-        )
+        found = pd.DataFrame(answers(load(path), path.stem))
+        before = recorded(path).drop(columns="labelled_probability", errors="ignore")
         pd.testing.assert_frame_equal(found[before.columns], before, rtol=1e-5)
 
 

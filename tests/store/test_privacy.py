@@ -46,7 +46,9 @@ def people(rng, count, spelling):
     st.integers(0, 100),
 )
 def test_no_name_is_saved_without_consent(tmp_path_factory, spelling, column, count, use, seed):
-    rng, path, (kind, is_context) = np.random.default_rng(seed), tmp_path_factory.mktemp("privacy") / "a", use
+    rng = np.random.default_rng(seed)
+    path = tmp_path_factory.mktemp("privacy") / "a"
+    kind, is_context = use
     names = people(rng, count, spelling)
     model = kind(context=[column] * is_context).fit(measurements(rng, 180, 2).assign(**{column: np.resize(names, 180)}))
     try:
@@ -102,7 +104,8 @@ def test_levels_are_known_again_but_are_text_only_with_consent(context, rng, tmp
         "GP as text" in detector.save(tmp_path / "b", keep_levels=True) and holds(tmp_path / "b", *SURNAMES) == SURNAMES
     )
     for name in "ab":
-        loaded, own = load(tmp_path / name).assess(batch), detector.assess(batch)
+        loaded = load(tmp_path / name).assess(batch)
+        own = detector.assess(batch)
         pd.testing.assert_frame_equal(loaded.table, own.table)
         pd.testing.assert_frame_equal(loaded.explain(5), own.explain(5))
 
@@ -128,7 +131,8 @@ def long_table(rng, n=600):
 
 def test_a_long_tables_tests_units_and_words_are_fingerprints(rng, tmp_path):
     table = long_table(rng).astype({"value": object})
-    table.loc[[3, 6, 9], "value"], table.loc[10, "value"] = "Haemolysed", 400
+    table.loc[[3, 6, 9], "value"] = "Haemolysed"
+    table.loc[10, "value"] = 400
     detector = Detector(long=("test", "value", "unit")).fit(table)
     detector.save(tmp_path / "a")
     assert not holds(tmp_path / "a", *SURNAMES, "Furlong", "Haemolysed")
@@ -136,7 +140,8 @@ def test_a_long_tables_tests_units_and_words_are_fingerprints(rng, tmp_path):
 
 
 def test_a_monitors_tags_stay_out_of_its_state_and_its_open_events(rng, tmp_path):
-    table, state = long_table(rng, 1200), tmp_path / "state"
+    table = long_table(rng, 1200)
+    state = tmp_path / "state"
     table.loc[[1195, 1198], "value"] += 50
     table.loc[30:120:3, "value"] = -999
     table[:900].to_csv(tmp_path / "good.csv", index=False)

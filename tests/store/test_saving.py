@@ -20,14 +20,16 @@ def patients(rng, n=200):
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    table, path = patients(np.random.default_rng(0)), tmp_path_factory.mktemp("saved") / "a.bayesad"
+    table = patients(np.random.default_rng(0))
+    path = tmp_path_factory.mktemp("saved") / "a.bayesad"
     Detector(context=["age", "sex"]).fit(table).save(path)
     return table, path
 
 
 @pytest.mark.parametrize("settings", [{}, {"clean": True, "context": ["age", "sex"]}, {"model": "gaussian"}])
 def test_answers_after_loading_are_identical(settings, tmp_path, rng):
-    detector, new = Detector(**settings).fit(patients(rng)), patients(rng).assign(a=lambda table: 2 * table["a"])
+    detector = Detector(**settings).fit(patients(rng))
+    new = patients(rng).assign(a=lambda table: 2 * table["a"])
     detector.save(tmp_path / "a.bayesad")
     loaded = load(tmp_path / "a.bayesad")
     assert_frame_equal(loaded.assess(new).table, detector.assess(new).table, check_exact=True)

@@ -112,7 +112,9 @@ def batch(name):
     if "entities" in name or "long" in name:
         return visits(rows) if "entities" in name else results(rows)[-12:].reset_index(drop=True)
     if "wider" in name:
-        rows.loc[201, "crew"], rows.loc[202, "gain"], rows.loc[204, "age"] = "relief", 8.0, 600
+        rows.loc[201, "crew"] = "relief"
+        rows.loc[202, "gain"] = 8.0
+        rows.loc[204, "age"] = 600
     return related(rows).assign(total=lambda own: own["total"] + (own.index == 202)) if "related" in name else rows
 
 

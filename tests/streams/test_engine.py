@@ -23,8 +23,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesad.DataWarning")
 @given(st.integers(0, 10_000), st.lists(st.integers(1, 2399), max_size=5))
 def test_any_stream_gives_the_same_answers_and_events_in_pieces(seed, cuts):
     drawn = stream_prior.draw(np.random.default_rng(seed))
-    monitor, stream = Monitor().fit(drawn.table[: drawn.n_reference]), drawn.table[drawn.n_reference :]
-    whole, tables, lines = monitor.run(stream), [], []
+    monitor = Monitor().fit(drawn.table[: drawn.n_reference])
+    stream = drawn.table[drawn.n_reference :]
+    whole = monitor.run(stream)
+    tables = []
+    lines = []
     for rows in np.split(np.arange(len(stream)), sorted(set(cuts))):
         piece = monitor.run(stream.iloc[rows], resume=True)
         tables.append(piece.table)
@@ -45,10 +48,8 @@ def test_a_stream_that_is_upside_down_or_in_other_units_gives_the_same_alarms(rn
 
 def test_the_compiled_network_is_the_matrix_product(rng):
     layers = Layers.of(trained_weights(), "general")
-    inputs, tunings = (
-        np.float32(rng.normal(size=(5, 3, N_INPUTS))),
-        np.float32(rng.normal(size=(3, 2 * LOWER + UPPER + 8))),
-    )
+    inputs = np.float32(rng.normal(size=(5, 3, N_INPUTS)))
+    tunings = np.float32(rng.normal(size=(3, 2 * LOWER + UPPER + 8)))
     bias, gain, upper_bias, last_bias = np.split(tunings, np.cumsum([LOWER, LOWER, UPPER]), axis=1)
     lower = np.maximum(inputs @ layers.first + bias, 0) * gain
     expected = np.maximum(lower @ layers.second + upper_bias, 0) @ layers.last + last_bias
@@ -57,7 +58,8 @@ def test_the_compiled_network_is_the_matrix_product(rng):
 
 def test_the_widths_find_the_quantiles_of_a_stream_that_is_wider_than_its_reference(rng):
     usual = Usual.fit(np.float32(rng.normal(size=(300, 1, N_STATISTICS))))
-    past, stream = usual.summaries.copy(), np.float32(rng.normal(0, 3, (30_000, 1, N_STATISTICS)))
+    past = usual.summaries.copy()
+    stream = np.float32(rng.normal(0, 3, (30_000, 1, N_STATISTICS)))
     network_inputs(usual, past, 0, stream, np.zeros((30_000, 1), bool))
     assert past[0, WIDTH : WIDTH + 2].mean() == pytest.approx(3 * norm.isf(usual.share), rel=0.02)
 
@@ -68,7 +70,8 @@ def test_the_limits_p_values_are_uniform_for_new_normal_rows(rng):
 
 
 def test_the_state_does_not_grow(rng, tmp_path):
-    monitor, sizes = Monitor().fit(autoregressive(rng, 1000, 2, 0.5)), []
+    monitor = Monitor().fit(autoregressive(rng, 1000, 2, 0.5))
+    sizes = []
     for n in 2000, 100_000:
         monitor.run(autoregressive(rng, n, 2, 0.5), resume=True)
         monitor.save(tmp_path / "state")

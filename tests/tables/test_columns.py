@@ -76,7 +76,8 @@ def test_only_skew_earns_a_transform(rng):
 
 def test_a_transformed_density_integrates_to_one_and_wins_on_waic(rng):
     values = rng.lognormal(size=(500, 1))
-    plain, unskewed = Gaussian().fit(values), Gaussian(unskew=True).fit(values)
+    plain = Gaussian().fit(values)
+    unskewed = Gaussian(unskew=True).fit(values)
     grid = np.r_[np.linspace(-3, 1, 4000), np.geomspace(1.001, 2000, 4000)]
     assert trapezoid(np.exp(unskewed.score_samples(grid[:, None])), grid) == pytest.approx(1, abs=2e-3)
     # The true density, whose entropy is that of a standard normal, bounds what any fit can do.

@@ -115,7 +115,8 @@ def test_a_row_that_breaks_a_rule_is_flagged_and_shapes_nothing(clean, rng, tmp_
     table = measurements(rng)
     is_valid = table["a"] - table["b"] < 2
     detector = Detector(clean=clean, rules=["a - b < 2"]).fit(table)
-    found, without = detector.assess(), Detector(clean=clean).fit(table[is_valid]).assess()
+    found = detector.assess()
+    without = Detector(clean=clean).fit(table[is_valid]).assess()
     assert found.table["score"][is_valid].equals(without.table["score"])
     broken = found.table[~is_valid]
     assert (broken["lower"] == 1).all() and broken["reason"].str.startswith("breaks the rule a - b < 2 (a ").all()
@@ -130,7 +131,8 @@ def test_a_row_that_breaks_a_rule_is_flagged_and_shapes_nothing(clean, rng, tmp_
 def test_declared_codes_are_empty_cells(rng):
     table = measurements(rng)
     coded = table.astype({"b": object})
-    coded.loc[:20, "a"], coded.loc[30:35, "b"] = 0, "nd"
+    coded.loc[:20, "a"] = 0
+    coded.loc[30:35, "b"] = "nd"
     table.loc[:20, "a"] = table.loc[30:35, "b"] = np.nan
     expected = Detector().fit(table).assess().table["score"]
     for missing in {"A": [0], "b": "ND"}, [0, "ND"]:
@@ -146,7 +148,8 @@ def test_zeros_in_pima_are_either_missing_or_wrong():
 
 
 def test_a_monitor_takes_rules_and_codes(rng, tmp_path):
-    good, stream = measurements(rng, 400), measurements(rng, 100)
+    good = measurements(rng, 400)
+    stream = measurements(rng, 100)
     good.loc[5, "a"] = stream.loc[10, "a"] = -5000
     good.loc[9, "b"] = stream.loc[20, "b"] = -999
     Monitor(alpha=1e-4, rules=["a > 0"], missing=[-999]).fit(good).save(tmp_path / "model")

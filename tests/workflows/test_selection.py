@@ -60,7 +60,8 @@ def test_a_small_batch_moves_with_the_prior(rng):
 
 
 def test_marked_models_decide_nothing_and_every_mark_has_its_note(acidity):
-    table, latex = acidity.table, acidity.to_latex()
+    table = acidity.table
+    latex = acidity.to_latex()
     ranked = table.dropna(subset="rank")
     assert ranked["converged"].all() and ranked["chosen"].sum() == 1 and ranked["d_waic"].min() == 0
     assert ranked["waic"].idxmin() in acidity.sentence

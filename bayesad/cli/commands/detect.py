@@ -106,7 +106,8 @@ def detect(
     earlier = files.open(history, usual.conventions) if history else None
     found = detecting.assess(read, usual, *read_labels(files, read, labels, normal), keep, earlier)
 
-    decided, to_review = found.decided(rule), found.positions_to_review(review)
+    decided = found.decided(rule)
+    to_review = found.positions_to_review(review)
     if review:
         decided = found.with_reasons(to_review, decided).assign(review=np.isin(np.arange(len(decided)), to_review))
     if out and out.lower().endswith(".xlsx"):

@@ -48,8 +48,10 @@ def evaluate(
     files.protect([file, reference, labels, *(rules or ()), model if is_saved(model) else None], [out, report])
     detecting = Detecting(model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing))
     usual = detecting.normal(files, reference)
-    read, unjudged = files.open(file, usual.conventions), []
-    table, (known, label_column) = read.table, read_labels(files, read, labels, normal)
+    read = files.open(file, usual.conventions)
+    unjudged = []
+    table = read.table
+    known, label_column = read_labels(files, read, labels, normal)
     if find_column("probability", table.columns) is None:
         found = detecting.assess(read, usual, None, label_column)
         unjudged = found.unjudged

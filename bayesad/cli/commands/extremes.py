@@ -54,7 +54,8 @@ def extremes(
     from bayesad.reports.page import formatted
 
     files.protect([file], [out, report])
-    asked_periods, asked_levels = opt.parse_numbers("--periods", periods), opt.parse_numbers("--levels", levels)
+    asked_periods = opt.parse_numbers("--periods", periods)
+    asked_levels = opt.parse_numbers("--levels", levels)
     result = analyse_extremes(
         files.read(file),
         column,

@@ -39,7 +39,8 @@ def fit(
     detector = Detecting(
         model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
     ).fit(read, clean, *read_labels(files, read, labels, normal))
-    found, contents = detector.assess(), detector.save(out, keep_rows, keep_levels)
+    found = detector.assess()
+    contents = detector.save(out, keep_rows, keep_levels)
 
     terminal = files.terminal(out)
     terminal.say(

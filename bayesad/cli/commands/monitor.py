@@ -100,7 +100,9 @@ def monitor(
     given: dict[str, Any] = {"context": context, "roles": opt.parse_roles(role) or None, "adaptive": adaptive or None}
     given |= opt.parse_shape(entity, long, rules, missing) | {"random_state": seed}
     if state and Path(state).exists():
-        watcher, read, learnt = _resume(files, state, given | {"ignore": ignore}, out, reference), None, None
+        watcher = _resume(files, state, given | {"ignore": ignore}, out, reference)
+        read = None
+        learnt = None
         keep_levels |= watcher.keeps_levels_
     else:
         settings = {name: own for name, own in given.items() if own is not None} | {"false_events": false_events}
@@ -202,7 +204,8 @@ def _fit(
 
     if (reference is None) == (train_rows is None):
         raise InputError("Say what good running looks like, with one of --reference FILE and --train-rows N.")
-    read, rest = files.open(reference or file), None
+    read = files.open(reference or file)
+    rest = None
     good = with_text_roles(read, settings.get("roles", {}))
     if train_rows:
         if train_rows >= len(good):

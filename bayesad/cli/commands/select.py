@@ -56,7 +56,8 @@ def select(
 
         good = files.read(reference) if reference else None
         read = files.open(file, None if good is None else Conventions.of(good))
-        table, (known, label_column) = read.table, read_labels(files, read, labels, normal)
+        table = read.table
+        known, label_column = read_labels(files, read, labels, normal)
         detector = Detecting("auto", context, ignore, None, 0.05, seed).detector(
             table if good is None else good, False, label_column, table.columns
         )
@@ -120,7 +121,8 @@ def _compare(files: Files, methods: str, out: str | None, report: str | None, **
     if report:
         comparison.report(report)
 
-    terminal, (table, agreement) = files.terminal(out), comparison.formatted()
+    terminal = files.terminal(out)
+    table, agreement = comparison.formatted()
     terminal.say(comparison.headline(), style="bold")
     terminal.table(table, words=["method"])
     terminal.say("Agreement: the share of one method's top 5% of rows that are among the other's")

@@ -33,7 +33,8 @@ def _summarises(label: str, cell: str, above: pd.Series) -> bool:
     """Whether a cell is that summary of the cells above, to the digits that it shows."""
     statistic = next(own for words, own in _SUMMARIES.items() if any(word in label.lower() for word in words))
     for decimal in ".,":
-        stated, values = _numbers(pd.Series([cell], dtype="str"), decimal)[0], _numbers(above, decimal)
+        stated = _numbers(pd.Series([cell], dtype="str"), decimal)[0]
+        values = _numbers(above, decimal)
         precision = 0.51 * 10.0 ** -len(cell.partition(decimal)[2])
         wanted = [values.agg(statistic), *[values.std(ddof=0)] * (statistic == "std")]
         if np.isclose(stated, wanted, rtol=1e-9, atol=precision).any():
@@ -53,7 +54,8 @@ class Body:
 
     def _is_units(self, row: pd.DataFrame) -> bool:
         """A row whose measurements all failed still has its identifier or category. A row of units has none."""
-        kinds, columns = CellKinds(row), self.header.is_figure
+        kinds = CellKinds(row)
+        columns = self.header.is_figure
         is_bracketed = row.iloc[0].str.match(r"[(\[]").any()
         has_words = kinds.words[0, columns].any() and not kinds.figures[0].any()
         is_mostly = kinds.words[0, columns].sum() > kinds.words[0, ~columns].sum() or is_bracketed
@@ -90,7 +92,8 @@ class Body:
         if grid.empty:
             return grid
         filled = (grid != "").to_numpy()
-        places, first = filled.argmax(axis=1), grid[0]
+        places = filled.argmax(axis=1)
+        first = grid[0]
         for place in np.unique(places[places > 0]):
             first = first.mask(places == place, grid[place])
         extras = set(self._remarks(first, places, filled.sum(axis=1)))

@@ -14,7 +14,8 @@ from bayesad.files.formats.lines import Chunk, Record, Records, as_grid, skip, s
 from bayesad.files.formats.sources import HEAD_LINES, SEPARATORS, find_separator, too_many_cells
 
 # A chunk of about this many cells stays in the processor's cache.
-CHUNK_CELLS, MIN_CHUNK_LINES = 2**16, 200
+CHUNK_CELLS = 2**16
+MIN_CHUNK_LINES = 200
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ class TextReader:
         """The rows that these lines complete, as text that is indexed by line. None until the header is known."""
         lines = iter(lines)
         if self._started is None:
-            start, wanted = len(self._head), HEAD_LINES + (self.header_row or 0)
+            start = len(self._head)
+            wanted = HEAD_LINES + (self.header_row or 0)
             self._head += islice(lines, wanted - start)
             if (header := self._named(start)) is None:
                 if len(self._head) < wanted and not is_last:

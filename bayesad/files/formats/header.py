@@ -46,7 +46,8 @@ def _names_by_number(rows: pd.DataFrame) -> bool:
 def _find_header(head: pd.DataFrame) -> tuple[int, bool]:
     """The position of the table's first row, and whether that row names the columns."""
     kinds = CellKinds(head)
-    columns, counts = kinds.figure_columns(), kinds.filled.sum(axis=1)
+    columns = kinds.figure_columns()
+    counts = kinds.filled.sum(axis=1)
     full = counts > np.median(counts) / 2
     is_data = full & (kinds.figures[:, columns].sum(axis=1) > 0) & ~kinds.are_labels(columns)
     # Two rows in a row tell the data from a line such as "Batch, 12" above the header.
@@ -124,12 +125,15 @@ def find_header(head: pd.DataFrame, header_row: int | None, separator: str, widt
         raise InputError(f"Line {header_row} is empty or past the end, so it cannot be the header. Lines count from 1.")
     else:
         start, is_named = (grid.index.get_loc(header_row - 1), True) if header_row else (0, False)
-    body, line = head.iloc[start + is_named :], head.index[start]
+    body = head.iloc[start + is_named :]
+    line = head.index[start]
     is_figure = CellKinds(body.iloc[:HEAD_LINES]).figure_columns()
     if not is_named:
         numbers = {place: f"column {count}" for count, place in enumerate(grid.columns, 1)}
         return Header([numbers.get(place, "") for place in head.columns], line, head.shape[1], is_figure)
-    names, width = list(head.iloc[start]), widths.get(line, head.shape[1])
+    names = list(head.iloc[start])
+    width = widths.get(line, head.shape[1])
     if len(body) and _has_row_names(body.loc[:, : grid.columns[-1]], width):
-        names, width = ["", *names[:-1]], width + 1
+        names = ["", *names[:-1]]
+        width = width + 1
     return Header(names[:width], line + 1, width, is_figure[:width])

@@ -81,9 +81,11 @@ class Records:
         try:
             is_closed = bool(text) and not is_long and not _ends_in_quotes(text, self.separator)
         except csv.Error:
-            is_closed, is_long = False, True
+            is_closed = False
+            is_long = True
         if is_closed:
-            first, self._open = self._open[0][0], []
+            first = self._open[0][0]
+            self._open = []
             yield first, split(text, self.separator)
         elif is_long or (
             self.is_lenient and (len(self._open) > MAX_LINES_IN_CELL or (not text and self._is_whole(line)))
@@ -137,7 +139,8 @@ class Chunk(NamedTuple):
 
 def as_grid(chunks: Iterable[Chunk], width: int) -> pd.DataFrame:
     """Text that is indexed by line."""
-    kept, count = [], 0
+    kept = []
+    count = 0
     for own in chunks:
         limits.require_size_within_limit(0, count := count + width * len(own.lines))
         kept.append(own)

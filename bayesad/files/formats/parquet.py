@@ -109,7 +109,8 @@ def parquet_folder(folder: Path) -> Any:
         raise InputError(
             f"{folder} is a folder with no .parquet file in it. Give a file, or a folder of Parquet files."
         )
-    about, schemas = {}, []
+    about = {}
+    schemas = []
     for path in places:
         with _opened(path) as file:
             about[path] = file.metadata

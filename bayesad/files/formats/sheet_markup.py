@@ -52,7 +52,8 @@ class Markup:
 
     def extent(self, sheet: str) -> tuple[int, int]:
         """The last row and the last column that hold anything."""
-        rows, columns = set(), set()
+        rows = set()
+        columns = set()
         for column, row in self._matches(sheet, _HAS_CONTENT):
             rows.add(row)
             columns.add(column)

@@ -15,7 +15,8 @@ from bayesad.files.formats.sheet_markup import Markup
 from bayesad.files.parsing.numbers import NATIVE, TWO_READINGS
 
 # A sheet holds a table if this many of its first rows have a number.
-MIN_ROWS, FIRST_ROWS = 5, 50
+MIN_ROWS = 5
+FIRST_ROWS = 50
 # A spreadsheet keeps 15 digits.
 LARGEST_WHOLE = 1e15
 
@@ -92,7 +93,8 @@ def sheet_grid(content: bytes, name: str | None) -> pd.DataFrame:
         markup = Markup(zipfile.ZipFile(io.BytesIO(content)))
         limits.require_size_within_limit(sum(part.file_size for part in markup.archive.infolist()))
         sheet = _chosen(CalamineWorkbook.from_filelike(io.BytesIO(content)), markup, name)
-        rows, unsaved = _rows(sheet, markup), markup.unsaved_formulas(sheet.name)
+        rows = _rows(sheet, markup)
+        unsaved = markup.unsaved_formulas(sheet.name)
     except InputError:
         raise
     except (CalamineError, zipfile.BadZipFile, zlib.error, LookupError, OSError, SyntaxError, ValueError) as error:

@@ -78,7 +78,8 @@ def _is_spelling_needed(cells: Numerals, written: pd.Series, values: np.ndarray)
         return True
     if not cells.text[cells.text.str.endswith("0")].str.fullmatch(r"\d+\.\d*0").any():
         return False
-    text, is_label = written[cells.is_number].str.removesuffix(NATIVE), names.may_be_label(written.name)
+    text = written[cells.is_number].str.removesuffix(NATIVE)
+    is_label = names.may_be_label(written.name)
     # Programs write 12 as 12.0, so only a zero after another decimal, as in 1.10, tells of a label.
     if is_label and text.str.fullmatch(r"\d+\.\d+0").any():
         return True
@@ -117,7 +118,8 @@ class Typing:
 
     def format_for(self, dates: Dates) -> str | None:
         """None if the column is not one of dates."""
-        given, text = self.date_format, dates.text
+        given = self.date_format
+        text = dates.text
         if isinstance(given, Mapping):
             if (name := find_column(dates.name, pd.Index(given))) is not None:
                 return given[name]
@@ -150,7 +152,9 @@ class Typing:
 
     def typed(self, cells: pd.DataFrame, found: Conventions, as_labels: Collection[Hashable] = ()) -> Read:
         """`found` has the separator and encoding. Columns in `as_labels` stay text."""
-        cells, formats, columns = cells.reset_index(drop=True), {}, {}
+        cells = cells.reset_index(drop=True)
+        formats = {}
+        columns = {}
         per_cent: list[Hashable] = []
         if found.separator == "" and found.encoding and cells.shape[1] == 1:
             first = cells.iloc[:, 0]

@@ -26,12 +26,15 @@ _CLOCK = rf"{_TIME}|\d\d?(?: ?[ap]m)?"
 _MOMENT = rf"(?:{_DATE})(?:(?:t|:|,? +)(?:{_CLOCK}))?|{_TIME}"
 _DURATION = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?"
 
-ISO, TIME_OF_DAY = "iso", "time of day"
+ISO = "iso"
+TIME_OF_DAY = "time of day"
 # Orders of a date's parts, whatever stands between them.
 _PLAIN = ("Y m d", "d b Y", "b d Y", "d b y", "b d y", "b Y", "b y")
-_DAY_FIRST, _MONTH_FIRST = ("d m Y", "d m y"), ("m d Y", "m d y")
+_DAY_FIRST = ("d m Y", "d m y")
+_MONTH_FIRST = ("m d Y", "m d y")
 # Spreadsheets count days from here. The range is 1954 to 2119.
-_SERIAL_ORIGIN, _SERIALS = "1899-12-30", (20_000, 80_000)
+_SERIAL_ORIGIN = "1899-12-30"
+_SERIALS = (20_000, 80_000)
 # A year of two digits lies at most this far ahead.
 MAX_YEARS_AHEAD = 10
 
@@ -49,7 +52,8 @@ def looks_like_dates(text: pd.Series) -> bool:
 def _with_seconds(clock: pd.Series) -> pd.Series:
     """Times of day as ISO 8601 writes them, with any zone."""
     parts = clock.str.extract(rf"^(\d\d?)?(?::(\d\d))?(?::(\d\d(?:[.,]\d+)?))?(?: ?([ap])m)?({_ZONE})?$")
-    hours, half = parts[0].fillna("0").astype(int), parts[3]
+    hours = parts[0].fillna("0").astype(int)
+    half = parts[3]
     hours = hours.mask(half.notna() & (hours <= 12), hours % 12 + 12 * (half == "p")).astype("str").str.zfill(2)
     zone = parts[4].fillna("").str.strip().str.replace("z|utc|gmt", "Z", regex=True)
     return hours + ":" + parts[1].fillna("00") + ":" + parts[2].fillna("00").str.replace(",", ".") + zone

@@ -106,7 +106,8 @@ class Numerals:
     @property
     def is_numeric(self) -> bool:
         """Whether most cells that hold something are numbers, or a good many different numbers lie among words."""
-        numbers, words = self.is_number.sum(), self.is_word.sum()
+        numbers = self.is_number.sum()
+        words = self.is_word.sum()
         if numbers >= words:
             return bool(numbers)
         return bool(
@@ -134,7 +135,8 @@ class Numerals:
             proves = (~self.text.iloc[own].str.fullmatch(TWO_READINGS) for own in (pointed[:100], pointed))
             return "." if any(cells.any() for cells in proves) else None
         with_point, with_comma = self._readable
-        points, commas = np.count_nonzero(with_point & ~with_comma), np.count_nonzero(with_comma & ~with_point)
+        points = np.count_nonzero(with_point & ~with_comma)
+        commas = np.count_nonzero(with_comma & ~with_point)
         return None if points == commas else "." if points > commas else ","
 
     @property

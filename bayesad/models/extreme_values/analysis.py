@@ -42,13 +42,11 @@ class _Record:
         cls, table: pd.DataFrame, columns: list[Hashable], covariates: list[Hashable], time: Hashable | None
     ) -> Self:
         values = one_column(table[columns])[:, None] if len(columns) == 1 else read_numbers(table[columns])[0]
-        rows, index, years, spans, is_regular = (
-            np.arange(len(table)),
-            pd.RangeIndex(1, len(table) + 1),
-            None,
-            None,
-            False,
-        )
+        rows = np.arange(len(table))
+        index = pd.RangeIndex(1, len(table) + 1)
+        years = None
+        spans = None
+        is_regular = False
         has_value = ~np.isnan(values).all(axis=1)
         if time is not None:
             times = read_times(table[time]).rename(time).reset_index(drop=True)
@@ -97,7 +95,8 @@ def _offer_terms(
     terms: Terms, record: _Record, per_year: float | None, trend: bool | None, season: bool | None
 ) -> None:
     """The season first, since it would hide the others."""
-    years, n = record.years, len(record.series)
+    years = record.years
+    n = len(record.series)
     moments = np.arange(1.0, n + 1) if years is None else years
     has_order = years is not None or not is_sorted(record.values[:, 0])
     cycles = years if years is not None else moments / per_year if per_year else None
@@ -216,7 +215,8 @@ def analyse_extremes(
     if record.spans is not None and record.years is not None and per_year is None:
         per_year = len(record.spans) / record.spans.sum()
         if block is None and threshold is None and np.median(np.diff(record.years)) > 0.9:
-            block, per_year = 1, 1.0
+            block = 1
+            per_year = 1.0
     if block is None and r != 1:
         block = 1 if len(columns) > 1 else round(per_year) if per_year and record.years is None else "year"
     settings = {"run_length": run_length, "effects": effects, "bound": bound, "random_state": random_state}
@@ -225,7 +225,8 @@ def analyse_extremes(
         model = GeneralizedPareto("auto" if threshold is None else threshold, tail).set_params(**settings)
     elif isinstance(block, str):
         model = GeneralizedExtremeValue(1, tail, r=r).set_params(**settings)
-        record, per_year = record.by_block(block, model), BLOCKS_PER_YEAR[block]
+        record = record.by_block(block, model)
+        per_year = BLOCKS_PER_YEAR[block]
     else:
         model = GeneralizedExtremeValue(block, tail, r=r).set_params(**settings)
 

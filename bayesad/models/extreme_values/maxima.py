@@ -94,9 +94,17 @@ class GeneralizedExtremeValue(TailModel):
         n_jobs: int | None = -1,
         random_state: Seed = 0,
     ) -> None:
-        self.block_size, self.tail, self.shape_mean, self.shape_sd = block_size, tail, shape_mean, shape_sd
-        self.r, self.run_length, self.effects, self.bound = r, run_length, effects, bound
-        self.engine, self.n_jobs, self.random_state = engine, n_jobs, random_state
+        self.block_size = block_size
+        self.tail = tail
+        self.shape_mean = shape_mean
+        self.shape_sd = shape_sd
+        self.r = r
+        self.run_length = run_length
+        self.effects = effects
+        self.bound = bound
+        self.engine = engine
+        self.n_jobs = n_jobs
+        self.random_state = random_state
 
     def _usual_effects(self) -> tuple[str, ...]:
         return ("location",)
@@ -118,7 +126,8 @@ class GeneralizedExtremeValue(TailModel):
 
     def _select(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> Selected:
         is_observed = ~np.isnan(values[:, 0])
-        positions, largest = np.flatnonzero(is_observed), values[is_observed]
+        positions = np.flatnonzero(is_observed)
+        largest = values[is_observed]
         if self.block_size > 1:
             blocks = pd.Series(positions).groupby(positions // self.block_size).indices.values()
             filled = [positions[own] for own in blocks if len(own) >= MIN_FILLED * self.block_size]
@@ -132,7 +141,8 @@ class GeneralizedExtremeValue(TailModel):
         return Selected(positions, largest, is_observed, np.zeros(1), facts)
 
     def _intercept_priors(self, selected: Selected, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        centre, unit = np.median(selected.values[:, 0]), robust_scale(selected.values[:, 0])
+        centre = np.median(selected.values[:, 0])
+        unit = robust_scale(selected.values[:, 0])
         return np.array([centre, np.log(unit)]), np.array([LOCATION_SD * unit, LOG_SCALE_SD]), unit
 
     def _sample(self, posterior: TailPosterior, rng: np.random.Generator) -> tuple[Law, Convergence]:

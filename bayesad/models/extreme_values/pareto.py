@@ -106,9 +106,15 @@ class GeneralizedPareto(TailModel):
         engine: str = "direct",
         random_state: Seed = 0,
     ) -> None:
-        self.threshold, self.tail, self.run_length = threshold, tail, run_length
-        self.shape_mean, self.shape_sd, self.effects, self.bound = shape_mean, shape_sd, effects, bound
-        self.engine, self.random_state = engine, random_state
+        self.threshold = threshold
+        self.tail = tail
+        self.run_length = run_length
+        self.shape_mean = shape_mean
+        self.shape_sd = shape_sd
+        self.effects = effects
+        self.bound = bound
+        self.engine = engine
+        self.random_state = random_state
 
     @property
     def _prior(self) -> ParetoPrior:
@@ -152,11 +158,13 @@ class GeneralizedPareto(TailModel):
         return threshold
 
     def _select(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> Selected:
-        moves, is_observed = "threshold" in self._effects and design.shape[1] > 1, ~np.isnan(values[:, 0])
+        moves = "threshold" in self._effects and design.shape[1] > 1
+        is_observed = ~np.isnan(values[:, 0])
         slopes = thresholds.threshold_slopes(values[:, 0], design) if moves else np.zeros(design.shape[1])
         level = self._choose_threshold(adjusted := values[:, 0] - design @ slopes, design, rng)
         peaks, run_length, index = thresholds.peaks_over(adjusted, level, self._given_run_length)
-        present, count = np.sort(adjusted[is_observed]), int(np.count_nonzero(adjusted > level))
+        present = np.sort(adjusted[is_observed])
+        count = int(np.count_nonzero(adjusted > level))
         if len(peaks) < MIN_EXCEEDANCES:
             raise InputError(
                 f"The {count} exceedances form {counted(len(peaks), 'cluster')}, and {MIN_EXCEEDANCES} are needed. "
@@ -176,7 +184,8 @@ class GeneralizedPareto(TailModel):
         return np.array([np.nan, np.log(typical)]), np.array([np.nan, self._prior.log_scale_sd]), typical
 
     def _sample(self, posterior: TailPosterior, rng: np.random.Generator) -> tuple[Law, Convergence]:
-        prior, size = posterior.prior, CHAINS * DRAWS
+        prior = posterior.prior
+        size = CHAINS * DRAWS
         if posterior.design.shape[1] > 1 or np.isfinite(prior.bound):
             return posterior.sample(rng)
         scale, shape = sample_pareto(posterior.values[:, 0] - prior.fixed[0, 0], self._prior, size, rng)

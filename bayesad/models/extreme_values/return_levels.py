@@ -76,7 +76,8 @@ class Extremes:
 
     def usual_periods(self) -> list[float]:
         """Round periods, from a few extremes' worth to about ten times the length of the record."""
-        shortest, longest = 1.6 * self.shortest_period, 10 * len(self.series) / self.per_unit
+        shortest = 1.6 * self.shortest_period
+        longest = 10 * len(self.series) / self.per_unit
         return [
             step * 10.0**power
             for power in range(-3, 12)
@@ -117,7 +118,8 @@ class Extremes:
 
     def findings(self) -> list[str]:
         """Sentences, with the one that matters most first."""
-        shape, verdict = self.model.summary().loc["shape"], self._verdict()
+        shape = self.model.summary().loc["shape"]
+        verdict = self._verdict()
         kind = (
             "heavy" if shape["lower"] > 0 else "bounded" if shape["upper"] < 0 else "consistent with an exponential one"
         )

@@ -14,11 +14,14 @@ from bayesad.randomness import generator
 
 # Several terms are tried on every series, so each must pass a strict test.
 SIGNIFICANCE = 0.01
-SEASON, SECOND_HARMONIC, ON_SCALE = "a seasonal cycle", "its second harmonic", "these acting on the scale too"
+SEASON = "a seasonal cycle"
+SECOND_HARMONIC = "its second harmonic"
+ON_SCALE = "these acting on the scale too"
 
 
 def harmonic(years: np.ndarray, order: int) -> pd.DataFrame:
-    angles, suffix = 2 * np.pi * order * years, f" {order}" * (order > 1)
+    angles = 2 * np.pi * order * years
+    suffix = f" {order}" * (order > 1)
     return pd.DataFrame({f"season cos{suffix}": np.cos(angles), f"season sin{suffix}": np.sin(angles)})
 
 
@@ -53,7 +56,8 @@ class Terms:
     def offer(self, name: str, columns: pd.DataFrame | Mapping[str, np.ndarray], is_wanted: bool | None) -> bool:
         """Add the term if it is wanted or, where that is None, if the data call for it."""
         if is_kept := self._test(name, columns := pd.DataFrame(columns), self.model._effects, is_wanted):
-            self.kept, self._prepared = self.kept.join(columns), None
+            self.kept = self.kept.join(columns)
+            self._prepared = None
         return is_kept
 
     def offer_scale(self) -> None:

@@ -134,12 +134,15 @@ class TailModel(BayesianModel):
 
     def _posterior(self, selected: Selected, design: np.ndarray, bound: float, effects: Sequence[str]) -> TailPosterior:
         """`design` may have more columns than the threshold."""
-        at_extremes, q = design[selected.positions], design.shape[1] - 1
+        at_extremes = design[selected.positions]
+        q = design.shape[1] - 1
         fixed = np.array([np.pad(selected.threshold, (0, 1 + q - len(selected.threshold))), np.zeros(1 + q)])
         means, sds, spread = self._intercept_priors(selected, at_extremes)
         is_free = np.c_[~np.isnan(means), np.repeat([["location" in effects], ["scale" in effects]], q, axis=1)]
-        means, sds = np.c_[means, np.zeros((2, q))], np.c_[sds, np.outer([spread, 1], np.full(q, TREND_SD))]
-        means, sds = np.r_[means[is_free], self.shape_mean], np.r_[sds[is_free], self.shape_sd]
+        means = np.c_[means, np.zeros((2, q))]
+        sds = np.c_[sds, np.outer([spread, 1], np.full(q, TREND_SD))]
+        means = np.r_[means[is_free], self.shape_mean]
+        sds = np.r_[sds[is_free], self.shape_sd]
         return TailPosterior(
             TailPrior(not is_free[0, 0], is_free, fixed, means, sds, bound), selected.values, at_extremes
         )
@@ -201,7 +204,9 @@ class TailModel(BayesianModel):
         return self
 
     def _restore(self, fitted: FittedTail) -> None:
-        self.fitted_, self.convergence_, self._data = fitted, fitted.convergence, None
+        self.fitted_ = fitted
+        self.convergence_ = fitted.convergence
+        self._data = None
         self.bound_ = self._sign * fitted.law.bound + 0.0 if np.isfinite(fitted.law.bound) else None
         for name, value in fitted.facts.items():
             setattr(self, name, value)
@@ -237,7 +242,8 @@ class TailModel(BayesianModel):
         return self.fitted_.law, self.fitted_.covariates.design(covariate)
 
     def _named(self, law: Law) -> Named:
-        prior, covariates = self.fitted_.prior, self.fitted_.covariates
+        prior = self.fitted_.prior
+        covariates = self.fitted_.covariates
         named = {} if law.is_pareto else {"location": self._sign * law.location[:, 0]}
         named |= {"scale": np.exp(law.log_scale[:, 0]), "shape": law.shape[:, 0]}
         slopes = [
@@ -249,7 +255,8 @@ class TailModel(BayesianModel):
         trends |= {"rate_trend": law.log_rate} if law.is_pareto and covariates.names else {}
         named |= {name: own[:, 1:] / covariates.units for name, own in trends.items()}
         if len(covariates.names) == 1:
-            named, trends = {name: own.ravel() for name, own in named.items()}, {}
+            named = {name: own.ravel() for name, own in named.items()}
+            trends = {}
         named |= {"rate": np.exp(law.log_rate[:, 0])} if law.is_pareto else {}
         return Named(named, {name: ["covariate"] for name in trends}, {"covariate": list(covariates.names)})
 
@@ -282,7 +289,8 @@ class TailModel(BayesianModel):
         ndarray of shape (n_draws, n_extremes)
             With the chains one after another.
         """
-        law, data = self._at(None)[0], require_rows(self._data)
+        law = self._at(None)[0]
+        data = require_rows(self._data)
         return law.log_density(data.values, data.design)
 
     def waic(self) -> criteria.Criterion:
@@ -313,7 +321,8 @@ class TailModel(BayesianModel):
         ndarray of shape (n_extremes,)
             These are uniform if the model fits.
         """
-        law, data = self._at(None)[0], require_rows(self._data)
+        law = self._at(None)[0]
+        data = require_rows(self._data)
         return law.chance_beyond(data.values[:, 0], data.design).mean(axis=0)
 
     def level_at(self, chance: np.ndarray | float, covariate: Table = None) -> np.ndarray:
@@ -384,14 +393,13 @@ class TailModel(BayesianModel):
         self, X: Table, covariate: Table, per_observation: bool, n_jobs: int | None = 1
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each value upward, its row of the design, and its predictive chance of being passed."""
-        (law, design), values = self._at(covariate), self._sign * one_column(X)
+        law, design = self._at(covariate)
+        values = self._sign * one_column(X)
         if len(design) not in (1, len(values)):
             raise InputError(f"Give one row of covariates, or one for each of the {len(values):,} values.")
-        law, design, chances = (
-            law[::4],
-            np.broadcast_to(design, (len(values), design.shape[1])),
-            np.full(len(values), np.nan),
-        )
+        law = law[::4]
+        design = np.broadcast_to(design, (len(values), design.shape[1]))
+        chances = np.full(len(values), np.nan)
         wanted = np.flatnonzero(values > (design @ law.location[0] if law.is_pareto else -np.inf))
 
         def mean_chance(rows: np.ndarray) -> np.ndarray:
@@ -420,7 +428,8 @@ class TailModel(BayesianModel):
         ndarray of shape (size,)
             In the values' units.
         """
-        (law, design), rng = self._at(None), generator(random_state)
+        law, design = self._at(None)
+        rng = generator(random_state)
         law = self.fitted_.prior.draws(size, rng) if prior else law[rng.integers(len(law.shape), size=size)]
         return self._sign * law.level_at(rng.random((size, 1)), design)[:, 0]
 
@@ -442,7 +451,9 @@ class TailModel(BayesianModel):
         list of str
             One line for each.
         """
-        prior, covariates, lines = self.fitted_.prior, self.fitted_.covariates, []
+        prior = self.fitted_.prior
+        covariates = self.fitted_.covariates
+        lines = []
         for (row, j), mean, sd in zip(np.argwhere(prior.is_free), prior.means, prior.sds, strict=False):
             name = ("location", "log of the scale")[row]
             if j:

@@ -122,9 +122,15 @@ class ContaminationMixture(DensityModel):
         n_jobs: int | None = -1,
         random_state: Seed = 0,
     ) -> None:
-        self.normal, self.anomaly, self.prior_rate, self.prior_rate_rows = normal, anomaly, prior_rate, prior_rate_rows
-        self.engine, self.max_sweeps, self.max_rows = engine, max_sweeps, max_rows
-        self.n_jobs, self.random_state = n_jobs, random_state
+        self.normal = normal
+        self.anomaly = anomaly
+        self.prior_rate = prior_rate
+        self.prior_rate_rows = prior_rate_rows
+        self.engine = engine
+        self.max_sweeps = max_sweeps
+        self.max_rows = max_rows
+        self.n_jobs = n_jobs
+        self.random_state = random_state
 
     @property
     def _normal(self) -> DensityModel:
@@ -208,7 +214,9 @@ class ContaminationMixture(DensityModel):
         return columns_of(*layout.encode(layout.align(as_frame(X))), layout.judged)
 
     def _fit_custom(self, table: pd.DataFrame) -> None:
-        self.layout_, self.n_features_in_, self.n_rows_ = layout_for_pymc(table), table.shape[1], len(table)
+        self.layout_ = layout_for_pymc(table)
+        self.n_features_in_ = table.shape[1]
+        self.n_rows_ = len(table)
         self.custom_ = self._sample_custom(self._columns(self.layout_, table), generator(self.random_state))
         self.contamination_, self.convergence_, self._table = self.custom_.flat["p"], self.custom_.convergence, table
 
@@ -220,7 +228,8 @@ class ContaminationMixture(DensityModel):
         return own.set_params(engine="nuts") if self.engine == "nuts" else own
 
     def _adopt(self, regression: Regression) -> None:
-        self.regression_, self.contamination_ = regression, regression.fitted_.draws.scalars["p"]
+        self.regression_ = regression
+        self.contamination_ = regression.fitted_.draws.scalars["p"]
         for name in "convergence_", "n_rows_", "intercept_", "coef_":
             setattr(self, name, getattr(regression, name))
 
@@ -265,7 +274,8 @@ class ContaminationMixture(DensityModel):
         self.probability_ = self._probability(X, quietly=True)
         return self
 
-    log_likelihood, predict = _or_regression(DensityModel.log_likelihood), _or_regression(DensityModel.predict)
+    log_likelihood = _or_regression(DensityModel.log_likelihood)
+    predict = _or_regression(DensityModel.predict)
     waic, loo, bic = map(_or_regression, (DensityModel.waic, DensityModel.loo, DensityModel.bic))
 
     @property
@@ -327,7 +337,8 @@ class ContaminationMixture(DensityModel):
     ) -> pd.DataFrame:
         if not hasattr(self, "custom_"):
             return super().sample_predictive(n_rows, n_tables, prior, random_state)
-        own, rng = self.custom_, generator(random_state)
+        own = self.custom_
+        rng = generator(random_state)
         which = np.resize(rng.permutation(len(self.contamination_)), n_tables)
         draws = own.prior_draws(n_tables, rng) if prior else {name: each[which] for name, each in own.flat.items()}
         # The covariates are those of the fitted rows, in turn.

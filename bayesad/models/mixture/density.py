@@ -83,7 +83,8 @@ class DensityModel(DensityMixin, BayesianModel):
         shared_scale = k > 1 and prior.sd is None
         if shared_scale and prior.sd_rows is None:
             prior = replace(prior, sd_rows=SHARED_SD_ROWS)
-        diagonal, concentration = self.covariance == "diag", float(prior.concentration)
+        diagonal = self.covariance == "diag"
+        concentration = float(prior.concentration)
         if core is not None and k == 1:
             distribution = prior._anchored().on_model_scale(encoding, *core.moments(k, diagonal))
         else:
@@ -168,9 +169,14 @@ class DensityModel(DensityMixin, BayesianModel):
         return self
 
     def _restore(self, fitted: FittedDensity) -> None:
-        self.fitted_, self.layout_, self.fit_, self._table = fitted, fitted.layout, fitted.fit, None
-        self.n_components_, self.convergence_ = fitted.fit.draws.n_normal, fitted.fit.convergence
-        self.n_rows_, self.n_features_in_ = fitted.fit.n_rows, len(fitted.layout.names)
+        self.fitted_ = fitted
+        self.layout_ = fitted.layout
+        self.fit_ = fitted.fit
+        self._table = None
+        self.n_components_ = fitted.fit.draws.n_normal
+        self.convergence_ = fitted.fit.convergence
+        self.n_rows_ = fitted.fit.n_rows
+        self.n_features_in_ = len(fitted.layout.names)
 
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
         layout = self.layout_.without_categories()
@@ -198,9 +204,13 @@ class DensityModel(DensityMixin, BayesianModel):
         return self.layout_.judged.scaling.backward(draws.simulate(which, rng)[0])
 
     def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
-        draws, model, encoding = self._draws, self.fit_.model, self.layout_.judged
+        draws = self._draws
+        model = self.fit_.model
+        encoding = self.layout_.judged
         draws = independent_draws(model, model.normal, len(draws), rng).in_order() if prior else draws
-        named, dims, columns = parameters_of(draws, encoding), DIMENSIONS, [str(own) for own in encoding.coordinates]
+        named = parameters_of(draws, encoding)
+        dims = DIMENSIONS
+        columns = [str(own) for own in encoding.coordinates]
         if model.diagonal:
             del named["covariance"]
         if self._component_counts() == range(1, 2) and not hasattr(self, "n_components"):
@@ -407,7 +417,8 @@ class DensityModel(DensityMixin, BayesianModel):
         ndarray of shape (n_rows,)
             The distance, not squared, averaged over the posterior.
         """
-        draws, cells = self._draws.normal_only().thinned(100), self._encode(X)[0]
+        draws = self._draws.normal_only().thinned(100)
+        cells = self._encode(X)[0]
         total = np.zeros(len(cells))
         for means, whiteners in zip(draws.means, draws.whiteners, strict=True):
             total += np.sqrt(marginal_distances(cells.values, cells.censoring, means, whiteners)[0].min(axis=0))
@@ -434,7 +445,9 @@ class DensityModel(DensityMixin, BayesianModel):
         DataFrame of shape (n_tables * n_rows, n_columns)
             The index is (table, row).
         """
-        rng, draws, model = generator(random_state), self._draws, self.fit_.model
+        rng = generator(random_state)
+        draws = self._draws
+        model = self.fit_.model
         if prior:
             draws = independent_draws(model, model.normal, n_tables, rng)
         which = np.repeat(np.resize(rng.permutation(len(draws)), n_tables), n_rows)
@@ -467,7 +480,8 @@ class DensityModel(DensityMixin, BayesianModel):
         return build_model(self._mixture(k, layout.judged, self._core(cells)), cells, layout.judged)
 
     def _description(self) -> list[str]:
-        model, encoding = self.fit_.model, self.layout_.judged
+        model = self.fit_.model
+        encoding = self.layout_.judged
         sampled = f", a random sample of {self.fitted_.rows_given:,}" if self.fitted_.rows_given > self.n_rows_ else ""
         chosen = ", chosen by WAIC" if len(self.fit_.comparison["K"]) > 1 else ""
         lines = [

@@ -64,7 +64,8 @@ class _Candidate:
     def is_eligible(self) -> bool:
         """With contamination, a small component is a group of anomalies that F0 must not absorb."""
         n = len(self.waic.pointwise)
-        weights, prior_rows = np.sort(self.draws.normal_only().weights).mean(axis=0), self.model.concentration
+        weights = np.sort(self.draws.normal_only().weights).mean(axis=0)
+        prior_rows = self.model.concentration
         sizes = weights * (n * (1 - self.draws.rates.mean()) + len(weights) * prior_rows) - prior_rows
         # Less half a row, so that Monte Carlo error cannot decide on a group whose size is just the limit.
         return not self.model.contaminated or bool(is_large(sizes - 0.5, n).all())

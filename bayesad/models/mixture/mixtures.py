@@ -7,7 +7,8 @@ from bayesad.models.mixture.density import DensityModel
 from bayesad.models.priors import Prior
 from bayesad.randomness import Seed
 
-MAX_SWEEPS, MAX_ROWS = 32_000, 20_000
+MAX_SWEEPS = 32_000
+MAX_ROWS = 20_000
 
 
 class Gaussian(DensityModel):
@@ -56,8 +57,14 @@ class Gaussian(DensityModel):
         n_jobs: int | None = -1,
         random_state: Seed = 0,
     ) -> None:
-        self.covariance, self.prior, self.unskew, self.engine = covariance, prior, unskew, engine
-        self.max_sweeps, self.max_rows, self.n_jobs, self.random_state = max_sweeps, max_rows, n_jobs, random_state
+        self.covariance = covariance
+        self.prior = prior
+        self.unskew = unskew
+        self.engine = engine
+        self.max_sweeps = max_sweeps
+        self.max_rows = max_rows
+        self.n_jobs = n_jobs
+        self.random_state = random_state
 
 
 class GaussianMixture(DensityModel):
@@ -118,9 +125,16 @@ class GaussianMixture(DensityModel):
         n_jobs: int | None = -1,
         random_state: Seed = 0,
     ) -> None:
-        self.n_components, self.max_components = n_components, max_components
-        self.covariance, self.prior, self.unskew, self.engine = covariance, prior, unskew, engine
-        self.max_sweeps, self.max_rows, self.n_jobs, self.random_state = max_sweeps, max_rows, n_jobs, random_state
+        self.n_components = n_components
+        self.max_components = max_components
+        self.covariance = covariance
+        self.prior = prior
+        self.unskew = unskew
+        self.engine = engine
+        self.max_sweeps = max_sweeps
+        self.max_rows = max_rows
+        self.n_jobs = n_jobs
+        self.random_state = random_state
 
     def _component_counts(self) -> range:
         first, last = (1, self.max_components) if self.n_components == "waic" else (self.n_components,) * 2

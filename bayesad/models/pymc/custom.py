@@ -21,7 +21,8 @@ from bayesad.tables.encoding import Encoding
 type Columns = dict[str, np.ndarray]
 type Definition = Callable[[Mapping[str, Any]], Mapping[str | tuple[str, ...], Any]]
 
-CHUNK_ROWS, DRAWS_FOR_SCORES = 2000, 200
+CHUNK_ROWS = 2000
+DRAWS_FOR_SCORES = 200
 # A graph that is run once for each draw takes less time to interpret than to compile.
 INTERPRETED = "FAST_COMPILE"
 # PyMC keeps the data in shared variables, so one thread at a time may swap them.
@@ -63,7 +64,8 @@ def _defined(definition: Definition, data: _Data) -> _Part:
         raise InputError(
             'The function must return columns and their distributions, like {"defects": pm.Poisson.dist(rate)}.'
         )
-    terms, simulated = [], dict[str, Any]()
+    terms = []
+    simulated = dict[str, Any]()
     for key, distribution in distributions.items():
         value = pt.stack([data[name] for name in key], axis=1) if isinstance(key, tuple) else data[key]
         terms.append(pm.logp(distribution, value.astype(distribution.dtype)))
@@ -79,7 +81,8 @@ def _built_in(model: MixtureModel, is_normal: bool, encoding: Encoding, data: _D
     if is_normal:
         weights, means, whiteners, dof = normal_variables(model)
     else:
-        weights, (means, whiteners, dof) = pt.ones(1), anomaly_variables(model.anomaly, model.diagonal)
+        weights = pt.ones(1)
+        means, whiteners, dof = anomaly_variables(model.anomaly, model.diagonal)
     terms = [
         pt.log(weights[c]) + log_density(rows, means[c], whiteners[c], dof, scaling.step**2 / 12)
         for c in range(model.n_normal if is_normal else 1)
@@ -171,7 +174,8 @@ def build_custom(
 ) -> CustomPosterior:
     """The part that is None is our own, over the columns that the user's part describes."""
     with pm.Model() as model:
-        data, rate = _Data(columns), rate_variable(*rate_prior)
+        data = _Data(columns)
+        rate = rate_variable(*rate_prior)
         parts = [None if definition is None else _defined(definition, data) for definition in (normal, anomaly)]
         described = [sorted(part.simulated) for part in parts if part]
         if described[0] != described[-1]:

@@ -26,7 +26,8 @@ def _normal_log_density(name: str, y: Any, eta: Any, size: np.ndarray, own: dict
 
 def build_glm(model: GLM, rows: Observed, terms: list[str]) -> Any:
     """The variables whose names begin with `scaled_`, and `rows`, are on the models' scale."""
-    n_entities, names = int(rows.entity.max()) + 1, model.scalar_names
+    n_entities = int(rows.entity.max()) + 1
+    names = model.scalar_names
 
     def logp(y: Any, eta: Any, *scalars: Any) -> Any:
         own = dict(zip(names, scalars, strict=True))

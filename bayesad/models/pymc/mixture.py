@@ -72,7 +72,8 @@ def rate_variable(a: float, b: float) -> Any:
 
 def normal_variables(model: MixtureModel) -> tuple[Any, Any, Any, Any]:
     """F0's weights, means, whiteners and degrees of freedom, which are None for Gaussians."""
-    k, d = model.n_normal, len(model.normal.centre)
+    k = model.n_normal
+    d = len(model.normal.centre)
     factor = pm.Exponential("shared_scale", 1.0, shape=d) if model.shared_scale else pt.ones(d)
     weights = pm.Dirichlet("weights", np.full(k, model.concentration)) if k > 1 else pt.ones(1)
     dof = pm.Deterministic("dof", 1 + pm.Gamma("dof_above_1", DOF_SHAPE, DOF_RATE)) if model.student else None
@@ -102,7 +103,8 @@ def _unbatched(parameters: tuple[Any, ...]) -> list[Any]:
 
 def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
     """`rows` is observed on the models' scale. `mean`, `sd` and `covariance` are in the table's units."""
-    k, names = model.n_normal, [str(name) for name in encoding.coordinates]
+    k = model.n_normal
+    names = [str(name) for name in encoding.coordinates]
     is_student = [model.student] * k + [True] * model.contaminated
 
     def logp(rows: Any, *parameters: Any) -> Any:
@@ -125,12 +127,12 @@ def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
         _add_in_user_units(means, whiteners, encoding)
         dofs = pt.full(k, np.inf if dof is None else dof, "float64")
         if model.contaminated:
-            rate, (mean, whitener, own_dof) = (
-                rate_variable(model.rate_a, model.rate_b),
-                anomaly_variables(model.anomaly, model.diagonal),
-            )
-            weights, dofs = pt.concatenate([weights * (1 - rate), [rate]]), pt.concatenate([dofs, [own_dof]])
-            means, whiteners = pt.concatenate([means, mean]), pt.concatenate([whiteners, whitener])
+            rate = rate_variable(model.rate_a, model.rate_b)
+            mean, whitener, own_dof = anomaly_variables(model.anomaly, model.diagonal)
+            weights = pt.concatenate([weights * (1 - rate), [rate]])
+            dofs = pt.concatenate([dofs, [own_dof]])
+            means = pt.concatenate([means, mean])
+            whiteners = pt.concatenate([whiteners, whitener])
         named = zip(("weights", "means", "whiteners", "dofs"), (weights, means, whiteners, dofs), strict=True)
         parameters = [pm.Deterministic(f"all_scaled_{name}", part) for name, part in named]
         if cells.is_exact.all():
@@ -162,7 +164,8 @@ def _add_in_user_units(means: Any, whiteners: Any, encoding: Encoding) -> None:
 
 def start_at(model: MixtureModel, draws: Draws, s: int, built: Any) -> dict[str, np.ndarray]:
     """The free variables of `built` at one draw."""
-    k, below = draws.n_normal, np.tril_indices(draws.means.shape[2], -1)
+    k = draws.n_normal
+    below = np.tril_indices(draws.means.shape[2], -1)
     start = {"weights": draws.weights[s, :k] / draws.weights[s, :k].sum(), "p": draws.rates[s]}
     start |= {"dof_above_1": draws.dofs[s, 0] - 1, "anomaly_dof_above_1": draws.dofs[s, -1] - 1}
     for prefix, prior, part in ("scaled_", model.normal, slice(k)), ("anomaly_scaled_", model.anomaly, slice(k, None)):

@@ -11,7 +11,8 @@ import pymc as pm
 from bayesad.stats.sampling.convergence import CHAINS
 from bayesad.workers import announce
 
-DRAWS, TUNE = 1000, 1000
+DRAWS = 1000
+TUNE = 1000
 
 
 def sample_named(

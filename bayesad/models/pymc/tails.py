@@ -32,7 +32,9 @@ def _bounded_shape(standard: Any, mean: float, sd: float) -> Any:
 
 def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
     """`rows` has the upward maxima, or the excesses. Trends are for covariates whose deviations are `units`."""
-    prior, design, is_given = posterior.prior, posterior.design, ~np.isnan(posterior.values)
+    prior = posterior.prior
+    design = posterior.design
+    is_given = ~np.isnan(posterior.values)
     shift = design @ prior.fixed[0]
     values = np.where(is_given, posterior.values, posterior.values[:, :1]) - shift[:, None]
 
@@ -59,7 +61,8 @@ def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
         pm.Deterministic("scale", pt.exp(coefficients[1, 0]))
         for name, own in zip(["trend", "scale_trend"], np.flatnonzero(prior.is_free[:, 1:].any(axis=1)), strict=False):
             pm.Deterministic(name, (coefficients[own, 1:] / units).squeeze())
-        location, scale = design @ coefficients[0], pt.exp(design @ coefficients[1])
+        location = design @ coefficients[0]
+        scale = pt.exp(design @ coefficients[1])
         shape = _bounded_shape((values - location[:, None]) / scale[:, None], prior.means[-1], prior.sds[-1])
         pm.CustomDist("rows", location, scale, shape, logp=logp, random=random, observed=values[:, 0], dims="row")
     return model
@@ -67,7 +70,8 @@ def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
 
 def sample_by_nuts(posterior: TailPosterior, units: np.ndarray, rng: np.random.Generator) -> tuple[Law, Convergence]:
     found, divergences = sample_named(build_tail(posterior, units), ["standard_coefficients", "shape"], rng)
-    prior, shapes = posterior.prior, found["shape"].ravel()
+    prior = posterior.prior
+    shapes = found["shape"].ravel()
     points = np.c_[np.concatenate(found["standard_coefficients"]), (shapes - prior.means[-1]) / prior.sds[-1]]
     traces = {f"parameter {j + 1}": own.reshape(CHAINS, -1) for j, own in enumerate(points.T)}
     return prior.law(points), Convergence.of(traces, divergences)

@@ -123,7 +123,8 @@ class Axes:
             numbers = adjusted.numbers_only()
             numbers = numbers if len(self.modelled) == d else numbers.of_columns(self.modelled)
             log_joint, squares, n_exact = self.mixture.log_joint(numbers)
-            distances[0], distances[1] = squares[0], numbers.n_present if (n_exact < d).any() else n_exact
+            distances[0] = squares[0]
+            distances[1] = numbers.n_present if (n_exact < d).any() else n_exact
             on_axes[:, d + self.modelled] = self._residuals(numbers)
             on_axes[:, 3 * d + len(self.relations) :] = self.log_odds(log_joint)
         in_context = np.empty((n, 0)) if cells.context is None else np.ascontiguousarray(adjusted.values)

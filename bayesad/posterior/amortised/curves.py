@@ -56,11 +56,13 @@ def _drawn_in(size: float) -> float:
 @compiled
 def _in_tails(on_axes: np.ndarray, axes: np.ndarray, sides: np.ndarray, firsts: np.ndarray) -> np.ndarray:
     """The (visits, 2) row and tail of each time that a row is past a tail's first knot."""
-    visits, count = np.empty((len(on_axes) * len(axes) + 1, 2), np.int32), 0
+    visits = np.empty((len(on_axes) * len(axes) + 1, 2), np.int32)
+    count = 0
     for i in range(len(on_axes)):
         for tail in range(len(axes)):
             # Writing every pair, and keeping only some, spares a branch that cannot be predicted.
-            visits[count, 0], visits[count, 1] = i, tail
+            visits[count, 0] = i
+            visits[count, 1] = tail
             count += sides[tail] * on_axes[i, axes[tail]] > firsts[tail]
     return visits[:count]
 
@@ -96,18 +98,27 @@ def _look_up(
     on_axes, normal_scores, distances, in_context = coordinates
     axes, sides, columns, steps, starts, knots, heights, weights = curves
     d = normal_scores.shape[1]
-    first, second, extreme, distance = 0.0, 0.0, -1, 0.0
+    first = 0.0
+    second = 0.0
+    extreme = -1
+    distance = 0.0
     for place in range(len(visits)):
-        i, tail = visits[place, 0], visits[place, 1]
+        i = visits[place, 0]
+        tail = visits[place, 1]
         if place == 0 or i != visits[place - 1, 0]:
-            first, second, extreme = 0.0, 0.0, -1
+            first = 0.0
+            second = 0.0
+            extreme = -1
             for j in range(d):
                 size = _extremeness(normal_scores[i, j])
                 extreme = j if size > first else extreme
                 first, second = max(first, size), max(second, min(first, size))
             distance = _as_deviations(distances[0, i], distances[1, i])
-        value, j, step = on_axes[i, axes[tail]], columns[tail], steps[tail]
-        is_cell, is_column = j >= 0, axes[tail] < d
+        value = on_axes[i, axes[tail]]
+        j = columns[tail]
+        step = steps[tail]
+        is_cell = j >= 0
+        is_column = axes[tail] < d
         residual = on_axes[i, d + j] if is_cell else np.nan
         without = (
             distance if math.isnan(residual) else _as_deviations(distances[0, i] - residual**2, distances[1, i] - 1)
@@ -128,7 +139,8 @@ def _look_up(
         odds = _height(sides[tail] * value, knots, heights, starts[tail], starts[tail + 1] - 1)
         for k in range(N_COVARIATES):
             odds += weights[tail, k] * out[k]
-        found[0, place], found[1, place] = odds, 0.0
+        found[0, place] = odds
+        found[1, place] = 0.0
         if is_column and in_context.shape[1] and not math.isnan(in_context[i, j]):
             found[1, place] = min(max(UNEXPLAINED - sides[tail] * in_context[i, j], 0.0), 1.0)
 

@@ -19,17 +19,22 @@ from bayesad.stats.normal_scores import NormalScores
 from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.relations import LinearRelation, find_relations
 
-MAX_MODELLED_ROWS, MAX_MODELLED_COLUMNS, MAX_PAIRED_COLUMNS = 3000, 40, 500
+MAX_MODELLED_ROWS = 3000
+MAX_MODELLED_COLUMNS = 40
+MAX_PAIRED_COLUMNS = 500
 # Two columns are partners from the first rank correlation on, and a residual is an axis from the second multiple one.
-CLOSE, RELATED = 0.7, 0.4
+CLOSE = 0.7
+RELATED = 0.4
 # A tail is this share of the rows at one end of an axis, and any more that lie beyond a gap of this width.
-TAIL_SHARE, NOTABLE_WIDTH = 0.12, 1.0
+TAIL_SHARE = 0.12
+NOTABLE_WIDTH = 1.0
 # Of each kind of axis but a column: the least step that counts, and the unit of its logarithm.
 SCALES = {"residual": (0.01, 1), "mismatch": (0.002, 0.05), "relation": (0.001, 0.01)}
 SCALES |= dict.fromkeys([*CONTRASTS, "score"], (0.02, 1))
 # The statistics of a score's tail that hardly vary with the seed.
 SMOOTH = ("share", "log distance", "value")
-MANY_COPIES, CHUNK_CELLS = 5, 500_000
+MANY_COPIES = 5
+CHUNK_CELLS = 500_000
 
 type Statistics = dict[str, np.ndarray]
 
@@ -117,7 +122,9 @@ def _left_out(coordinates: Coordinates, axes: Axes, mixtures: Mixtures, modelled
     # Equal rows must tie with a new one like them, or its p-value would be too small. Leaving one out changes little.
     _, places, counts = np.unique(coordinates.distances[0, modelled_rows], return_inverse=True, return_counts=True)
     is_rare = counts[places] < MANY_COPIES
-    d, rows, distances = len(axes.partners), modelled_rows[is_rare], mixtures.one.distances[0, is_rare]
+    d = len(axes.partners)
+    rows = modelled_rows[is_rare]
+    distances = mixtures.one.distances[0, is_rare]
     stretch = np.sqrt(distances / np.maximum(coordinates.distances[0, rows], 1e-12))
     coordinates.on_axes[rows, d : 2 * d] *= stretch[:, None]
     coordinates.distances[0, rows] = distances
@@ -126,7 +133,8 @@ def _left_out(coordinates: Coordinates, axes: Axes, mixtures: Mixtures, modelled
 
 
 def _list_tails(rows: Rows, axes: Axes, correlations: np.ndarray, is_one_sided: np.ndarray) -> TailList:
-    d, multiple = len(correlations), np.zeros(len(correlations))
+    d = len(correlations)
+    multiple = np.zeros(len(correlations))
     if axes.mixture:
         unexplained = 1 / (axes.mixture.precisions[0].diagonal() * axes.mixture.spreads[0] ** 2)
         multiple[axes.modelled] = np.sqrt(np.clip(1 - unexplained, 0, 1))
@@ -165,7 +173,8 @@ def _measured(outward: np.ndarray, listed: TailList, normal_scores: np.ndarray, 
     """The tails of some (T, n) values, with what is known of each axis beside its values."""
     _, sides, _, kinds, strengths, steps, resolutions, log_units, signs = (part[:, None] for part in listed)
     tails = measure_tails(outward, resolutions, log_units, depth)
-    is_column, direction = kinds == "column", signs * sides
+    is_column = kinds == "column"
+    direction = signs * sides
     is_repeated = is_column & (tails.by_knot["ties"] > 0)
     by_tail = {kind: kinds == kind for kind in ("column", *SCALES)} | {
         "strength": np.arctanh(np.minimum(strengths, 0.999)),
@@ -189,7 +198,8 @@ def _measured(outward: np.ndarray, listed: TailList, normal_scores: np.ndarray, 
 
 
 def _measured_in_chunks(coordinates: Coordinates, listed: TailList) -> Tails:
-    n_tails, parts = len(listed.axes), []
+    n_tails = len(listed.axes)
+    parts = []
     for chunk in np.array_split(np.arange(n_tails), 1 + n_tails * (len(coordinates.on_axes) + 200) // CHUNK_CELLS):
         outward = coordinates.on_axes.T[listed.axes[chunk]] * listed.sides[chunk, None]
         parts.append(_measured(outward, TailList(*(part[chunk] for part in listed)), coordinates.normal_scores))
@@ -226,9 +236,11 @@ def _shape_statistics(tails: Tails, is_used: np.ndarray) -> dict[str, float]:
 
 def gather_evidence(rows: Rows, is_one_sided: np.ndarray, rng: np.random.Generator) -> Evidence:
     """`is_one_sided` marks the columns that say how odd a text or a photograph is."""
-    cells, n = rows.cells, len(rows.cells)
+    cells = rows.cells
+    n = len(rows.cells)
     is_varied, is_measured = _column_kinds(rows.values)
-    is_ranked, is_measured = is_varied & ~is_one_sided, is_measured & ~is_one_sided
+    is_ranked = is_varied & ~is_one_sided
+    is_measured = is_measured & ~is_one_sided
     sample = sample_rows(n, MAX_MODELLED_ROWS, rng)
 
     normal_scores = NormalScores.fit(cells)
@@ -282,7 +294,8 @@ class ScoreTail(NamedTuple):
     @classmethod
     def of(cls, scores: np.ndarray, evidence: Evidence, is_alone: bool) -> Self:
         """`is_alone` says that no other axis will count, as with a method that the user chose."""
-        origin, unit = float(np.median(scores)), usual_excess(scores)
+        origin = float(np.median(scores))
+        unit = usual_excess(scores)
         standard = ((scores - origin) / unit)[None]
         tails = _measured(
             standard, TailList.of([_tail(0, 1, -1, "score")]), evidence.coordinates.normal_scores, depth=1

@@ -78,7 +78,8 @@ def pooled_outputs(weights: Weights, pooled: Any) -> tuple[Any, Any, Any]:
     """From a table's statistics and its rows' first log odds: the final log odds at `STAGE_KNOTS`, which rise; how
     much the improbable and the probable rows load on the factor that they share; and the log odds that F0 is plain."""
     outputs = _layer(weights, "stage", _positive(_first_layer(weights, "pooled", pooled)))
-    size, middle = len(STAGE_KNOTS), np.flatnonzero(STAGE_KNOTS == 0)
+    size = len(STAGE_KNOTS)
+    middle = np.flatnonzero(STAGE_KNOTS == 0)
     rises = np.diff(STAGE_KNOTS) * (0.1 + 0.9 * _positive(outputs[..., 1:size] + 0.875))
     from_start = np.triu(np.ones((size - 1, size)), 1)
     heights = outputs[..., :1] + rises @ (from_start - from_start[:, middle])

@@ -40,7 +40,8 @@ def _outputs(
     of_table = network.as_inputs(weights["table inputs"], by_table)
     by_tail = network.as_inputs(weights["tail inputs"], tails.by_tail, tails.sizes.shape)[:, 0]
     of_tails = [network.tail_outputs(own, by_tail, network.table_code(own, of_table)) for own in members]
-    heights, used = np.zeros((*tails.knots.shape, 2)), np.argwhere(is_used)
+    heights = np.zeros((*tails.knots.shape, 2))
+    used = np.argwhere(is_used)
     for start in range(0, len(used), CHUNK_KNOTS):
         tail, knot = used[start : start + CHUNK_KNOTS].T
         statistics = {name: part[tail, knot] for name, part in tails.by_knot.items()}
@@ -67,20 +68,24 @@ def _blurred(tails: Tails) -> np.ndarray:
 
 def _curves(evidence: Evidence, heights: np.ndarray, weights: np.ndarray, is_used: np.ndarray) -> Curves:
     """From the (T, K) heights, at the knots that are used, and the (T, covariates) weights."""
-    tails, blurred = evidence.tails, _blurred(evidence.tails)
+    tails = evidence.tails
+    blurred = _blurred(evidence.tails)
     # In a column of both signs, -1 and -9 are ordinary values, and any other code shows by its gap.
     weights = np.where((np.array(list(COVARIATES)) == "a code") & (evidence.listed.signs == 0)[:, None], 0, weights)
     is_distinct = np.diff(blurred, axis=1, prepend=np.inf) < 0
     # The covariates of a row that is otherwise ordinary add at most about this much.
     leeway = np.maximum(weights[:, :7], 0) @ [2, 2, 2, 1, 1, 0.5, 0.5] + np.maximum(weights[:, 7:], 0).max(axis=1)
-    kept, knots, curves = [], [], []
+    kept = []
+    knots = []
+    curves = []
     for tail in np.flatnonzero((heights + leeway[:, None] > NEGLIGIBLE_ODDS).any(axis=1, where=is_used)):
         places = np.flatnonzero(is_used[tail] & is_distinct[tail])[::-1]
         curve = _rising(heights[tail, places], tails.counts[tail, places])
         is_notable = curve + leeway[tail] > NEGLIGIBLE_ODDS
         if not is_notable.any():
             continue
-        places, curve = places[is_notable], curve[is_notable]
+        places = places[is_notable]
+        curve = curve[is_notable]
         # The curve rises from nothing a little inside its first knot, where no row lies.
         first = blurred[tail, places[0]]
         start = first - 2 * (tails.knots[tail, places[0]] - first)
@@ -180,7 +185,8 @@ class RowOdds:
 
     def cell_probabilities(self, rows: Rows) -> np.ndarray:
         """The (n, d) probability that each number is wrong, if its row is an anomaly."""
-        chances, is_wild = self._given_anomaly(rows), np.abs(rows.adjusted.values) > WILD
+        chances = self._given_anomaly(rows)
+        is_wild = np.abs(rows.adjusted.values) > WILD
         if (is_spoilt := is_wild.any(axis=1)).any():
             rest = rows.at(is_spoilt).without_cells(is_wild[is_spoilt])
             visitors, _, hazards = self.attributions(self.curves, rest)

@@ -53,13 +53,16 @@ FAULTS = {
     "records": {"none": 24, "wide": 1, "shifted": 1, "disease": 1, "heavy": 2, "broken": 8, "error": 66},
 }
 # Below this many rows, a simulated table and a real one have these further chances of masked groups.
-SMALL, MASKED, MASKED_IF_REAL = 140, 0.42, 0.1
+SMALL = 140
+MASKED = 0.42
+MASKED_IF_REAL = 0.1
 # A smaller table is too small to have a second cluster or a convention.
 FEW_ROWS = 40
 # The chances that F0 has a code in a few rows of many columns, and that it has a convention in many rows of some.
 RAGGED = {"research": 0.03, "records": 0.15, "irregular": 0.06}
 # The chances that a simulated table is rounded to a few values, and that it may have more columns than rows.
-COARSE, WIDE = 0.05, 0.12
+COARSE = 0.05
+WIDE = 0.12
 # The chance that some of its columns run down to zero, and stop there.
 FROM_ZERO = 0.12
 USUAL_CODES = (0, 0, 0, 0, -1, -9, -99, 99, -999, 9999, -999999)
@@ -113,7 +116,8 @@ def _mixing(rng: Generator, d: int) -> np.ndarray:
 
 
 def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds: dict[str, int]) -> np.ndarray:
-    n, terms = len(z), earlier[:, rng.permutation(earlier.shape[1])[: rng.integers(1, 4)]]
+    n = len(z)
+    terms = earlier[:, rng.permutation(earlier.shape[1])[: rng.integers(1, 4)]]
     noise = rng.choice([0, 0.002, 0.01, 0.05]) * rng.normal(size=n)
     match pick(rng, kinds):
         case "long":
@@ -138,7 +142,8 @@ def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds:
 
 def _clusters(rng: Generator, z: np.ndarray) -> np.ndarray:
     """They differ in all the columns, or each in just one."""
-    (n, d), k = z.shape, pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
+    n, d = z.shape
+    k = pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
     weights = log_uniform(rng, min(max(0.17 if k == 2 else 0.02, 30 / n), 1), 0.4 if k > 2 and n > 200 else 1, k)
     weights[0] = 1
     cluster = rng.choice(k, n, p=weights / weights.sum())
@@ -174,16 +179,20 @@ def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
 
 
 def _with_convention(rng: Generator, law: str, values: np.ndarray) -> np.ndarray:
-    (n, d), values = values.shape, values.copy()
+    n, d = values.shape
+    values = values.copy()
     if d > 3 and rng.random() < RAGGED.get(law, 0):
-        code, share = rng.choice(USUAL_CODES), log_uniform(rng, 0.005, 0.08)
+        code = rng.choice(USUAL_CODES)
+        share = log_uniform(rng, 0.005, 0.08)
         for j in rng.permutation(d)[: rng.integers(4, d + 1)]:
             values[rng.random(n) < share * log_uniform(rng, 0.4, 2.5), j] = code
         return values
     if rng.random() > CONVENTION.get(law, 0) or n < FEW_ROWS:
         return values
-    rows, code = np.zeros(n, bool), rng.choice(USUAL_CODES)
-    is_code, is_shared = rng.random() < 0.7, rng.random() < 0.5
+    rows = np.zeros(n, bool)
+    code = rng.choice(USUAL_CODES)
+    is_code = rng.random() < 0.7
+    is_shared = rng.random() < 0.5
     for j in rng.permutation(d)[: 1 if rng.random() < 0.6 else rng.integers(1, d + 1)]:
         rows = rows if is_shared and rows.any() else rng.random(n) < log_uniform(rng, np.clip(6 / n, 0.11, 0.3), 0.45)
         values[rows, j] = code if is_code else values[rows, j] * 10.0 ** rng.choice([-2, -1, 1, 2, 3])
@@ -192,9 +201,11 @@ def _with_convention(rng: Generator, law: str, values: np.ndarray) -> np.ndarray
 
 def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The `rows` of some scaled values, as F1 has them."""
-    (count, d), centre = z[rows].shape, np.median(z, axis=0)
+    count, d = z[rows].shape
+    centre = np.median(z, axis=0)
     root = np.linalg.cholesky(np.atleast_2d(np.cov(z.clip(-6, 6), rowvar=False)) + 1e-4 * np.eye(d)).T
-    offsets, signs = z[rows] - centre, rng.choice([-1, 1], (count, d))
+    offsets = z[rows] - centre
+    signs = rng.choice([-1, 1], (count, d))
     match fault:
         case "wide":
             return centre + offsets * (1 + log_uniform(rng, 3, 12) / np.sqrt(d))
@@ -239,8 +250,10 @@ def _unexplained(frame: pd.DataFrame) -> np.ndarray:
 
 def _broken(rng: Generator, values: np.ndarray) -> np.ndarray | None:
     """A copy in which every row contradicts a relation, or None if the table has no close one."""
-    frame, copy = pd.DataFrame(values), values.copy()
-    ranks, (n, d) = frame.rank(pct=True).to_numpy(), values.shape
+    frame = pd.DataFrame(values)
+    copy = values.copy()
+    ranks = frame.rank(pct=True).to_numpy()
+    n, d = values.shape
     closeness = np.nan_to_num(frame.corr("spearman", min_periods=10).abs().to_numpy()) * (1 - np.eye(d))
     # Sums show in the values, and products in their logarithms.
     left = np.minimum(_unexplained(frame), _unexplained(np.log(frame.where(frame > 0))))
@@ -258,7 +271,8 @@ def _broken(rng: Generator, values: np.ndarray) -> np.ndarray | None:
 
 def _misrecorded(rng: Generator, error: str, values: np.ndarray, is_first: bool) -> np.ndarray:
     """A copy with one kind of recording error in every row."""
-    (n, d), copy = values.shape, values.copy()
+    n, d = values.shape
+    copy = values.copy()
     first, second = rng.permutation(max(d, 2))[:2] % d
     first = 0 if is_first else first
     cells = np.arange(n), rng.integers(d, size=n) if rng.random() < 0.7 and not is_first else first
@@ -297,7 +311,8 @@ def _anomalous_rows(rng: Generator, fault: str, d: int, among: np.ndarray) -> np
 
 def _with_errors(rng: Generator, law: str, values: np.ndarray, as_written: Writer) -> tuple[np.ndarray, np.ndarray]:
     """A copy with a recording error in every row, and the rows in which it shows."""
-    error, must_leave_range = pick(rng, ERRORS), rng.random() < 0.9
+    error = pick(rng, ERRORS)
+    must_leave_range = rng.random() < 0.9
     is_first = law == "one irregular" and rng.random() < 0.8
     if is_first and rng.random() < 0.6:
         error = "offset"
@@ -341,7 +356,8 @@ def _contaminate(
     while fault == "broken" and broken is None:
         fault = pick(rng, FAULTS[law])
 
-    spoilt, shows = written.copy(), np.full(n, fault != "none")
+    spoilt = written.copy()
+    shows = np.full(n, fault != "none")
     if fault == "broken":
         spoilt[:, is_varied] = broken
         spoilt = np.where(spoilt == written, written, as_written(spoilt))

@@ -46,7 +46,8 @@ class Unlabelled:
         return cls(rows, sample, gather_evidence(rows.at(sample), is_one_sided, rng))
 
     def _stages(self, scores: np.ndarray, is_alone: bool) -> tuple[RowOdds, Pooled]:
-        weights, scores = trained_weights(), scores[self.sample]
+        weights = trained_weights()
+        scores = scores[self.sample]
         first = RowOdds.fit(self.evidence, scores, is_alone, weights)
         pooled = Pooled.of(self.evidence.by_table, first.at(self.evidence.coordinates, scores), is_alone, weights)
         return replace(first, scale=pooled.scale), pooled

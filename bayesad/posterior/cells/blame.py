@@ -20,26 +20,39 @@ def _conditional(
     partners: np.ndarray, correlations: np.ndarray, known: np.ndarray, work: np.ndarray, used: np.ndarray
 ) -> tuple[float, float]:
     """The mean and deviation of a series, given those partners that are not NaN in `known`, by Cholesky's method."""
-    size, mean, variance = 0, 0.0, 1.0
+    size = 0
+    mean = 0.0
+    variance = 1.0
     for k in range(len(partners)):
         if partners[k] < 0 or math.isnan(known[partners[k]]):
             continue
-        value, link, rest = known[partners[k]], correlations[0, k + 1], 1.0
+        value = known[partners[k]]
+        link = correlations[0, k + 1]
+        rest = 1.0
         for a in range(size):
             factor = correlations[k + 1, used[a]]
             for b in range(a):
                 factor -= work[size, b] * work[a, b]
             work[size, a] = factor = factor / work[a, a]
-            value, link, rest = value - factor * work[a, -1], link - factor * work[a, -2], rest - factor * factor
+            value = value - factor * work[a, -1]
+            link = link - factor * work[a, -2]
+            rest = rest - factor * factor
         root = math.sqrt(rest)
-        work[size, size], work[size, -2], work[size, -1], used[size] = root, link / root, value / root, k + 1
-        size, mean, variance = size + 1, mean + link * value / rest, variance - link * link / rest
+        work[size, size] = root
+        work[size, -2] = link / root
+        work[size, -1] = value / root
+        used[size] = k + 1
+        size = size + 1
+        mean = mean + link * value / rest
+        variance = variance - link * link / rest
     return mean, math.sqrt(variance)
 
 
 @compiled
 def _log_student(offset: float, deviation: float, tail: np.ndarray) -> float:
-    scale, dof, constant = tail[0] * deviation, tail[1], tail[2]
+    scale = tail[0] * deviation
+    dof = tail[1]
+    constant = tail[2]
     return constant - math.log(scale) - 0.5 * (dof + 1) * math.log1p((offset / scale) ** 2 / dof)
 
 
@@ -58,35 +71,52 @@ def blame(
     The oddest cell is set aside until none is left. Each of those then shares its blame with any cell that would
     account for the row as well, as either side of a broken relation does.
     """
-    out, size = np.empty((3, len(z))), partners.shape[1]
-    known, work, used = np.full(len(partners), np.nan), np.empty((size, size + 2)), np.empty(size, np.int64)
-    is_aside, rivalry, added = np.zeros(len(z), np.bool_), np.zeros(len(z)), np.zeros(len(z))
+    out = np.empty((3, len(z)))
+    size = partners.shape[1]
+    known = np.full(len(partners), np.nan)
+    work = np.empty((size, size + 2))
+    used = np.empty(size, np.int64)
+    is_aside = np.zeros(len(z), np.bool_)
+    rivalry = np.zeros(len(z))
+    added = np.zeros(len(z))
     for row in range(len(starts) - 1):
-        first, end, changed = starts[row], starts[row + 1], -1
+        first = starts[row]
+        end = starts[row + 1]
+        changed = -1
         for i in range(first, end):
             known[series[i]] = z[i]
         while True:
-            worst, highest = -1, -np.inf
+            worst = -1
+            highest = -np.inf
             for i in range(first, end):
-                j, depends = series[i], changed < 0
+                j = series[i]
+                depends = changed < 0
                 for k in range(size):
                     depends |= partners[j, k] == changed
                 if depends:
                     mean, deviation = _conditional(partners[j], correlations[j], known, work, used)
                     out[0, i] = wrong[i] - _log_student(z[i] - mean, deviation, tails[j])
-                    out[1, i], out[2, i] = mean, deviation
+                    out[1, i] = mean
+                    out[2, i] = deviation
                 if not is_aside[i] and out[0, i] > max(highest, SET_ASIDE):
-                    worst, highest = i, out[0, i]
+                    worst = i
+                    highest = out[0, i]
             if worst < 0:
                 break
-            is_aside[worst], known[series[worst]], changed = True, np.nan, series[worst]
+            is_aside[worst] = True
+            known[series[worst]] = np.nan
+            changed = series[worst]
 
         for a in range(first, end):
             if not is_aside[a]:
                 continue
-            known[series[a]], own, total = z[a], max(out[0, a], 0.0), 0.0
+            known[series[a]] = z[a]
+            own = max(out[0, a], 0.0)
+            total = 0.0
             for i in range(first, end):
-                j, depends, rivalry[i] = series[i], False, 0.0
+                j = series[i]
+                depends = False
+                rivalry[i] = 0.0
                 for k in range(size):
                     depends |= partners[j, k] == series[a]
                 if depends and not is_aside[i]:
@@ -94,7 +124,8 @@ def blame(
                     instead = wrong[i] - _log_student(z[i] - mean, deviation, tails[j])
                     rivalry[i] = max(math.exp(min(instead - own, 3.0)) - math.exp(out[0, i] - own), 0.0)
                     total += rivalry[i]
-            known[series[a]], rest = np.nan, math.exp(-own) + total
+            known[series[a]] = np.nan
+            rest = math.exp(-own) + total
             for i in range(first, end):
                 added[i] += rivalry[i] / (rest + math.exp(out[0, a] - own))
             out[0, a] -= own + math.log(rest + 1e-300)
@@ -118,8 +149,11 @@ def sequential_log_densities(
     tails: np.ndarray,
 ) -> np.ndarray:
     """Of each cell, right or wrong, given its partners earlier in the row. They sum to a joint density (Vecchia)."""
-    out, size = np.empty(len(z)), partners.shape[1]
-    known, work, used = np.full(len(partners), np.nan), np.empty((size, size + 2)), np.empty(size, np.int64)
+    out = np.empty(len(z))
+    size = partners.shape[1]
+    known = np.full(len(partners), np.nan)
+    work = np.empty((size, size + 2))
+    used = np.empty(size, np.int64)
     for row in range(len(starts) - 1):
         for i in range(starts[row], starts[row + 1]):
             j = series[i]

@@ -55,11 +55,14 @@ class Chains:
 
     def running_medians(self, is_used: np.ndarray) -> np.ndarray:
         """Of the used values within reach. Of two middle ones, it takes that nearer to the population's centre."""
-        values, chain = np.pad(np.where(is_used, self.values, np.inf), REACH), np.pad(self.chain + 1, REACH)
+        values = np.pad(np.where(is_used, self.values, np.inf), REACH)
+        chain = np.pad(self.chain + 1, REACH)
         shifts = [slice(start, start + len(self.values)) for start in range(2 * REACH + 1)]
         near = np.sort(np.array([np.where(chain[own] == self.chain + 1, values[own], np.inf) for own in shifts]).T)
-        count, places = np.isfinite(near).sum(axis=1), np.arange(len(near))
-        low, high = near[places, np.maximum(count - 1, 0) // 2], near[places, count // 2]
+        count = np.isfinite(near).sum(axis=1)
+        places = np.arange(len(near))
+        low = near[places, np.maximum(count - 1, 0) // 2]
+        high = near[places, count // 2]
         return np.where(np.abs(low) <= np.abs(high), low, high)
 
     def restored(self, by_chain: np.ndarray) -> np.ndarray:
@@ -115,7 +118,8 @@ class VarianceComponents:
         )
         own = cls(grid[:0], 4.5 * np.maximum(np.maximum(spread, steps / 2), 0.01), is_fixed, SPREAD_WORTHS[-1])
         is_used = own.agreeing(chains, np.ones(len(chains.values), bool))
-        starts, fits = run_starts(chains.chain[is_used]), np.zeros((len(steps), len(grid)))
+        starts = run_starts(chains.chain[is_used])
+        fits = np.zeros((len(steps), len(grid)))
         series = chains.series[is_used][starts[:-1]]
         log_likelihoods(chains.values[is_used], chains.times[is_used], starts, series, grid, fits)
         prior = np.tile([len(DYNAMICS), *np.ones(len(DYNAMICS) - 1)], len(WITHIN_SHARES))

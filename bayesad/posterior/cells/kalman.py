@@ -23,9 +23,12 @@ def _advance(state: State, slow: float, kept: float) -> State:
 def _observe(state: State, value: float, noise: float) -> tuple[State, float, float]:
     """The new state, and the innovation with its variance."""
     b, s, bb, bs, ss = state
-    with_b, with_s = bb + bs, bs + ss
-    error, variance = value - b - s, with_b + with_s + noise
-    on_b, on_s = with_b / variance, with_s / variance
+    with_b = bb + bs
+    with_s = bs + ss
+    error = value - b - s
+    variance = with_b + with_s + noise
+    on_b = with_b / variance
+    on_s = with_s / variance
     after = b + on_b * error, s + on_s * error, bb - on_b * with_b, bs - on_b * with_s, ss - on_s * with_s
     return after, error, variance
 
@@ -54,11 +57,13 @@ def leave_one_out(
 
     The process is the same backwards, so one filter runs each way, and their information adds, less the prior's.
     """
-    means, variances = np.empty(len(values)), np.empty(len(values))
+    means = np.empty(len(values))
+    variances = np.empty(len(values))
     information = np.zeros((len(values), 5))
     for chain in range(len(starts) - 1):
         between, slow, noise, time_constant = parameters[chain]
-        first, last = starts[chain], starts[chain + 1] - 1
+        first = starts[chain]
+        last = starts[chain + 1] - 1
         for origin, step in ((first, 1), (last, -1)):
             state = 0.0, 0.0, between, 0.0, slow
             for i in range(origin, origin + step * (last - first + 1), step):
@@ -72,7 +77,8 @@ def leave_one_out(
                     state = _observe(state, values[i], noise)[0]
         for i in range(first, last + 1):
             of_b, of_s, bb, bs, ss = information[i]
-            bb, ss = bb - 1 / between, ss - 1 / slow
+            bb = bb - 1 / between
+            ss = ss - 1 / slow
             determinant = bb * ss - bs * bs
             means[i] = ((ss - bs) * of_b + (bb - bs) * of_s) / determinant
             variances[i] = (bb + ss - 2 * bs) / determinant + noise

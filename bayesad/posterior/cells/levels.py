@@ -41,13 +41,15 @@ class LevelModel:
     @classmethod
     def fit(cls, entries: Entries) -> Self:
         sizes = entries.n_levels
-        owner, ends = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes)
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        ends = np.cumsum(sizes)
         counts = np.bincount((ends - sizes)[entries.series] + entries.level, minlength=sizes.sum()).astype(float)
         # A level that was seen once is judged as if it had not been, so one of them says nothing of the next.
         unseen = ends[sizes > 0] - 1
         counts[unseen] = np.maximum(counts[unseen] - 1, 0)
         counts += UNSEEN_ROWS
-        own, others = cls(counts / np.bincount(owner, counts)[owner], np.empty(0)), _others(entries)
+        own = cls(counts / np.bincount(owner, counts)[owner], np.empty(0))
+        others = _others(entries)
         fits = []
         for concentration in CONCENTRATIONS:
             right, wrong, _ = replace(own, concentrations=np.full(len(sizes), concentration))._chances(entries, *others)
@@ -55,7 +57,8 @@ class LevelModel:
         return replace(own, concentrations=CONCENTRATIONS[np.argmax(fits, axis=0)])
 
     def _chances(self, entries: Entries, same: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, ...]:
-        sizes, concentration = entries.n_levels[entries.series], self.concentrations[entries.series]
+        sizes = entries.n_levels[entries.series]
+        concentration = self.concentrations[entries.series]
         frequency = self.frequencies[np.cumsum(entries.n_levels)[entries.series] - sizes + entries.level]
         wrong = self.rate / 2 / np.where(entries.level == sizes - 1, 1, np.maximum(sizes - 1, 1))
         return (concentration * frequency + same) / (concentration + others), wrong, frequency

@@ -18,7 +18,10 @@ from bayesad.tables.panel.entries import Entries, run_starts
 from bayesad.tables.scaling import Scaling
 from bayesad.workers import run_tasks
 
-MIN_FITTED_CELLS, FITTED_PER_SERIES, MAX_FITTED_CELLS, CHUNK_CELLS = 20_000, 1500, 300_000, 200_000
+MIN_FITTED_CELLS = 20_000
+FITTED_PER_SERIES = 1500
+MAX_FITTED_CELLS = 300_000
+CHUNK_CELLS = 200_000
 MIN_DEVIATION = 0.01
 # This share of wrong cells can bend a column's scale, which is then chosen again without them.
 MANY_ERRORS = 0.015
@@ -91,7 +94,8 @@ class Verdicts:
 
 def _robust_moments(entries: Entries) -> np.ndarray:
     """Each series' (2, series) centre and deviation, over the values within three robust deviations."""
-    everyone, values = range(entries.n_series), entries.standard
+    everyone = range(entries.n_series)
+    values = entries.standard
     quartiles = pd.Series(values).groupby(entries.series).quantile(np.array([0.2, 0.5, 0.8])).unstack()
     low, centre, high = quartiles.reindex(everyone, columns=[0.2, 0.5, 0.8]).fillna(0).to_numpy(float).T
     floor = np.maximum(entries.scaling.step / 3, MIN_DEVIATION)
@@ -135,12 +139,14 @@ class Measured:
         return self.residuals(*self.population)
 
     def residuals(self, centre: np.ndarray, deviation: np.ndarray) -> Residuals:
-        entries, errors = self.entries, self.slips.error_densities(self.entries, self.population, centre, deviation)
+        entries = self.entries
+        errors = self.slips.error_densities(self.entries, self.population, centre, deviation)
         return Residuals(entries.row, entries.series, (entries.standard - centre) / deviation, errors * deviation)
 
     def trust_features(self, view: View, usual: Usual | None = None) -> dict[str, np.ndarray]:
         """For the view of the population, or with `usual` for that of the history."""
-        entries, (centre, deviation) = self.entries, usual[:2] if usual else self.population
+        entries = self.entries
+        centre, deviation = usual[:2] if usual else self.population
         known = usual.n_others > 0 if usual else np.ones(len(entries), bool)
         cells = (self.residuals(centre, deviation) if usual else self.in_population).where(known)
         steps = entries.scaling.step[entries.series] / entries.stretch / deviation
@@ -151,7 +157,8 @@ class Measured:
     def usual(self, components: VarianceComponents, is_trusted: np.ndarray) -> Usual:
         """On the models' scale, from the rows that are trusted."""
         is_used = components.agreeing(self.chains, is_trusted[self.entries.row[self.chains.order]])
-        (centre, deviation), own = self.population, components.predict(self.chains, is_used)
+        centre, deviation = self.population
+        own = components.predict(self.chains, is_used)
         return Usual(centre + deviation * own.centre, deviation * own.deviation, own.n_others)
 
 
@@ -171,7 +178,8 @@ def _sample(entries: Entries, rng: np.random.Generator) -> Entries:
 
 
 def _scaling_without_errors(numbers: Measured, view: View) -> Scaling:
-    entries, is_right = numbers.entries, view.judge(numbers.in_population)[0] < 0
+    entries = numbers.entries
+    is_right = view.judge(numbers.in_population)[0] < 0
     columns = [entries.scaling.of_columns(np.array([j])) for j in range(entries.n_series)]
     for j in np.flatnonzero(entries.scaling.bend):
         if len(values := entries.value[is_right & (entries.series == j), None]) >= 50:
@@ -202,7 +210,8 @@ class CellModel:
 
     @classmethod
     def fit(cls, entries: Entries, rng: np.random.Generator, may_rescale: bool = True) -> Self:
-        d, sample = entries.n_series, _sample(entries, rng)
+        d = entries.n_series
+        sample = _sample(entries, rng)
         numbers = Measured.of(sample, _robust_moments(entries[~np.isnan(entries.value)]), slips := Slips())
         levels = LevelModel.fit(entries[entries.level >= 0])
         population = View.fit(numbers.in_population, d)
@@ -237,8 +246,10 @@ class CellModel:
         has_say = (usual.n_others > 0) & ~self.components.is_fixed[within.series]
         terms = self.population.log_densities(numbers.in_population.where(has_say))
         terms += np.log(usual.deviation / numbers.population[1])[has_say]
-        cells, size = within.where(has_say), numbers.entries.n_rows
-        rows, ordinary = cells.row, self.within.log_densities(cells)
+        cells = within.where(has_say)
+        size = numbers.entries.n_rows
+        rows = cells.row
+        ordinary = self.within.log_densities(cells)
         wider = self.within.log_densities(
             cells._replace(z=cells.z / self.off_day_scale, errors=cells.errors * self.off_day_scale)
         )
@@ -282,7 +293,8 @@ class CellModel:
 
     def _with_swap_rate(self, numbers: Measured) -> tuple[Self, np.ndarray]:
         *_, factors, _, is_trusted = self._against_history(numbers)
-        factors, rate = factors[np.isfinite(factors)], self.swap_rate
+        factors = factors[np.isfinite(factors)]
+        rate = self.swap_rate
         for _ in range(20):
             rate = PRIOR_SWAP_RATE / 2 + (expit(factors + logit(rate)).sum() + 0.05) / (len(factors) + 100)
         return replace(self, swap_rate=float(min(rate, 0.3))), is_trusted
@@ -301,7 +313,8 @@ class CellModel:
         return replace(own, within=self.within.adapted(within.where(usual.n_others > 0)))._with_swap_rate(numbers)[0]
 
     def _judge(self, entries: Entries) -> Verdicts:
-        out, numbers = Verdicts.blank(len(entries)), Measured.of(entries, self.moments, self.slips)
+        out = Verdicts.blank(len(entries))
+        numbers = Measured.of(entries, self.moments, self.slips)
         if len(places := np.flatnonzero(entries.level >= 0)):
             odds, frequency, same, others = self.levels.judge(entries[places])
             out.put(places, by_level=odds, frequency=frequency, n_same=same, n_others=others)
@@ -313,7 +326,8 @@ class CellModel:
         if self.within is None:
             return out
         usual, within, factors, has_say, _ = self._against_history(numbers)
-        known, swap = usual.n_others > 0, factors[within.row] + logit(self.swap_rate)
+        known = usual.n_others > 0
+        swap = factors[within.row] + logit(self.swap_rate)
         odds, centre, deviation = self._given_partners(self.within, within.where(known), *(a[known] for a in usual[:2]))
         out.put(places[known], by_history=odds, centre=centre, deviation=deviation)
         out.by_population[places[known]] += np.log(self.population_share)
@@ -331,7 +345,8 @@ class CellModel:
 
     def judge(self, entries: Entries, n_jobs: int | None = 1) -> Verdicts:
         """Each entity is judged by itself, so the time is linear in their number."""
-        out, parts = Verdicts.blank(len(entries)), _whole_entities(entries, CHUNK_CELLS, entries.entity)
+        out = Verdicts.blank(len(entries))
+        parts = _whole_entities(entries, CHUNK_CELLS, entries.entity)
 
         def judge_part(places: np.ndarray) -> None:
             part = entries[places].compact()[0]

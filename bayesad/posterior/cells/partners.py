@@ -23,7 +23,8 @@ def _pairwise(row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> tup
     values, present = (sparse.csr_array((own.astype(np.float32), (row, series)), shape) for own in (z, z * 0 + 1))
     is_dense = len(z) > 0.1 * shape[0] * d
     if is_dense:
-        values, present = values.toarray(), present.toarray()
+        values = values.toarray()
+        present = present.toarray()
     products = (values.T @ values, (values**2).T @ present, present.T @ present)
     cross, squares, counts = products if is_dense else (own.toarray() for own in products)
     correlations = cross / np.sqrt(squares * squares.T + 1e-12) * (counts >= MIN_PAIRS) * counts / (counts + 1)
@@ -50,7 +51,8 @@ class Partners:
     @classmethod
     def fit(cls, row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> Self:
         correlations, counts = _pairwise(row, series, z, d)
-        sizes, n = np.abs(correlations), counts.diagonal().astype(float)
+        sizes = np.abs(correlations)
+        n = counts.diagonal().astype(float)
         common = np.argsort(-n, kind="stable")[: min(MAX_JOINT, int(n.max()) // 5)]
         joint = np.ix_(*[common[n[common] > n.max() / 2]] * 2)
         precision = np.linalg.inv(_positive_definite(correlations[joint], 0.01))
@@ -62,7 +64,8 @@ class Partners:
         best = np.argsort(-strengths, axis=1, kind="stable")[:, :MAX_PARTNERS]
         is_partner = np.take_along_axis(strengths, best, axis=1) > SIGNIFICANT
         is_partner &= np.arange(best.shape[1]) < n[:, None] / MIN_PAIRS
-        members, is_member = np.c_[np.arange(d), best], np.c_[np.ones(d, bool), is_partner]
+        members = np.c_[np.arange(d), best]
+        is_member = np.c_[np.ones(d, bool), is_partner]
         local = correlations[members[:, :, None], members[:, None, :]]
         local = np.where(is_member[:, :, None] & is_member[:, None, :], local, np.eye(members.shape[1]))
         floor = MIN_EIGENVALUE + is_partner.sum(axis=1, keepdims=True) / (n[:, None] + 1)

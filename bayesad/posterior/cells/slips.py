@@ -16,7 +16,8 @@ BANDS = np.array([side * size for side in (1, -1) for size in (3.0, 4.2, 6.0, 9.
 # The kinds of error: a wild value, a plausible one, ten times too large, or too small, other powers of ten, another
 # unit, a broad bell, and the bands. This is how they share the prior.
 PRIOR_SHARES = np.r_[0.3, 0.1, 0.2, 0.2, 0.1, 0.1, np.zeros(1 + len(BANDS))]
-PLAUSIBLE, BROAD = 1, 6
+PLAUSIBLE = 1
+BROAD = 6
 _KINDS = np.array([[2, 4, 4, *[5] * len(UNIT_FACTORS)], [3, 4, 4, *[5] * len(UNIT_FACTORS)]]).ravel()
 _SHARE_OF_KIND = 1 / np.bincount(_KINDS)[_KINDS]
 
@@ -54,7 +55,8 @@ class Slips(NamedTuple):
         """The (kinds, N) densities on the models' scale. `population` has its series' centres and deviations."""
         standard = (entries.standard - population[0]) / population[1]
         out = np.zeros((len(PRIOR_SHARES), len(entries)))
-        out[0], out[PLAUSIBLE] = self.wild_density(standard), _gaussian(standard, self.plausible_scale)
+        out[0] = self.wild_density(standard)
+        out[PLAUSIBLE] = _gaussian(standard, self.plausible_scale)
         out[BROAD] = _gaussian(standard, self.broad_scale)
         outer = np.flatnonzero(np.abs(standard) > 1)
         out[-len(BANDS) :, outer] = _gaussian(
@@ -71,7 +73,8 @@ class Slips(NamedTuple):
         """The factor that accounts for each value better than any other error does, or 1."""
         weights = PRIOR_SHARES[_KINDS] * _SHARE_OF_KIND
         slips = self.slip_densities(entries, centre, deviation) * weights[:, None]
-        factors, standard = FACTORS[slips.argmax(axis=0)], entries.standard
+        factors = FACTORS[slips.argmax(axis=0)]
+        standard = entries.standard
         fits = np.abs(entries.forward(entries.value / factors) - centre) < 3 * deviation
         is_far = np.abs(standard - centre) > 4 * deviation
         other = PRIOR_SHARES[0] * self.wild_density(standard) + PRIOR_SHARES[1] * _gaussian(

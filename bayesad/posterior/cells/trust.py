@@ -33,7 +33,8 @@ def series_features(
     series: np.ndarray, values: np.ndarray, t: np.ndarray, steps: np.ndarray, odds: np.ndarray, tails: np.ndarray
 ) -> dict[str, np.ndarray]:
     """From each cell's value, its residual `t` and rounding step in the same units, and its log odds of outlying."""
-    d, (scale, dof) = len(tails), tails[series].T
+    d = len(tails)
+    scale, dof = tails[series].T
     n = np.bincount(series, minlength=d)
     # An even spread over each rounding interval keeps the steps from passing for a misfit.
     dither = (np.arange(len(t)) * 0.6180339887 % 1 - 0.5) * np.minimum(steps, 1.5)

@@ -16,16 +16,21 @@ from bayesad.stats.distances import log_student_constant
 from bayesad.stats.pooling import pooled_posterior
 from bayesad.tables.panel.entries import run_starts
 
-DOFS, SCALES = np.array([1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 25.0, 300.0]), np.geomspace(0.15, 2.2, 42)
+DOFS = np.array([1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 25.0, 300.0])
+SCALES = np.geomspace(0.15, 2.2, 42)
 EDGES = np.r_[np.arange(0, 4, 0.1), np.geomspace(4, 1e4, 40)]
 # Inside this many deviations few cells are wrong, so the shape there tells how heavy the tail is.
 BULK = 2.4
 # The share of cells that are wrong before any is seen. It is worth one error, and a share of the table's cells.
-PRIOR_RATE, PRIOR_SHARE, MAX_RATE = 0.002, 0.25, 0.25
+PRIOR_RATE = 0.002
+PRIOR_SHARE = 0.25
+MAX_RATE = 0.25
 # A band of errors must hold more cells than this, beside heavy tails and beside Gaussian ones.
 BAND_COSTS = (3.0, 1.0)
 # Gaussian cells have at least these degrees of freedom, and these log odds beforehand.
-GAUSSIAN_DOF, GAUSSIAN_ODDS, TEMPER = 100.0, 3.0, 0.6
+GAUSSIAN_DOF = 100.0
+GAUSSIAN_ODDS = 3.0
+TEMPER = 0.6
 ROUNDS = 3
 
 
@@ -41,9 +46,12 @@ def _fit_tails(
     series: np.ndarray, t: np.ndarray, weights: np.ndarray, d: int, reach: float, min_dof: float
 ) -> np.ndarray:
     """The (d, 2) scales and degrees of freedom, from the residuals within `reach`. The latter are partly pooled."""
-    size, inside, allowed = np.count_nonzero(reach >= EDGES[1:]), np.abs(t) < EDGES[reach >= EDGES][-1], min_dof <= DOFS
+    size = np.count_nonzero(reach >= EDGES[1:])
+    inside = np.abs(t) < EDGES[reach >= EDGES][-1]
+    allowed = min_dof <= DOFS
     bins = series[inside] * size + np.searchsorted(EDGES, np.abs(t[inside]), "right") - 1
-    counts, masses = np.bincount(bins, weights[inside], d * size).reshape(d, size), _LOG_MASSES[:size, allowed]
+    counts = np.bincount(bins, weights[inside], d * size).reshape(d, size)
+    masses = _LOG_MASSES[:size, allowed]
     fits = np.tensordot(counts, masses - np.log(np.exp(masses).sum(axis=0)), 1) - 2 * np.log(SCALES / 0.9) ** 2
     by_dof = np.logaddexp.reduce(fits, axis=2)
     shares = pooled_posterior(by_dof - by_dof[:, :1], np.ones(allowed.sum()))
@@ -124,7 +132,9 @@ class View:
         """Far cells may be a heavy tail, or errors among Gaussian ones. Both are fitted, and weighed by their fit."""
         row, series, z, _ = cells
         start = np.where(PRIOR_SHARES > 0, PRIOR_SHARES * PRIOR_RATE, PRIOR_RATE / 4)
-        is_right, tails, rates = np.abs(z) < 3.5, np.tile([1.0, 10.0], (d, 1)), 4 * start
+        is_right = np.abs(z) < 3.5
+        tails = np.tile([1.0, 10.0], (d, 1))
+        rates = 4 * start
         for _ in range(ROUNDS):
             partners = Partners.fit(row[is_right], series[is_right], np.clip(z[is_right], -4, 4), d)
             # Doubtful partners are set aside readily here, or their errors would pass for the others' tails.

@@ -11,9 +11,11 @@ from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.mixture import Components
 from bayesad.stats.normal_scores import NormalScores
 
-MAX_COLUMNS, MAX_LEVELS = 200, 30
+MAX_COLUMNS = 200
+MAX_LEVELS = 30
 # A value is common if this many rows have it, and so many are kept for each column.
-MIN_TIES, N_COMMON = 5, 24
+MIN_TIES = 5
+N_COMMON = 24
 
 
 def _common_values(column: np.ndarray) -> np.ndarray:
@@ -76,7 +78,8 @@ class Candidates:
         """By kind: signed, far, rare, in a band, and of the whole row. The very last is the first score's own."""
         view = self._view(cells, self.columns)
         ranks = self.normal_scores.apply(view)
-        z, near = np.clip(ranks.values, -4, 4), drawn_in(view.values)
+        z = np.clip(ranks.values, -4, 4)
+        near = drawn_in(view.values)
         levels = [cells.codes[:, [c]] == np.arange(size) for c, size in enumerate(self.n_levels)]
         rarity = -np.nansum((view.values[:, :, None] == self.common[:, 0]) * self.common[:, 1], axis=2)
         by_row = [own.score(view) for own in self.on_values] + [own.score(ranks) for own in self.on_ranks]

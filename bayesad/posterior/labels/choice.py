@@ -15,11 +15,15 @@ from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.sampling.smc import systematic_sample
 
-N_HYPOTHESES, N_KEPT, MAX_ROWS = 2000, 256, 2000
+N_HYPOTHESES = 2000
+N_KEPT = 256
+MAX_ROWS = 2000
 # The prior chance of each kind of candidate, and the mean slopes of a hypothesis's three.
-KIND_CHANCES, SLOPES = np.array([0.6, 0.08, 0.11, 0.11, 0.1]), (1.7, 0.85, 0.4)
+KIND_CHANCES = np.array([0.6, 0.08, 0.11, 0.11, 0.1])
+SLOPES = (1.7, 0.85, 0.4)
 # The spread of small slopes on all columns together, and of the log odds of the share of anomalies.
-DENSE_SD, RATE_SD = 0.7, 0.8
+DENSE_SD = 0.7
+RATE_SD = 0.8
 # The chance that the first score's rank is left out of a hypothesis.
 WITHOUT_FIRST = 0.3
 
@@ -65,12 +69,14 @@ class ScoreChoice:
     @classmethod
     def prior(cls, cells: Cells, scores: np.ndarray, odds: np.ndarray, trust: float, rng: np.random.Generator) -> Self:
         """`odds` are the first log odds, and `trust` the prior chance that they are right but for a shift."""
-        rate, rows = np.clip(expit(odds).mean(), 0.03, 0.4), rng.permutation(len(scores))[:MAX_ROWS]
+        rate = np.clip(expit(odds).mean(), 0.03, 0.4)
+        rows = rng.permutation(len(scores))[:MAX_ROWS]
         candidates = Candidates.fit(cells[rows], scores[rows], rng)
         sizes = np.array([block.shape[1] for block in candidates.blocks(cells[:1], scores[:1])])
         slopes = _slopes(sizes, len(candidates.columns), rng)
         own = cls(candidates, np.vstack([slopes, rng.gamma(2, 0.15, N_HYPOTHESES), np.zeros((2, N_HYPOTHESES))]))
-        targets, rows = rng.normal(logit(rate), RATE_SD, N_HYPOTHESES), rows[:600]
+        targets = rng.normal(logit(rate), RATE_SD, N_HYPOTHESES)
+        rows = rows[:600]
         own.weights[-1] = _intercepts(own.log_odds(cells[rows], scores[rows], odds[rows]).astype(np.float32), targets)
         trusting = own.weights[:, : round(trust * N_HYPOTHESES)]
         trusting[:-2], trusting[-2], trusting[-1] = 0, 1, rng.normal(0, RATE_SD, trusting.shape[1])

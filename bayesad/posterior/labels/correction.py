@@ -30,7 +30,8 @@ from bayesad.stats.logistic import fit_logistic
 CHUNK_ROWS = 4096
 LOGITS_PER_PROBIT = 1.7
 # The prior chance that the first probabilities are right as they stand is this, or more if the table is plain.
-MIN_TRUST, MAX_TRUST = 0.1, 0.7
+MIN_TRUST = 0.1
+MAX_TRUST = 0.7
 
 
 @saved_as("label_prior")
@@ -114,13 +115,15 @@ class LabelCorrection:
             return first, 0.0
         stated = self.choice.log_odds(cells, scores, first)
         some = stated[:, np.linspace(0, stated.shape[1] - 1, self.prior.n_draws).astype(int)]
-        mean, weight = log_odds(expit(stated).mean(axis=1)), self.choice.weight
+        mean = log_odds(expit(stated).mean(axis=1))
+        weight = self.choice.weight
         return first + weight * (mean - first), weight * (some - some.mean(axis=1, keepdims=True))
 
     def _blocks(self, scores: np.ndarray, cells: Cells, first: np.ndarray) -> list[np.ndarray]:
         """The features, in blocks that are each of about unit length."""
         inputs = self.prior.inputs(cells)
-        size, waves = np.sqrt(inputs.shape[1]), [np.einsum("ni,iw->nw", inputs, own) for own in self.projections]
+        size = np.sqrt(inputs.shape[1])
+        waves = [np.einsum("ni,iw->nw", inputs, own) for own in self.projections]
         return [
             self.prior.rank_bumps(np.interp(scores, self.quantiles, self.log_shares)),
             first[:, None] / 2,
@@ -133,10 +136,8 @@ class LabelCorrection:
     def corrections(self, scores: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """The corrected log odds, and (n, n_draws) draws of the departure from them."""
         first = self.first_odds(scores)
-        (chosen, departures), blocks = (
-            self._chosen(np.nan_to_num(scores), cells, np.nan_to_num(first)),
-            self._blocks(scores, cells, first),
-        )
+        chosen, departures = self._chosen(np.nan_to_num(scores), cells, np.nan_to_num(first))
+        blocks = self._blocks(scores, cells, first)
         features = np.hstack(blocks)
         change = chosen - first + np.einsum("nf,f->n", features, self.weights[:, 0])
         # Labels cannot clear a row that is far stranger than any they cleared, so a new kind of anomaly still shows.
@@ -149,7 +150,8 @@ class LabelCorrection:
 
     def apply(self, scores: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """The new scores, which are log odds, and their standard deviations."""
-        odds, errors = np.empty(len(scores)), np.empty(len(scores))
+        odds = np.empty(len(scores))
+        errors = np.empty(len(scores))
         for start in range(0, len(scores), CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
             odds[rows], departures = self.corrections(scores[rows], cells[rows])
@@ -168,13 +170,15 @@ class LabelCorrection:
         """Before any label."""
         shares = np.geomspace(1, 0.5 / len(scores), 60)
         quantiles, first = np.unique(np.quantile(scores, 1 - shares), return_index=True)
-        quantiles, log_shares = np.r_[np.min(scores) - 1e-9, quantiles], np.log(np.r_[1, shares[first]])
+        quantiles = np.r_[np.min(scores) - 1e-9, quantiles]
+        log_shares = np.log(np.r_[1, shares[first]])
         n_inputs = prior.inputs(cells[:1]).shape[1]
         projections = (
             rng.standard_normal((2, n_inputs, prior.n_waves)) * np.reshape([0.7, 1.6], (2, 1, 1)) / np.sqrt(n_inputs)
         )
         odds = np.clip(log_odds(posterior.probability(posterior.scores)), -prior.max_log_odds, prior.max_log_odds)
-        median, unit = float(np.median(scores)), usual_excess(scores)
+        median = float(np.median(scores))
+        unit = usual_excess(scores)
         return cls(
             prior, posterior.scores, odds, quantiles, log_shares, projections, np.empty(0), median, unit, None, None
         )
@@ -188,7 +192,8 @@ class LabelCorrection:
         self, scores: np.ndarray, cells: Cells, labels: np.ndarray, rng: np.random.Generator
     ) -> tuple[Self, np.ndarray, np.ndarray]:
         """The posterior, the positions of the rows that it rests on, and those rows' out-of-sample log odds."""
-        rows, prior = rng.permutation(np.flatnonzero(~np.isnan(labels)))[: self.prior.max_labels], self.prior
+        rows = rng.permutation(np.flatnonzero(~np.isnan(labels)))[: self.prior.max_labels]
+        prior = self.prior
         top_cleared = float(scores[labels == 0].max(initial=self.top_cleared))
         scores, cells, labels, first = scores[rows], cells[rows], labels[rows], self.first_odds(scores[rows])
         own = replace(

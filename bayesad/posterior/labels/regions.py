@@ -13,8 +13,11 @@ MIN_PURITY = 0.8
 
 def _ends(inside: np.ndarray, others: np.ndarray) -> tuple[float, float]:
     """Beyond the group's values by their own range, but at most halfway to another row."""
-    low, high, margin = inside.min(), inside.max(), np.ptp(inside) + 0.5
-    below, above = others[others < low].max(initial=-np.inf), others[others > high].min(initial=np.inf)
+    low = inside.min()
+    high = inside.max()
+    margin = np.ptp(inside) + 0.5
+    below = others[others < low].max(initial=-np.inf)
+    above = others[others > high].min(initial=np.inf)
     return max(low - margin, (low + below) / 2), min(high + margin, (high + above) / 2)
 
 
@@ -36,7 +39,9 @@ class GroupBoxes:
         cls, groups: list[tuple[np.ndarray, list[int]]], values: np.ndarray, scores: np.ndarray, is_labelled: np.ndarray
     ) -> Self:
         """From each group's rows and telling coordinates. The score is a side only if those are not enough."""
-        points, boxes, labelled = cls._points(values, scores), [], []
+        points = cls._points(values, scores)
+        boxes = []
+        labelled = []
         for rows, coordinates in groups:
             box = np.array([[-np.inf], [np.inf]]).repeat(points.shape[1], axis=1)
             for sides in coordinates, [-1]:

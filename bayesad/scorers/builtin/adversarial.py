@@ -12,11 +12,16 @@ from scipy.special import logsumexp
 from bayesad.records import saved_as
 from bayesad.scorers.points import some_rows
 
-MAX_ROWS, TREES, MAX_LEAVES, MIN_LEAF_ROWS, ROUNDS = 3000, 16, 64, 10, 4
+MAX_ROWS = 3000
+TREES = 16
+MAX_LEAVES = 64
+MIN_LEAF_ROWS = 10
+ROUNDS = 4
 # The game ends when the forest tells no more than this share of the rows rightly.
 AT_A_LOSS = 0.55
 # Each leaf's variances are drawn towards those of all the rows, by this many rows' worth.
-SHRINKAGE, MIN_VARIANCE = 0.5, 1e-3
+SHRINKAGE = 0.5
+MIN_VARIANCE = 1e-3
 
 
 @saved_as("adversarial_forest")
@@ -36,10 +41,13 @@ class AdversarialForest:
 
 def _generated(points: np.ndarray, leaves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each row's columns, taken from different rows of one of its (n, trees) leaves."""
-    d, tree = points.shape[1], rng.integers(leaves.shape[1], size=len(points))
-    order, out = np.argsort(leaves, axis=0), np.empty(points.shape)
+    d = points.shape[1]
+    tree = rng.integers(leaves.shape[1], size=len(points))
+    order = np.argsort(leaves, axis=0)
+    out = np.empty(points.shape)
     for own in range(leaves.shape[1]):
-        ordered, rows = leaves[order[:, own], own], np.flatnonzero(tree == own)
+        ordered = leaves[order[:, own], own]
+        rows = np.flatnonzero(tree == own)
         first, last = (np.searchsorted(ordered, leaves[rows, own], side)[:, None] for side in ("left", "right"))
         out[rows] = points[order[rng.integers(first, last, (len(rows), d)), own], np.arange(d)]
     return out
@@ -49,8 +57,10 @@ def fit_adversarial(points: np.ndarray, clean: bool, rng: np.random.Generator) -
     from sklearn.ensemble import RandomForestClassifier
 
     points = np.clip(some_rows(points, MAX_ROWS, rng), -1e4, 1e4)
-    n, leaves = len(points), np.zeros((len(points), 1), int)
-    is_real, forest = np.arange(2 * n) < n, None
+    n = len(points)
+    leaves = np.zeros((len(points), 1), int)
+    is_real = np.arange(2 * n) < n
+    forest = None
     for _ in range(ROUNDS):
         both = np.r_[points, _generated(points, leaves, rng)]
         if forest is not None and np.mean(forest.predict(both) == is_real) <= AT_A_LOSS:
@@ -62,7 +72,8 @@ def fit_adversarial(points: np.ndarray, clean: bool, rng: np.random.Generator) -
     groups = [points[own == leaf] for own in leaves.T for leaf in np.unique(own)]
     # A leaf of a few rows would reveal them, and without a reference they may be the anomalies.
     groups = [own for own in groups if len(own) >= (MIN_LEAF_ROWS / 2 if clean else n / 50 + 4)] or [points]
-    sizes, usual = np.array([[len(own)] for own in groups]), np.clip(points, -5, 5).var(axis=0)
+    sizes = np.array([[len(own)] for own in groups])
+    usual = np.clip(points, -5, 5).var(axis=0)
     variances = (sizes * np.array([own.var(axis=0) for own in groups]) + SHRINKAGE * usual) / (sizes + SHRINKAGE)
     means = np.array([own.mean(axis=0) for own in groups])
     return AdversarialForest(np.log(sizes[:, 0] / sizes.sum()), means, 1 / (variances + MIN_VARIANCE))

@@ -26,7 +26,8 @@ from bayesad.tables.scaling import Scaling
 
 DRAWS_KEPT = 20
 # In a wider table the model is fitted to the leading principal components, and the others are taken as Gaussian.
-MAX_SAMPLED, LEADING = 20, 12
+MAX_SAMPLED = 20
+LEADING = 12
 
 
 @saved_as("posterior_predictive")
@@ -65,7 +66,8 @@ class _Axes:
         return Cells.of_numbers(scores), Encoding.of_numbers(range(LEADING), Scaling.linear(np.zeros(LEADING), 1.0))
 
     def restore(self, mixture: Mixture) -> Mixture:
-        leading, rest = self.root[:, :LEADING], self.root[:, LEADING:]
+        leading = self.root[:, :LEADING]
+        rest = self.root[:, LEADING:]
         covariances = leading @ np.linalg.inv(mixture.precisions) @ leading.T + rest @ rest.T
         return Mixture(
             mixture.weights,

@@ -15,7 +15,8 @@ from bayesad.stats.robust.scale import column_quantiles
 # Numbers are cut at these quantiles, so that the rare bins are in the tails.
 QUANTILES = [0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.99]
 # Columns past the first figure, and those with more levels than the second, are coded by themselves.
-MAX_LINKED, MAX_LINKED_LEVELS = 80, 300
+MAX_LINKED = 80
+MAX_LINKED_LEVELS = 300
 
 
 def _symbols(cells: Cells, edges: np.ndarray) -> np.ndarray:
@@ -55,7 +56,9 @@ def _joint(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.
 
 def _saving(counts: np.ndarray) -> float:
     """In nats: the mutual information of all the rows, less the cost of the parameters that it needs."""
-    n, rows, columns = max(counts.sum(), 1), counts.sum(axis=1), counts.sum(axis=0)
+    n = max(counts.sum(), 1)
+    rows = counts.sum(axis=1)
+    columns = counts.sum(axis=0)
     gain = xlogy(counts, counts).sum() - xlogy(rows, rows).sum() - xlogy(columns, columns).sum() + n * np.log(n)
     return float(gain - (np.count_nonzero(rows) - 1) * (np.count_nonzero(columns) - 1))
 
@@ -76,8 +79,10 @@ def fit_chow_liu(cells: Cells, clean: bool, rng: np.random.Generator) -> ChowLiu
     cells = without_gross_rows(cells, clean, rng)
     values = np.where(np.isnan(cells.values).all(axis=0), 0, cells.values)
     edges, ends = (column_quantiles(values, own) for own in (QUANTILES, [0.01, 0.99]))
-    symbols, sizes = _symbols(cells, edges.T), [len(QUANTILES) + 1] * cells.n_numbers + list(cells.n_levels)
-    parents, tables = _parents(symbols, sizes), []
+    symbols = _symbols(cells, edges.T)
+    sizes = [len(QUANTILES) + 1] * cells.n_numbers + list(cells.n_levels)
+    parents = _parents(symbols, sizes)
+    tables = []
     for own, size, parent in zip(symbols.T, sizes, parents, strict=True):
         alone = np.bincount(own[own >= 0], minlength=size) + 0.5
         counts = np.zeros((0, size)) if parent < 0 else _joint(symbols[:, parent], own, (sizes[parent], size))

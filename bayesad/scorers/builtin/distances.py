@@ -136,7 +136,8 @@ class ClassicalDistance:
 def fit_classical(model: Any, cells: Cells, clean: bool, rng: np.random.Generator) -> ClassicalDistance:
     """Fit a copy of a `HotellingT2` or `RobustDistance`. Levels count by their frequencies."""
     cells = without_gross_rows(cells, clean, rng)
-    moments, levels = clone(model).fit(cells.values).moments_, tuple(own[None] for own in level_frequencies(cells))
+    moments = clone(model).fit(cells.values).moments_
+    levels = tuple(own[None] for own in level_frequencies(cells))
     return ClassicalDistance(
         moments.used, Mixture(np.ones(1), moments.mean[None], moments.whitener[None], np.full(1, np.inf), levels)
     )

@@ -11,7 +11,9 @@ from bayesad.scorers.builtin.distances import SAME_ROW
 from bayesad.scorers.points import some_rows
 from bayesad.stats.distances import LOG_2PI
 
-MAX_KERNELS, MAX_FOR_BANDWIDTH, CHUNK_ROWS = 2000, 500, 256
+MAX_KERNELS = 2000
+MAX_FOR_BANDWIDTH = 500
+CHUNK_ROWS = 256
 BANDWIDTHS = np.geomspace(0.05, 3, 14)
 
 
@@ -29,7 +31,8 @@ def _log_density(gaps: np.ndarray, weights: np.ndarray, bandwidth: float, d: int
 
 
 def _without_self(gaps: np.ndarray, same_row: float) -> np.ndarray:
-    rows, nearest = np.arange(len(gaps)), gaps.argmin(axis=1)
+    rows = np.arange(len(gaps))
+    nearest = gaps.argmin(axis=1)
     gaps[rows, nearest] = np.where(
         gaps[rows, nearest] < same_row**2, np.inf if gaps.shape[1] > 1 else 0, gaps[rows, nearest]
     )

@@ -18,7 +18,9 @@ from bayesad.stats.mixture.mixture import Mixture
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.tables.encoding import Encoding
 
-MAX_DRAWS, MAX_COMPARED_ROWS, CHUNK_ROWS = 400, 2000, 512
+MAX_DRAWS = 400
+MAX_COMPARED_ROWS = 2000
+CHUNK_ROWS = 512
 
 
 def _log_odds_of_mean(odds: np.ndarray) -> np.ndarray:
@@ -74,11 +76,15 @@ def sample_posterior(
     scorer: ContaminationOdds | CustomOdds
     if model.is_custom:
         posterior = model._sample_custom(in_own_units(cells, encoding), rng)
-        scorer, rates, convergence = CustomOdds(posterior, encoding), posterior.flat["p"], posterior.convergence
+        scorer = CustomOdds(posterior, encoding)
+        rates = posterior.flat["p"]
+        convergence = posterior.convergence
     else:
         require_sampleable(model, encoding)
         fit, restored = sample_model(model, encoding, cells, rng, None)
-        rates, convergence, n_components = fit.draws.rates, fit.convergence, fit.draws.weights.shape[1]
+        rates = fit.draws.rates
+        convergence = fit.convergence
+        n_components = fit.draws.weights.shape[1]
         if not convergence.met:
             warn(f"{type(model).__name__} has {convergence}.", ConvergenceWarning)
         draws = fit.draws.thinned(int(np.clip(4 * MAX_ENTRIES // (n_components * cells.n_numbers**2), 1, MAX_DRAWS)))

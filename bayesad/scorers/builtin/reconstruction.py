@@ -10,7 +10,9 @@ from bayesad.scorers.builtin.kernels import squared_gaps
 from bayesad.scorers.points import some_rows
 from bayesad.stats.mixture.em import VARIANCE_FLOOR
 
-MAX_ROWS, MAX_EXPLAINED, MIN_PER_PATTERN = 5000, 0.95, 4
+MAX_ROWS = 5000
+MAX_EXPLAINED = 0.95
+MIN_PER_PATTERN = 4
 
 
 def _training_points(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -45,11 +47,13 @@ def fit_pca(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Princi
     from sklearn.decomposition import PCA
 
     points = _training_points(points, rng)
-    d, left_out = points.shape[1], rng.permutation(len(points)) % 4 == 0
+    d = points.shape[1]
+    left_out = rng.permutation(len(points)) % 4 == 0
     solver = "covariance_eigh" if len(points) > 2 * d else "full"
     with np.errstate(invalid="ignore"):  # Constant columns have no share of variance to explain.
         trial, whole = (PCA(svd_solver=solver).fit(rows) for rows in (points[~left_out], points))
-    variances, test = trial.explained_variance_ + VARIANCE_FLOOR, points[left_out] - trial.mean_
+    variances = trial.explained_variance_ + VARIANCE_FLOOR
+    test = points[left_out] - trial.mean_
     ranks = np.arange(min(d, len(variances) - 1) if len(variances) < d else d)
     along = np.r_[0, ((test @ trial.components_.T) ** 2).mean(axis=0)]
     noises = (trial.explained_variance_.sum() - np.r_[0, trial.explained_variance_].cumsum()[ranks]) / (
@@ -87,8 +91,10 @@ def fit_autoencoder(points: np.ndarray, clean: bool, rng: np.random.Generator) -
     from sklearn.neural_network import MLPRegressor
 
     points = _training_points(points, rng).astype(np.float32)
-    (n, d), middle = points.shape, int(np.clip(points.shape[1] // 2, 1, 64))
-    width, batch = int(np.clip(2 * d, 32, 192)), min(n, 128)
+    n, d = points.shape
+    middle = int(np.clip(points.shape[1] // 2, 1, 64))
+    width = int(np.clip(2 * d, 32, 192))
+    batch = min(n, 128)
     layers = (width, middle, width) if d <= 100 else (middle,)
     epochs = int(np.clip(1200 * batch / n, 20, 400))
     network = MLPRegressor(

@@ -47,7 +47,8 @@ class ThirdParty:
 
 
 def fit_third_party(template: Any, points: np.ndarray, rng: np.random.Generator) -> ThirdParty:
-    detector, points = clone(template, safe=False), some_rows(points, MAX_ROWS, rng)
+    detector = clone(template, safe=False)
+    points = some_rows(points, MAX_ROWS, rng)
     for name, value in (detector.get_params() if hasattr(detector, "get_params") else {}).items():
         if name.rpartition("__")[2] == "novelty":
             detector.set_params(**{name: True})
@@ -59,7 +60,8 @@ def fit_third_party(template: Any, points: np.ndarray, rng: np.random.Generator)
         )
     detector.fit(points)
 
-    scorer, usual = ThirdParty(detector), points[:100]
+    scorer = ThirdParty(detector)
+    usual = points[:100]
     scores = scorer.score(usual)
     scorer.one_by_one = not np.allclose(scorer.score(usual[:2]), scores[:2], rtol=1e-4, atol=1e-6)
     # Conventions are not always kept, so the direction is checked on rows that are plainly far out.
@@ -103,7 +105,8 @@ def _deep(module: str, name: str) -> Any:
 
 def _deep_fitter(build: Callable[[int, int], Any]) -> Callable[[np.ndarray, bool, np.random.Generator], ThirdParty]:
     def fit(points: np.ndarray, clean: bool, rng: np.random.Generator) -> ThirdParty:
-        points, seed = np.clip(some_rows(points, MAX_ROWS, rng), -20, 20), int(rng.integers(2**31))
+        points = np.clip(some_rows(points, MAX_ROWS, rng), -20, 20)
+        seed = int(rng.integers(2**31))
         detector = build(points.shape[1], min(max(len(points) // 4, 2), 128))
         import_module("torch").manual_seed(seed)
         detector.fit(points)

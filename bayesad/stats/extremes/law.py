@@ -52,10 +52,12 @@ class Law:
 
     def log_density(self, values: np.ndarray, design: np.ndarray) -> np.ndarray:
         """Of (m, r) peaks or largest values, which fall along each row and may end in NaN."""
-        total, last = 0.0, 0.0
+        total = 0.0
+        last = 0.0
         with np.errstate(invalid="ignore", over="ignore"):
             for column in values.T:
-                logs, is_given = self._log_intensity(column, design), ~np.isnan(column)
+                logs = self._log_intensity(column, design)
+                is_given = ~np.isnan(column)
                 total = total + np.where(is_given, (1 + self.shape) * logs - self.log_scale @ design.T, 0)  # type: ignore[assignment]
                 last = np.where(is_given, logs, last)  # type: ignore[assignment]
             lost = self._beyond_bound(design)
@@ -84,9 +86,11 @@ class Law:
         chance = np.minimum(1 / (period * self.rate(design).mean(axis=1, keepdims=True)), 1 - 1e-12)
         # Each row alone would give these levels, and the answer lies among them.
         levels = self.level_at(chance, design)
-        low, high = levels.min(axis=1), levels.max(axis=1)
+        low = levels.min(axis=1)
+        high = levels.max(axis=1)
         for _ in range(BISECTIONS * (len(design) > 1)):
             middle = (low + high) / 2
             is_low = self.passes(middle[:, None], design) * period > 1
-            low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
+            low = np.where(is_low, middle, low)
+            high = np.where(is_low, high, middle)
         return (low + high) / 2

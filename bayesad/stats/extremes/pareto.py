@@ -53,12 +53,14 @@ def sample_pareto(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Independent posterior draws of scale and shape, given positive excesses."""
     unit = np.median(excesses)
-    low, high = -16.0, np.log(excesses.max() / unit) + 12
+    low = -16.0
+    high = np.log(excesses.max() / unit) + 12
     for _ in range(3):
         reach, step = np.linspace(low, high, GRID, retstep=True)
         log_posterior, scale, shape = _log_posterior(excesses / unit, reach, prior)
         likely = reach[log_posterior.max(axis=1) > log_posterior.max() - 12]
-        low, high = likely[0] - step, likely[-1] + step
+        low = likely[0] - step
+        high = likely[-1] + step
     weights = np.exp(log_posterior - log_posterior.max()).ravel()
     cells = rng.choice(len(weights), size, p=weights / weights.sum())
     # Spread each draw over its cell along the line that keeps the tail's end where it is.

@@ -13,10 +13,12 @@ from bayesad.stats.sampling.convergence import Convergence
 from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
 
 # For standardised maxima, location ~ Normal(0, LOCATION_SD) and log(scale) ~ Normal(0, LOG_SCALE_SD).
-LOCATION_SD, LOG_SCALE_SD = 3.0, 1.5
+LOCATION_SD = 3.0
+LOG_SCALE_SD = 1.5
 # The prior deviation of a covariate's effect over one of its own: on a log scale or rate, or in spreads of the maxima.
 TREND_SD = 1.0
-RATE_TREND_SD, MAX_EXPOSURE_ROWS = 2.0, 1000
+RATE_TREND_SD = 2.0
+MAX_EXPOSURE_ROWS = 1000
 
 
 @saved_as("prior_of_extremes")
@@ -35,7 +37,8 @@ class TailPrior(NamedTuple):
 
     def law(self, points: np.ndarray) -> Law:
         """From (S, parameters) standard scores. The rate is left at 1."""
-        values, coefficients = self.means + self.sds * points, np.tile(self.fixed, (len(points), 1, 1))
+        values = self.means + self.sds * points
+        coefficients = np.tile(self.fixed, (len(points), 1, 1))
         coefficients[:, self.is_free] = values[:, :-1]
         location, log_scale = coefficients.swapaxes(0, 1)
         return Law(self.is_pareto, location, log_scale, values[:, -1:], 0 * location, self.bound)
@@ -69,10 +72,12 @@ class TailPosterior:
     @cached_property
     def mode(self) -> Mode:
         """Climbed to from an exponential tail, under which every value is possible."""
-        law, top = self.prior.law(np.zeros((1, len(self.prior.means)))), self.values[:, 0]
+        law = self.prior.law(np.zeros((1, len(self.prior.means))))
+        top = self.values[:, 0]
         free = self.prior.is_free[0]
         law.location[0, free] = np.linalg.lstsq(self.design[:, free], top)[0]
-        law.log_scale[0, 0], law.shape[0] = np.log(np.abs(top - self.design @ law.location[0]).mean() + 1e-300), 1e-6
+        law.log_scale[0, 0] = np.log(np.abs(top - self.design @ law.location[0]).mean() + 1e-300)
+        law.shape[0] = 1e-6
         return find_mode(self._log_density, self.prior.points(law)[0])
 
     def sample(self, rng: np.random.Generator) -> tuple[Law, Convergence]:
@@ -108,7 +113,8 @@ class RatePosterior:
 
     def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Of the log rate's coefficients, under Jeffreys' prior."""
-        (m, d), n = self.at_peaks.shape, len(self.design)
+        m, d = self.at_peaks.shape
+        n = len(self.design)
         if d == 1:
             return np.log(rng.beta(m + 0.5, n - m + 0.5, (size, 1)))
         return Walkers(self._log_density, [self.mode], rng).sample([f"rate {j}" for j in range(d)])[0][:size]

@@ -12,9 +12,12 @@ import numpy as np
 from bayesad.stats.robust.scale import grid_step
 
 # The tail inside a gap is described by the mean excess of this many rows, and by the spacing of this many values.
-WINDOW, NEIGHBOURS = 30, 5
+WINDOW = 30
+NEIGHBOURS = 5
 # A tail's knots are its outermost rows, a ladder of deeper ones, and both sides of its widest gaps.
-N_OUTERMOST, N_LADDER, N_GAPS = 12, 16, 3
+N_OUTERMOST = 12
+N_LADDER = 16
+N_GAPS = 3
 # Beyond the outermost row, knots stand at these numbers of mean excesses, and at these shares of the way from zero.
 BEYOND = 2.0 ** np.array([-2, -1, 0, 1, 2, 3, 4, 6, 8, 11, 16])
 TOWARDS_ZERO = np.array([0.5, 0.2, 0.04, 0.002, 0, -1e-3])

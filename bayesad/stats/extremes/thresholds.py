@@ -7,13 +7,16 @@ from bayesad.stats.extremes.pareto import ParetoPrior, log_survival, sample_pare
 
 MIN_EXCEEDANCES = 10
 # The scan runs from a quarter of the values, or this many, down to the last figure.
-MAX_SCANNED, MIN_SCANNED, SCAN_STEPS = 2000, 30, 16
+MAX_SCANNED = 2000
+MIN_SCANNED = 30
+SCAN_STEPS = 16
 # About the 5% point of the Anderson-Darling statistic for a Pareto whose parameters were estimated.
 MAX_ANDERSON_DARLING = 1.0
 # Exceedances are clustered if their extremal index is below this, and clearly below 1.
 CLUSTERED = 0.8
 # Past this share of the values, clusters run into each other, so a very short tail of their peaks is not believed.
-MAX_CLUSTERED_SHARE, SHORT_TAIL = 0.05, -0.3
+MAX_CLUSTERED_SHARE = 0.05
+SHORT_TAIL = -0.3
 
 
 def anderson_darling(survivals: np.ndarray) -> float:
@@ -46,7 +49,8 @@ def peaks_over(values: np.ndarray, threshold: float, run_length: int | None) -> 
 
 def _at_mean_scale(excesses: np.ndarray, design: np.ndarray) -> np.ndarray:
     """By a regression of exponential excesses with a log link, and a unit normal prior on its slopes."""
-    prior, slopes = np.diag(np.arange(design.shape[1]) > 0), np.eye(design.shape[1])[0] * np.log(excesses.mean())
+    prior = np.diag(np.arange(design.shape[1]) > 0)
+    slopes = np.eye(design.shape[1])[0] * np.log(excesses.mean())
     for _ in range(25):
         score = design.T @ (np.minimum(excesses * np.exp(-design @ slopes), 5) - 1) - prior @ slopes
         slopes = slopes + np.linalg.solve(design.T @ design + prior, score) / 2
@@ -77,7 +81,8 @@ def scan_thresholds(
             excesses = excesses if design is None else _at_mean_scale(excesses, design[peaks])
             scale, shape = sample_pareto(excesses, prior, 1000, rng)
             misfit = anderson_darling(np.exp(log_survival(excesses[:, None], scale[:200], shape[:200])).mean(axis=1))
-            spread, shapes = excesses.std() / np.sqrt(len(excesses)), np.quantile(shape, [0.5, 0.05, 0.95])
+            spread = excesses.std() / np.sqrt(len(excesses))
+            shapes = np.quantile(shape, [0.5, 0.05, 0.95])
             rows.append((threshold, count, len(excesses), excesses.mean(), spread, *shapes, misfit, run))
     names = "threshold exceedances peaks mean_excess mean_excess_se shape shape_lower shape_upper misfit run_length"
     return pd.DataFrame(rows, columns=names.split())
@@ -86,7 +91,9 @@ def scan_thresholds(
 def threshold_slopes(values: np.ndarray, design: np.ndarray, share: float = 0.9) -> np.ndarray:
     """The coefficients of a high quantile of the values, by reweighted least squares, with 0 for the intercept."""
     rows = np.flatnonzero(~np.isnan(values))
-    values, design, weights = values[rows], design[rows], np.ones(len(rows))
+    values = values[rows]
+    design = design[rows]
+    weights = np.ones(len(rows))
     floor = 1e-3 * np.abs(values - np.median(values)).mean() + 1e-300
     for _ in range(40):
         coefficients = np.linalg.lstsq((design.T * weights) @ design, (design.T * weights) @ values)[0]
@@ -97,7 +104,8 @@ def threshold_slopes(values: np.ndarray, design: np.ndarray, share: float = 0.9)
 
 def largest_apart(values: np.ndarray, r: int, run_length: int) -> np.ndarray:
     """The positions of up to r largest values, each more than `run_length` from the larger ones."""
-    left, found = np.nan_to_num(values, nan=-np.inf), list[int]()
+    left = np.nan_to_num(values, nan=-np.inf)
+    found = list[int]()
     while len(found) < r and left.max() > -np.inf:
         found.append(top := int(left.argmax()))
         left[max(top - run_length, 0) : top + run_length + 1] = -np.inf
@@ -129,7 +137,8 @@ def extremal_index(positions: np.ndarray) -> float:
 
 def run_length_for(positions: np.ndarray) -> int:
     """The longest gap that stays within a cluster, or 0 if the exceedances are not clearly clustered."""
-    index, n = extremal_index(positions), len(positions)
+    index = extremal_index(positions)
+    n = len(positions)
     # For independent values the estimator's standard error is about 1 / sqrt(exceedances).
     if index > min(CLUSTERED, 1 - 2 / np.sqrt(n)):
         return 0

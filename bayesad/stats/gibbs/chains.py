@@ -19,10 +19,15 @@ from bayesad.workers import run_tasks
 DRAWS = 500
 # Each chain goes on from the best of a few short runs, since Gibbs seldom leaves a poor arrangement of components.
 # With contamination, each of those begins with a different share of the robust core taken as normal.
-STARTS, START_SWEEPS, WARM_UP = (0.97, 0.9, 0.75, 0.6), 25, 150
+STARTS = (0.97, 0.9, 0.75, 0.6)
+START_SWEEPS = 25
+WARM_UP = 150
 # A sweep with further moves counts as this many plain ones.
-PLAIN_RUNS, MOVE_COST = 2, 8
-MAX_COLLAPSED_ROWS, MAX_COLLAPSED_COLUMNS, MAX_HAMILTONIAN_PARAMETERS = 400, 16, 200
+PLAIN_RUNS = 2
+MOVE_COST = 8
+MAX_COLLAPSED_ROWS = 400
+MAX_COLLAPSED_COLUMNS = 16
+MAX_HAMILTONIAN_PARAMETERS = 200
 # Up to this many rows, whether a group outside the core is anomalous may be in doubt, and the chains must try both.
 MAX_DOUBTFUL_CORE_ROWS = 100
 
@@ -74,8 +79,13 @@ class Chains:
         n_chains: int = CHAINS,
         core: Core | None = None,
     ) -> None:
-        self.model, self.cells, self.thin, self.sweeps, self.moves = model, cells, 1, 0, ""
-        self._rows, self._generators = Rows.of(cells), rng.spawn(n_chains)
+        self.model = model
+        self.cells = cells
+        self.thin = 1
+        self.sweeps = 0
+        self.moves = ""
+        self._rows = Rows.of(cells)
+        self._generators = rng.spawn(n_chains)
         self._is_core = np.ones(len(cells), bool) if core is None else core.holds(cells, model.n_normal)
         self._states: dict[int, State] = {}
         self._pilots: dict[int, Trace] = {}
@@ -97,7 +107,9 @@ class Chains:
         return out
 
     def run(self, chain: int, draws: int = DRAWS) -> Trace:
-        model, rows, rng = self.model, self._rows, self._generators[chain]
+        model = self.model
+        rows = self._rows
+        rng = self._generators[chain]
         if chain not in self._states:
             shares = STARTS if model.n_normal > 1 or model.contaminated else STARTS[:1]
             starts = [_first_state(model, self.cells, self._is_core, share, rng) for share in shares]
@@ -106,7 +118,8 @@ class Chains:
             )
             warm_up = run_collapsed if self.moves == "collapsed" else run_chain
             warm_up(model, rows, self._states[chain], Trace.empty(model, 1), WARM_UP, rng)
-        state, out = self._states[chain], Trace.empty(model, draws)
+        state = self._states[chain]
+        out = Trace.empty(model, draws)
         if self.moves == "collapsed":
             run_collapsed(model, rows, state, out, self.thin, rng)
         elif self.moves == "hamiltonian":
@@ -133,7 +146,8 @@ class Chains:
         self.draws = Draws(weights, means, whiteners, dofs, k, len(runs))
         self.best_draw, self.sweeps, self.thin = int(fits.argmax()), self.sweeps + self.cost, 2 * self.thin
         if not self.moves and self.thin >= 2**PLAIN_RUNS and (moves := self._suitable_moves()):
-            self.moves, self.thin = moves, 1
+            self.moves = moves
+            self.thin = 1
         return fits
 
 

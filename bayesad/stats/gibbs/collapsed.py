@@ -31,7 +31,9 @@ class Tally(NamedTuple):
 
 @compiled
 def _empty_tally(model: MixtureModel, n: int) -> Tally:
-    size, d, log_gammas = model.n_normal + model.contaminated, len(model.normal.centre), np.empty((2, n + 1))
+    size = model.n_normal + model.contaminated
+    d = len(model.normal.centre)
+    log_gammas = np.empty((2, n + 1))
     for group in range(2):
         for count in range(n + 1):
             dof = (model.anomaly if group else model.normal).dof + count
@@ -45,7 +47,10 @@ def _empty_tally(model: MixtureModel, n: int) -> Tally:
 @innermost
 def _log_det_with(tally: Tally, k: int, row: np.ndarray, scale: float, rounding: np.ndarray, diagonal: bool) -> float:
     """Of component k's scatter, were this row in it with this latent scale."""
-    d, work, product, log_det = len(row), tally.work, 1.0, 0.0
+    d = len(row)
+    work = tally.work
+    product = 1.0
+    log_det = 0.0
     pull = tally.sizes[k, 1] * scale / (tally.sizes[k, 1] + scale)
     for a in range(d):
         offset = pull * (row[a] - tally.centres[k, a])
@@ -80,7 +85,8 @@ def _add(tally: Tally, k: int, row: np.ndarray, scale: float, rounding: np.ndarr
 def _count(model: MixtureModel, state: State, tally: Tally, rounding: np.ndarray, is_out: np.ndarray) -> None:
     for k in range(len(tally.sizes)):
         prior = model.normal if k < model.n_normal else model.anomaly
-        tally.sizes[k, 0], tally.sizes[k, 1] = 0.0, prior.centre_rows
+        tally.sizes[k, 0] = 0.0
+        tally.sizes[k, 1] = prior.centre_rows
         for a in range(len(rounding)):
             tally.centres[k, a] = prior.centre[a]
             for b in range(a + 1):
@@ -108,12 +114,17 @@ def _place(
 
     Returns the label, and the log of the row's weight. `scales` are its latent scales as a normal row and an anomaly.
     """
-    size, d, n_rows, top = len(is_open), len(row), 0.0, -math.inf
+    size = len(is_open)
+    d = len(row)
+    n_rows = 0.0
+    top = -math.inf
     for k in range(model.n_normal):
         n_rows += tally.sizes[k, 0]
     for k in range(size):
         if is_open[k]:
-            group, count, worth = int(k >= model.n_normal), tally.sizes[k, 0], tally.sizes[k, 1]
+            group = int(k >= model.n_normal)
+            count = tally.sizes[k, 0]
+            worth = tally.sizes[k, 1]
             share = (count + model.concentration) / (n_rows + model.n_normal * model.concentration)
             if model.contaminated:
                 share = count + model.rate_a if group else share * (n_rows + model.rate_b)
@@ -153,7 +164,8 @@ def _both_scales(model: MixtureModel, state: State, rng: np.random.Generator) ->
     scales = np.ones((len(state.labels), 2))
     for i in range(len(scales)):
         group = int(state.labels[i] >= model.n_normal)
-        scales[i, group], dof = state.latent_scales[i], state.dofs[1 - group]
+        scales[i, group] = state.latent_scales[i]
+        dof = state.dofs[1 - group]
         if model.contaminated and not math.isinf(dof):
             scales[i, 1 - group] = 2 * rng.standard_gamma(dof / 2) / dof
     return scales
@@ -162,7 +174,8 @@ def _both_scales(model: MixtureModel, state: State, rng: np.random.Generator) ->
 @innermost
 def _log_weight_of_widths(model: MixtureModel, state: State, tally: Tally) -> float:
     """The terms that depend on the log of the shared scale: its prior, and the marginal of the rows that are in."""
-    d, total = len(state.scatter), 0.0
+    d = len(state.scatter)
+    total = 0.0
     dof = model.normal.dof - (d - 1) * model.diagonal
     for a in range(d):
         factor = state.scatter[a, a] / model.normal.scatter[a, a]
@@ -177,24 +190,35 @@ def _move_block(
     model: MixtureModel, state: State, tally: Tally, scales: np.ndarray, rounding: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Reallocate the rows of two or three components among those, or of just those rows the ones near a random row."""
-    (n, d), size = state.filled.shape, len(tally.sizes)
-    is_open, is_out, terms = np.zeros(size, np.bool_), np.zeros(n, np.bool_), np.empty((2, size))
+    n, d = state.filled.shape
+    size = len(tally.sizes)
+    is_open = np.zeros(size, np.bool_)
+    is_out = np.zeros(n, np.bool_)
+    terms = np.empty((2, size))
     n_open = min(size, 2 + int(rng.random() < 0.4))
     while n_open:
         k = int(rng.random() * size)
-        n_open, is_open[k] = n_open - (not is_open[k]), True
-    near, far, is_local = state.filled[int(rng.random() * n)], state.filled[int(rng.random() * n)], rng.random() < 0.5
-    reach, order, count = rng.random(), np.empty(n, np.int64), 0
+        n_open = n_open - (not is_open[k])
+        is_open[k] = True
+    near = state.filled[int(rng.random() * n)]
+    far = state.filled[int(rng.random() * n)]
+    is_local = rng.random() < 0.5
+    reach = rng.random()
+    order = np.empty(n, np.int64)
+    count = 0
     for i in range(n):
         gap = 0.0
         for a in range(d):
             gap += (state.filled[i, a] - near[a]) ** 2 - reach * (far[a] - near[a]) ** 2
         if is_open[state.labels[i]] and not (is_local and gap > 0):
-            is_out[i], place = True, int(rng.random() * (count + 1))
+            is_out[i] = True
+            place = int(rng.random() * (count + 1))
             order[count] = order[place]
             order[place] = i
             count += 1
-    gain, labels, scatter = 0.0, np.empty(count, np.int64), state.scatter.copy()
+    gain = 0.0
+    labels = np.empty(count, np.int64)
+    scatter = state.scatter.copy()
     for is_new in False, True:
         # Another mode may need other widths and latent scales, so these are sometimes proposed too.
         if is_new and model.shared_scale and rng.random() < 0.5:
@@ -215,7 +239,8 @@ def _move_block(
     if math.log(rng.random()) < gain and _keeps_minority(model, state, tally, rng):
         for place in range(count):
             i = order[place]
-            state.labels[i], state.latent_scales[i] = labels[place], scales[i, int(labels[place] >= model.n_normal)]
+            state.labels[i] = labels[place]
+            state.latent_scales[i] = scales[i, int(labels[place] >= model.n_normal)]
     else:
         for a in range(d):
             state.scatter[a, a] = scatter[a, a]
@@ -227,11 +252,16 @@ def _reallocate(
 ) -> None:
     """One move of a block of rows, and then one of each row by itself. The parameters must be drawn next."""
     _move_block(model, state, tally, _both_scales(model, state, rng), rounding, rng)
-    (n, d), size, scales = state.filled.shape, len(tally.sizes), _both_scales(model, state, rng)
+    n, d = state.filled.shape
+    size = len(tally.sizes)
+    scales = _both_scales(model, state, rng)
     _count(model, state, tally, rounding, np.zeros(n, np.bool_))
-    is_open, terms = np.ones(size, np.bool_), np.empty((2, size))
+    is_open = np.ones(size, np.bool_)
+    terms = np.empty((2, size))
     for i in range(n):
-        row, old, reach = state.filled[i], state.labels[i], 0.0
+        row = state.filled[i]
+        old = state.labels[i]
+        reach = 0.0
         for a in range(d):
             reach = max(reach, abs(row[a]))
         given = -1
@@ -240,9 +270,11 @@ def _reallocate(
             tally.sizes[old, 2] = _log_det_with(tally, old, row, 0.0, rounding, model.diagonal)
             new = _place(model, tally, row, scales[i], rounding, is_open, given, rng.random(), terms)[0]
             if given >= 0 or new == old or max(new, old) < model.n_normal or _keeps_minority(model, state, tally, rng):
-                state.labels[i], state.latent_scales[i] = new, scales[i, int(new >= model.n_normal)]
+                state.labels[i] = new
+                state.latent_scales[i] = scales[i, int(new >= model.n_normal)]
                 break
-            given, old = old, new
+            given = old
+            old = new
 
 
 @compiled

@@ -30,7 +30,8 @@ def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, 
     """The posterior after `count` rows of total `weight`, with the given weighted mean and scatter about it."""
     rows = prior.centre_rows + weight
     d = len(mean)
-    centre, total = np.empty(d), np.empty((d, d))
+    centre = np.empty(d)
+    total = np.empty((d, d))
     shrinkage = prior.centre_rows * weight / rows
     for a in range(d):
         offset = mean[a] - prior.centre[a]
@@ -84,7 +85,8 @@ def draw_component(
 
 def posterior_of(prior: NormalWishart, cells: Cells) -> NormalWishart:
     """The exact posterior of one Gaussian, given complete rows."""
-    mean, n = cells.values.mean(axis=0), float(len(cells))
+    mean = cells.values.mean(axis=0)
+    n = float(len(cells))
     centred = cells.values - mean
     return update(prior, n, n, mean, centred.T @ centred + n * np.diag(cells.rounding_variance))
 
@@ -95,10 +97,8 @@ def log_predictive(distribution: NormalWishart, diagonal: bool, values: np.ndarr
     shape = distribution.scatter * (distribution.centre_rows + 1) / (distribution.centre_rows * dof)
     if diagonal:
         variances = np.diag(shape)
-        squares, dims = (
-            np.ascontiguousarray(((values - distribution.centre) ** 2 / variances).T),
-            np.ones(len(values), int),
-        )
+        squares = np.ascontiguousarray(((values - distribution.centre) ** 2 / variances).T)
+        dims = np.ones(len(values), int)
         by_column = weighted_log_densities(squares, NONE_HIDDEN, dims, -np.log(variances) / 2, np.full(len(shape), dof))
         return np.nansum(by_column, axis=0)
     whitener = np.ascontiguousarray(whitener_of(shape + 1e-13 * np.diag(np.diag(shape))))

@@ -71,7 +71,8 @@ class Draws:
     def pooled(self) -> Mixture:
         """All draws as one large mixture, whose density is the posterior predictive."""
         d = self.means.shape[2]
-        means, whiteners = self.means.reshape(-1, d), self.whiteners.reshape(-1, d, d)
+        means = self.means.reshape(-1, d)
+        whiteners = self.whiteners.reshape(-1, d, d)
         return Mixture(self.weights.ravel() / len(self), means, whiteners, self.dofs.ravel())
 
     def in_order(self) -> Self:
@@ -95,7 +96,8 @@ class Draws:
 
     def log_terms(self, cells: Cells) -> Iterator[np.ndarray]:
         """Log weight times density, as a (C, S, rows) array for each chunk of rows."""
-        pooled, step = replace(self.pooled(), weights=self.weights.ravel()), max(MAX_ENTRIES // self.weights.size, 16)
+        pooled = replace(self.pooled(), weights=self.weights.ravel())
+        step = max(MAX_ENTRIES // self.weights.size, 16)
         for start in range(0, len(cells), step):
             terms = pooled.rounded_log_joint(cells[start : start + step])
             yield terms.reshape(*self.weights.shape, -1).swapaxes(0, 1)
@@ -111,7 +113,8 @@ class Draws:
     def simulate(self, which: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """One row from each of the draws numbered in `which`, and its component."""
         labels = (self.weights.cumsum(axis=1)[which, :-1] < rng.random((len(which), 1))).sum(axis=1)
-        roots, noise = np.linalg.inv(self.whiteners), rng.standard_normal((len(which), self.means.shape[2]))
+        roots = np.linalg.inv(self.whiteners)
+        noise = rng.standard_normal((len(which), self.means.shape[2]))
         offsets = sum(roots[which, labels, :, b] * noise[:, b, None] for b in range(noise.shape[1]))
         dofs = np.minimum(self.dofs[which, labels], 1e12)
         return self.means[which, labels] + offsets * np.sqrt(dofs / rng.chisquare(dofs))[:, None], labels

@@ -14,7 +14,8 @@ from bayesad.stats.distances import squared_distances
 from bayesad.stats.gibbs.kernel import MixtureModel, Rows, State, Trace, draw_latents, draw_parameters
 from bayesad.stats.mixture.density import weighted_log_densities
 
-MAX_LEAPS, ACCEPTED = 24, 0.75
+MAX_LEAPS = 24
+ACCEPTED = 0.75
 
 
 class Metric(NamedTuple):
@@ -27,12 +28,14 @@ class Metric(NamedTuple):
 @compiled
 def _position(model: MixtureModel, weights: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
     size, d = means.shape
-    out, at = np.empty(size * (1 + d + (d if model.diagonal else d * (d + 1) // 2)) - 1), size - 1
+    out = np.empty(size * (1 + d + (d if model.diagonal else d * (d + 1) // 2)) - 1)
+    at = size - 1
     for k in range(1, size):
         out[k - 1] = math.log(weights[k] / (weights[0] if k < model.n_normal else 1 - weights[k]))
     for k in range(size):
         for a in range(d):
-            out[at], out[at + 1] = means[k, a], math.log(whiteners[k, a, a])
+            out[at] = means[k, a]
+            out[at + 1] = math.log(whiteners[k, a, a])
             at += 2
             for b in range(0 if model.diagonal else a):
                 out[at] = whiteners[k, a, b]
@@ -44,7 +47,8 @@ def _position(model: MixtureModel, weights: np.ndarray, means: np.ndarray, white
 def _unpack(
     model: MixtureModel, position: np.ndarray, weights: np.ndarray, means: np.ndarray, whiteners: np.ndarray
 ) -> None:
-    (size, d), total = means.shape, 0.0
+    size, d = means.shape
+    total = 0.0
     for k in range(model.n_normal):
         weights[k] = math.exp(position[k - 1]) if k else 1.0
         total += weights[k]
@@ -55,7 +59,8 @@ def _unpack(
     for k in range(size):
         weights[k] /= total if k < model.n_normal else 1.0
         for a in range(d):
-            means[k, a], whiteners[k, a, a] = position[at], math.exp(position[at + 1])
+            means[k, a] = position[at]
+            whiteners[k, a, a] = math.exp(position[at + 1])
             at += 2
             for b in range(0 if model.diagonal else a):
                 whiteners[k, a, b] = position[at]
@@ -65,9 +70,12 @@ def _unpack(
 @vectorised
 def _to_shares(terms: np.ndarray) -> float:
     """Turn (components, n) log terms into shares, and return the log-likelihood."""
-    (size, n), log_likelihood, product = terms.shape, 0.0, 1.0
+    size, n = terms.shape
+    log_likelihood = 0.0
+    product = 1.0
     for i in range(n):
-        top, total = terms[0, i], 0.0
+        top = terms[0, i]
+        total = 0.0
         for k in range(1, size):
             top = max(top, terms[k, i])
         for k in range(size):
@@ -75,9 +83,11 @@ def _to_shares(terms: np.ndarray) -> float:
             total += terms[k, i]
         for k in range(size):
             terms[k, i] /= total
-        log_likelihood, product = log_likelihood + top, product * total
+        log_likelihood = log_likelihood + top
+        product = product * total
         if product > 1e200:
-            log_likelihood, product = log_likelihood + math.log(product), 1.0
+            log_likelihood = log_likelihood + math.log(product)
+            product = 1.0
     return log_likelihood + math.log(product)
 
 
@@ -96,10 +106,16 @@ def _log_posterior(
 
     By Fisher's identity the gradient is that of the complete data, with each row shared among the components.
     """
-    (d, n), size, n_normal = columns.shape, len(means), model.n_normal
-    distances, log_scales, dofs = squared_distances(state.filled, means, whiteners), np.empty(size), np.empty(size)
+    d, n = columns.shape
+    size = len(means)
+    n_normal = model.n_normal
+    distances = squared_distances(state.filled, means, whiteners)
+    log_scales = np.empty(size)
+    dofs = np.empty(size)
     for k in range(size):
-        log_scales[k], dofs[k], rounding_term = math.log(weights[k]), state.dofs[int(k >= n_normal)], 0.0
+        log_scales[k] = math.log(weights[k])
+        dofs[k] = state.dofs[int(k >= n_normal)]
+        rounding_term = 0.0
         for a in range(d):
             log_scales[k] += math.log(whiteners[k, a, a])
             for b in range(a + 1):
@@ -107,10 +123,16 @@ def _log_posterior(
         for i in range(n):
             distances[k, i] += rounding_term
     shares = weighted_log_densities(distances, np.empty((0, 0)), np.full(n, d), log_scales, dofs)
-    total, counts, at = _to_shares(shares), np.zeros(size), size - 1
-    offsets, scatter, pull = np.empty((d, n)), np.empty((d, d)), np.empty(d)
+    total = _to_shares(shares)
+    counts = np.zeros(size)
+    at = size - 1
+    offsets = np.empty((d, n))
+    scatter = np.empty((d, d))
+    pull = np.empty(d)
     for k in range(size):
-        prior, own, whitener = model.normal if k < n_normal else model.anomaly, shares[k], whiteners[k]
+        prior = model.normal if k < n_normal else model.anomaly
+        own = shares[k]
+        whitener = whiteners[k]
         count = weight = 0.0
         for i in range(n):
             count += own[i]
@@ -121,13 +143,16 @@ def _log_posterior(
         counts[k] = count
         prior_scatter = state.scatter if k < n_normal else prior.scatter
         for a in range(d):
-            first, centre, moment = offsets[a], means[k, a], 0.0
+            first = offsets[a]
+            centre = means[k, a]
+            moment = 0.0
             for i in range(n):
                 first[i] = columns[a, i] - centre
                 moment += own[i] * first[i]
             pull[a] = moment - prior.centre_rows * (centre - prior.centre[a])
             for b in range(a if model.diagonal else 0, a + 1):
-                second, moment = offsets[b], 0.0
+                second = offsets[b]
+                moment = 0.0
                 for i in range(n):
                     moment += own[i] * first[i] * second[i]
                 moment += prior.centre_rows * (centre - prior.centre[a]) * (means[k, b] - prior.centre[b])
@@ -135,7 +160,9 @@ def _log_posterior(
         for a in range(d):
             scatter[a, a] += weight * rounding[a]
         for a in range(d):
-            power, lowest, apart = prior.dof - d + 2 + a * (not model.diagonal), a * model.diagonal, 0.0
+            power = prior.dof - d + 2 + a * (not model.diagonal)
+            lowest = a * model.diagonal
+            apart = 0.0
             for b in range(lowest, a + 1):
                 apart += whitener[a, b] * (means[k, b] - prior.centre[b])
                 for c in range(lowest, a + 1):
@@ -176,10 +203,8 @@ def _gradients(
     whiteners: np.ndarray,
 ) -> np.ndarray:
     """At each of some draws. Their second moment is the posterior's mean curvature, which makes a safe mass matrix."""
-    out, columns = (
-        np.empty((len(means), len(_position(model, weights[0], means[0], whiteners[0])))),
-        state.filled.T.copy(),
-    )
+    out = np.empty((len(means), len(_position(model, weights[0], means[0], whiteners[0]))))
+    columns = state.filled.T.copy()
     for s in range(len(means)):
         _log_posterior(model, state, columns, rounding, weights[s], means[s], whiteners[s], out[s])
     return out
@@ -197,10 +222,15 @@ def _leap(
     rng: np.random.Generator,
 ) -> bool:
     """One trajectory of a random length, whose end replaces the parameters if it is accepted."""
-    position, columns = _position(model, weights, means, whiteners), state.filled.T.copy()
-    ends, size = (weights.copy(), means.copy(), whiteners.copy()), len(position)
-    gradient, momentum, step = np.empty(size), np.empty(size), metric.step * (0.4 + 0.6 * rng.random())
-    gain, leaps = 0.0, 1 + int(MAX_LEAPS * (0.5 + 0.5 * rng.random()))
+    position = _position(model, weights, means, whiteners)
+    columns = state.filled.T.copy()
+    ends = (weights.copy(), means.copy(), whiteners.copy())
+    size = len(position)
+    gradient = np.empty(size)
+    momentum = np.empty(size)
+    step = metric.step * (0.4 + 0.6 * rng.random())
+    gain = 0.0
+    leaps = 1 + int(MAX_LEAPS * (0.5 + 0.5 * rng.random()))
     for a in range(size):
         momentum[a] = rng.standard_normal()
         gain += momentum[a] ** 2 / 2

@@ -19,7 +19,8 @@ from bayesad.stats.missing_cells import marginalise
 from bayesad.stats.mixture.density import log_kernel, log_normaliser, weighted_log_densities
 
 # Degrees of freedom are 1 + Gamma(DOF_SHAPE, rate DOF_RATE), after Juárez and Steel.
-DOF_SHAPE, DOF_RATE = 2.0, 0.1
+DOF_SHAPE = 2.0
+DOF_RATE = 0.1
 # The shared scale factor stops here, where a copied column would otherwise drive it to 0.
 MIN_SCALE = 1e-6
 
@@ -73,16 +74,22 @@ def _draw_components(
     whiteners: np.ndarray,
 ) -> np.ndarray:
     """Draw every mean and covariance, and return the number of rows in each component."""
-    filled, labels, latent_scales = state.filled, state.labels, state.latent_scales
-    (n, d), size = filled.shape, len(means)
-    counts, starts = np.zeros(size), np.zeros(size + 1, np.int64)
+    filled = state.filled
+    labels = state.labels
+    latent_scales = state.latent_scales
+    n, d = filled.shape
+    size = len(means)
+    counts = np.zeros(size)
+    starts = np.zeros(size + 1, np.int64)
     for i in range(n):
         starts[labels[i] + 1] += 1
     for k in range(size):
         counts[k] = starts[k + 1]
         starts[k + 1] += starts[k]
     # Rows are sorted by component and transposed, so that every sum below runs along memory.
-    columns, weights, place = np.empty((d, n)), np.empty(n), starts.copy()
+    columns = np.empty((d, n))
+    weights = np.empty(n)
+    place = starts.copy()
     for i in range(n):
         at = place[labels[i]]
         place[labels[i]] += 1
@@ -90,7 +97,8 @@ def _draw_components(
         for a in range(d):
             columns[a, at] = filled[i, a]
 
-    mean, scatter = np.empty(d), np.zeros((d, d))
+    mean = np.empty(d)
+    scatter = np.zeros((d, d))
     normal = NormalWishart(model.normal.centre, model.normal.centre_rows, state.scatter, model.normal.dof)
     for k in range(size):
         own = weights[starts[k] : starts[k + 1]]
@@ -98,14 +106,16 @@ def _draw_components(
         for i in range(len(own)):
             weight += own[i]
         for a in range(d):
-            first, total = columns[a, starts[k] : starts[k + 1]], 0.0
+            first = columns[a, starts[k] : starts[k + 1]]
+            total = 0.0
             for i in range(len(own)):
                 total += own[i] * first[i]
             centre = mean[a] = total / max(weight, 1e-300)
             for i in range(len(own)):
                 first[i] -= centre
             for b in range(a + 1):
-                second, total = columns[b, starts[k] : starts[k + 1]], 0.0
+                second = columns[b, starts[k] : starts[k + 1]]
+                total = 0.0
                 for i in range(len(own)):
                     total += own[i] * first[i] * second[i]
                 scatter[a, b] = scatter[b, a] = total
@@ -170,13 +180,18 @@ def _log_terms(
     precisions: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Log weight times density, and the squared distances, as (components, n) arrays. Empty cells must be NaN."""
-    (n, d), size = state.filled.shape, len(means)
-    distances, hidden_log_dets = squared_distances(state.filled, means, whiteners), np.empty((0, 0))
+    n, d = state.filled.shape
+    size = len(means)
+    distances = squared_distances(state.filled, means, whiteners)
+    hidden_log_dets = np.empty((0, 0))
     if dims.min() < d:
         hidden_log_dets = marginalise(state.filled, np.zeros((n, d), np.int8), means, precisions, distances)
-    log_scales, dofs = np.empty(size), np.empty(size)
+    log_scales = np.empty(size)
+    dofs = np.empty(size)
     for k in range(size):
-        log_scales[k], dofs[k], rounding_term = math.log(weights[k]), state.dofs[int(k >= model.n_normal)], 0.0
+        log_scales[k] = math.log(weights[k])
+        dofs[k] = state.dofs[int(k >= model.n_normal)]
+        rounding_term = 0.0
         for a in range(d):
             log_scales[k] += math.log(whiteners[k, a, a])
             rounding_term += precisions[k, a, a] * rounding[a]
@@ -189,7 +204,9 @@ def _log_terms(
 def _draw_labels(terms: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> float:
     """Draw each row's component, and return the log-likelihood."""
     size, n = terms.shape
-    cumulative, log_likelihood, product = np.empty(size), 0.0, 1.0
+    cumulative = np.empty(size)
+    log_likelihood = 0.0
+    product = 1.0
     for i in range(n):
         top = terms[0, i]
         for k in range(1, size):
@@ -198,14 +215,16 @@ def _draw_labels(terms: np.ndarray, labels: np.ndarray, rng: np.random.Generator
         for k in range(size):
             total += math.exp(terms[k, i] - top)
             cumulative[k] = total
-        mark, label = rng.random() * total, 0
+        mark = rng.random() * total
+        label = 0
         for k in range(size - 1):
             label += cumulative[k] < mark
         labels[i] = label
         log_likelihood += top
         product *= total
         if product > 1e200:
-            log_likelihood, product = log_likelihood + math.log(product), 1.0
+            log_likelihood = log_likelihood + math.log(product)
+            product = 1.0
     return log_likelihood + math.log(product)
 
 
@@ -214,8 +233,10 @@ def _draw_dof_and_scales(
     state: State, group: int, n_normal: int, distances: np.ndarray, dims: np.ndarray, rng: np.random.Generator
 ) -> None:
     """A Metropolis step on the log of the degrees of freedom above 1, then the scales of the group's rows."""
-    labels, d = state.labels, state.filled.shape[1]
-    counts, rows = np.zeros(d + 1), 0
+    labels = state.labels
+    d = state.filled.shape[1]
+    counts = np.zeros(d + 1)
+    rows = 0
     for i in range(len(labels)):
         if (labels[i] >= n_normal) == group:
             counts[dims[i]] += 1
@@ -262,9 +283,14 @@ def _draw_hidden(
 ) -> None:
     """Draw each row's empty cells together, then its censored cells one by one."""
     n, d = values.shape
-    hidden, shift, spread, exact = np.empty(d, np.int64), np.empty(d), np.empty((d + 1, d)), np.zeros(d, np.int8)
+    hidden = np.empty(d, np.int64)
+    shift = np.empty(d)
+    spread = np.empty((d + 1, d))
+    exact = np.zeros(d, np.int8)
     for i in range(n):
-        row, mean, precision = state.filled[i], means[state.labels[i]], precisions[state.labels[i]]
+        row = state.filled[i]
+        mean = means[state.labels[i]]
+        precision = precisions[state.labels[i]]
         size = find_hidden(row, exact, hidden)
         if size:
             condition(row, exact, mean, precision, hidden[:size], shift, spread)
@@ -276,7 +302,8 @@ def _draw_hidden(
                 row[hidden[b]] = mean[hidden[b]] + shift[b]
         for a in range(d):
             if censoring[i, a]:
-                centre, deviation = row[a], 1 / math.sqrt(precision[a, a] * state.latent_scales[i])
+                centre = row[a]
+                deviation = 1 / math.sqrt(precision[a, a] * state.latent_scales[i])
                 for b in range(d):
                     centre -= precision[a, b] * (row[b] - mean[b]) / precision[a, a]
                 reach = censoring[i, a] * deviation
@@ -294,7 +321,8 @@ class Trace(NamedTuple):
 
     @classmethod
     def empty(cls, model: MixtureModel, draws: int) -> Self:
-        size, d = model.n_normal + model.contaminated, len(model.normal.centre)
+        size = model.n_normal + model.contaminated
+        d = len(model.normal.centre)
         return cls(*(np.zeros((draws, *own)) for own in [(size,), (size, d), (size, d, d), (2,), ()]))
 
 
@@ -327,7 +355,9 @@ def draw_parameters(
 @compiled
 def draw_latents(model: MixtureModel, rows: Rows, state: State, out: Trace, s: int, rng: np.random.Generator) -> None:
     """The second half of a sweep, from draw `s`."""
-    (n, d), means, precisions = rows.values.shape, out.means[s], _precisions(out.whiteners[s])
+    n, d = rows.values.shape
+    means = out.means[s]
+    precisions = _precisions(out.whiteners[s])
     for i in range(n if rows.any_hidden else 0):
         for a in range(d):
             if math.isnan(rows.values[i, a]):
@@ -336,7 +366,8 @@ def draw_latents(model: MixtureModel, rows: Rows, state: State, out: Trace, s: i
         model, state, rows.dims, rows.rounding, out.weights[s], means, out.whiteners[s], precisions
     )
     out.fits[s] = _draw_labels(terms, state.labels, rng)
-    out.dofs[s, 0], out.dofs[s, 1] = state.dofs[0], state.dofs[1]
+    out.dofs[s, 0] = state.dofs[0]
+    out.dofs[s, 1] = state.dofs[1]
     for i in range(n if model.contaminated else 0):
         state.latent_scales[i] = 1.0
     for group in range(0 if model.student else 1, 1 + model.contaminated):

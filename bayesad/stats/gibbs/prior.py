@@ -12,9 +12,11 @@ from bayesad.stats.sampling.convergence import CHAINS
 
 def independent_draws(model: MixtureModel, distribution: NormalWishart, size: int, rng: np.random.Generator) -> Draws:
     """Draws in which the normal components follow `distribution`, and everything else its prior."""
-    k, d = model.n_normal, len(distribution.centre)
+    k = model.n_normal
+    d = len(distribution.centre)
     count = k + model.contaminated
-    means, whiteners = np.empty((size, count, d)), np.zeros((size, count, d, d))
+    means = np.empty((size, count, d))
+    whiteners = np.zeros((size, count, d, d))
     for s in range(size):
         own = (
             distribution._replace(scatter=distribution.scatter * rng.standard_exponential(d))
@@ -37,7 +39,8 @@ def _log_components(
     law: NormalWishart, model: MixtureModel, means: np.ndarray, whiteners: np.ndarray, is_shared: bool
 ) -> np.ndarray:
     """Of (S, K) means and covariances. A shared factor on the scatter is integrated out."""
-    (_, k, d), log_dets = means.shape, -log_det_of(whiteners).sum(axis=1)
+    _, k, d = means.shape
+    log_dets = -log_det_of(whiteners).sum(axis=1)
     dof = law.dof - (d - 1) * model.diagonal
     traces = (whiteners @ law.scatter * whiteners).sum(axis=(1, 2)) / 2
     apart = (np.einsum("skab,skb->ska", whiteners, means - law.centre) ** 2).sum(axis=(1, 2))
@@ -47,7 +50,8 @@ def _log_components(
 
 def log_prior(model: MixtureModel, draws: Draws) -> np.ndarray:
     """Of each draw, up to a constant."""
-    normal, k = draws.normal_only(), model.n_normal
+    normal = draws.normal_only()
+    k = model.n_normal
     total = _log_components(model.normal, model, normal.means, normal.whiteners, model.shared_scale)
     total += (model.concentration - 1) * np.log(normal.weights).sum(axis=1)
     above = draws.dofs[:, [0] * model.student + [k] * model.contaminated] - 1

@@ -50,7 +50,8 @@ def search_components[C: Candidate](
     `fit` gives the models with some of the `counts` of components a short run. Only the one that is chosen is then run
     until it is settled, which may change the choice.
     """
-    candidates, tried = fit(counts[:FIRST_BATCH]), min(FIRST_BATCH, len(counts))
+    candidates = fit(counts[:FIRST_BATCH])
+    tried = min(FIRST_BATCH, len(counts))
     while True:
         chosen = simplest_adequate(candidates)
         may_grow = tried < len(counts) and chosen.n_components == counts[tried - 1]

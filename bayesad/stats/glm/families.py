@@ -76,7 +76,8 @@ def _student(squares: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
 class Gaussian(Family):
     """A rounded value adds its rounding variance to its squared residual, so that the scale cannot collapse on ties."""
 
-    title, link = "Gaussian", "identity"
+    title = "Gaussian"
+    link = "identity"
     parameters: ClassVar[tuple[str, ...]] = ("sigma",)
 
     def _standard(self, squares: np.ndarray, own: Own) -> np.ndarray:
@@ -105,7 +106,8 @@ class Gaussian(Family):
 
 
 class Student(Gaussian):
-    title, parameters = "Student-t", ("sigma", "dof")
+    title = "Student-t"
+    parameters = ("sigma", "dof")
 
     def _standard(self, squares: np.ndarray, own: Own) -> np.ndarray:
         return _student(squares, own["dof"])
@@ -120,7 +122,8 @@ class Student(Gaussian):
 class Poisson(Family):
     """An anomaly is the whole part of a log-logistic value, whose median is `breadth` times the typical count."""
 
-    title, link = "Poisson", "log"
+    title = "Poisson"
+    link = "log"
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
         return y * eta - size * np.exp(eta) + (xlogy(y, size) - gammaln(y + 1))
@@ -148,10 +151,12 @@ class Poisson(Family):
 class NegativeBinomial(Poisson):
     """A Poisson whose mean is multiplied by a Gamma variable with mean 1 and the deviation `overdispersion`."""
 
-    title, parameters = "negative binomial", ("overdispersion",)
+    title = "negative binomial"
+    parameters = ("overdispersion",)
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        shape, (counts, places) = 1 / (own["overdispersion"] ** 2 + 1e-8), np.unique(y, return_inverse=True)
+        shape = 1 / (own["overdispersion"] ** 2 + 1e-8)
+        counts, places = np.unique(y, return_inverse=True)
         ways = gammaln(counts + shape) - gammaln(shape) - gammaln(counts + 1) - counts * np.log(shape)
         return ways[:, places] + y * eta + xlogy(y, size) - (y + shape) * np.log1p(self.mean(eta, size) / shape)
 
@@ -166,7 +171,8 @@ class NegativeBinomial(Poisson):
 class Binomial(Family):
     """An anomaly is equally likely to have any number of successes."""
 
-    title, link = "binomial", "logit"
+    title = "binomial"
+    link = "logit"
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
         return y * eta - size * np.logaddexp(0, eta) + (gammaln(size + 1) - gammaln(y + 1) - gammaln(size - y + 1))

@@ -95,7 +95,8 @@ class GLM:
                 total += (self.anomalies.rate_a - 1) * np.log(own) + (self.anomalies.rate_b - 1) * np.log1p(-own)
                 total += np.log(own * (1 - 2 * own)) if unconstrained else 0
             else:
-                (shape, rate), above = GAMMA_PRIORS[name], own - (name == "dof")
+                shape, rate = GAMMA_PRIORS[name]
+                above = own - (name == "dof")
                 total += (shape - 1 + unconstrained) * np.log(above) - rate * above
         return total
 

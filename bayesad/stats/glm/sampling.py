@@ -11,7 +11,10 @@ from bayesad.stats.glm.model import GLM, GLMDraws, Observed
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
 
-SUBSETS, CONCENTRATIONS, CLIMBED, MAX_START_ROWS = 60, 4, 4, 500
+SUBSETS = 60
+CONCENTRATIONS = 4
+CLIMBED = 4
+MAX_START_ROWS = 500
 # A mode with this much less log mass than the best is dropped.
 NEGLIGIBLE = 10.0
 STARTS = {"dof": np.log(4), "overdispersion": np.log(0.5), "entity_sd": np.log(0.3), "p": -1.0}
@@ -37,7 +40,8 @@ class _Posterior:
 
     def _conditional(self, draws: GLMDraws) -> tuple[np.ndarray, np.ndarray]:
         assert self.working is not None
-        (weight, response, size, eta, information), design = self.working[:5], self.working[5:]
+        weight, response, size, eta, information = self.working[:5]
+        design = self.working[5:]
         weight = weight * self.model.family.information(eta, size, draws.columns) / information
         variance = 1 / (weight + draws.columns["entity_sd"] ** -2)
         return (response - draws.coefficients @ design) * weight * variance, np.sqrt(variance)
@@ -61,8 +65,10 @@ class _Posterior:
 
     def refresh(self, points: np.ndarray, latents: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Each entity's latent variable by itself, from a Student-t. Some proposals are steps from the old one."""
-        noise, is_step = rng.standard_t(5, latents.shape), rng.random(latents.shape) < 0.3
-        proposals, heights = noise + latents * is_step, []
+        noise = rng.standard_t(5, latents.shape)
+        is_step = rng.random(latents.shape) < 0.3
+        proposals = noise + latents * is_step
+        heights = []
         for own in latents, proposals:
             draws = self.draws(points, own)
             with np.errstate(all="ignore"):
@@ -74,7 +80,9 @@ class _Posterior:
 
     def linearised(self, point: np.ndarray) -> Self:
         """With one step of Fisher scoring from where the intercepts are at this point."""
-        model, rows, draws = self.model, self.rows, self.draws(point[None], 0.0)
+        model = self.model
+        rows = self.rows
+        draws = self.draws(point[None], 0.0)
         eta = draws.eta(rows)
         information = np.maximum(model.family.information(eta, rows.size, draws.columns), 1e-8)
         nudge = 1e-3 / np.sqrt(np.maximum(information, 1))
@@ -97,7 +105,8 @@ class _Posterior:
 def _starts(model: GLM, rows: Observed, rng: np.random.Generator) -> np.ndarray:
     """Least squares on the link's scale, and then trimmed fits from small random subsets, which avoid bad leverage."""
     rows = rows.part(rng.permutation(len(rows.y))[:MAX_START_ROWS])
-    (n, d), target = rows.design.shape, model.family.linked(rows.y, rows.size)
+    n, d = rows.design.shape
+    target = model.family.linked(rows.y, rows.size)
     is_robust = model.anomalies or "dof" in model.scalar_names
     weights = np.r_[np.ones((1, n)), rng.random((SUBSETS * bool(is_robust), n)).argsort(axis=1) <= d]
     for _ in range(CONCENTRATIONS):
@@ -130,7 +139,8 @@ def _modes(posterior: _Posterior, starts: np.ndarray) -> list[Mode]:
 
 def sample_glm(model: GLM, rows: Observed, names: list[str], rng: np.random.Generator) -> tuple[GLMDraws, Convergence]:
     """`names` are those of the coefficients."""
-    posterior, names = _Posterior(model, rows), [*names, *model.scalar_names]
+    posterior = _Posterior(model, rows)
+    names = [*names, *model.scalar_names]
     if not model.has_entities:
         modes = _modes(posterior, _starts(model, rows, rng))
         points, _, convergence = Walkers(posterior.log_density, modes, rng).sample(names)

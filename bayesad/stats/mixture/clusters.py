@@ -8,10 +8,12 @@ from bayesad.stats.mixture.mixture import Mixture
 
 # Components overlap if their means are closer than this many summed deviations. Two halves of a bell give 1.3, two
 # halves of a flat stretch 1.7, and two bells whose centres are five deviations apart 2.5.
-OVERLAP, SEPARATE = 2.1, 2.75
+OVERLAP = 2.1
+SEPARATE = 2.75
 # Two clusters stay apart if both are this many nats denser than the component that links them.
 DIP = 1.5
-MIN_SHARE, MIN_ROWS = 0.12, 15
+MIN_SHARE = 0.12
+MIN_ROWS = 15
 # The normal clusters must hold this share of the rows, or the table is not made of a few clusters.
 MIN_COVER = 0.75
 
@@ -52,6 +54,7 @@ def normal_clusters(components: Mixture, shares: np.ndarray) -> np.ndarray:
     """The (G, n) memberships of the clusters that count as normal. Rows of small clusters belong to none."""
     labels = cluster_labels(components)
     members = (labels == np.unique(labels)[:, None]) @ shares
-    sizes, n = members.sum(axis=1), shares.shape[1]
+    sizes = members.sum(axis=1)
+    n = shares.shape[1]
     large = is_large(sizes, n) & (sizes >= 3 * components.means.shape[1])
     return members[large] if sizes[large].sum() >= MIN_COVER * n else np.ones((1, n))

@@ -23,7 +23,8 @@ WIDE_DOF = 6.0
 # The least variance in any direction, in squared column scales.
 VARIANCE_FLOOR = 2e-4
 # Every start gets the first number of iterations, and the best one up to the second.
-TRIAL_ITERATIONS, MAX_ITERATIONS = 4, 25
+TRIAL_ITERATIONS = 4
+MAX_ITERATIONS = 25
 # Iterations stop when they gain fewer nats than this.
 TOLERANCE = 0.05
 MIN_CLUSTER_ROWS = 2.5
@@ -169,7 +170,8 @@ def _iterate(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> Cont
 
 def _improved(cells: Cells, fit: ContaminationFit, iterations: int) -> ContaminationFit:
     for _ in range(iterations):
-        before, fit = fit, _iterate(cells, fit.shares, fit.mixture)
+        before = fit
+        fit = _iterate(cells, fit.shares, fit.mixture)
         if abs(fit.log_likelihood - before.log_likelihood) < TOLERANCE:
             break
     return fit

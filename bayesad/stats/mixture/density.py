@@ -37,10 +37,13 @@ def weighted_log_densities(
     terms = np.empty((size, n))
     if not n:
         return terms
-    fewest, most = dims.min(), dims.max()
+    fewest = dims.min()
+    most = dims.max()
     constants = np.empty(most + 1)
     for k in range(size):
-        dof, squares, out = dofs[k], distances[k], terms[k]
+        dof = dofs[k]
+        squares = distances[k]
+        out = terms[k]
         for count in range(fewest, most + 1):
             constants[count] = log_scales[k] + log_normaliser(dof, count)
         if fewest == most:  # This loop vectorises.

@@ -19,7 +19,8 @@ LEVEL_PRIOR_ROWS = 5.0
 UNSEEN_ROWS = 0.05
 EXEMPTION_SQUARINGS = 3
 # Shrinkage beyond the second figure is at most this many times what sampling noise calls for.
-NOISE_FACTOR, MIN_INTENSITY = 4.0, 0.05
+NOISE_FACTOR = 4.0
+MIN_INTENSITY = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def partition(cells: Cells, n_groups: int, rng: np.random.Generator) -> np.ndarr
     points += rng.normal(scale=1e-3, size=(n, 1))
     norms = np.einsum("ij,ij->i", points, points)
 
-    centres, nearest = np.empty((n_groups, points.shape[1])), np.full(n, 1e6)
+    centres = np.empty((n_groups, points.shape[1]))
+    nearest = np.full(n, 1e6)
     for k in range(n_groups):
         centres[k] = points[rng.choice(n, p=nearest / nearest.sum())]
         squared = norms - 2 * points @ centres[k] + centres[k] @ centres[k]
@@ -87,7 +89,8 @@ def weighted_moments(
     """One component's weighted mean and covariance. `previous` is its last mean and precision, if cells are hidden."""
     rows = np.flatnonzero(shares > 1e-3)
     weights = shares[rows] * latent_scales[rows]
-    values, hidden_part = cells.values[rows], np.zeros(1)
+    values = cells.values[rows]
+    hidden_part = np.zeros(1)
     if previous is not None:
         values, hidden_part = expected_rows(values, cells.censoring[rows], *previous, shares[rows])
     mean = weights @ values / weights.sum()
@@ -145,7 +148,8 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
     for _ in range(config.iterations):
         sizes = shares.sum(axis=1)
         kept = np.flatnonzero(sizes >= min(MIN_ROWS, sizes.max()))
-        means, whiteners = np.empty((len(kept), d)), np.empty((len(kept), d, d))
+        means = np.empty((len(kept), d))
+        whiteners = np.empty((len(kept), d, d))
         for slot, k in enumerate(kept):
             means[slot], covariance = weighted_moments(cells, shares[k], latent_scales[k], previous[k])
             variances = covariance[diagonal]
@@ -163,7 +167,8 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
 
         log_joint, distances, n_exact = components.log_joint(cells)
         shares = normalise(log_joint)[0]
-        before, latent_scales = latent_scales, (config.dof + n_exact) / (config.dof + distances)
+        before = latent_scales
+        latent_scales = (config.dof + n_exact) / (config.dof + distances)
         # One component has only the rows' weights to settle.
         if len(before) == 1 and not has_hidden and np.std(np.log(latent_scales / before)) < 0.02:
             break

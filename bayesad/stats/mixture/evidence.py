@@ -19,7 +19,8 @@ def _signed_log(nats: float) -> float:
 
 def _student_fit(fit: ContaminationFit, dims: np.ndarray) -> tuple[float, float, float]:
     """The log-likelihoods of a Gaussian and of the best Student-t with the one cluster's shape, and its dof."""
-    mixture, distances = fit.mixture, fit.distances[0]
+    mixture = fit.mixture
+    distances = fit.distances[0]
     log_dets = 2 * (
         np.log(mixture.weights[0]) + student_log_density(distances, dims, mixture.dofs[0]) - fit.log_joint[0]
     )
@@ -34,7 +35,8 @@ def _student_fit(fit: ContaminationFit, dims: np.ndarray) -> tuple[float, float,
 
 def _fit_statistics(fit: ContaminationFit, dims: np.ndarray) -> dict[str, float]:
     """The shares and sizes of a fit's parts, and how far its clusters' distances are from a chi-square's."""
-    mixture, d = fit.mixture, fit.mixture.means.shape[1]
+    mixture = fit.mixture
+    d = fit.mixture.means.shape[1]
     weights = np.r_[mixture.weights[:-1], 0, 0]
     is_inside = fit.shares[0] > 0.5
     distances = (fit.distances[0] * d / dims)[is_inside] if is_inside.any() else np.ones(1)
@@ -57,7 +59,8 @@ def _fit_statistics(fit: ContaminationFit, dims: np.ndarray) -> dict[str, float]
 
 def _third_cluster(fit: ContaminationFit) -> dict[str, float]:
     """A table with several clusters of one shape may well have a rare one."""
-    mixture, clusters = fit.mixture, np.flatnonzero(~fit.is_scatter)
+    mixture = fit.mixture
+    clusters = np.flatnonzero(~fit.is_scatter)
     if len(clusters) < 3:
         return {}
     shifts = np.linalg.norm(mixture.whitened(0, mixture.means[clusters[1:3]] - mixture.means[0]), axis=1)

@@ -13,7 +13,8 @@ from bayesad.stats.distances import LOG_2PI
 from bayesad.stats.mixture.em import VARIANCE_FLOOR, EMConfig, first_latent_scales, level_frequencies
 from bayesad.stats.mixture.mixture import Components
 
-MAX_RANK, ROUNDS = 64, 4
+MAX_RANK = 64
+ROUNDS = 4
 # A factor is kept if its eigenvalue is this many times the largest that noise alone would give.
 CLEAR = 1.1
 
@@ -58,15 +59,18 @@ class FactorModel(Components):
         """The factors' (n, rank) posterior means, and the log determinants of their precisions. Hidden cells are 0."""
         # Row by row, so that equal rows tie whatever comes with them.
         pulls = np.array([own @ self.loadings for own in scaled]).reshape(len(scaled), len(self._eigenvalues))
-        factors, log_dets = pulls / self._eigenvalues, np.full(len(scaled), np.log(self._eigenvalues).sum())
+        factors = pulls / self._eigenvalues
+        log_dets = np.full(len(scaled), np.log(self._eigenvalues).sum())
         for i in np.flatnonzero(is_hidden.any(axis=1)):
             precision = self._factor_precision(is_hidden[i])
-            factors[i], log_dets[i] = np.linalg.solve(precision, pulls[i]), np.linalg.slogdet(precision)[1]
+            factors[i] = np.linalg.solve(precision, pulls[i])
+            log_dets[i] = np.linalg.slogdet(precision)[1]
         return factors, log_dets
 
     def fitted(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In units of `scales`, the (n, d) offsets that the exact cells' factors give; then as from `distances`."""
-        is_exact, scaled = cells.is_exact, (cells.values - self.means) / self.scales
+        is_exact = cells.is_exact
+        scaled = (cells.values - self.means) / self.scales
         factors, log_dets = self._factors(np.where(is_exact, scaled, 0), ~is_exact)
         common = np.array([self.loadings @ own for own in factors]).reshape(scaled.shape)
         distances = (np.where(is_exact, scaled - common, 0) ** 2).sum(axis=1) + (factors**2).sum(axis=1)
@@ -83,7 +87,8 @@ class FactorModel(Components):
         return replace(self, scales=self.scales * factor)
 
     def whitened(self, k: int, offsets: np.ndarray) -> np.ndarray:
-        scaled, roots = offsets / self.scales, np.sqrt(self._eigenvalues)
+        scaled = offsets / self.scales
+        roots = np.sqrt(self._eigenvalues)
         return scaled - scaled @ self.loadings / (roots * (1 + roots)) @ self.loadings.T
 
     def precision_rows(self, k: int, columns: np.ndarray) -> np.ndarray:
@@ -133,14 +138,19 @@ def _shrunk(eigenvalues: np.ndarray, aspect: float) -> np.ndarray:
 
 def fit_factors(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[FactorModel, np.ndarray]:
     """As `fit_mixture` does, from (1, n) memberships. The rank is found from the eigenvalues."""
-    (n, d), is_exact, is_empty = cells.values.shape, cells.is_exact, np.isnan(cells.values)
-    values, floor = np.where(is_empty, 0, cells.values), VARIANCE_FLOOR + cells.rounding_variance
+    n, d = cells.values.shape
+    is_exact = cells.is_exact
+    is_empty = np.isnan(cells.values)
+    values = np.where(is_empty, 0, cells.values)
+    floor = VARIANCE_FLOOR + cells.rounding_variance
     basis = np.random.default_rng(0).standard_normal((n, min(n // 3, MAX_RANK)))
-    latent_scales, levels = first_latent_scales(cells), tuple(own[None] for own in level_frequencies(cells))
+    latent_scales = first_latent_scales(cells)
+    levels = tuple(own[None] for own in level_frequencies(cells))
     model = None
     for _ in range(ROUNDS):
         weights = shares[0] * latent_scales / (shares[0] @ latent_scales)
-        size, mean = 1 / (weights @ weights), weights @ values
+        size = 1 / (weights @ weights)
+        mean = weights @ values
         centred = (values - mean) * np.sqrt(weights)[:, None]
         scales = model.scales if model else np.sqrt((centred**2).sum(axis=0) + floor + 1 / size)
         basis, loadings = _leading(centred / scales, basis)

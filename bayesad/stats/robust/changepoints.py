@@ -7,13 +7,16 @@ import scipy
 
 from bayesad.stats.robust.regression import Fit, least_absolute, resistant_fit
 
-MAX_STEPS, NEIGHBOURS = 8, 5
+MAX_STEPS = 8
+NEIGHBOURS = 5
 # A step is tried if its score statistic and its height in deviations reach these. A curve can stand in for a lower one.
-MIN_SCORE, MIN_HEIGHT = 8.0, 2.0
+MIN_SCORE = 8.0
+MIN_HEIGHT = 2.0
 # A row is an outlier beyond this many deviations, and costs no more for being further.
 CAP = 3.0
 # A step must gain this many nats, and may lie wherever the loss is within the second number of its least.
-MIN_GAIN, PLAUSIBLE = 10.0, 4.0
+MIN_GAIN = 10.0
+PLAUSIBLE = 4.0
 
 type Cut = tuple[int, float]
 """A numeric context, and its last value below a step."""
@@ -39,10 +42,13 @@ def _next_cut(design: np.ndarray, contexts: np.ndarray, values: np.ndarray, fit:
     weighted = _with_steps(design, contexts, cuts) * weights[:, None]
     squares, axes = np.linalg.eigh(weighted.T @ weighted)
     span = weighted @ (axes / np.sqrt(np.maximum(squares, 1e-13 * squares[-1])))
-    best, found, n = MIN_SCORE, None, len(values)
+    best = MIN_SCORE
+    found = None
+    n = len(values)
     for k, context in enumerate(contexts.T):
         order = np.argsort(context, kind="stable")
-        ordered, own = context[order], weights[order]
+        ordered = context[order]
+        own = weights[order]
         # Rows that depart together may be a step, so only those that depart from their neighbours are pulled in.
         local = scipy.ndimage.median_filter(z[order], NEIGHBOURS, mode="mirror")
         residuals = local + np.clip(z[order] - local, -CAP, CAP)
@@ -55,7 +61,8 @@ def _next_cut(design: np.ndarray, contexts: np.ndarray, values: np.ndarray, fit:
         is_open &= (np.diff(ordered, append=ordered[-1]) > 0) & (information > 1e-6 * total)
         scores = heights**2 * information * (is_open & (np.abs(heights) > MIN_HEIGHT))
         if scores.max() > best:
-            best, found = scores.max(), (k, float(ordered[scores.argmax()]))
+            best = scores.max()
+            found = (k, float(ordered[scores.argmax()]))
     return found
 
 
@@ -97,7 +104,8 @@ def find_steps(
         support = np.bincount(segments, losses < CAP**2 / 2)[ends.index(last) :][:2].min()
         gain = (_loss(values - without.centres, deviations) - losses).sum()
         if gain < MIN_GAIN or support < _min_rows(len(values)):
-            cuts, fit = others, without
+            cuts = others
+            fit = without
     return [
         (k, *_interval(contexts[:, k], last, values - fit.centres, jump, fit.deviations))
         for (k, last), jump in zip(cuts, fit.coefficients[design.shape[1] :], strict=True)

@@ -6,16 +6,20 @@ from scipy.special import log_ndtr
 from bayesad.stats.robust.regression import gram_root, is_spiked, line_columns, posterior, resistant_fit
 
 # A row counts fully within the first of these many deviations, and not at all beyond the second.
-REACH, REJECTED = 2.0, 5.0
+REACH = 2.0
+REJECTED = 5.0
 # The spread is found from squares capped at CAP. For a Gaussian, so weighted, those have the given mean, which grows
 # with the log variance at the given slope.
-CAP, MEAN_CAPPED_SQUARE, SLOPE_OF_CAPPED = 2.0**2, 0.8893, 0.6488
+CAP = 2.0**2
+MEAN_CAPPED_SQUARE = 0.8893
+SLOPE_OF_CAPPED = 0.6488
 # A term is kept only if it raises the log evidence by this much.
 MIN_EVIDENCE = 3.0
 # No line's prior variance falls below this many squared standard errors. The rows cannot rule out so small an effect,
 # and it counts where a context is extrapolated.
 UNSEEN_EFFECT = 4.0
-MAX_ROUNDS, TOLERANCE = 12, 0.05
+MAX_ROUNDS = 12
+TOLERANCE = 0.05
 
 
 def _ridge(
@@ -76,7 +80,8 @@ def fit_centre_and_spread(
         weights = np.clip((REJECTED - np.abs(z)) / (REJECTED - REACH), 0, 1) ** 2
         centre_root = gram_root(design, target, weights / deviation**2)
         centre, factor = _ridge(centre_root, terms, centre_variances, floors * deviation.min() ** 2)
-        moved, fitted = (design @ centre - fitted) / deviation, design @ centre
+        moved = (design @ centre - fitted) / deviation
+        fitted = design @ centre
         doubt = ((design @ factor) ** 2).sum(axis=1) / deviation**2
         unexplained = np.maximum(1 - weights * doubt, 1e-3)
         # Each residual as the fit without its row would leave it, in the deviations of that prediction.
@@ -89,7 +94,8 @@ def fit_centre_and_spread(
         spread_root = gram_root(design, np.log(deviation) + pushes, precisions)
         spread, _ = _ridge(spread_root, terms, spread_variances, 1e-5)
         change = np.clip(design @ spread, np.log(least), 25) - np.log(deviation)
-        deviation, z = deviation * np.exp(change), z / np.exp(change)
+        deviation = deviation * np.exp(change)
+        z = z / np.exp(change)
         target, unresolved = _expected(values, censoring, fitted, deviation)
         if count >= 2 and max(np.abs(change).max() / 4, change.std(), moved.std()) < TOLERANCE:
             break

@@ -9,16 +9,19 @@ from scipy.linalg.lapack import dgeqrf, dtrtri
 # Only floating-point arithmetic sets this floor, since one group may be far narrower than its column.
 MIN_DEVIATION = 1e-7
 # Tukey's bisquare gives a scale that breaks down at 50% with the first, and a centre 85% efficient with the second.
-S_TUNING, MM_TUNING = 1.548, 3.44
+S_TUNING = 1.548
+MM_TUNING = 3.44
 # The variance of log |z| for a Gaussian z.
 LOG_VARIANCE = 1.234
-N_SUBSETS, MAX_LINES = 200, 8
+N_SUBSETS = 200
+MAX_LINES = 8
 # With more rows than this, each piece of a curve has enough of them to withstand outliers by itself.
 MAX_STIFF_ROWS = 300
 # With fewer rows, outliers at one end of a context would pass for a spread that fans out.
 MIN_ROWS_FOR_FAN = 100
 # The share of tied rows that makes a spike, and the floor on the deviation of such a column, on the models' scale.
-SPIKE_SHARE, SPIKE_DEVIATION = 0.3, 0.3
+SPIKE_SHARE = 0.3
+SPIKE_DEVIATION = 0.3
 # What each column of a flexible fit must gain, in nats, for it to be preferred to straight lines.
 COLUMN_COST = 2.0
 
@@ -90,7 +93,8 @@ def _floor(values: np.ndarray, least: float) -> float:
 
 def m_scale(residuals: np.ndarray, n_coefficients: int) -> float:
     """The bisquare M-estimate of scale, allowing for the coefficients that were fitted."""
-    squares, share = (residuals / S_TUNING) ** 2, 0.5 * max(1 - n_coefficients / len(residuals), 0.2)
+    squares = (residuals / S_TUNING) ** 2
+    share = 0.5 * max(1 - n_coefficients / len(residuals), 0.2)
     variance = _middle(squares) * (S_TUNING / 0.6745) ** 2 + 1e-30
     for _ in range(6):
         inside = np.maximum(1 - squares / variance, 0)
@@ -111,7 +115,8 @@ def spread_smoother(design: np.ndarray, is_line: np.ndarray) -> tuple[np.ndarray
 
 def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float) -> Fit:
     """L1 regression, which leaves no group behind. The deviation follows groups and lines if it clearly does."""
-    (groups, solver), least = spread_smoother(design, is_line), _floor(values, least)
+    groups, solver = spread_smoother(design, is_line)
+    least = _floor(values, least)
     sizes = np.maximum(np.abs(values - np.median(values)), least)
     deviations = np.full(len(values), _middle(sizes))
     # Each round brings a narrow group's centre a few times closer, so the rounds go on while a deviation falls.
@@ -122,7 +127,8 @@ def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, 
         logs = np.log(np.maximum(sizes, 0.05 * deviations))
         logs = groups @ (solver @ (logs - logs.mean()))
         shape = np.exp(logs * (logs @ logs > LOG_VARIANCE * (2 * groups.shape[1] + 8)))
-        before, deviations = deviations, np.maximum(shape * _middle(sizes / shape) / 0.6745, least)
+        before = deviations
+        deviations = np.maximum(shape * _middle(sizes / shape) / 0.6745, least)
         if count >= 3 and (deviations > 0.93 * before).all():
             break
     return Fit(design @ coefficients, deviations, coefficients)
@@ -144,8 +150,10 @@ def _bisquare(design: np.ndarray, values: np.ndarray, start: Fit, least: float) 
 
 def _least_trimmed(lines: np.ndarray, values: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """Rousseeuw's least trimmed squares, among exact fits to a fixed set of random subsets."""
-    rng, p = np.random.default_rng(0), lines.shape[1]
-    lines, values = lines / deviations[:, None], values / deviations
+    rng = np.random.default_rng(0)
+    p = lines.shape[1]
+    lines = lines / deviations[:, None]
+    values = values / deviations
     subsets = rng.integers(len(values), size=(N_SUBSETS, p))
     jitter = 1e-9 * np.abs(lines[subsets, :1]) * rng.normal(size=(p, p))  # Tied rows would make a subset singular.
     fits = np.linalg.solve(lines[subsets] + jitter, values[subsets, None])[..., 0]
@@ -160,13 +168,15 @@ def resistant_fit(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, l
     curve would chase. `is_line` marks the straight columns, column 0 is the intercept, and `least` floors the spread.
     """
     least = _floor(values, least)
-    start, is_offset = least_absolute(design, values, is_line, least), offset_columns(design)
+    start = least_absolute(design, values, is_line, least)
+    is_offset = offset_columns(design)
     flexible = _bisquare(design, values, start, least)
     lines = np.r_[0, np.flatnonzero(is_line & ~is_offset)]
     if not 1 < len(lines) <= MAX_LINES + 1 or len(values) > MAX_STIFF_ROWS:
         return flexible
     # As in Maronna and Yohai's M-S estimate, L1 settles the offsets, since a random subset would miss some level.
-    is_stiff, coefficients = is_line | is_offset, np.zeros(design.shape[1])
+    is_stiff = is_line | is_offset
+    coefficients = np.zeros(design.shape[1])
     stiff_design = design[:, is_stiff]
     if is_offset.sum() > 1:
         start = least_absolute(stiff_design, values, is_line[is_stiff], least)

@@ -50,7 +50,8 @@ def grid_step(values: np.ndarray) -> float:
     if len(distinct) < 3:
         return resolution(values)
     low, high = np.quantile(values, [0.1, 0.9], method="nearest")
-    finest, largest = 3e-6 * ((high - low) or np.ptp(distinct)), 0.0
+    finest = 3e-6 * ((high - low) or np.ptp(distinct))
+    largest = 0.0
     # Euclid's algorithm runs on neighbours in three places, since one wrong value would spoil it.
     for start in np.unique((np.array([0.25, 0.5, 0.75]) * max(len(distinct) - 4, 0)).astype(int)):
         gaps = np.diff(distinct[start : start + 4])

@@ -10,13 +10,15 @@ from bayesad.stats.robust.scale import robust_scale
 
 BENDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 # A transform must gain this many nats in all, and this many more per row, to be used.
-BEND_COST, BEND_COST_PER_ROW = 5.0, 0.02
+BEND_COST = 5.0
+BEND_COST_PER_ROW = 0.02
 # It must also suit the bulk alone better than no transform, by this many nats.
 BULK_GAIN = 3.0
 VALLEY_DEPTH = 2.5
 MAX_ROWS_FOR_BEND = 2000
 # Rows this many deviations from what their context predicts have no say, or errors would pick a bend that hides them.
-GROSS, GROSS_IF_SKEWED = 5.0, 10.0
+GROSS = 5.0
+GROSS_IF_SKEWED = 10.0
 # With fewer rows than this beyond the coefficients of a context, a bend cannot be told from a curve or a few errors.
 MIN_SPARE_ROWS = 25
 
@@ -62,7 +64,8 @@ def _fit_of_bells(candidates: np.ndarray, log_slopes: np.ndarray, stray_density:
 def _has_valley(ordered: np.ndarray) -> bool:
     """Whether some stretch of the column is far thinner than stretches on both sides of it, as between two modes."""
     widths = np.diff(np.quantile(ordered, np.linspace(0.05, 0.95, min(19, 2 + len(ordered) // 20))))
-    below, above = np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1]
+    below = np.minimum.accumulate(widths)
+    above = np.minimum.accumulate(widths[::-1])[::-1]
     usual_gap = np.median(np.diff(np.unique(ordered)))
     return bool((widths > VALLEY_DEPTH * np.maximum(np.maximum(below, above), usual_gap)).any())
 
@@ -87,7 +90,9 @@ def _in_context(
     is_line = np.arange(design.shape[1]) < 2  # The terms are not known here, but the first is a line or a level.
     centres, deviations, _ = resistant_fit(design, candidates[judge], is_line)
     kept = np.abs(candidates[judge] - centres) < gross * deviations
-    design, candidates, log_slopes = design[kept], candidates[:, kept], log_slopes[:, kept]
+    design = design[kept]
+    candidates = candidates[:, kept]
+    log_slopes = log_slopes[:, kept]
     columns, solver = spread_smoother(design, is_line)
     logs = (np.log(deviations[kept]) + log_slopes - log_slopes[judge]) @ solver.T @ columns.T
     residuals = np.empty_like(candidates)
@@ -108,7 +113,8 @@ def choose_bend(scaled: np.ndarray, censoring: np.ndarray, design: np.ndarray | 
     Neither censoring nor the effect of a context, given as its `design`, is taken for skew.
     """
     rows = np.argsort(scaled, kind="stable")[:: -(-len(scaled) // MAX_ROWS_FOR_BEND)]
-    below, above = int((censoring[rows] < 0).sum()), int((censoring[rows] > 0).sum())
+    below = int((censoring[rows] < 0).sum())
+    above = int((censoring[rows] > 0).sum())
     is_censored = below + above > 0.02 * len(rows)
     rows = rows[censoring[rows] == 0]
     ordered = scaled[rows]

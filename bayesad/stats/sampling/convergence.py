@@ -8,7 +8,9 @@ import numpy as np
 from bayesad.errors import InputError
 from bayesad.records import saved_as
 
-CHAINS, MAX_R_HAT, MIN_ESS = 4, 1.01, 400
+CHAINS = 4
+MAX_R_HAT = 1.01
+MIN_ESS = 400
 
 
 @saved_as("convergence")

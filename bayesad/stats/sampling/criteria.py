@@ -10,7 +10,8 @@ from bayesad.errors import listing
 from bayesad.stats.sampling.convergence import CHAINS
 
 # A row whose log-likelihood varies more than this between draws makes WAIC unreliable; likewise a Pareto k for LOO.
-MAX_P_WAIC, MAX_PARETO_K = 0.4, 0.7
+MAX_P_WAIC = 0.4
+MAX_PARETO_K = 0.7
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,9 +17,12 @@ from scipy.special import softmax
 from bayesad.stats.mixture.density import normalise
 from bayesad.stats.sampling.convergence import CHAINS, Convergence
 
-WALKERS, DRAWS = 80, 1000
-DOF, STEPS = 6.0, (1.0, 0.6, 0.25)
-WARM_UPS, MAX_THIN = (12, 16, 24), 16
+WALKERS = 80
+DRAWS = 1000
+DOF = 6.0
+STEPS = (1.0, 0.6, 0.25)
+WARM_UPS = (12, 16, 24)
+MAX_THIN = 16
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 """From (m, d) points to m log densities, which are minus infinity outside the support."""
@@ -51,7 +54,8 @@ def _widths(log_density: LogDensity, point: np.ndarray) -> np.ndarray:
 
 def find_mode(log_density: LogDensity, start: np.ndarray) -> Mode:
     """The one that is uphill from `start`, which must be possible."""
-    centre, d = start, len(start)
+    centre = start
+    d = len(start)
     nudges = 1e-4 * np.r_[np.zeros((1, d)), np.eye(d), -np.eye(d)]
     for _ in range(2):
         widths = _widths(log_density, centre)
@@ -66,7 +70,8 @@ def find_mode(log_density: LogDensity, start: np.ndarray) -> Mode:
 
         centre = centre + widths * minimize(descent, np.zeros(d), jac=True, options={"gtol": 3e-3, "maxiter": 200}).x
     widths = _widths(log_density, centre)
-    (first, second), steps = np.triu_indices(d), np.diag(0.1 * widths)
+    first, second = np.triu_indices(d)
+    steps = np.diag(0.1 * widths)
     both = steps[first] + steps[second]
     heights = _finite(log_density, centre + np.r_[np.zeros((1, d)), both, -both])
     drops = np.zeros((d, d))
@@ -90,15 +95,14 @@ class _Approximation:
     @classmethod
     def of(cls, modes: Sequence[Mode], draws: np.ndarray | None = None) -> Self:
         weights = 0.8 * softmax([own.log_mass for own in modes]) + 0.2 / len(modes)
-        centres, covariances = [own.centre for own in modes], [own.covariance for own in modes]
+        centres = [own.centre for own in modes]
+        covariances = [own.covariance for own in modes]
         if draws is not None:
             trust = 1 / (1 + 8 * draws.shape[1] / len(draws))
             own = trust * np.atleast_2d(np.cov(draws.T)) + (1 - trust) * covariances[weights.argmax()]
-            weights, centres, covariances = (
-                np.r_[0.35 * weights, 0.65],
-                [*centres, draws.mean(axis=0)],
-                [*covariances, own],
-            )
+            weights = np.r_[0.35 * weights, 0.65]
+            centres = [*centres, draws.mean(axis=0)]
+            covariances = [*covariances, own]
         return cls(weights, np.array(centres), np.linalg.cholesky(np.array(covariances)))
 
     @cached_property
@@ -113,7 +117,8 @@ class _Approximation:
 
     def propose(self, points: np.ndarray, step: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """New points, and the log of the approximation's density at the old ones over that at the new."""
-        (m, d), (squares, shares, before) = points.shape, self.at(points)
+        m, d = points.shape
+        squares, shares, before = self.at(points)
         shares = shares if step < 1 else self.weights[:, None]
         own = (shares.cumsum(axis=0)[:-1] < rng.random(m)).sum(axis=0)
         variances = (DOF + squares[own, np.arange(m)] * (step < 1)) / rng.chisquare(DOF + d * (step < 1), m)
@@ -140,18 +145,21 @@ class Walkers:
 
     def _run(self, approximation: _Approximation, draws: int, thin: int) -> tuple[np.ndarray, np.ndarray]:
         """(walkers, draws, ...) parameters and latent variables."""
-        points, heights = self._points, self._heights(self._points)
+        points = self._points
+        heights = self._heights(self._points)
         kept = np.empty((WALKERS, draws, points.shape[1])), np.empty((WALKERS, draws, self.n_latent), np.float32)
         for cycle in range(draws * thin):
             for step in STEPS:
                 moved, gain = approximation.propose(points, step, self.rng)
                 new = self._heights(moved)
                 accept = heights + np.log(self.rng.random(WALKERS)) < new + gain
-                points[accept], heights[accept] = moved[accept], new[accept]
+                points[accept] = moved[accept]
+                heights[accept] = new[accept]
             if self.refresh:
                 self._latents = self.refresh(points, self._latents, self.rng)
                 heights = self._heights(points)
-            kept[0][:, cycle // thin], kept[1][:, cycle // thin] = points, self._latents
+            kept[0][:, cycle // thin] = points
+            kept[1][:, cycle // thin] = self._latents
         return kept
 
     def _start(self, approximation: _Approximation) -> None:
@@ -162,7 +170,8 @@ class Walkers:
         for _ in range(8):
             moved = approximation.propose(self._points, 1.0, self.rng)[0]
             keys = self._heights(moved) - approximation.at(moved)[2] + self.rng.gumbel(size=WALKERS)
-            self._points[keys > top], top = moved[keys > top], np.maximum(keys, top)
+            self._points[keys > top] = moved[keys > top]
+            top = np.maximum(keys, top)
 
     def sample(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, Convergence]:
         """Draws of the parameters and of the latent variables. Each chain is a quarter of the walkers, end to end."""

@@ -59,13 +59,16 @@ class SMC:
         size = self.particles
         particles = rng.standard_normal((size, n_dims))
         fits = log_likelihood(particles)
-        beta, ancestors = 0.0, np.arange(size)
+        beta = 0.0
+        ancestors = np.arange(size)
         while beta < 1:
             # Beta grows by a tenth at least, which bounds the number of steps.
             rise = max(self._next_rise(fits, 1 - beta), min(beta / 10, 1 - beta))
             beta = beta + rise if rise < 1 - beta else 1.0
             chosen = systematic_sample(_weights(fits, rise), size, rng.random())
-            particles, fits, ancestors = particles[chosen], fits[chosen], ancestors[chosen]
+            particles = particles[chosen]
+            fits = fits[chosen]
+            ancestors = ancestors[chosen]
             for _ in range(self.moves):
                 # Preconditioned Crank-Nicolson moves about the particles' own Gaussian, from small steps to new draws.
                 centre = particles.mean(axis=0)
@@ -77,6 +80,7 @@ class SMC:
                 new_fits = log_likelihood(proposals)
                 squares = (particles**2 - proposals**2 + after**2 - before**2).sum(axis=1)
                 accept = np.log(rng.random(size)) < beta * (new_fits - fits) + squares / 2
-                particles[accept], fits[accept] = proposals[accept], new_fits[accept]
+                particles[accept] = proposals[accept]
+                fits[accept] = new_fits[accept]
         order = rng.permutation(size)
         return particles[order], ancestors[order]

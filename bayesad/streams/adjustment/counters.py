@@ -8,9 +8,11 @@ from bayesad.compiling import compiled
 from bayesad.records import saved_as
 
 # A counter has risen this many times, and this many times for each fall.
-MIN_RISES, RISES_PER_RESET = 30, 5
+MIN_RISES = 30
+RISES_PER_RESET = 5
 # A reset falls by this many usual rises, to within this share of the range from the lowest reading.
-MIN_FALL, NEAR_BOTTOM = 3, 0.25
+MIN_FALL = 3
+NEAR_BOTTOM = 0.25
 
 
 @saved_as("counters")
@@ -33,7 +35,8 @@ class Counters(NamedTuple):
             is_present = ~np.isnan(column)
             readings = column[is_present]
             changes = np.diff(readings) * (np.diff(entity[is_present]) == 0)
-            rises, is_fall = changes[changes > 0], changes < 0
+            rises = changes[changes > 0]
+            is_fall = changes < 0
             if len(rises) < max(MIN_RISES, RISES_PER_RESET * is_fall.sum()):
                 continue
             rise = np.median(rises)
@@ -54,7 +57,8 @@ def as_rises(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Advance `last` through (n, d) values. Returns them with each counter as its rise in a step, and the (n, 2,
     counters) readings from which those rose and the steps since."""
-    out, origins = values.copy(), np.empty((len(values), 2, len(counters.sensors)))
+    out = values.copy()
+    origins = np.empty((len(values), 2, len(counters.sensors)))
     for place, j in enumerate(counters.sensors):
         for t in range(len(values)):
             steps = ticks[t] - last[1, place]

@@ -9,9 +9,14 @@ from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
 from bayesad.streams.forecasting.seasons import FOLDS
 
-KNOTS, ROWS_PER_KNOT, MAX_ROWS, MAX_PAIRS, MIN_RANK_CORRELATION = 40, 25, 6000, 60, 0.8
+KNOTS = 40
+ROWS_PER_KNOT = 25
+MAX_ROWS = 6000
+MAX_PAIRS = 60
+MIN_RANK_CORRELATION = 0.8
 # In rows that it was not fitted on, a curve leaves at most this share of its target's spread, and of a line's misses.
-TIGHT, CURVED = 0.2, 0.6
+TIGHT = 0.2
+CURVED = 0.6
 
 
 @saved_as("sensor_curve")
@@ -38,10 +43,8 @@ class Curve(NamedTuple):
             knots[[0, -1]] - knots[[1 % len(knots), -2 % len(knots)]] + 1e-12
         )
         heights = np.clip(centres[[0, -1]] + slopes * (ends - knots[[0, -1]]), y.min(), y.max())
-        knots, centres = (
-            np.r_[min(ends[0], knots[0]), knots, max(ends[1], knots[-1])],
-            np.r_[heights[0], centres, heights[1]],
-        )
+        knots = np.r_[min(ends[0], knots[0]), knots, max(ends[1], knots[-1])]
+        centres = np.r_[heights[0], centres, heights[1]]
         misses = pd.Series(np.abs(y - np.interp(x, knots, centres))).groupby(bins).quantile(0.68).to_numpy()
         # A clipped mean of what is left is less noisy than the median.
         left = np.clip(y - np.interp(x, knots, centres), -2 * misses[bins], 2 * misses[bins])
@@ -66,7 +69,8 @@ class Curve(NamedTuple):
 
 def _misses(target: int, source: int, values: np.ndarray) -> tuple[float, float]:
     """The typical held-out miss of a curve and of a line. Each half of the record predicts the other."""
-    values, misses = values[~np.isnan(values[:, [source, target]]).any(axis=1)], []
+    values = values[~np.isnan(values[:, [source, target]]).any(axis=1)]
+    misses = []
     for known, held in (halves := np.array_split(values, 2)), halves[::-1]:
         line = np.polyfit(known[:, source], known[:, target], 1) if np.ptp(known[:, source]) else [0, 0]
         guesses = np.nan_to_num(Curve.fit(target, source, known).predict(held)[0]), np.polyval(line, held[:, source])

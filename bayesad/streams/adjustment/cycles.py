@@ -10,7 +10,8 @@ from bayesad.records import saved_as
 from bayesad.streams.clock import Clock, Moments
 from bayesad.streams.forecasting.seasons import FOLDS, Season, detrended, find_season
 
-MAX_CYCLES, PHASE_STRIDE = 3, 4
+MAX_CYCLES = 3
+PHASE_STRIDE = 4
 
 
 @saved_as("cycle")
@@ -35,10 +36,15 @@ class Cycle(NamedTuple):
 @compiled
 def in_cycle(cycle: Cycle, misfits: np.ndarray, rows: np.ndarray, ticks: np.ndarray) -> np.ndarray:
     """The cycle's (n, d) values, each at the phase that fitted earlier rows best. Advances `misfits`."""
-    (n, d), phases, out, offsets = rows.shape, len(cycle.template), np.empty(rows.shape), np.empty(rows.shape[1])
+    n, d = rows.shape
+    phases = len(cycle.template)
+    out = np.empty(rows.shape)
+    offsets = np.empty(rows.shape[1])
     for t in range(n):
-        now, best = ticks[t] / cycle.period % 1 * phases, misfits.argmin()
-        below, share = int(now), now % 1
+        now = ticks[t] / cycle.period % 1 * phases
+        best = misfits.argmin()
+        below = int(now)
+        share = now % 1
         for k in range(len(misfits)):
             first = cycle.template[(below + k * cycle.stride) % phases]
             second = cycle.template[(below + 1 + k * cycle.stride) % phases]
@@ -82,7 +88,8 @@ def fit_cycles(
 
 
 def _held_out(season: Season, ticks: np.ndarray, values: np.ndarray) -> np.ndarray:
-    blocks, out = np.arange(len(values)) * FOLDS // len(values), np.empty(values.shape)
+    blocks = np.arange(len(values)) * FOLDS // len(values)
+    out = np.empty(values.shape)
     for block in range(FOLDS):
         out[blocks == block] = season.at(
             season.template(ticks[blocks != block], values[blocks != block]), ticks[blocks == block]

@@ -7,13 +7,18 @@ from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from bayesad.streams.adjustment.regimes import Regimes, best_path, positions_of
 from bayesad.streams.forecasting.seasons import FOLDS
 
-MIN_BATCHES, MIN_ROWS, MAX_POSITIONS, MAX_FITTED = 4, 10, 400, 150
+MIN_BATCHES = 4
+MIN_ROWS = 10
+MAX_POSITIONS = 400
+MAX_FITTED = 150
 # Entities are batches if the share of their course explains this much of some sensor's variance within them.
-EXPLAINED, MAX_TURNS = 0.7, 4
+EXPLAINED = 0.7
+MAX_TURNS = 4
 # A batch may skip this share of the path at once, as when a phase ends early.
 MAX_SKIP = 0.3
 # As shares of a sensor's deviation: its spread about the path in the first alignment, and the least in any later one.
-FIRST_SPREAD, MIN_SPREAD = 0.2, 0.01
+FIRST_SPREAD = 0.2
+MIN_SPREAD = 0.01
 
 
 def _usable(batches: list[np.ndarray]) -> list[np.ndarray]:
@@ -58,7 +63,8 @@ def _recipe(
     batches: list[np.ndarray], placed: list[np.ndarray], size: int, paces: np.ndarray, steps: np.ndarray
 ) -> Regimes:
     """From the batches and their rows' positions."""
-    rows, positions = np.vstack(batches), np.concatenate(placed)
+    rows = np.vstack(batches)
+    positions = np.concatenate(placed)
     medians = pd.DataFrame(rows).groupby(positions).median()
     centres = medians.reindex(range(size)).interpolate(limit_direction="both").fillna(0).to_numpy()
     misses = pd.DataFrame(np.abs(rows - centres[positions])).groupby(positions).quantile(0.9) / 1.645
@@ -96,7 +102,8 @@ def fit_recipe(batches: list[np.ndarray], steps: np.ndarray) -> tuple[Regimes, n
         kept = [place for place, k in enumerate(used) if k % FOLDS != fold] or range(len(used))
         parts = [batches[used[place]] for place in kept], [placed[place] for place in kept]
         recipes.append(_recipe(*parts, size, _paces(placed, size), steps))
-    centres, spreads = [], []
+    centres = []
+    spreads = []
     for k, batch in enumerate(batches):
         recipe = recipes[k % FOLDS]
         positions = positions_of(recipe, batch)

@@ -44,8 +44,10 @@ def _log_likelihood(regimes: Regimes, log_spreads: np.ndarray, position: int, ro
 @compiled
 def align(regimes: Regimes, chances: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Advance `chances` through (n, d) rows by the forward filter, and return each row's likeliest position."""
-    size, log_spreads = len(chances), np.log(regimes.spreads)
-    positions, fits = np.empty(len(rows), np.int64), np.empty(size)
+    size = len(chances)
+    log_spreads = np.log(regimes.spreads)
+    positions = np.empty(len(rows), np.int64)
+    fits = np.empty(size)
     for t in range(len(rows)):
         for k in range(size):
             fits[k] = -math.inf
@@ -70,14 +72,19 @@ def positions_of(regimes: Regimes, rows: np.ndarray) -> np.ndarray:
 @compiled
 def best_path(regimes: Regimes, rows: np.ndarray) -> np.ndarray:
     """By Viterbi's algorithm, the likeliest positions of a whole batch, which ends near the last."""
-    (size, n_moves), log_spreads, log_moves = regimes.moves.shape, np.log(regimes.spreads), np.log(regimes.moves)
-    fits, origins = np.log(regimes.start), np.empty((len(rows), size), np.int64)
+    size, n_moves = regimes.moves.shape
+    log_spreads = np.log(regimes.spreads)
+    log_moves = np.log(regimes.moves)
+    fits = np.log(regimes.start)
+    origins = np.empty((len(rows), size), np.int64)
     for t in range(len(rows)):
         for k in range(size - 1, -1, -1):
-            best, origins[t, k] = fits[k] + log_moves[k, 0], k
+            best = fits[k] + log_moves[k, 0]
+            origins[t, k] = k
             for move in range(1, min(n_moves, k + 1) if t else 0):
                 if fits[k - move] + log_moves[k - move, move] > best:
-                    best, origins[t, k] = fits[k - move] + log_moves[k - move, move], k - move
+                    best = fits[k - move] + log_moves[k - move, move]
+                    origins[t, k] = k - move
             fits[k] = best + _log_likelihood(regimes, log_spreads, k, rows[t])
     positions = np.empty(len(rows), np.int64)
     positions[-1] = np.argmax(fits + np.log(regimes.start[::-1]))

@@ -12,9 +12,11 @@ MAX_STATES = 4
 # Neighbouring states lie this many times the sum of their deviations apart.
 SEPARATION = 3.0
 # A state holds the first share of the rows in several visits, or the second in one.
-MIN_SHARE, MIN_SHARE_OF_ONE_VISIT = 0.04, 0.2
+MIN_SHARE = 0.04
+MIN_SHARE_OF_ONE_VISIT = 0.2
 # A visit has this many rows, and all but this share of the rows lie in visits.
-MIN_STAY, MAX_PASSING = 5, 0.1
+MIN_STAY = 5
+MAX_PASSING = 0.1
 # Within three rows, the usual switch covers this share of the way between its states.
 MIN_JUMP = 0.6
 # A sensor is at rest in a state in which it has less than this share of its largest spread.
@@ -64,14 +66,18 @@ def _states_of(column: np.ndarray, entity: np.ndarray) -> np.ndarray | None:
         return None
     # A sensor that merely lingers at its two ends, as a turbine's power does, passes between them slowly.
     centres = np.array([np.median(complete[states == state]) for state in range(len(cuts) + 1)])
-    before, after = np.maximum(switches - 1, 0), np.minimum(switches + 2, len(states) - 1)
+    before = np.maximum(switches - 1, 0)
+    after = np.minimum(switches + 2, len(states) - 1)
     covered = (complete[after] - complete[before]) / (centres[states[switches + 1]] - centres[states[switches]])
     return states if np.median(covered) >= MIN_JUMP else None
 
 
 def _regimes(rows: np.ndarray, states: np.ndarray, leader: int, is_free: np.ndarray) -> Regimes:
-    size, d = states.max() + 1, rows.shape[1]
-    centres, spreads, guides = np.zeros((size, d)), np.ones((size, d)), np.zeros(d, bool)
+    size = states.max() + 1
+    d = rows.shape[1]
+    centres = np.zeros((size, d))
+    spreads = np.ones((size, d))
+    guides = np.zeros(d, bool)
     rests = np.zeros((size, d), bool)
     is_switch = np.diff(states, prepend=states[0]) != 0
     for j in np.flatnonzero(is_free):
@@ -83,7 +89,9 @@ def _regimes(rows: np.ndarray, states: np.ndarray, leader: int, is_free: np.ndar
         jumps = np.abs(np.diff([rows[:, j], rows[:, j] - centre[states]], prepend=np.nan))[:, is_switch]
         if j == leader or np.nansum(jumps[1]) < 0.8 * np.nansum(jumps[0]):
             floor = RESTING * (spread.max() or np.ptp(centre) / MIN_STAY)
-            centres[:, j], spreads[:, j], rests[:, j] = centre, np.maximum(spread, floor), spread < floor
+            centres[:, j] = centre
+            spreads[:, j] = np.maximum(spread, floor)
+            rests[:, j] = spread < floor
             guides[j] = j == leader or np.ptp(centre) > SEPARATION * spread.max()
     moves = np.full((size, size), 0.5)
     np.add.at(moves, (states[:-1], np.diff(states) % size), 1)
@@ -94,7 +102,8 @@ def _regimes(rows: np.ndarray, states: np.ndarray, leader: int, is_free: np.ndar
 def find_states(rows: np.ndarray, entity: np.ndarray) -> list[tuple[Regimes, np.ndarray]]:
     """For each set of sensors that switch together, their states and each row's. The most states are taken first."""
     by_sensor = {j: states for j, column in enumerate(rows.T) if (states := _states_of(column, entity)) is not None}
-    is_free, found = np.ones(rows.shape[1], bool), []
+    is_free = np.ones(rows.shape[1], bool)
+    found = []
     for leader in sorted(by_sensor, key=lambda j: -by_sensor[j].max()):
         if is_free[leader]:
             regimes = _regimes(rows, by_sensor[leader], leader, is_free)

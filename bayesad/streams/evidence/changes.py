@@ -61,7 +61,8 @@ class Lasting(NamedTuple):
 
 @compiled
 def _settle(lasting: Lasting, named: float, in_change: bool) -> int:
-    counts, shares = lasting.counts, lasting.shares
+    counts = lasting.counts
+    shares = lasting.shares
     # The last channel of several is their T², which is no sensor.
     sensors = shares[: max(len(shares) - 1, 1)]
     outcome = HAS_MOVED_ON if lasting.is_changed[sensors.argmax()] else HAS_SETTLED
@@ -90,7 +91,8 @@ def decide(
     `weighed` is by the view in force, and `first` by the reference. Each row's p-value is written to `p_values`, and
     whether an event is open there to `in_event`.
     """
-    counts, in_change = lasting.counts, bool(lasting.is_changed.any())
+    counts = lasting.counts
+    in_change = bool(lasting.is_changed.any())
     for t in range(len(p_values)):
         evidence = weighed.evidence[t]
         in_event[t] = counts[AGE] > 0

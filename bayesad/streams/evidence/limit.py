@@ -9,7 +9,9 @@ from bayesad.compiling import compiled, innermost
 from bayesad.records import saved_as
 
 # Evidence is counted in this many bins, of which so many make up one unit of log odds, from the lowest upwards.
-BINS, BINS_PER_UNIT, LOWEST = 256, 8, -12
+BINS = 256
+BINS_PER_UNIT = 8
+LOWEST = -12
 
 
 @saved_as("stream_limit")

@@ -25,9 +25,11 @@ type Weights = Mapping[str, Any]
 # The kinds of fault. The network tells the first six apart, and the last two are certain.
 SPIKE, SHIFT, NOISIER, FLATTER, STUCK, SHAPE, SILENT, OFF_CURVE = range(8)
 # A network's outputs are the log odds of a fault, and then those of each kind that it tells apart.
-N_KINDS, N_OUTPUTS = 6, 8
+N_KINDS = 6
+N_OUTPUTS = 8
 # The widths of its hidden layers.
-LOWER, UPPER = 32, 16
+LOWER = 32
+UPPER = 16
 N_TERMS = 5
 # The log odds of a fault that is certain.
 CERTAIN = 19.0
@@ -148,7 +150,9 @@ class Weighed(NamedTuple):
 @compiled
 def outputs_of(layers: Layers, tunings: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The (n, channels, outputs)."""
-    first, second, last = aligned(layers.first), aligned(layers.second), layers.last
+    first = aligned(layers.first)
+    second = aligned(layers.second)
+    last = layers.last
     out = np.empty((*inputs.shape[:2], N_OUTPUTS), np.float32)
     _fill_outputs(first, second, last, tunings, inputs, np.empty(LOWER, np.float32), np.empty(UPPER, np.float32), out)
     return out
@@ -216,11 +220,13 @@ def _log_odds(chance_of_none: float) -> float:
 
 @innermost
 def _likeliest_kind(if_steady: np.ndarray, general: np.ndarray, steadiness: float) -> int:
-    kind, best = SPIKE, -math.inf
+    kind = SPIKE
+    best = -math.inf
     for k in range(N_KINDS):
         fit = steadiness * if_steady[1 + k] + (1 - steadiness) * general[1 + k]
         if fit > best:
-            kind, best = k, fit
+            kind = k
+            best = fit
     return kind
 
 
@@ -236,13 +242,17 @@ def _combine(
     out: Weighed,
 ) -> None:
     """From the `outputs` of the steady network and of the general one."""
-    (if_steady, if_any), d = outputs, certain.shape[1]
-    of_joint, of_sensor = math.log(network.joint_share), -math.log(d)
+    if_steady, if_any = outputs
+    d = certain.shape[1]
+    of_joint = math.log(network.joint_share)
+    of_sensor = -math.log(d)
     for t in range(len(inputs)):
         no_fault = no_departure = out.normal[t] = 1.0
         total = 0.0
         for j in range(len(steadiness)):
-            offset, weight, trust = of_sensor if j < d else of_joint, steadiness[j, 0], steadiness[j, 1]
+            offset = of_sensor if j < d else of_joint
+            weight = steadiness[j, 0]
+            trust = steadiness[j, 1]
             restless_terms(network, states[j], inputs[t, j], if_any[t, j, 0], terms)
             restless = offset + network.prior
             for k in range(N_TERMS - 1):
@@ -276,7 +286,8 @@ def _combine(
 def weigh(network: Network, channels: Channels, states: np.ndarray, inputs: np.ndarray, certain: np.ndarray) -> Weighed:
     """Advance `states` through the (n, channels, inputs). `certain` has the kind of any cell that is surely a fault."""
     odds, scores, normal, evidence = np.empty((4, len(inputs)))
-    by_channel, kinds = np.empty(inputs.shape[:2], np.float32), np.empty(inputs.shape[:2], np.int8)
+    by_channel = np.empty(inputs.shape[:2], np.float32)
+    kinds = np.empty(inputs.shape[:2], np.int8)
     out = Weighed(odds, scores, normal, evidence, by_channel, kinds)
     if_steady = outputs_of(network.steady, channels.tunings[0], inputs)
     if_any = outputs_of(network.general, channels.tunings[1], inputs)

@@ -23,7 +23,8 @@ def aligned(matrix: np.ndarray) -> np.ndarray:
     """A float32 copy that starts on a cache line, so that no vector of it straddles two."""
     room = np.empty(matrix.size + CACHE_LINE // 4, np.float32)
     start = (CACHE_LINE - room.ctypes.data % CACHE_LINE) // 4
-    copy, entries = room[int(start) : int(start) + matrix.size], matrix.ravel()
+    copy = room[int(start) : int(start) + matrix.size]
+    entries = matrix.ravel()
     for k in range(len(copy)):
         copy[k] = entries[k]
     return copy.reshape(matrix.shape)

@@ -12,9 +12,12 @@ from bayesad.records import saved_as
 # A shape has this many points, each the mean of as many rows as one of the strides.
 POINTS = 16
 STRIDES = (1, 4, 16)
-PROTOTYPES, MAX_WINDOWS, ROUNDS = 128, 3000, 4
+PROTOTYPES = 128
+MAX_WINDOWS = 3000
+ROUNDS = 4
 # Shapes are followed for up to this many sensors, which have at least this many rows.
-MAX_SENSORS, MIN_ROWS = 3, 120
+MAX_SENSORS = 3
+MIN_ROWS = 120
 
 
 @saved_as("stretch_shapes")
@@ -43,7 +46,8 @@ class Shapes(NamedTuple):
             return cls(np.ascontiguousarray(found, np.float32))
 
         half = len(rows) // 2
-        early, late = fitted(rows[:half]), fitted(rows[half:])
+        early = fitted(rows[:half])
+        late = fitted(rows[half:])
         distances = [shape_distances(model, model.at_rest(), rows) for model in (late, early)]
         return fitted(rows), np.concatenate([distances[0][:half], distances[1][half:]])
 

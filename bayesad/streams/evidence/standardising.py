@@ -19,12 +19,18 @@ from bayesad.streams.evidence.statistics import (
 )
 
 # The rows of a summary. From WIDTH on each is a pair: for the side above the centre, and for that below.
-CENTRE, WIDTH, RECORD, WAITING, LATEST, N_ROWS = 0, 1, 3, 5, 7, 9
+CENTRE = 0
+WIDTH = 1
+RECORD = 3
+WAITING = 5
+LATEST = 7
+N_ROWS = 9
 # The network's inputs are in three blocks, which measure each statistic in the reference's deviations, in the width of
 # its own past, and against its record. Each block ends with its mean size.
 BLOCK = N_STATISTICS + 1
 N_INPUTS = 3 * BLOCK
-FROM_REFERENCE, FROM_PAST = BLOCK - 1, 2 * BLOCK - 1
+FROM_REFERENCE = BLOCK - 1
+FROM_PAST = 2 * BLOCK - 1
 # The quantiles are taken of at most this many rows.
 MAX_SAMPLE = 5000
 # Statistics that are mostly 0 have no width to be measured in.
@@ -65,7 +71,8 @@ class Usual(NamedTuple):
         sample = statistics[sample_rows(n, MAX_SAMPLE)]
         quantiles = column_quantiles(sample.reshape(len(sample), -1), [share, 0.5, 1 - share])
         low, centre, high = quantiles.reshape(3, n_channels, -1)
-        least, most = np.fmin.reduce(statistics), np.fmax.reduce(statistics)
+        least = np.fmin.reduce(statistics)
+        most = np.fmax.reduce(statistics)
         distances = np.array([high - centre, centre - low, most - centre, centre - least])
         # A slow statistic has few independent values in a short reference, which then cannot show its width.
         independent = np.count_nonzero(~np.isnan(statistics), axis=0) / LENGTHS
@@ -84,7 +91,9 @@ def _compare(values: np.ndarray, first: np.ndarray, units: np.ndarray, past: np.
         inputs[k] = (values[k] - first[k]) / (units[k] + units[k])
     for block, row in (BLOCK, WIDTH), (2 * BLOCK, RECORD):
         for k in range(N_STATISTICS):
-            distance, above, below = values[k] - past[CENTRE, k], past[row, k], past[row + 1, k]
+            distance = values[k] - past[CENTRE, k]
+            above = past[row, k]
+            below = past[row + 1, k]
             inputs[block + k] = distance / (above if distance > 0 else below)
 
 
@@ -103,7 +112,8 @@ def _learn(values: np.ndarray, past: np.ndarray, rate: np.float32, fall: np.floa
     """One step of Robbins and Monro's method for each quantile."""
     for k in range(N_STATISTICS):
         distance = values[k] - past[CENTRE, k]
-        above, below = past[WIDTH, k], past[WIDTH + 1, k]
+        above = past[WIDTH, k]
+        below = past[WIDTH + 1, k]
         is_known = distance == distance
         step = rate * min(above, below)
         past[CENTRE, k] += step if distance > 0 else -step if distance < 0 else _ZERO
@@ -129,7 +139,8 @@ def _compare_and_learn(
 ) -> None:
     for t in range(len(out)):
         rate = 1 / min(usual.worth + n_seen + t, usual.max_worth)
-        fall, rise = 1 - usual.gain * rate, 1 + usual.gain * rate * (1 / usual.share - 1)
+        fall = 1 - usual.gain * rate
+        rise = 1 + usual.gain * rate * (1 / usual.share - 1)
         is_due = (n_seen + t + 1) % usual.delay == 0
         for j in range(len(summaries)):
             _compare(statistics[t, j], usual.summaries[j, CENTRE], usual.units[j], summaries[j], out[t, j])

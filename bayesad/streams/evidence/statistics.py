@@ -38,13 +38,22 @@ SPREADS = {
 OTHERS = {"still": 1.0, "shape 16": 0.1, "shape 64": 0.05, "shape 256": 0.025}
 NAMES = list(SIGNED | SPREADS | OTHERS)
 WHITE_DEVIATIONS = np.array(list((SIGNED | SPREADS | OTHERS).values()), np.float32)
-N_SIGNED, N_SPREADS, N_STATISTICS = len(SIGNED), len(SPREADS), len(NAMES)
+N_SIGNED = len(SIGNED)
+N_SPREADS = len(SPREADS)
+N_STATISTICS = len(NAMES)
 STILL = NAMES.index("still")
 LENGTHS = np.array([min([int(word) for word in name.split() if word.isdigit()], default=1) for name in NAMES])
 
 # The entries of a channel's state.
 _ROWS, _ERRORS, _STEPS, _LAST, _STILL_ROWS = range(5)
-_LEVEL, _ERROR, _RESIDUAL, _READING, _ROUGHNESS, _SWING, _VARIANCE, _SIZE = 5, 9, 11, 13, 14, 18, 19, 20
+_LEVEL = 5
+_ERROR = 9
+_RESIDUAL = 11
+_READING = 13
+_ROUGHNESS = 14
+_SWING = 18
+_VARIANCE = 19
+_SIZE = 20
 
 
 def at_rest(n_channels: int) -> np.ndarray:
@@ -121,9 +130,11 @@ def running_statistics(
     _, n, n_channels = planes.shape
     out = np.full((n, n_channels, N_STATISTICS), np.nan, np.float32)
     for j in range(n_channels):
-        state, is_sensor = states[j], j < readings.shape[1]
+        state = states[j]
+        is_sensor = j < readings.shape[1]
         for t in range(n):
-            level, error = planes[LEVEL, t, j], planes[ERROR, t, j]
+            level = planes[LEVEL, t, j]
+            error = planes[ERROR, t, j]
             if planes[IS_RESTART, t, j]:
                 state[_ROWS] = 0
             if math.isnan(level):
@@ -141,7 +152,8 @@ def running_statistics(
                 state[_STILL_ROWS] = (state[_STILL_ROWS] + 1) * (abs(scaled[t, j] - state[_LAST]) <= still[t, j])
                 state[_LAST] = scaled[t, j]
 
-            rows, errors = state[_ROWS], state[_ERRORS]
+            rows = state[_ROWS]
+            errors = state[_ERRORS]
             out[t, j, 0] = level
             for k in range(4):
                 out[t, j, 1 + k] = _shrunk(state[_LEVEL + k], 4 << 2 * k, rows)

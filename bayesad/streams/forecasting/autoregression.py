@@ -13,7 +13,8 @@ from bayesad.tables.panel.entries import run_starts
 
 LAGS = 3
 # The prior precisions of a weight at lag 1, in rows: on a sensor's own past, and the choices for other sensors' past.
-OWN_PRECISION, CROSS_PRECISIONS = 0.3, (3.0, 30.0, 300.0, 1e4)
+OWN_PRECISION = 0.3
+CROSS_PRECISIONS = (3.0, 30.0, 300.0, 1e4)
 # Rows per sensor that vouch for zero correlations.
 SHRINKAGE = 0.1
 MIN_VARIANCE = 1e-6
@@ -42,12 +43,14 @@ def _lagged(levels: np.ndarray) -> np.ndarray:
 
 def _posterior_means(gram: np.ndarray, moment: np.ndarray, cross: float, noise: np.ndarray) -> np.ndarray:
     """The (lags × d, d) weights under a Minnesota-style prior, which trusts near lags and a sensor's own past most."""
-    d, lags = moment.shape[1], np.arange(1.0, LAGS + 1)
+    d = moment.shape[1]
+    lags = np.arange(1.0, LAGS + 1)
     inverse = np.linalg.inv(gram + np.diag(np.repeat(cross * lags, d)))
     weights = inverse @ moment
     for j in range(d):
         # Woodbury's identity eases the prior on the sensor's own lags.
-        own, easing = np.arange(LAGS) * d + j, (cross - OWN_PRECISION * noise[j]) * lags
+        own = np.arange(LAGS) * d + j
+        easing = (cross - OWN_PRECISION * noise[j]) * lags
         weights[:, j] += inverse[:, own] @ np.linalg.solve(
             np.diag(1 / easing) - inverse[np.ix_(own, own)], weights[own, j]
         )
@@ -57,7 +60,8 @@ def _posterior_means(gram: np.ndarray, moment: np.ndarray, cross: float, noise: 
 def _covariance(errors: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variances, and the inverse of the shrunk correlation. NaN is an empty cell."""
     present = ~np.isnan(errors)
-    errors, counts = np.nan_to_num(errors), np.maximum(present.sum(axis=0), 1)
+    errors = np.nan_to_num(errors)
+    counts = np.maximum(present.sum(axis=0), 1)
     for _ in range(6):
         reach = 6 * np.sqrt((errors**2).sum(axis=0) / counts + 4 * floor)
         errors = np.clip(errors, -reach, reach)
@@ -111,14 +115,16 @@ class Reference:
     def forecasts(self, model: Forecaster, rows: slice) -> np.ndarray:
         parts = self.rows, self.gaps, self.baselines, self.widening
         values, gaps, baselines, widening = (np.ascontiguousarray(part[rows]) for part in parts)
-        history, level = History.empty(model), UsualLevel.of(model)
+        history = History.empty(model)
+        level = UsualLevel.of(model)
         return forecast_rows(model, history, level, values, gaps, baselines, widening, np.zeros(values.shape))
 
 
 def _weights(past: np.ndarray, target: np.ndarray) -> np.ndarray:
     """For each of the cross precisions."""
     d = target.shape[1]
-    gram, guess = past.T @ past, np.where(np.isnan(target), past[:, :d], target)
+    gram = past.T @ past
+    guess = np.where(np.isnan(target), past[:, :d], target)
     # The prior is in units of the noise, for which the change from row to row is a first guess.
     noise = np.clip(((guess - past[:, :d]) ** 2).sum(axis=0) / max(2 * len(past), 1), 1e-3, 1)
     for _ in range(4 if np.isnan(target).any() else 0):
@@ -135,7 +141,8 @@ def _held_out_weights(reference: Reference, means: np.ndarray) -> tuple[list[np.
     complete = filled(reference.rows)
     past = _lagged(complete) - np.tile(means, LAGS)
     targets = np.where(np.isnan(reference.rows), np.nan, complete) - means
-    misses, choices = np.empty((len(CROSS_PRECISIONS), n, d)), []
+    misses = np.empty((len(CROSS_PRECISIONS), n, d))
+    choices = []
     for fold in range(FOLDS + 1):
         is_held = reference.folds == fold
         is_used = reference.follows_on & ~is_held
@@ -151,7 +158,8 @@ def _held_out_weights(reference: Reference, means: np.ndarray) -> tuple[list[np.
 
 def fit_forecaster(reference: Reference, max_levels: np.ndarray, is_adaptive: bool) -> tuple[Forecaster, np.ndarray]:
     """The forecaster for all the rows, and `forecast_rows` of each fold by one that was fitted to the others."""
-    (n, d), folds = reference.rows.shape, reference.folds
+    n, d = reference.rows.shape
+    folds = reference.folds
     means = reference.running_means(Forecaster._field_defaults["rate"])
     weights, errors = _held_out_weights(reference, means)
     complete = filled(reference.levels)

@@ -34,9 +34,12 @@ class Fleet(NamedTuple):
     @classmethod
     def fit(cls, rows: np.ndarray, entity: np.ndarray) -> Self:
         """From complete rows. With few machines, their offsets' correlations are shrunk and their spread is widened."""
-        groups, d = pd.DataFrame(rows).groupby(entity), rows.shape[1]
-        means, within = groups.mean().to_numpy(), rows - groups.transform("mean").to_numpy()
-        m, noise = len(means), within.T @ within / max(len(rows) - len(means), 1)
+        groups = pd.DataFrame(rows).groupby(entity)
+        d = rows.shape[1]
+        means = groups.mean().to_numpy()
+        within = rows - groups.transform("mean").to_numpy()
+        m = len(means)
+        noise = within.T @ within / max(len(rows) - len(means), 1)
         noise = 0.97 * noise + np.diag(0.03 * noise.diagonal() + 1e-6)
         carried = np.clip(lag_one_correlations(within), 0, 0.97)
         memory = float(np.mean((1 + carried) / (1 - carried)))
@@ -62,7 +65,8 @@ class Fleet(NamedTuple):
 
     def baselines(self, learnt: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's (n, d) baseline from the rows before it, and the (n,) factor of its doubt on the variances."""
-        baselines, widening = np.empty(rows.shape), np.empty(len(rows))
+        baselines = np.empty(rows.shape)
+        widening = np.empty(len(rows))
         spreads = np.sqrt((self.loadings**2).sum(axis=0))
         for t, row in enumerate(rows):
             if learnt[1].max() >= self.learnt * self.memory:

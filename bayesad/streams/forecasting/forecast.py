@@ -157,7 +157,8 @@ def _given_others(standard: np.ndarray, precision: np.ndarray, room: _Room, resi
 
     Empty cells are put at their conditional means in `room.filled`. The score is Wilson and Hilferty's.
     """
-    d, filled = len(standard), room.filled
+    d = len(standard)
+    filled = room.filled
     size = find_hidden(standard, room.exact, room.hidden)
     if 0 < size < d:
         condition(standard, room.exact, room.zeros, precision, room.hidden[:size], room.shift, room.covariance)
@@ -187,7 +188,8 @@ def _beyond(offset: float, slack: float) -> float:
 @innermost
 def _follow(model: Forecaster, usual: UsualLevel, j: int, level: float, deviation: float, error: float) -> None:
     usual.counts[j] += 1
-    count, is_followed = usual.counts[j], usual.follows[j]
+    count = usual.counts[j]
+    is_followed = usual.follows[j]
     miss = min(max(level, -3.0), 3.0) * deviation
     if not is_followed:
         usual.offsets[j] += miss / count
@@ -264,10 +266,12 @@ def forecast_rows(
                 kept[j] = errors[j] = math.nan
         while True:
             joint = _given_others(errors, model.precisions[0], room, residuals)
-            worst, size = 0, 1.0
+            worst = 0
+            size = 1.0
             for j in range(d):
                 if abs(residuals[j]) > size * model.gross[j]:
-                    worst, size = j, abs(residuals[j]) / model.gross[j]
+                    worst = j
+                    size = abs(residuals[j]) / model.gross[j]
             if size == 1:
                 break
             out[ERROR, t, worst] = residuals[worst]

@@ -8,7 +8,9 @@ from scipy.ndimage import median_filter
 
 from bayesad.streams.clock import CLOCK, Clock, Moments
 
-MIN_CYCLES, PHASES, FOLDS = 2.5, 1024, 5
+MIN_CYCLES = 2.5
+PHASES = 1024
+FOLDS = 5
 HARMONICS = (1, 3, 8, 20, 50, 100)
 # A cycle must predict this share of a sensor's variance in blocks that it was not fitted on.
 MIN_EXPLAINED = 0.1
@@ -40,7 +42,8 @@ class Season:
 
     def at(self, template: np.ndarray, ticks: np.ndarray) -> np.ndarray:
         places = ticks / self.period % 1 * len(template)
-        below, share = places.astype(int) % len(template), (places % 1)[:, None]
+        below = places.astype(int) % len(template)
+        share = (places % 1)[:, None]
         return (1 - share) * template[below] + share * template[(below + 1) % len(template)]
 
 
@@ -69,7 +72,8 @@ def _peak_period(series: np.ndarray) -> float:
 
 def _refined(period: float, ticks: np.ndarray, values: np.ndarray) -> float:
     """The nearby period whose first harmonics fit best."""
-    span, width = np.ptp(ticks), 0.6
+    span = np.ptp(ticks)
+    width = 0.6
     for _ in range(3):
         candidates = 1 / (1 / period + np.linspace(-width, width, 11) / span)
         errors = []
@@ -83,19 +87,22 @@ def _refined(period: float, ticks: np.ndarray, values: np.ndarray) -> float:
                     * (waves.T @ values)
                 ).sum()
             )
-        period, width = candidates[np.argmin(errors)], width / 5
+        period = candidates[np.argmin(errors)]
+        width = width / 5
     return round(period) if abs(1 / round(period) - 1 / period) * span < 0.03 else period
 
 
 def _unexplained(period: float, ticks: np.ndarray, values: np.ndarray) -> dict[int, np.ndarray]:
     """By number of harmonics, each sensor's held-out squared error as a share of its variance."""
     counts = sorted({int(max(min(count, period // 2, len(ticks) // 12), 1)) for count in HARMONICS})
-    waves, blocks = Season(period, counts[-1], np.empty(0))._waves(ticks), np.arange(len(ticks)) * FOLDS // len(ticks)
+    waves = Season(period, counts[-1], np.empty(0))._waves(ticks)
+    blocks = np.arange(len(ticks)) * FOLDS // len(ticks)
     grams = np.array([waves[blocks == block].T @ waves[blocks == block] for block in range(FOLDS)])
     moments = np.array([waves[blocks == block].T @ values[blocks == block] for block in range(FOLDS)])
     errors = {}
     for count in counts:
-        gram, moment = grams[:, : 2 * count, : 2 * count], moments[:, : 2 * count]
+        gram = grams[:, : 2 * count, : 2 * count]
+        moment = moments[:, : 2 * count]
         weights = np.linalg.solve(gram.sum(axis=0) - gram + 0.01 * np.eye(2 * count), moment.sum(axis=0) - moment)
         errors[count] = (values**2).sum(axis=0) + (weights * (gram @ weights - 2 * moment)).sum(axis=(0, 1))
     return {count: (np.maximum(error, 0) + 1e-9) / ((values**2).sum(axis=0) + 1e-9) for count, error in errors.items()}
@@ -120,7 +127,8 @@ def find_season(clock: Clock, moments: Moments, values: np.ndarray) -> Season:
     """The cycle that best predicts held-out blocks of complete, scaled values."""
     best = Season(0.0, 0, np.zeros(values.shape[1], bool))
     moments = Moments(*(part[-20_000:] for part in moments))
-    ticks, values = moments.ticks, values[-20_000:] - values[-20_000:].mean(axis=0)
+    ticks = moments.ticks
+    values = values[-20_000:] - values[-20_000:].mean(axis=0)
     span = np.ptp(ticks)
     if span > 20 * len(ticks) or len(ticks) < 30:
         return best
@@ -135,5 +143,6 @@ def find_season(clock: Clock, moments: Moments, values: np.ndarray) -> Season:
                 np.exp(np.log(np.where(follows, errors, 1)).sum() / max(follows.sum(), best.sensors.sum(), 1))
             )
             if error < (0.99 if period == best.period else 0.9) * best_error:
-                best, best_error = Season(float(period), count, follows, calendar), error
+                best = Season(float(period), count, follows, calendar)
+                best_error = error
     return best

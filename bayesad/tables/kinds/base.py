@@ -180,7 +180,8 @@ class Categories(ColumnKind):
         return self.levels[own.place].names[own.code], f"in {100 * own.probabilities[own.code]:.2g}% of such rows"
 
     def summary(self, own: Explained) -> tuple[Any, Any, float, float, float]:
-        names, chances = self.levels[own.place].names, own.probabilities
+        names = self.levels[own.place].names
+        chances = own.probabilities
         # The deviations at which a Gaussian's density falls as far below its peak.
         deviations = np.nan if own.code < 0 else math.sqrt(2 * math.log(chances.max() / chances[own.code]))
         return own.cell, names[chances[:-1].argmax()] if names else None, np.nan, np.nan, deviations

@@ -20,8 +20,10 @@ from bayesad.errors import InputError
 from bayesad.records import saved_as
 from bayesad.workers import every_core, progress_of
 
-CACHE_VARIABLE, MAX_CACHE_BYTES = "BAYESAD_CACHE", 2**31
-TEXT_BATCH, IMAGE_BATCH = 64, 8
+CACHE_VARIABLE = "BAYESAD_CACHE"
+MAX_CACHE_BYTES = 2**31
+TEXT_BATCH = 64
+IMAGE_BATCH = 8
 _running = threading.Lock()
 
 
@@ -119,7 +121,8 @@ class Embedding:
         self, contents: Sequence[bytes], compute: Callable[[list[int]], np.ndarray], batch: int
     ) -> list[np.ndarray]:
         """Half-precision vectors for each of the contents. Those that the cache lacks go in batches of like length."""
-        cache, stamp = _open_cache(), f"{self.revision} {self.max_tokens} {self.image_size} ".encode()
+        cache = _open_cache()
+        stamp = f"{self.revision} {self.max_tokens} {self.image_size} ".encode()
         keys = [hashlib.sha256(stamp + own).hexdigest() for own in contents]
         found = {key: np.load(io.BytesIO(own)) for key in set(keys) if (own := cache.get(key)) is not None}
         wanted = sorted(
@@ -131,19 +134,22 @@ class Embedding:
                 vectors = compute(places := wanted[start : start + batch]).astype(np.float16)
             for place, vector in zip(places, vectors, strict=True):
                 np.save(file := io.BytesIO(), vector)
-                found[keys[place]], cache[keys[place]] = vector, file.getvalue()
+                found[keys[place]] = vector
+                cache[keys[place]] = file.getvalue()
         return [found[key] for key in keys]
 
     def of_texts(self, texts: Sequence[str]) -> np.ndarray:
         """The (n, d) means of their tokens' vectors."""
 
         def compute(places: list[int]) -> np.ndarray:
-            network, tokenizer = _network(self.name, self.revision), _tokenizer(self.name, self.revision)
+            network = _network(self.name, self.revision)
+            tokenizer = _tokenizer(self.name, self.revision)
             most = min(self.max_tokens, tokenizer.model_max_length)
             tokens = tokenizer(
                 [texts[own] for own in places], padding=True, truncation=True, max_length=most, return_tensors="pt"
             ).to(network.device)
-            states, mask = network(**tokens).last_hidden_state, tokens["attention_mask"][..., None]
+            states = network(**tokens).last_hidden_state
+            mask = tokens["attention_mask"][..., None]
             return ((states * mask).sum(1) / mask.sum(1)).cpu().numpy()
 
         return np.array(self._cached([own.encode(errors="replace") for own in texts], compute, TEXT_BATCH), np.float32)
@@ -152,7 +158,8 @@ class Embedding:
         """From (size, size, 3) bytes, (n, 1 + patches, d) vectors: the whole image's, and then a square of patches."""
 
         def compute(places: list[int]) -> np.ndarray:
-            torch, network = _library("torch"), _network(self.name, self.revision)
+            torch = _library("torch")
+            network = _network(self.name, self.revision)
             centre, spread = _normalisation(self.name, self.revision)
             pixels = (np.array([images[own] for own in places], np.float32) / 255 - centre) / spread
             states = (

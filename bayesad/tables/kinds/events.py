@@ -59,7 +59,8 @@ class EventModel:
     @classmethod
     def fit(cls, table: pd.DataFrame, name: Hashable, learning: Learning) -> Self:
         """Without an entity, sessions are told by the identifier, if any, under which the events cost least."""
-        roles, entity = learning.roles or {}, learning.entity
+        roles = learning.roles or {}
+        entity = learning.entity
         time = next((own for own, role in roles.items() if role == "timestamp"), None)
         keys = [own for own, role in roles.items() if role == "identifier" and table[own].nunique() < len(table) / 2]
         return min(
@@ -91,18 +92,18 @@ class EventModel:
 
     def oddness(self, table: pd.DataFrame, name: Hashable) -> np.ndarray:
         """The deviations at which a Gaussian would cost as many bits."""
-        (rows, codes, lengths), out = self._read(table, name), np.full(len(table), np.nan)
+        rows, codes, lengths = self._read(table, name)
+        out = np.full(len(table), np.nan)
         out[rows] = np.sqrt(2 * np.log(2) * self._bits(codes, lengths))
         return out
 
     def reasons(self, table: pd.DataFrame, name: Hashable) -> Callable[[int], str]:
         rows, codes, lengths = self._read(table, name)
-        places, options, written = (
-            np.zeros(len(table), int),
-            np.arange(len(self.names)),
-            as_text(table[name]).to_numpy(),
-        )
-        places[rows], n_before = np.arange(len(rows)), np.minimum(Symbols.of(codes, lengths).place, self.order - 1)
+        places = np.zeros(len(table), int)
+        options = np.arange(len(self.names))
+        written = as_text(table[name]).to_numpy()
+        places[rows] = np.arange(len(rows))
+        n_before = np.minimum(Symbols.of(codes, lengths).place, self.order - 1)
 
         @cache
         def likeliest(*before: int) -> str:
@@ -121,7 +122,8 @@ class EventModel:
 @saved_as("event_columns")
 @dataclass(frozen=True)
 class Events(Oddness):
-    role, noun = "event", "events"
+    role = "event"
+    noun = "events"
     models: tuple[EventModel, ...] = ()
 
     def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:

@@ -72,7 +72,8 @@ class NGrams:
         cls, symbols: Symbols, folds: np.ndarray, n_folds: int, order: int, alphabet: float, discount: float
     ) -> Self:
         """`folds` is by sequence. One whose fold is `n_folds` is never left out."""
-        tables, fold = [], folds[symbols.sequence]
+        tables = []
+        fold = folds[symbols.sequence]
         for context in symbols.contexts(order):
             grams, first, places = np.unique(context * _MIX + symbols.codes, return_index=True, return_inverse=True)
             counts = np.bincount(places * (n_folds + 1) + fold, minlength=(len(grams) + 1) * (n_folds + 1)).reshape(
@@ -89,9 +90,11 @@ class NGrams:
 
     def bits(self, symbols: Symbols, folds: np.ndarray, unseen: float = 0.0) -> np.ndarray:
         """For each symbol. Counts are lowered by `unseen`, which is 1 to leave out a symbol that was itself counted."""
-        chances, fold = np.full(len(symbols.codes), 1 / self.alphabet), folds[symbols.sequence]
+        chances = np.full(len(symbols.codes), 1 / self.alphabet)
+        fold = folds[symbols.sequence]
         for context, (grams, totals, kinds) in zip(symbols.contexts(len(self.tables)), self.tables, strict=True):
-            own, total = grams.at(context * _MIX + symbols.codes, fold) - unseen, totals.at(context, fold) - unseen
+            own = grams.at(context * _MIX + symbols.codes, fold) - unseen
+            total = totals.at(context, fold) - unseen
             mixed = (
                 np.maximum(own - self.discount, 0) + self.discount * kinds.at(context, fold) * chances
             ) / np.maximum(total, 1)

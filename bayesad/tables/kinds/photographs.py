@@ -18,8 +18,12 @@ from bayesad.tables.kinds.base import Learning
 from bayesad.tables.kinds.embedding import Embedding
 from bayesad.tables.kinds.oddness import TRIMMED, Oddness, Standard, folds_of, require_cells, unit_length
 
-MAX_PHOTOGRAPHS, MAX_PATCHES, PATCH_DIMENSIONS, THUMBNAIL = 1000, 40_000, 128, 112
-CHUNK_PHOTOGRAPHS, MAX_REMEMBERED = 64, 20_000
+MAX_PHOTOGRAPHS = 1000
+MAX_PATCHES = 40_000
+PATCH_DIMENSIONS = 128
+THUMBNAIL = 112
+CHUNK_PHOTOGRAPHS = 64
+MAX_REMEMBERED = 20_000
 # This share of the patches, the farthest by Mahalanobis distance, has no say in the principal axes.
 ODD_PATCHES = 0.1
 _PLACES = [["top left", "top", "top right"], ["left", "centre", "right"], ["bottom left", "bottom", "bottom right"]]
@@ -109,8 +113,13 @@ class PhotographModel:
     def fit(cls, name: object, cells: Sequence[Any], embedding: Embedding, clean: bool) -> Self:
         rng = np.random.default_rng(0)
         picks = np.sort(rng.permutation(len(cells))[:MAX_PHOTOGRAPHS])
-        cells, each = [cells[own] for own in picks], MAX_PATCHES // max(len(picks), 1)
-        names, thumbnails, folds, wholes, patches = [], [], [], [], []
+        cells = [cells[own] for own in picks]
+        each = MAX_PATCHES // max(len(picks), 1)
+        names = []
+        thumbnails = []
+        folds = []
+        wholes = []
+        patches = []
         white = white_of(cells)
         for places, images in _chunks(cells, embedding.image_size, white):
             vectors = unit_length(embedding.of_images(images))
@@ -120,7 +129,8 @@ class PhotographModel:
             wholes += list(vectors[:, 0])
             patches += [rng.permutation(own[1:])[:each] for own in vectors]
         require_cells(len(names), name, "readable photographs")
-        stacked, owners = np.vstack(patches), np.repeat(np.arange(len(names)), len(patches[0]))
+        stacked = np.vstack(patches)
+        owners = np.repeat(np.arange(len(names)), len(patches[0]))
         axes = _trimmed_axes(stacked)
         projection = np.r_[[stacked.mean(axis=0) @ axes], axes]
         parts = (
@@ -140,7 +150,8 @@ class PhotographModel:
 
     def _only(self, kept: np.ndarray) -> Self:
         arrays: dict[str, Any] = {name: getattr(self, name)[kept] for name in ("thumbnails", "folds", "wholes")}
-        is_kept, names = np.isin(self.owners, kept), tuple(self.names[own] for own in kept)
+        is_kept = np.isin(self.owners, kept)
+        names = tuple(self.names[own] for own in kept)
         return replace(
             self,
             names=names,
@@ -170,7 +181,8 @@ class PhotographModel:
 
     def _match(self, patches: np.ndarray, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """Each patch's distance from the nearest normal one, and which that is. What the axes leave out counts too."""
-        (bank, halves), centre = self._bank, self.projection[1:] @ self.projection[0]
+        bank, halves = self._bank
+        centre = self.projection[1:] @ self.projection[0]
         gaps = (patches @ self.projection[1:] - self.projection[0]) @ bank.T
         gaps -= np.where(self._left_out(fold)[self.owners], np.inf, halves)
         nearest = gaps.argmax(axis=1)
@@ -182,7 +194,8 @@ class PhotographModel:
         whole = np.sort(distances)[: min(self.neighbours, np.count_nonzero(~is_left_out))].mean()
         heat, nearest = self._match(vectors[1:], fold)
         heat = heat - self.leniency * self.spacings[nearest]
-        worst, side = np.sort(heat)[-max(round(self.worst_share * len(heat)), 1) :].mean(), round(len(heat) ** 0.5)
+        worst = np.sort(heat)[-max(round(self.worst_share * len(heat)), 1) :].mean()
+        side = round(len(heat) ** 0.5)
         return _Seen(np.array([np.sqrt(max(whole, 0)), worst]), heat.reshape(side, -1), int(distances.argmin()))
 
     def _see(self, cells: Sequence[Any]) -> dict[int, _Seen]:
@@ -204,7 +217,8 @@ class PhotographModel:
         return seen
 
     def oddness(self, cells: Sequence[Any]) -> np.ndarray:
-        seen, out = self._see(cells), np.full(len(cells), np.nan)
+        seen = self._see(cells)
+        out = np.full(len(cells), np.nan)
         whole, patch = self.standard.of(np.array([own.scores for own in seen.values()]).reshape(-1, 2).T)
         out[list(seen)] = np.logaddexp(whole, patch - self.handicap) + self.handicap
         return out
@@ -233,7 +247,8 @@ class PhotographModel:
 class Photographs(Oddness):
     """A cell is a path, an array or a Pillow image."""
 
-    role, noun = "image", "photographs"
+    role = "image"
+    noun = "photographs"
     models: tuple[PhotographModel, ...] = ()
 
     def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:

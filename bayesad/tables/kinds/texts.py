@@ -19,7 +19,9 @@ from bayesad.tables.kinds.embedding import Embedding
 from bayesad.tables.kinds.ngrams import NGrams, Symbols
 from bayesad.tables.kinds.oddness import TRIMMED, Oddness, Standard, folds_of, require_cells, unit_length
 
-MAX_TEXTS, MAX_CHARACTERS, CHUNK_TEXTS = 5000, 2_000_000, 2000
+MAX_TEXTS = 5000
+MAX_CHARACTERS = 2_000_000
+CHUNK_TEXTS = 2000
 _WORD = re.compile(r"\w+|[^\w\s]")
 
 
@@ -121,7 +123,8 @@ class TextModel:
 
     def _code_lengths(self, texts: Sequence[str]) -> np.ndarray:
         """The bits and the lengths, each (2, n), in characters and in words."""
-        folds, n = self._folds(texts), len(texts)
+        folds = self._folds(texts)
+        n = len(texts)
         pairs = zip(self._ngrams, self._symbols(texts), strict=True)
         return np.swapaxes(
             [
@@ -148,9 +151,11 @@ class TextModel:
         return int(np.clip(n // 20, 1, self.neighbours))
 
     def _distances(self, texts: Sequence[str], vectors: np.ndarray) -> np.ndarray:
-        folds, out = self._folds(texts), np.empty(len(texts))
+        folds = self._folds(texts)
+        out = np.empty(len(texts))
         for fold, topics in enumerate(self._topics):
-            likeness, k = vectors[folds == fold].astype(np.float32) @ topics.T, self._k(len(topics))
+            likeness = vectors[folds == fold].astype(np.float32) @ topics.T
+            k = self._k(len(topics))
             out[folds == fold] = 1 - np.partition(likeness, -k, axis=1)[:, -k:].mean(axis=1)
         return out
 
@@ -174,7 +179,9 @@ class TextModel:
 
     def costly_words(self, text: str, most: int = 3) -> list[str]:
         """Those that cost the most bits beyond the usual, in the text's order."""
-        fold, (characters, words), spans = self._folds([text]), self._symbols([text]), list(_WORD.finditer(text))
+        fold = self._folds([text])
+        characters, words = self._symbols([text])
+        spans = list(_WORD.finditer(text))
         excess = np.r_[0, np.cumsum(self._ngrams[0].bits(characters, fold) - self.rates[0])]
         by_word = np.resize(self._ngrams[1].bits(words, fold) - self.rates[1], len(spans))
         costs = np.array([excess[own.end()] - excess[own.start()] for own in spans]) + by_word
@@ -183,7 +190,8 @@ class TextModel:
 
     def reason(self, text: str) -> str:
         (wording,), (meaning,) = self._parts([text := text[: self.max_length]])
-        is_meaning, costly = meaning > wording - self.handicap, [_quoted(own, 24) for own in self.costly_words(text)]
+        is_meaning = meaning > wording - self.handicap
+        costly = [_quoted(own, 24) for own in self.costly_words(text)]
         words = (
             f"is unusual in its {'meaning' if is_meaning else 'wording'}"
             + f", most of all {listing(costly)}" * bool(costly)
@@ -198,7 +206,8 @@ class TextModel:
 @saved_as("text_columns")
 @dataclass(frozen=True)
 class Texts(Oddness):
-    role, noun = "text", "texts"
+    role = "text"
+    noun = "texts"
     models: tuple[TextModel, ...] = ()
 
     @staticmethod
@@ -208,7 +217,8 @@ class Texts(Oddness):
         return text[is_filled].str.normalize("NFC").str.replace("\xa0", " ").tolist(), is_filled
 
     def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:
-        embedding, models = learning.embedding, []
+        embedding = learning.embedding
+        models = []
         for name in self.names:
             require_cells(len(texts := self.filled(table[name])[0]), name, self.noun)
             models.append(
@@ -221,7 +231,8 @@ class Texts(Oddness):
         return "judged by code length" + (f" and by {embedding.name} at {embedding.revision[:12]}" if embedding else "")
 
     def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
-        (texts, is_filled), out = self.filled(table[self.names[place]]), np.full(len(table), np.nan)
+        texts, is_filled = self.filled(table[self.names[place]])
+        out = np.full(len(table), np.nan)
         out[is_filled] = self.models[place].oddness(texts)
         return out
 

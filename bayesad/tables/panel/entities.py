@@ -15,7 +15,9 @@ from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.records import saved_as
 from bayesad.tables.panel.entries import Occasions
 
-MIN_ENTITIES, MAX_TRIED_ROWS, MAX_TRIED_COLUMNS = 8, 20_000, 50
+MIN_ENTITIES = 8
+MAX_TRIED_ROWS = 20_000
+MAX_TRIED_COLUMNS = 50
 # An entity is evident if its rows resemble each other this much, on average over the columns that vary within it.
 MIN_LIKENESS = 0.15
 
@@ -142,7 +144,8 @@ class Entities:
 
     def occasions(self, table: pd.DataFrame) -> Occasions:
         """Without times, rows are one step apart. A row whose time is empty takes that of its entity's row before."""
-        entity, column = self.codes(table), None if self.time is None else find_column(self.time, table.columns)
+        entity = self.codes(table)
+        column = None if self.time is None else find_column(self.time, table.columns)
         if column is None:
             times = pd.Series(entity).groupby(entity).cumcount().to_numpy(float) * (self.time is None)
         elif np.isnan(times := as_seconds(read_times(table[column]))).any():

@@ -64,9 +64,11 @@ class Entries:
         occasions: Occasions,
     ) -> Self:
         """The series are the coordinates, and then the categories. A censored cell is left out."""
-        d, width = cells.n_numbers, len(cells.n_levels)
+        d = cells.n_numbers
+        width = len(cells.n_levels)
         row, series = np.nonzero(np.c_[cells.is_exact, cells.codes >= 0])
-        is_number, filled = series < d, []
+        is_number = series < d
+        filled = []
         for numbers, other in [(values, np.nan), (context[0], 0.0), (context[1], 1.0)]:
             filled.append(np.full(len(row), other))
             filled[-1][is_number] = numbers[cells.is_exact]

@@ -40,7 +40,8 @@ def numbers_of(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _separation(table: pd.DataFrame, test: Hashable, value: Hashable) -> float:
     lines = table.iloc[sample_rows(len(table), MAX_TRIED_LINES)]
-    codes, values = key_codes(lines[test]), numbers_of(lines[value])[0]
+    codes = key_codes(lines[test])
+    values = numbers_of(lines[value])[0]
     if not 2 <= codes.max() + 1 <= min(len(lines) / 5, MAX_TESTS) or np.isnan(values).mean() > 0.7:
         return 0.0
     return float(intraclass_correlations(pd.DataFrame({"value": values}), codes)["icc"].sum())
@@ -51,7 +52,8 @@ def _specimen_columns(table: pd.DataFrame, test: np.ndarray, candidates: Sequenc
 
     One that would part different tests as much as repeats of a test, such as a line number, says nothing of specimens.
     """
-    codes, specimen = {name: key_codes(table[name]) for name in candidates}, np.zeros(len(table), int)
+    codes = {name: key_codes(table[name]) for name in candidates}
+    specimen = np.zeros(len(table), int)
     chosen: list[Hashable] = []
     n_pairs = _joint(specimen, test).max() + 1
     while codes and n_pairs < (1 - REPEATS) * len(table):
@@ -64,7 +66,8 @@ def _specimen_columns(table: pd.DataFrame, test: np.ndarray, candidates: Sequenc
         if not useful:
             break
         chosen.append(best := max(useful, key=lambda name: pairs[name] * sizes[name]))
-        specimen, n_pairs = tried[best], pairs[best]
+        specimen = tried[best]
+        n_pairs = pairs[best]
         del codes[best]
     return chosen if n_pairs > 0.5 * len(table) else []
 
@@ -155,7 +158,8 @@ class LongForm:
 
     def pivoted(self, table: pd.DataFrame, tests: Sequence[Hashable]) -> pd.DataFrame:
         """For each line, the values of these tests in its specimen."""
-        specimens, columns = self.specimens(table) if tests else np.empty(0), {}
+        specimens = self.specimens(table) if tests else np.empty(0)
+        columns = {}
         for test in tests:
             is_own = self.is_of(table, test)
             own = table[self.value][is_own].set_axis(specimens[is_own])

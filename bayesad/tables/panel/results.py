@@ -20,7 +20,9 @@ from bayesad.tables.scaling import Scaling
 # A series needs this many results, and this many numbers to judge them as numbers.
 MIN_RESULTS = 5
 # A test with so few different numbers, in so many results each, has codes. So is a number that has this share.
-FEW_NUMBERS, RESULTS_PER_CODE, SPIKE = 5, 6, 0.4
+FEW_NUMBERS = 5
+RESULTS_PER_CODE = 6
+SPIKE = 0.4
 # A limit such as <0.2 is a level from this share on. A rarer one is judged as that number.
 CENSORED = 0.05
 # A second unit with the first one's numbers is taken for a wrong label, unless it has this share of the results.
@@ -59,7 +61,8 @@ class Lines(NamedTuple):
     @classmethod
     def of(cls, table: pd.DataFrame, form: LongForm) -> Self:
         codes, tests = pd.factorize(as_text(table[form.test]))
-        test, unit = level_keys(tests.to_series()).fillna("").to_numpy(object)[codes], np.full(len(table), "", object)
+        test = level_keys(tests.to_series()).fillna("").to_numpy(object)[codes]
+        unit = np.full(len(table), "", object)
         if form.unit is not None:
             codes, units = pd.factorize(as_text(table[form.unit]))
             is_absent = is_empty(units.to_series(), NOT_AVAILABLE)
@@ -70,7 +73,8 @@ class Lines(NamedTuple):
 
     def words(self, lines: np.ndarray, codes: tuple[float, ...], has_limits: bool) -> pd.Series:
         """Some lines of one series as levels, among which all its measurements are one."""
-        value, is_censored = self.value[lines], self.censoring[lines] != 0
+        value = self.value[lines]
+        is_censored = self.censoring[lines] != 0
         words = self.text.iloc[lines].to_numpy(object, copy=True)
         is_code = np.isin(value, codes) & ~is_censored
         words[~np.isnan(value) & ~(is_censored & has_limits)] = A_NUMBER
@@ -93,14 +97,16 @@ class Series:
     @classmethod
     def fit(cls, test: str, unit: str, lines: Lines, own: np.ndarray) -> tuple[Self, np.ndarray]:
         """The series, and its measurements."""
-        values, is_censored = lines.value[own], lines.censoring[own] != 0
+        values = lines.value[own]
+        is_censored = lines.censoring[own] != 0
         distinct, counts = np.unique(values[~np.isnan(values) & ~is_censored], return_counts=True)
         common = counts > 1
         is_few = common.sum() <= min(FEW_NUMBERS, counts.sum() / RESULTS_PER_CODE) and counts[
             ~common
         ].sum() <= 0.05 * len(own)
         is_code = common & (is_few | (counts >= max(SPIKE * counts.sum(), 2 * RESULTS_PER_CODE)))
-        codes, has_limits = tuple(distinct[is_code].tolist()), bool(is_censored.mean() >= CENSORED)
+        codes = tuple(distinct[is_code].tolist())
+        has_limits = bool(is_censored.mean() >= CENSORED)
         words = lines.words(own, codes, has_limits)
         numbers = values[(words == A_NUMBER).to_numpy()]
         has_numbers = len(numbers) >= MIN_RESULTS and not is_few
@@ -141,9 +147,12 @@ class Catalogue:
 
     @classmethod
     def fit(cls, table: pd.DataFrame, form: LongForm) -> Self:
-        lines, series, scalings = Lines.of(table, form), [], [Scaling.linear(np.empty(0), 1)]
+        lines = Lines.of(table, form)
+        series = []
+        scalings = [Scaling.linear(np.empty(0), 1)]
         filled = np.flatnonzero((lines.text != "").to_numpy() & (lines.test != ""))
-        tests, units = as_text(table[form.test]), as_text(table[form.columns[-1]])
+        tests = as_text(table[form.test])
+        units = as_text(table[form.columns[-1]])
         for places in pd.Series(filled).groupby(lines.test[filled]).indices.values():
             for own in _own_units(lines, filled[places]):
                 test = str(tests.iloc[own[:50]].mode()[0]).removesuffix(".0")
@@ -204,7 +213,8 @@ class Catalogue:
 
     def doubtful_units(self) -> list[str]:
         """Sentences on the tests that have the same numbers in two units."""
-        centre, scale = self.scaling.centre, self.scaling.scale
+        centre = self.scaling.centre
+        scale = self.scaling.scale
         return [
             f"{own.test} has the same numbers in {own.unit} and in {self.series[other].unit}. If those are different "
             "units, one label is wrong."
@@ -232,14 +242,16 @@ class Catalogue:
 
     def entries(self, lines: Lines, series: np.ndarray, specimens: np.ndarray, occasions: Occasions) -> Entries:
         """One for each line that has a series, in the lines' order. `occasions` are by line."""
-        level, value = np.full(len(series), -1, np.int32), np.full(len(series), np.nan)
+        level = np.full(len(series), -1, np.int32)
+        value = np.full(len(series), np.nan)
         for place, own in pd.Series(series).groupby(series).indices.items():
             if place >= 0:
                 one = self.series[place]
                 words = lines.words(own, one.codes, one.has_limits)
                 level[own] = one.levels.codes(words)
                 value[own] = np.where((words == A_NUMBER).to_numpy() & one.has_numbers, lines.value[own], np.nan)
-        known, n_levels = series >= 0, np.array([len(own.levels.names) + 1 for own in self.series])
+        known = series >= 0
+        n_levels = np.array([len(own.levels.names) + 1 for own in self.series])
         by_specimen = occasions.of_rows(np.unique(specimens, return_index=True)[1])
         zeros = np.zeros(known.sum())
         return Entries(
