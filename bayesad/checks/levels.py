@@ -11,10 +11,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, logsumexp, ndtri, softmax, stdtr, stdtrit
+from scipy.special import expit, logsumexp, ndtri, stdtr, stdtrit
 
-from bayesad.randomness import sample_rows
 from bayesad.stats.random_effects import Contrasts, contrasts
+from bayesad.stats.student import student_log_density
+from bayesad.stats.two_groups import RatePrior, posterior_log_odds
 
 # The size of a real departure, in deviations of one unit: about one either way, or anything.
 TYPICAL = 1.0
@@ -136,10 +137,11 @@ class Sign:
         terms = []
         for share, (mean, spread) in zip(shares, alternatives, strict=True):
             variance = error**2 + (spread * scale) ** 2
-            terms.append(np.log(share) + _log_student(difference - mean * scale, variance, self.dof))
-        factors = np.nan_to_num(
-            np.logaddexp.reduce(np.nan_to_num(terms)) - _log_student(difference, error**2, self.dof)
-        )
+            terms.append(
+                np.log(share) + student_log_density((difference - mean * scale) ** 2, self.dof, variance=variance)
+            )
+        if_ordinary = student_log_density(difference**2, self.dof, variance=error**2)
+        factors = np.nan_to_num(np.logaddexp.reduce(np.nan_to_num(terms)) - if_ordinary)
         return (
             np.where(difference < 0, np.minimum(factors, 0) - 1, factors + np.log(2))
             if self.name in ONLY_UPWARD
@@ -154,12 +156,8 @@ class Sign:
         )
 
 
-def _log_student(offsets: np.ndarray, variances: np.ndarray, dof: float) -> np.ndarray:
-    return -0.5 * (np.log(variances) + (dof + 1) * np.log1p(offsets**2 / variances / dof))
-
-
 @dataclass(frozen=True)
-class Comparison:
+class LevelComparison:
     """n rows in d columns: `values` in their own units, and `adjusted` with any context taken out.
 
     `level` numbers each row's level from 0. Rows with the same `unit` depend on each other, and lie in one level.
@@ -289,25 +287,16 @@ class LevelEvidence:
     p_values: np.ndarray
 
     @classmethod
-    def of(cls, comparison: Comparison, prior_rate: float) -> Self:
+    def of(cls, comparison: LevelComparison, rate_prior: RatePrior) -> Self:
         if not (signs := comparison.signs() if comparison.n_levels > 1 else []):
             return cls([], np.empty((0, comparison.n_levels)), *np.full((2, comparison.n_levels), np.nan))
         shares = np.array([SHARES[own.name] for own in signs]) / sum(SHARES[own.name] for own in signs)
         means = [logsumexp(own.log_bayes_factors, axis=1) - np.log(len(own.columns)) for own in signs]
         evidence = np.log(shares)[:, None] + means
         factors = logsumexp(evidence, axis=0)
-        # The share of odd levels has a prior that is worth one of them, and is learnt from the others.
-        rates = np.geomspace(1e-5, 0.5, 40)
-        terms = np.logaddexp(np.log1p(-rates), np.log(rates) + factors[sample_rows(len(factors), 20_000), None])
-        log_posterior = np.log(rates) + (1 / prior_rate - 2) * np.log1p(-rates) + terms.sum(axis=0)
-        rate = (
-            softmax(log_posterior - terms, axis=1) @ rates
-            if len(terms) == len(factors)
-            else softmax(log_posterior) @ rates
-        )
         # Bonferroni's bound, with the signs weighted as in the prior.
         bounds = [own.p_values.min(axis=1) * len(own.columns) / share for own, share in zip(signs, shares, strict=True)]
-        return cls(signs, evidence, factors + logit(rate), -np.expm1(-np.min(bounds, axis=0)))
+        return cls(signs, evidence, posterior_log_odds(factors, rate_prior), -np.expm1(-np.min(bounds, axis=0)))
 
     @property
     def probabilities(self) -> np.ndarray:

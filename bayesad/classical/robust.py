@@ -4,7 +4,7 @@ import warnings
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtr, chdtri, fdtri
+from scipy.special import fdtri
 
 from bayesad.classical.moments import Moments
 from bayesad.classical.numeric import NumericEstimator
@@ -12,43 +12,10 @@ from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError, require_share
 from bayesad.files.frames import Table, as_frame
 from bayesad.randomness import Seed, generator
+from bayesad.stats.robust.covariance import consistency_factor, small_sample_factor, wishart_dof
 
 # The share of Gaussian rows that reweighting keeps.
 KEPT = 0.975
-
-
-def consistency_factor(share: float, d: int) -> float:
-    """What makes the covariance of the innermost `share` of Gaussian rows that of them all."""
-    return float(share / chdtr(d + 2, chdtri(d, 1 - share)))
-
-
-def wishart_dof(n: int, d: int, share: float) -> float:
-    """The degrees of freedom of the Wishart distribution that is like the raw MCD covariance of `share` of n rows.
-
-    Croux and Haesbroeck's asymptotic value, times Hardin and Rocke's factor for small samples.
-    """
-    q = chdtri(d, 1 - share)
-    c = consistency_factor(share, d)
-    c2 = -chdtr(d + 2, q) / 2
-    c3 = -chdtr(d + 4, q) / 2
-    b1 = -2 * c * c3 / share
-    b2 = 0.5 + c / share * (c3 - q / d * (c2 + share / 2))
-    v1 = share * b1**2 * ((1 - share) * (c * q / d - 1) ** 2 - 1) - 2 * c3 * c**2 * (
-        3 * (b1 - d * b2) ** 2 + (d + 2) * b2 * (2 * b1 - d * b2)
-    )
-    asymptotic = 2 * n * (b1 * (b1 - d * b2) * share) ** 2 / v1
-    return float(asymptotic * np.exp(0.725 - 0.00663 * d - 0.078 * np.log(n)))
-
-
-def small_sample_factor(n: int, d: int) -> float:
-    """Pison, Van Aelst and Willems's factor for the raw MCD covariance of half of n rows, which is too small."""
-    if d <= 2:
-        shortfall = np.exp(0.2620) / n**0.6048 if d == 1 else np.exp(0.6733) / n**0.6914
-    else:  # A power of n, through their fits at n = 2 d² and n = 3 d².
-        at_2 = 1.4276 / d**1.2626
-        at_3 = 1.0614 / d**1.2891
-        shortfall = at_2 * (n / (2 * d**2)) ** (np.log(at_3 / at_2) / np.log(3 / 2))
-    return float(1 / (1 - shortfall)) if shortfall < 1 else np.inf
 
 
 def _inliers(distances: np.ndarray, d: int, share: float) -> np.ndarray:

@@ -12,26 +12,27 @@ from bayesad.checks.diagnostic import Diagnostics
 from bayesad.checks.evaluation import Evaluation, evaluate_table
 from bayesad.detection.diagnosis import Diagnosis
 from bayesad.detection.sampling import is_sampled
-from bayesad.display.formatting import percent
 from bayesad.display.html import Grid, fragment
 from bayesad.errors import InputError, counted, warn
 from bayesad.explain.export import formatted_answers, identifying_columns, site_columns, with_carried
+from bayesad.explain.groups import group_table
 from bayesad.explain.images import Reconstruction, likeness_of, reconstruct
-from bayesad.explain.levels import NOTABLE_P_VALUE, NOTABLE_PROBABILITY, ByLevel
+from bayesad.explain.levels import ByLevel
 from bayesad.explain.long_tables import LongExplanations
+from bayesad.explain.overview import Overview, why_none_flagged
+from bayesad.explain.rows import RowReasons
 from bayesad.explain.wide_tables import WideExplanations
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import require_columns
 from bayesad.pipeline.findings import Findings
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
-from bayesad.pipeline.learning import Learning
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.learning import LabelLearner
 from bayesad.pipeline.review import split_uncertainty
-from bayesad.pipeline.totals import Tally, Totals, in_words
+from bayesad.pipeline.rows import ScoredRows
+from bayesad.pipeline.totals import Totals
 from bayesad.posterior.decisions import Rule
 from bayesad.posterior.labels.correction import LabelCorrection
-from bayesad.posterior.two_groups import TAILS, TwoGroupsPosterior
-from bayesad.scorers.crossfit import FOLD_ROWS, MAX_FITTED_ROWS
-from bayesad.tables.unjudged import Gaps, gap_sentences, unused_columns
+from bayesad.posterior.two_groups import TwoGroupsPosterior
 from bayesad.workers import serial_blas
 
 
@@ -90,8 +91,16 @@ class Assessment:
         return self.fitted.layout.describe()
 
     @cached_property
+    def _reasons(self) -> RowReasons:
+        return RowReasons(self.fitted, self.rows)
+
+    @property
     def _explanations(self) -> WideExplanations | LongExplanations:
-        return (LongExplanations if self.fitted.results else WideExplanations)(self.fitted, self.rows)
+        return self._reasons.explanations
+
+    @cached_property
+    def _overview(self) -> Overview:
+        return Overview(self._findings, self._reasons)
 
     @cached_property
     def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
@@ -102,18 +111,6 @@ class Assessment:
         labels = self.rows.known
         probabilities = np.where(np.isnan(labels), self.posterior.probability(self._evidence[0]), labels)
         return Findings(self.fitted, self.rows, probabilities)
-
-    def _sentences(self, positions: np.ndarray) -> list[str]:
-        """A broken rule is reason enough."""
-        rows = self.rows
-        lines = np.full(len(positions), "", object)
-        is_broken = rows.is_broken[positions]
-        words = self.fitted.layout.structure.declared.words
-        with serial_blas():
-            lines[~is_broken] = self._explanations.sentences(positions[~is_broken])
-        shown = self.fitted.layout.structure.long
-        lines[is_broken] = [words(rows.breaches[row], rows.table, row, shown) for row in positions[is_broken]]
-        return lines.tolist()
 
     @cached_property
     def _figures(self) -> pd.DataFrame:
@@ -132,18 +129,8 @@ class Assessment:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The answers for each row, as a DataFrame that is indexed like the input."""
-        rows = self.rows
-        probability = self._findings.probabilities
-        p_value = self._findings.p_values
-        notable = (probability >= NOTABLE_PROBABILITY) | (p_value <= NOTABLE_P_VALUE) | self._explanations.needs_words
-        reason = np.full(len(probability), "", object)
-        reason[notable] = self._sentences(np.flatnonzero(notable))
-        reason[np.isnan(rows.scores)] = self._explanations.unscored(np.flatnonzero(np.isnan(rows.scores)))
-        reason[rows.labels == 0] = "cleared by its label"
-        reason[rows.labels == 1] = [
-            f"confirmed by its label{'; ' * bool(own)}{own}" for own in reason[rows.labels == 1]
-        ]
-        table = self._figures.assign(reason=reason)
+        reasons = self._reasons.column(self._findings.probabilities, self._findings.p_values)
+        table = self._figures.assign(reason=reasons)
         table.attrs["notes"] = self.unjudged + self.notes
         return table
 
@@ -155,43 +142,10 @@ class Assessment:
     def _checks(self) -> Diagnostics:
         return Diagnosis(self.fitted, self.rows, self.posterior, self._figures, self._findings).checks()
 
-    def _headline(self) -> str:
-        if self._findings.has_drifted:
-            return self._findings.drift.finding.removesuffix(".")
-        low, high = np.quantile(rates := self.posterior.rates, TAILS)
-        return f"Estimated share of anomalies: {percent(rates.mean())} (90% interval {percent(low)} to {percent(high)})"
-
-    def _unjudged_given(self, gaps: Gaps) -> list[str]:
-        lines = unused_columns(self.fitted.layout, self.rows.table) + gap_sentences(gaps)
-        return lines + self._findings.lacking
-
     @property
     def unjudged(self) -> list[str]:
         """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
-        return self._unjudged_given(self._findings.gaps)
-
-    def _findings_given(self, gaps: Gaps, tally: Tally) -> list[str]:
-        return self._unjudged_given(gaps) + self.fitted.layout.structure.announcements() + in_words(tally)
-
-    def _noted(self) -> Tally:
-        tally = self._explanations.tally()
-        tally["Labelled rows, whose probability is their label: ", "", "."] = np.isfinite(self.rows.labels).sum()
-        return tally
-
-    def _notes_given(self, tally: Tally) -> list[str]:
-        notes = [f"T² is undefined: {self.fitted.t2_test.note}."] if self.fitted.t2_test.note else []
-        notes += self._explanations.notes() if isinstance(self._explanations, LongExplanations) else []
-        notes += [*in_words(tally), *self.fitted.layout.structure.hints]
-        if self.fitted.summary.n_suspects:
-            notes.append(self.fitted.summary.doubts)
-        if self.fitted.scorer and self.fitted.summary.n_rows > MAX_FITTED_ROWS:
-            notes.append(
-                f"Each fit of the model of normal rests on a random {FOLD_ROWS:,} of the "
-                f"{self.fitted.summary.n_rows:,} fitted rows. All rows were scored and calibrated on."
-            )
-        if self.fitted.keeps_rows and not self.fitted.layout.judged.one_sided.any():
-            notes.append(f"The method {self.fitted.method} keeps training rows in its model.")
-        return notes
+        return self._overview.not_judged(self._overview.counts)
 
     def _flags(self, rule: Rule) -> np.ndarray:
         flags = rule.flags(self._findings.probabilities, self._findings.p_values)
@@ -200,7 +154,7 @@ class Assessment:
     @property
     def findings(self) -> list[str]:
         """In sentences: what was not judged, the table's shape, broken rules, groups and missing codes."""
-        return self._findings_given(self._findings.gaps, self._findings.tally()) + self._findings.sentences()
+        return self._overview.counted_findings(self._overview.counts) + self._overview.patterns()
 
     @property
     def has_drifted(self) -> bool:
@@ -210,7 +164,7 @@ class Assessment:
     @property
     def notes(self) -> list[str]:
         """What else a reader should know, such as why T² is undefined."""
-        return self._notes_given(self._noted())
+        return self._overview.notes(self._overview.counts)
 
     def flag(
         self,
@@ -264,21 +218,7 @@ class Assessment:
         return flagged
 
     def _why_empty(self, rule: Rule) -> str:
-        table = self._figures[self.rows.labels != 0].dropna(subset="probability")
-        if table.empty:
-            return "There is no row that could be flagged."
-        if rule.alpha is not None:
-            return f"The smallest p-value is {table['p_value'].min():.2g}, which is above {rule.alpha:g}."
-        best = table["probability"].max()
-        why = f"The most suspect row has a probability of {best:.2f}"
-        why += (
-            f", so even it alone would be false more than {100 * rule.fdr:g}% of the time."
-            if rule.fdr
-            else f", short of {rule.threshold:.3g}."
-        )
-        if best >= NOTABLE_PROBABILITY:
-            why += " Labels for a few rows (to_review, --review) or a larger clean reference would settle more."
-        return why
+        return why_none_flagged(self._figures[self.rows.labels != 0], rule)
 
     def to_review(self, n: int = 20) -> pd.Index:
         """Choose the unlabelled rows whose labels would teach the most, with one from each group that has none.
@@ -315,7 +255,7 @@ class Assessment:
             warn("There is nothing to review: every row has a label already, or has no cell to judge.")
         with serial_blas():
             rng = np.random.default_rng(self.fitted.seed)
-            return Learning(self._findings, self.posterior, self._evidence[0], rng).to_review(n)
+            return LabelLearner(self._findings, self.posterior, self._evidence[0], rng).to_review(n)
 
     @cached_property
     def uncertainty(self) -> pd.DataFrame:
@@ -337,7 +277,7 @@ class Assessment:
         Each has its `size`, `rows`, `typical_reason`, telling `columns`, any evident `cause`, and `probability`.
         """
         typical = np.array([group.typical for group in self._findings.groups], int)
-        return self._findings.group_table(self._sentences(typical) if len(typical) else [])
+        return group_table(self._findings, self._reasons.at(typical) if len(typical) else [])
 
     def _cells(self, positions: np.ndarray, is_adapted: bool = False) -> pd.DataFrame:
         if self.fitted.layout.image_shape:
@@ -446,20 +386,13 @@ class Assessment:
         return Outcome(self, rule, rule, Totals.of(self._figures.assign(flag=self._flags(rule)), rule), self, self)
 
     def _repr_html_(self) -> str:
-        table = self.table
-        top = self._leading(10)
-        flagged = f"{table['flag'].sum():,} of {counted(len(table), 'row')} flagged"
-        summary = f"{flagged}. {self.headline()}. {Totals.of(table, Rule()).expected_errors(self.has_drifted)}"
-        rows = self.top_rows(table, 10)
+        totals = Totals.of(self.table, Rule())
+        flagged = f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} flagged"
+        summary = f"{flagged}. {self.headline()}. {totals.expected_errors(self.has_drifted)}"
+        top = self.top_rows(self.table, 10)
         # In a notebook, rows are looked up by index label.
-        return fragment(
-            [
-                summary,
-                *self.findings,
-                *self.notes,
-                replace(rows, cells=rows.cells.assign(row=table.index[top].to_numpy())),
-            ]
-        )
+        top = replace(top, cells=top.cells.assign(row=self.table.index[self._leading(10)].to_numpy()))
+        return fragment([summary, *self.findings, *self.notes, top])
 
     def top_rows(self, decided: pd.DataFrame, most: int, positions: np.ndarray | None = None) -> Grid:
         """Format the highest-scoring rows as text.
@@ -555,7 +488,7 @@ class Assessment:
         """
         reason = table["reason"].to_numpy(object, copy=True)
         absent = positions[reason[positions] == ""]
-        reason[absent] = self._sentences(absent)
+        reason[absent] = self._reasons.at(absent)
         return table.assign(reason=reason)
 
     def ranking(self, most: int) -> np.ndarray:
@@ -641,7 +574,7 @@ class Assessment:
         str
             The share's posterior mean and 90% interval, or the columns that have changed.
         """
-        return self._sample._headline()
+        return self._sample._overview.headline(self.posterior.rates)
 
     def __repr__(self) -> str:
         positions = self._leading(5)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,19 +13,24 @@ from bayesad.detection.assessment import Assessment
 from bayesad.detection.partitioned import Judging, PartitionedAssessment, known_of, sample_of
 from bayesad.detection.partitions import POSITION, Partitions, is_partitioned, positions_of
 from bayesad.detection.sampling import is_sampled
-from bayesad.errors import InputError, require_choice, require_share
+from bayesad.errors import InputError, listing, require_choice, require_share, warn
+from bayesad.explain.overview import doubts_about_reference
 from bayesad.files.atomic import PathLike
-from bayesad.files.frames import Table, as_frame, find_column, is_unnamed
+from bayesad.files.frames import Table, as_frame, find_column, is_unnamed, row_names
 from bayesad.files.photographs import table_of_photographs
-from bayesad.pipeline.fitted import BREACH, FittedDetector, ScoredRows
-from bayesad.pipeline.fitting import MIN_ROWS, Fitting
+from bayesad.pipeline.calibration import MIN_ROWS
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.fitting import DetectorAndRows, fit_detector
 from bayesad.pipeline.learning import after_labels
-from bayesad.posterior.two_groups import RatePrior, TwoGroupsPosterior
+from bayesad.pipeline.rows import BREACH, ScoredRows
+from bayesad.pipeline.settings import FitSettings
+from bayesad.posterior.two_groups import TwoGroupsPosterior
 from bayesad.randomness import Seed, generator
 from bayesad.records import saved_as
 from bayesad.scorers.methods import resolve
 from bayesad.scorers.registry import Method
 from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.two_groups import RatePrior
 from bayesad.store.archive import write_model
 from bayesad.tables.declared import Codes
 from bayesad.tables.disclosure import contents
@@ -41,6 +46,21 @@ from bayesad.tables.structure import Shaping
 from bayesad.workers import in_chunks, serial_blas
 
 NOT_FOR_DASK = "Only fit and assess take a Dask DataFrame. Use assess(X).table."
+
+
+# A Dask table, and the positions of the rows of it that were fitted.
+type SampledPartitions = tuple[Partitions, np.ndarray]
+
+
+class TrainingSource(NamedTuple):
+    """The rows to fit and their labels, with the settings of `entity` and `long` that apply to them."""
+
+    table: pd.DataFrame
+    labels: np.ndarray
+    entity: Any
+    long: Any
+    image_shape: tuple[int, ...]
+    partitions: SampledPartitions | None
 
 
 def _as_rows(X: Table, takes_photographs: bool = False) -> pd.DataFrame:
@@ -185,45 +205,58 @@ class Detector(OutlierMixin, BaseEstimator):
         require_choice("clean", self.clean, [False, True])
         method = resolve(self.model)
         embedding = None if self.embedding is None else Embedding.named(self.embedding)
-        self._partitions: tuple[Partitions, np.ndarray] | None = None
+        source = self._read_training_table(X, labels, method, embedding)
+        with serial_blas():
+            fitted, rows = self._fit_source(source, method, embedding)
+            if fitted.refutes_entity:
+                fitted, rows = self._fit_source(source._replace(entity=False), method, embedding)
+        self._adopt(fitted)
+        self._own_rows: ScoredRows | None = rows
+        self._partitions = source.partitions
+        if fitted.summary.n_suspects:
+            suspects = row_names(source.table.index, fitted.summary.suspects)
+            warn(f"{doubts_about_reference(fitted.summary)} They are {listing(suspects)}.")
+        return self
+
+    def _fit_source(self, source: TrainingSource, method: Method, embedding: Embedding | None) -> DetectorAndRows:
+        """Settle the roles of the columns, and run the steps of the fit."""
+        if source.image_shape:
+            layout = Layout.of_images(source.table, source.image_shape)
+        else:
+            shaping = self._shaping(source.table, method, embedding, source.entity, source.long)
+            layout = Layout.shaped(source.table, shaping, method.unskew, find_codes=True)
+        settings = FitSettings(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs)
+        return fit_detector(settings, source.table, source.labels, generator(self.random_state))
+
+    def _read_training_table(
+        self, X: Table, labels: Any, method: Method, embedding: Embedding | None
+    ) -> TrainingSource:
+        """Turn what was passed to `fit` into a table in memory, or raise an error that says why it cannot be fitted."""
         entity = self.entity
         long = self.long
+        partitions = None
         if is_partitioned(X):
-            X, labels, entity = self._sample_of(X, labels, method)
+            X, labels, entity, partitions = self._sample_of(X, labels, method)
             long = False
         table = _as_rows(X, bool(embedding and embedding.takes_images))
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
-        is_images = getattr(X, "ndim", 2) > 2 and embedding is None
-        if is_images and any((self.context, self.ignore, self.roles, self.entity, self.long, self.rules, self.missing)):
+        image_shape = X.shape[1:] if getattr(X, "ndim", 2) > 2 and embedding is None else ()
+        if image_shape and any(
+            (self.context, self.ignore, self.roles, self.entity, self.long, self.rules, self.missing)
+        ):
             raise InputError("Images have no columns to name in context, ignore, roles or the like. Leave those out.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
         if len(table) < MIN_ROWS:
             raise InputError(f"At least {MIN_ROWS} rows are needed, and the table has {len(table)} sample(s).")
-        known = np.full(len(table), np.nan) if labels is None else labels_by_position(labels, table.index)
+        labels = np.full(len(table), np.nan) if labels is None else labels_by_position(labels, table.index)
+        return TrainingSource(table, labels, entity, long, image_shape, partitions)
 
-        def run(entity: Any) -> tuple[FittedDetector, ScoredRows]:
-            layout = (
-                Layout.of_images(table, X.shape[1:])
-                if is_images
-                else Layout.shaped(
-                    table, self._shaping(table, method, embedding, entity, long), method.unskew, find_codes=True
-                )
-            )
-            fitting = Fitting(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs)
-            return fitting.run(table, known, generator(self.random_state))
-
-        with serial_blas():
-            fitted, rows = run(entity)
-            if fitted.refutes_entity:
-                fitted, rows = run(False)
-        self._adopt(fitted)
-        self._own_rows: ScoredRows | None = rows
-        return self
-
-    def _sample_of(self, X: Table, labels: Any, method: Method) -> tuple[pd.DataFrame, np.ndarray, Any]:
-        """The rows of a Dask table that are fitted, their labels, and the setting of `entity` that suits them."""
+    def _sample_of(
+        self, X: Table, labels: Any, method: Method
+    ) -> tuple[pd.DataFrame, np.ndarray, Any, SampledPartitions]:
+        """Return the rows of a Dask table to fit, their labels, the `entity` that suits them, and where they lie."""
         if self.long:
             raise InputError("long needs a table in memory. Use it on a pandas table, or pivot this one.")
         partitions = Partitions.of(X)
@@ -240,8 +273,8 @@ class Detector(OutlierMixin, BaseEstimator):
                 rows = whole
             else:
                 entity = False
-        self._partitions = partitions, positions_of(rows)
-        return rows.drop(columns=POSITION), known.reindex(positions_of(rows)).to_numpy(), entity
+        sampled = positions_of(rows)
+        return rows.drop(columns=POSITION), known.reindex(sampled).to_numpy(), entity, (partitions, sampled)
 
     def _shaping(
         self, table: pd.DataFrame, method: Method, embedding: Embedding | None, entity: Any, long: Any

@@ -11,7 +11,8 @@ from bayesad.checks import assumptions, change, fit
 from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.diagnostic import Diagnostic, Diagnostics
 from bayesad.pipeline.findings import Findings
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.p_values import NullDistribution
 from bayesad.posterior.two_groups import TwoGroupsPosterior
 from bayesad.scorers.context import innermost

@@ -1,10 +1,9 @@
 """Assessing a Dask DataFrame. Workers score the partitions, and only counts, the top rows and a sample come back."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,15 +13,16 @@ from bayesad.detection.assessment import Assessment, Outcome
 from bayesad.detection.partitions import POSITION, Partitions, positions_of
 from bayesad.detection.sampling import SAMPLE_ROWS
 from bayesad.errors import InputError
+from bayesad.explain.overview import Counts
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import require_columns
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.learning import after_labels
-from bayesad.pipeline.totals import Tally, Totals
+from bayesad.pipeline.rows import ScoredRows
+from bayesad.pipeline.totals import Totals
 from bayesad.posterior.decisions import Rule, fdr_threshold
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.two_groups import TwoGroupsPosterior
-from bayesad.tables.unjudged import Gaps
 from bayesad.workers import serial_blas
 
 BINS = 4096
@@ -56,6 +56,13 @@ class Judging:
         )
 
 
+class Survey(NamedTuple):
+    """What one pass over all partitions finds: the counts for the sentences, and the positions of the highest rows."""
+
+    counts: Counts
+    highest: np.ndarray
+
+
 def _counts(part: pd.DataFrame, judging: Judging) -> np.ndarray:
     return judging.fitted.counts_of(judging.rows(part))
 
@@ -76,11 +83,11 @@ def _within_bins(part: pd.DataFrame, judging: Judging, wanted: np.ndarray) -> np
     return np.array(np.unique(probabilities[np.isin(bins, wanted)], return_counts=True))
 
 
-def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Tally, Tally, pd.Series, Gaps]:
+def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Counts, pd.Series]:
     found = judging.of(part)
     top = found.ranking(TOP_ROWS)
     scores = pd.Series(found._evidence[0][top], positions_of(part)[top])
-    return found._findings.tally(), found._noted(), scores, found._findings.gaps
+    return found._overview.counts, scores
 
 
 def _totals(part: pd.DataFrame, judging: Judging, rule: Rule) -> Totals:
@@ -95,13 +102,6 @@ def _answers(part: pd.DataFrame, judging: Judging, rule: Rule, with_identifiers:
         decided = decided if "row" in part else decided.assign(row=positions_of(part) + 1)
     decided.attrs = {}
     return decided.assign(**{POSITION: positions_of(part)})
-
-
-def _summed[T](tallies: Iterable[Counter[T]]) -> Counter[T]:
-    total: Counter[T] = Counter()
-    for own in tallies:
-        total.update(own)
-    return total
 
 
 def known_of(rows: ScoredRows, positions: np.ndarray) -> pd.DataFrame:
@@ -168,17 +168,16 @@ class PartitionedAssessment:
         return self.judging.of(self._sampled_rows)
 
     @cached_property
-    def _surveyed(self) -> tuple[Tally, Tally, np.ndarray, Gaps]:
-        """The tallies of the findings and of the notes, the positions of the highest rows, and the gaps."""
-        findings, notes, scores, gaps = zip(*self.partitions.each(_survey, self.judging), strict=True)
+    def _surveyed(self) -> Survey:
+        counts, scores = zip(*self.partitions.each(_survey, self.judging), strict=True)
         highest = pd.concat(scores).sort_index().nlargest(TOP_ROWS).index.to_numpy()
-        return _summed(findings), _summed(notes), highest, _summed(gaps)
+        return Survey(Counts.summed(list(counts)), highest)
 
     @property
     def findings(self) -> list[str]:
+        overview = self._sample._overview
         within = "" if self._is_small else f"In a sample of {len(self._sampled_rows):,} rows: "
-        groups = [within + own for own in self._sample._findings.sentences()]
-        return self._sample._findings_given(self._surveyed[3], self._surveyed[0]) + groups
+        return overview.counted_findings(self._surveyed.counts) + [within + pattern for pattern in overview.patterns()]
 
     @property
     def notes(self) -> list[str]:
@@ -186,7 +185,7 @@ class PartitionedAssessment:
             f"The diagnostics, groups, verdicts on levels and plots of rows rest on a sample of "
             f"{len(self._sampled_rows):,} rows. Counts and lists of flagged rows are of all {len(self.partitions):,}."
         )
-        return self._sample._notes_given(self._surveyed[1]) + [sampled] * (not self._is_small)
+        return self._sample._overview.notes(self._surveyed.counts) + [sampled] * (not self._is_small)
 
     @property
     def has_drifted(self) -> bool:
@@ -204,10 +203,10 @@ class PartitionedAssessment:
         return self._sample.by(column)
 
     def headline(self) -> str:
-        return self._sample._headline()
+        return self._sample._overview.headline(self.judging.posterior.rates)
 
     def _reviewable(self) -> pd.DataFrame:
-        return self._sampled_rows if self._is_small else sample_of(self.partitions, self._surveyed[2])
+        return self._sampled_rows if self._is_small else sample_of(self.partitions, self._surveyed.highest)
 
     def to_review(self, n: int = 20) -> pd.Index:
         return self.judging.of(self._reviewable()).to_review(n)
@@ -265,7 +264,7 @@ class PartitionedAssessment:
             return self._sample._outcome(rule)
         applied = applied or self.applied(rule)
         totals = totals or Totals.merged(self.partitions.each(_totals, self.judging, applied))
-        top = self._shown(self.partitions.excerpt(self._surveyed[2], with_sample=False))
+        top = self._shown(self.partitions.excerpt(self._surveyed.highest, with_sample=False))
         return Outcome(self, rule, applied, totals, top, self._shown(self._sampled_rows))
 
     def report(self, path: PathLike, by: Any = None, **rule: Any) -> None:

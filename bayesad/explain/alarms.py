@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesad.display.formatting import format_range, format_seen
 from bayesad.errors import listing
-from bayesad.explain.reasons import RANGE_Z
+from bayesad.explain.clauses import RANGE_Z
 from bayesad.streams.events import Alarm
 from bayesad.streams.evidence.network import FLATTER, NOISIER, OFF_CURVE, SHAPE, SHIFT, SILENT, STUCK
 from bayesad.streams.process import Judged, Process

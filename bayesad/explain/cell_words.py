@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesad.display.formatting import format_range
-from bayesad.explain.reasons import RANGE_Z
+from bayesad.explain.clauses import RANGE_Z, expected_range, seen_and_expected, times_too
 from bayesad.explain.slip_causes import PROBABLE, SlipCauses
 from bayesad.posterior.cells.model import Verdicts
-from bayesad.posterior.cells.slips import DECIMAL_FACTORS
+from bayesad.stats.units import DECIMAL_FACTORS
 from bayesad.tables.panel.entries import Entries
 
 MAX_NAMED = 3
@@ -32,7 +32,7 @@ class CellWords:
 
     def ends(self, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         """The (3, cells) low end, centre and high end in the cells' own units."""
-        ends = self.entries.backward(centre + np.array([[-RANGE_Z], [0], [RANGE_Z]]) * deviation)
+        ends = self.entries.backward(expected_range(centre, deviation))
         return np.maximum(ends, np.where(self.never_negative[self.entries.series], 0, -np.inf))
 
     @cached_property
@@ -67,9 +67,11 @@ class CellWords:
             if as_history or not low < value < high:
                 return f"{start}, this {self.noun}'s usual {format_range(low, high)}"
             low, _, high = self.ends(own.centre, own.deviation)[:, cell]
-            return f"{start}, expected {format_range(low, high)} from this {self.noun}'s history and other values"
+            return (
+                f"{seen_and_expected(start, format_range(low, high))} from this {self.noun}'s history and other values"
+            )
         low, _, high = self.ends(own.typical_centre, own.typical_deviation)[:, cell]
-        return f"{start}, expected {format_range(low, high)}" + " in the population" * bool(self.noun)
+        return seen_and_expected(start, format_range(low, high)) + " in the population" * bool(self.noun)
 
     def slip(self, cell: int) -> str:
         """The recording error that would explain a cell, or "". Many odd cells in one row are no slip of the pen."""
@@ -84,9 +86,8 @@ class CellWords:
         if (factor := factors[cell]) == 1 or np.count_nonzero((odds > 0) & (factors == 1)) > 0:
             return ""
         size = round(max(factor, 1 / factor), 2)
-        way = "large" if factor > 1 else "small"
         cause = "a slipped decimal point" if size in DECIMAL_FACTORS else "another unit"
-        return f"{self.label(cell)} may be {size:,g} times too {way}, as from {cause}"
+        return f"{self.label(cell)} may be {times_too(factor)}, as from {cause}"
 
     def slips(self) -> list[str]:
         oddest = np.argsort(-self.verdicts.by_itself)[:MAX_NAMED]

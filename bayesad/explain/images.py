@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.scorers.points import OnPoints, Reconstructing
 from bayesad.tables.kinds.photographs import Likeness, Photographs
 from bayesad.tables.layout import Layout

@@ -8,20 +8,21 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesad.checks.levels import Comparison, LevelEvidence, Sign
+from bayesad.checks.levels import LevelComparison, LevelEvidence, Sign
 from bayesad.display.formatting import figures, percent
 from bayesad.errors import InputError, counted
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
-from bayesad.posterior.cells.slips import FACTORS
+from bayesad.explain.clauses import in_another_unit
+from bayesad.explain.rows import NOTABLE_PROBABILITY, is_notable
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.randomness import sample_rows
 from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.units import find_rescaling
 from bayesad.tables.panel.entities import key_codes
 
 MAX_COLUMNS = 100
 MAX_NAMED = 3
 MAX_SAMPLED_ROWS = 20_000
-NOTABLE_PROBABILITY = 0.2
-NOTABLE_P_VALUE = 0.01
 # Signs that would say the same thing twice.
 FAMILIES = {"centre given others": "centre", "last digit": "round numbers"}
 
@@ -67,7 +68,7 @@ class ByLevel:
     names: pd.Index
     level: np.ndarray
     labels: list[str]
-    comparison: Comparison
+    comparison: LevelComparison
     compared: np.ndarray
     evidence: LevelEvidence
     is_entity: bool
@@ -92,8 +93,8 @@ class ByLevel:
         is_entity = bool(entities) and unit.max() + 1 == len(compared)
         values = own.values[is_used]
         unit = np.arange(len(unit)) if is_entity else unit
-        comparison = Comparison(values, own.adjusted[is_used], np.isnan(values), within, unit)
-        evidence = LevelEvidence.of(comparison, fitted.summary.rate_prior.mean)
+        comparison = LevelComparison(values, own.adjusted[is_used], np.isnan(values), within, unit)
+        evidence = LevelEvidence.of(comparison, fitted.summary.rate_prior)
         names = pd.Index(rows.table[column].iloc[first[codes >= 0]], name=column)
         return cls(names, level, own.labels, comparison, compared, evidence, is_entity)
 
@@ -121,18 +122,14 @@ class ByLevel:
             return (
                 f"{self.labels[j]} is shifted {way}: mean {figures(inside.mean())}, elsewhere {figures(outside.mean())}"
             )
-        # Another unit stretches the spread as it does the centre.
-        is_scaled = 0.4 * abs(own) * robust_scale(outside) < abs(usual) * robust_scale(inside) or not 0.15 * abs(
-            usual
-        ) < abs(own) < 7 * abs(usual)
-        if own * usual > 0 and is_scaled and abs(own - usual) > robust_scale(inside) + robust_scale(outside):
-            misses = np.abs(np.log(FACTORS * usual / own))
-            if misses.min() < 0.15 * min(abs(np.log(own / usual)), 1.5) and (
-                not self.is_entity or abs(np.log(own / usual)) > 2
-            ):
-                factor = round(max(FACTORS[misses.argmin()], 1 / FACTORS[misses.argmin()]), 2)
-                size = "large" if own / usual > 1 else "small"
-                return f"{self.labels[j]} is about {factor:,g} times too {size}, as in another unit: {medians}"
+        # Ordinary sites differ by some percent, so the allowance grows with the ratio and is far wider than a group's.
+        log_ratio = abs(np.log(own / usual)) if own * usual > 0 else 0.0
+        rescaling = find_rescaling(
+            np.abs(inside[inside * usual > 0]), outside * np.sign(usual), allowance=0.15 * min(log_ratio, 1.5)
+        )
+        # One patient's values may well be a few times the others'.
+        if log_ratio and rescaling and rescaling.is_unit and (not self.is_entity or log_ratio > 2):
+            return f"{in_another_unit(self.labels[j], rescaling.factor)}: {medians}"
         return f"{self.labels[j]} is shifted {way}{' for the other values' * is_relative}: {medians}"
 
     def _clause(self, sign: Sign, level: int) -> str:
@@ -209,10 +206,10 @@ class ByLevel:
         table = pd.DataFrame(
             {"probability": evidence.probabilities, "p_value": evidence.p_values, "reason": ""}, self.compared
         )
-        is_notable = (table["probability"] >= NOTABLE_PROBABILITY) | (table["p_value"] <= NOTABLE_P_VALUE)
-        table.loc[is_notable, "reason"] = [
+        needs_reason = is_notable(evidence.probabilities, evidence.p_values)
+        table.loc[needs_reason, "reason"] = [
             "; ".join(self._clause(sign, own) for sign in self.leading_signs(own))
-            for own in np.flatnonzero(is_notable).tolist()
+            for own in np.flatnonzero(needs_reason).tolist()
         ]
         table = table.reindex(range(len(self.names))).fillna({"reason": ""})
         table.insert(0, "rows", np.bincount(self.level[known]))

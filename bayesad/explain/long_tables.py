@@ -1,6 +1,5 @@
 """The reasons and the cells of an assessment of a long table."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +12,8 @@ from bayesad.errors import InputError
 from bayesad.explain.cell_words import CellWords
 from bayesad.explain.reasons import NO_CELLS
 from bayesad.pipeline.cellwise import JudgedCells
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
-from bayesad.pipeline.totals import Tally
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.tables.panel.results import Catalogue, Lines
 
 WRONG_UNIT = "the unit may be wrong, since the value is ordinary"
@@ -69,9 +68,6 @@ class LongExplanations:
 
     def _is_unknown(self, positions: np.ndarray) -> np.ndarray:
         return (self._lines.text.to_numpy() != "")[positions]
-
-    def tally(self) -> Tally:
-        return Counter()
 
     def notes(self) -> list[str]:
         return self._catalogue.doubtful_units()

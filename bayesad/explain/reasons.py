@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bayesad.explain.clauses import RANGE_Z, expected_range, seen_and_expected
 from bayesad.explain.relations import Crossed, CrossingWords
 from bayesad.pipeline.expectations import CHUNK_ROWS, Expectation, Explainer
 from bayesad.posterior.amortised.axes import Rows
@@ -21,8 +22,6 @@ from bayesad.tables.kinds.base import Explained
 from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.layout import Layout
 
-# Expected ranges hold 95% of normal rows.
-RANGE_Z = 1.96
 NOTABLE_HAZARD = 0.15
 # A further cell with this squared departure is as probably wrong as not.
 SURE_STRENGTH = 16.0
@@ -58,9 +57,7 @@ class Reasons:
         for start in range(0, len(rows), CHUNK_ROWS):
             expected = list(self.explainer.expectations(chosen := self.cells[own := rows[start : start + CHUNK_ROWS]]))
             centres, deviations = np.array([[each.centres, each.deviations] for each in expected]).swapaxes(0, 1)
-            ends = self.layout.judged.scaling.backward(
-                centres[:, None] + np.c_[[-RANGE_Z, 0, RANGE_Z]] * deviations[:, None]
-            )
+            ends = self.layout.judged.scaling.backward(expected_range(centres, deviations).swapaxes(0, 1))
             ends = np.maximum(ends, np.where(self.explainer.never_negative, 0, -np.inf))
             departures = (chosen.values - centres) / deviations
             departures[chosen.censoring * departures < 0] = 0
@@ -90,10 +87,10 @@ class Reasons:
 
         def clause(column: Column, given: Column | None = None) -> str:
             seen, usual = column.kind.words(explained(column))
-            text = f"{self.layout.label(column.name)} {seen}, expected {usual}"
-            if given is None or given is column:
-                return text
-            return f"{text} given {self.layout.label(given.name)} {given.kind.words(explained(given))[0]}"
+            condition = ""
+            if given is not None and given is not column:
+                condition = f"{self.layout.label(given.name)} {given.kind.words(explained(given))[0]}"
+            return seen_and_expected(f"{self.layout.label(column.name)} {seen}", usual, condition)
 
         clauses: dict[Hashable, tuple[float, str]] = {}
         is_one_sided = self.layout.judged.one_sided

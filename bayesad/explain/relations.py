@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.display.formatting import format_seen
+from bayesad.explain.clauses import seen_and_expected
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.amortised.row_odds import RowOdds
 from bayesad.tables.kinds.base import Categories
@@ -57,7 +58,7 @@ class CrossingWords:
         terms = formula(relation, names, np.ptp(pair) / 10)
         target = names[relation.target]
         columns = {judged.owners[j].name for j in [relation.target, *relation.terms]}
-        return Crossed(f"{target} {seen}, expected {expected} as {target} = {terms}", columns, True)
+        return Crossed(seen_and_expected(f"{target} {seen}", f"{expected} as {target} = {terms}"), columns, True)
 
     def _categorical(self, relation: CategoryRelation, codes: np.ndarray) -> Crossed:
         discrete = [column for column in self.layout.judged.columns if column.code is not None]
@@ -70,7 +71,9 @@ class CrossingWords:
         target, source = (discrete[position].name for position in (relation.target, relation.source))
         seen, given = (level(position, codes[position]) for position in (relation.target, relation.source))
         expected = level(relation.target, relation.follows[codes[relation.source]])
-        text = f"{self.layout.label(target)} {seen}, expected {expected} given {self.layout.label(source)} {given}"
+        text = seen_and_expected(
+            f"{self.layout.label(target)} {seen}", expected, f"{self.layout.label(source)} {given}"
+        )
         return Crossed(text, {target, source}, True)
 
     def _cell(self, j: int, values: np.ndarray) -> tuple[Hashable, str]:

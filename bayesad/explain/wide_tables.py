@@ -14,7 +14,8 @@ from bayesad.explain.images import image_reasons
 from bayesad.explain.reasons import NO_CELLS, Reasons
 from bayesad.explain.slip_causes import SlipCauses
 from bayesad.pipeline.cellwise import JudgedCells, entries_of
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.pipeline.totals import Tally
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.tables.kinds.oddness import Oddness

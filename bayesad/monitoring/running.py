@@ -10,7 +10,7 @@ import pandas as pd
 from bayesad.explain.alarms import ranges
 from bayesad.files.parsing.dates import as_seconds
 from bayesad.monitoring.fitted import FittedMonitor, Lane, MonitorState
-from bayesad.pipeline.fitted import BREACH
+from bayesad.pipeline.rows import BREACH
 from bayesad.stats.cells import Cells
 from bayesad.streams.clock import Moments, time_order
 from bayesad.streams.events import RULE, Alarm, Trace

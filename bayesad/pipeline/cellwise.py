@@ -11,6 +11,7 @@ from scipy.special import expit
 from bayesad.pipeline.expectations import Explainer
 from bayesad.posterior.cells.model import CellModel, Verdicts
 from bayesad.stats.cells import Cells
+from bayesad.stats.two_groups import odds_of_hazard
 from bayesad.tables.layout import Layout
 from bayesad.tables.panel.entries import Entries, Occasions
 
@@ -23,9 +24,9 @@ def entries_of(layout: Layout, explainer: Explainer, cells: Cells, values: np.nd
     return Entries.of_table(cells, values, explainer.adjusted(cells)[1:], layout.judged.scaling, occasions)
 
 
-def with_history(layout: Layout, table: pd.DataFrame, history: pd.DataFrame | None) -> pd.DataFrame:
+def with_history(layout: Layout, table: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
     """An aligned batch, followed by the other rows of its entities. A row that is in both must not vouch for itself."""
-    if history is None or not (entities := layout.structure.entities):
+    if not (entities := layout.structure.entities):
         return table
     both = pd.concat([table, history], ignore_index=True)
     n = len(table)
@@ -75,7 +76,7 @@ class JudgedCells:
         # Every cell has faint odds of being wrong. They are discounted, or their sum would drown the other evidence.
         hazards = entries.sum_by_row(np.logaddexp(0, odds) * np.minimum(2 * expit(odds), 1)) + np.logaddexp(0, swap)
         with np.errstate(divide="ignore"):
-            return hazards + np.log(-np.expm1(-hazards))
+            return odds_of_hazard(hazards)
 
     def history(self, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """For the first rows, `by_history` and the number of other rows that it rests on."""

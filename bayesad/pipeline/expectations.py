@@ -15,6 +15,7 @@ from bayesad.scorers.mixtures import fit_surrogate
 from bayesad.scorers.protocol import CellScorer
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.mixture import Components
+from bayesad.stats.student import student_log_kernel
 
 MAX_FITTED_ROWS = 5000
 MAX_COMPARED_ROWS = 20_000
@@ -154,8 +155,9 @@ class Explainer:
         for start in range(0, len(cells), CHUNK_ROWS):
             rows, shifts, stretches = self.adjusted(cells[start : start + CHUNK_ROWS])
             # Judging column by column, with heavy tails, finds the row's own component despite a few wild cells.
-            misfits = np.log1p(((rows.values[:, None] - model.means) / model.spreads) ** 2 / 4)
-            fits = np.log(model.weights) - np.nansum(2.5 * misfits + np.log(model.spreads), axis=2)
+            squares = ((rows.values[:, None] - model.means) / model.spreads) ** 2
+            log_densities = student_log_kernel(squares, dof=4) - np.log(model.spreads)
+            fits = np.log(model.weights) + np.nansum(log_densities, axis=2)
             owners = fits.argmax(axis=1)
             by_owner = {
                 k: self._expect(k, rows.values[owners == k] - model.means[k], rows.censoring[owners == k])

@@ -1,6 +1,5 @@
 """What is true of many judged rows at once: the groups among them, and a batch that has changed as a whole."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,27 +10,22 @@ from scipy.special import expit
 from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.change import drift_of_moments
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.display.formatting import cell_words, format_probability, percent
-from bayesad.errors import listing
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.groups import SUSPECT, Group, GroupFinder
-from bayesad.pipeline.totals import Tally
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.randomness import sample_rows
 from bayesad.stats.cells import Cells
 from bayesad.stats.robust.scale import trimmed_moments
-from bayesad.tables import unjudged
-from bayesad.tables.panel.results import Lines
 from bayesad.workers import serial_blas
 
 # Rows with a larger p-value are like ones that were fitted, and so form no new group.
 USUAL_P_VALUE = 0.05
-MAX_SAID = 5
 MAX_COMPARED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`probabilities` are those of `rows`."""
+    """The results that follow from some rows and their (n,) posterior `probabilities`. Each is found on demand."""
 
     fitted: FittedDetector
     rows: ScoredRows
@@ -104,115 +98,15 @@ class Findings:
         """Whether one label speaks for all. In a group that is hardly suspect, an anomaly may be there by chance."""
         return group.probability >= SUSPECT or self.fitted.summary.plain >= 0.5
 
-    def columns_of(self, group: Group) -> list:
-        return list(dict.fromkeys(self.fitted.layout.judged.owners[j].name for j in group.coordinates))
-
-    def cause_of(self, group: Group) -> str:
-        layout = self.fitted.layout
-        return group.cause.format(*(layout.label(layout.judged.coordinates[j]) for j in group.coordinates))
-
-    def group_table(self, reasons: list[str]) -> pd.DataFrame:
-        """`reasons` are those of each group's typical row."""
-        lines = [
-            (
-                len(own.rows),
-                list(self.rows.table.index[own.rows]),
-                reason,
-                self.columns_of(own),
-                self.cause_of(own),
-                own.probability,
-            )
-            for own, reason in zip(self.groups, reasons, strict=True)
-        ]
-        columns = ["size", "rows", "typical_reason", "columns", "cause", "probability"]
-        return pd.DataFrame(lines, pd.RangeIndex(1, len(lines) + 1, name="group"), columns)
-
-    def _sentence(self, number: int, group: Group) -> str:
-        columns = listing(map(self.fitted.layout.label, self.columns_of(group)))
-        cause = self.cause_of(group)
-        text = f"Group {number}: {len(group.rows):,} rows stand apart together{' in ' * bool(columns)}{columns}"
-        text += (
-            f"{'; ' * bool(cause)}{cause}. The probability that they are anomalies, and not a rare normal state, is "
-        )
-        is_open = (
-            np.isnan(self.rows.labels[group.rows]).all() and self.is_homogeneous(group) and group.probability < 0.95
-        )
-        return f"{text}{format_probability(group.probability)}.{' One label would settle it.' * bool(is_open)}"
-
-    @cached_property
-    def gaps(self) -> unjudged.Gaps:
-        """A fitted table's own empty cells are no news, so only a batch's are counted."""
-        fitted = self.fitted
-        rows = self.rows
-        form = self.fitted.layout.structure.long
-        gaps = Counter(
-            {
-                key: count
-                for key, count in unjudged.empty_cells(fitted.layout, rows.cells).items()
-                if rows.is_batch or key[0] != unjudged.EMPTY
-            }
-        )
-        gaps[unjudged.ROWS] = len(rows.scores)
-        is_blank = np.isnan(rows.scores)
-        if form and is_blank.any():
-            blank = fitted.layout.structure.masked(rows.table[is_blank])
-            tests = blank[form.test][(Lines.of(blank, form).text != "").to_numpy()]
-            gaps.update((unjudged.UNKNOWN_TEST, cell_words(test)) for test in tests)
-            gaps[unjudged.NO_SCORE, ""] -= len(tests)
-        gaps[unjudged.NO_SCORE, ""] += int(is_blank.sum())
-        if rows.is_batch and rows.judged and fitted.layout.structure.entities:
-            has_history = np.zeros(len(is_blank) + 1, bool)
-            owners = rows.judged.line if form else rows.judged.entries.row
-            has_history[np.minimum(owners[rows.judged.verdicts.n_others > 0], len(is_blank))] = True
-            gaps[unjudged.NO_HISTORY, ""] = int(np.sum(~has_history[:-1] & ~is_blank))
-        return gaps
-
-    @cached_property
-    def lacking(self) -> list[str]:
-        """The model's tests that a batch has no result for, and missing codes that a fitted table does not have."""
-        fitted = self.fitted
-        rows = self.rows
-        structure = self.fitted.layout.structure
-        if rows.is_batch and fitted.results and rows.judged:
-            series = rows.judged.entries.series[rows.judged.line < len(rows.scores)]
-            return unjudged.lacking("test", *fitted.results.catalogue.absent_from(series))
-        if rows.is_batch or fitted.is_reference:
-            return []
-        idle = structure.declared.idle_codes(rows.table, structure.long)
-        return [f"No cell has these codes for a missing value, so they changed nothing: {listing(idle)}."] * bool(idle)
-
-    def tally(self) -> Tally:
-        """Of broken rules, and of codes for a missing value."""
-        layout = self.fitted.layout
-        table = self.rows.table
-        breaches = zip(layout.structure.declared.rules, self.rows.breaches.sum(axis=0), strict=True)
-        tally = Counter({(f"The rule {rule.text} is broken in ", "row", "."): count for rule, count in breaches})
-        end = ". That is taken as a code for a missing value, and those rows are judged on their other cells."
-        for name, code in layout.judged.codes.items():
-            tally[f"{layout.label(name)} is {code:g} in ", "row", end] = (
-                pd.to_numeric(table[name], errors="coerce") == code
-            ).sum()
-        return tally
-
-    def _copies(self) -> list[str]:
-        """That most rows repeat another, in measurements that would seldom agree by chance."""
+    def share_of_copies(self) -> float:
+        """Return the share of rows that repeat another, or 0 unless most do and chance cannot explain it."""
         values = self.rows.values[sample_rows(len(self.rows.values), MAX_COMPARED_ROWS)]
         if self.fitted.results or values.shape[1] < 2 or not len(values):
-            return []
-        columns = pd.DataFrame(values)
-        share = columns.duplicated(keep=False).mean()
-        # Were the columns shuffled apart, rows of a few counts or levels would still repeat.
+            return 0.0
+        table = pd.DataFrame(values)
+        share = table.duplicated(keep=False).mean()
+        if share <= 0.5 or not (np.nan_to_num(values) % 1).any():
+            return 0.0
+        # Rows of a few counts or levels would still repeat if each column were shuffled by itself.
         shuffled = pd.DataFrame(np.random.default_rng(0).permuted(values, axis=0))
-        n_distinct = len(columns.drop_duplicates())
-        is_fractional = (np.nan_to_num(values) % 1).any()
-        if share <= 0.5 or not is_fractional or 1.2 * n_distinct > len(shuffled.drop_duplicates()):
-            return []
-        return [
-            f"Most rows are copies: {percent(share)} have exactly the numbers of another row. Each copy counts as "
-            "evidence that such a row is normal, so drop them if they were entered by mistake."
-        ]
-
-    def sentences(self) -> list[str]:
-        return self._copies() + [
-            self._sentence(number, group) for number, group in enumerate(self.groups[:MAX_SAID], 1)
-        ]
+        return share if 1.2 * len(table.drop_duplicates()) <= len(shuffled.drop_duplicates()) else 0.0

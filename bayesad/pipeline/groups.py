@@ -9,14 +9,14 @@ from itertools import chain
 import numpy as np
 
 from bayesad.pipeline.expectations import Explainer
-from bayesad.posterior.cells.slips import DECIMAL_FACTORS, UNIT_FACTORS
-from bayesad.posterior.two_groups import log_odds
 from bayesad.randomness import sample_rows
 from bayesad.stats.cells import Cells
 from bayesad.stats.extremes.spacings import WINDOW, Tails, column_scales, measure_tails
 from bayesad.stats.mixture.clusters import separate_clusters
 from bayesad.stats.mixture.model_odds import ContaminationModel
-from bayesad.stats.robust.scale import column_quantiles, robust_scale
+from bayesad.stats.robust.scale import column_quantiles, quantile_scale, robust_scale
+from bayesad.stats.two_groups import log_odds
+from bayesad.stats.units import Rescaling, find_rescaling
 from bayesad.tables.kinds.missing_codes import is_code
 
 MIN_SIZE = 3
@@ -33,59 +33,56 @@ WIDE = 8.0
 # A gap is no more than rounding unless it spans this many of the steps between the values inside it.
 MIN_STEPS = 4.0
 MAX_SEARCHED_ROWS = 100_000
-FACTORS = np.sort([*DECIMAL_FACTORS, *UNIT_FACTORS, 1e4, 1e6])
+# The medians of a group in another unit may miss that unit's factor by this share, beyond their sampling error.
+UNIT_ALLOWANCE = 0.02
+
+
+@dataclass(frozen=True)
+class OneValue:
+    """The cause of a group whose rows nearly all have this value in its first column."""
+
+    value: float
+
+
+@dataclass(frozen=True)
+class Exchanged:
+    """The cause of a group whose first two columns would be ordinary if they were exchanged."""
+
+
+type Cause = OneValue | Exchanged | Rescaling
 
 
 @dataclass(frozen=True)
 class Group:
-    """Some rows, the most `typical` of them, and the coordinates that tell them apart.
-
-    `cause` is a template for those coordinates' names.
-    """
+    """Some rows, the most `typical` of them, the coordinates that tell them apart, and any evident cause."""
 
     rows: np.ndarray
     typical: int
     coordinates: list[int]
     probability: float
-    cause: str
+    cause: Cause | None
 
 
-def _conversion(inside: np.ndarray, others: np.ndarray) -> str:
-    others = others[others > 0]
-    if min(len(inside), len(others)) < 5 or inside.min() <= 0 or not np.ptp(inside) * np.ptp(others):
-        return ""
-    shift = np.log(np.median(inside) / np.median(others))
-    spread = robust_scale(np.log(others))
-    as_factor, as_offset = (
-        abs(np.log(robust_scale(own(inside)) / robust_scale(own(others)))) for own in (np.log, np.array)
-    )
-    if abs(shift) < np.log(1.8) or as_factor > min(as_offset, 0.3 + 2 / np.sqrt(len(inside))):
-        return ""
-    misses = np.abs(np.log(FACTORS) - abs(shift))
-    is_known = misses.min() < 0.02 + 3.5 * spread / np.sqrt(len(inside))
-    if not is_known:
-        return f"{{0}} is about {float(f'{np.exp(shift):.2g}'):,.10g} times its usual size"
-    factor = FACTORS[misses.argmin()]
-    way = "large" if shift > 0 else "small"
-    return f"{{0}} is about {factor:,.10g} times too {way}, as in another unit"
-
-
-def _cause(inside: np.ndarray, others: np.ndarray) -> str:
-    """From the group's values and the other rows' in the telling coordinates, most telling first."""
-    first, rest = (own[:, 0][~np.isnan(own[:, 0])] for own in (inside, others))
-    if not len(first) or not len(rest):
-        return ""
-    if np.mean(first == (value := np.median(first))) >= 0.9:
-        meaning = ", which may stand for a missing value" if value == 0 or is_code(value) else ""
-        return f"{{0}} is {value:.10g} in all of them{meaning}"
+def _cause(inside: np.ndarray, others: np.ndarray) -> Cause | None:
+    """Find the cause from the values of the group and of the other rows. The most telling column comes first."""
+    first_inside = inside[~np.isnan(inside[:, 0]), 0]
+    first_others = others[~np.isnan(others[:, 0]), 0]
+    if not len(first_inside) or not len(first_others):
+        return None
+    median = np.median(first_inside)
+    if np.mean(first_inside == median) >= 0.9:
+        return OneValue(float(median))
     if inside.shape[1] > 1:
         low, high = np.nanquantile(others[:, :2], [0.05, 0.95], axis=0)
         exchanged = np.nanmedian(inside[:, 1::-1], axis=0)
         if ((low <= exchanged) & (exchanged <= high)).all():
-            return "{0} and {1} seem to be exchanged"
+            return Exchanged()
     # Rows that are far out in several columns are really large or small, unless one unit is wrong in all of those.
-    shifts = np.abs(np.nanmedian(inside, axis=0) / np.where(middle := np.nanmedian(others, axis=0), middle, np.nan))
-    return _conversion(first, rest) if np.allclose(shifts, shifts[0], rtol=0.15) else ""
+    usual = np.nanmedian(others, axis=0)
+    ratios = np.abs(np.nanmedian(inside, axis=0) / np.where(usual, usual, np.nan))
+    if not np.allclose(ratios, ratios[0], rtol=0.15):
+        return None
+    return find_rescaling(first_inside, first_others, UNIT_ALLOWANCE)
 
 
 def _clear_widths(tails: Tails, scale: str) -> np.ndarray:
@@ -161,9 +158,9 @@ class GroupFinder:
         some = rows[sample_rows(len(rows), MAX_DESCRIBED)]
         inside = self.adjusted.values[some]
         outside = self.adjusted.values[others]
-        low, middle, high = column_quantiles(outside, [0.16, 0.5, 0.84])
+        middle, deviation = quantile_scale(outside, tail=0.16)
         centre = column_quantiles(inside, [0.5])[0]
-        departures = np.nan_to_num(np.abs(centre - middle) / np.maximum((high - low) / 2, 0.05))
+        departures = np.nan_to_num(np.abs(centre - middle) / np.maximum(deviation, 0.05))
         coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
         probability = float(np.mean(self.probabilities[rows]))
         if first is None and not coordinates and probability >= SUSPECT:
@@ -175,7 +172,7 @@ class GroupFinder:
         cause = (
             _cause(self.values[np.ix_(some, coordinates)], self.values[np.ix_(others, coordinates)])
             if coordinates
-            else ""
+            else None
         )
         points = np.nan_to_num(inside)
         typical = int(some[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])

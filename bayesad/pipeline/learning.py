@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import expit
 
 from bayesad.pipeline.findings import Findings
-from bayesad.pipeline.fitted import FittedDetector, ScoredRows
+from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.review import most_informative
+from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.labels.regions import GroupBoxes
 from bayesad.posterior.two_groups import TwoGroupsPosterior
@@ -25,7 +26,7 @@ ODDS_REACH = 2.0
 
 
 @dataclass(frozen=True)
-class Learning:
+class LabelLearner:
     """`posterior` is over `scores`, which are NaN for a row with no cell."""
 
     findings: Findings
@@ -114,7 +115,7 @@ def after_labels(
     is_used = in_sample | ~np.isnan(rows.labels)
     rows = rows.only(is_used)
     rng = np.random.default_rng(fitted.seed)
-    correction = Learning.of(fitted, rows, posterior, rng).correction(rows.labels)[0]
+    correction = LabelLearner.of(fitted, rows, posterior, rng).correction(rows.labels)[0]
     # Labelled rows are seldom typical, so the share of anomalies rests on the sample alone.
     sample = rows.only(in_sample[is_used])
-    return Learning.of(fitted, sample, posterior, rng).posterior_after(correction, sample.labels), correction
+    return LabelLearner.of(fitted, sample, posterior, rng).posterior_after(correction, sample.labels), correction

@@ -12,6 +12,7 @@ from bayesad.posterior.cells.model import CellModel
 from bayesad.records import saved_as
 from bayesad.scorers.context import LocationScale
 from bayesad.stats.cells import Cells
+from bayesad.stats.student import student_log_density
 from bayesad.tables.basis import Basis
 from bayesad.tables.layout import Layout
 from bayesad.tables.panel.entries import Entries, Occasions
@@ -105,7 +106,7 @@ class LongResults:
         residuals = (entries.standard - own.centre) / own.deviation
         odds = own.log_odds
         if len(strange := np.flatnonzero(is_foreign[line])):
-            density = 0.375 * (1 + residuals[strange] ** 2 / 4) ** -2.5 / own.deviation[strange]
+            density = np.exp(student_log_density(residuals[strange] ** 2, dof=4)) / own.deviation[strange]
             ratios = np.nan_to_num(density / model.slips.wild_density(entries.standard[strange]), nan=1.0)
             odds[strange] = np.log(self.label_odds * ratios + self.unchecked_odds)
         centre, deviation = model.moments[:, entries.series]

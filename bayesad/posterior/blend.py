@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import TwoGroupsPosterior, log_odds, rising_odds, usual_excess
+from bayesad.posterior.two_groups import TwoGroupsPosterior, rising_odds, usual_excess
 from bayesad.records import saved_as
+from bayesad.stats.two_groups import log_odds
 
 RANKS = np.r_[np.linspace(0, 0.9, 19), 0.93, 0.96, 0.98, 0.99]
 # Among rows that are not evidently wrong, a rank alone gives no higher a probability than this.
@@ -70,7 +71,7 @@ class Blend:
         )
         return replace(self, pair_shift=max(float(shift), 0.0), usual_others=max(usual_others, 1.5))
 
-    def parts(self, scores: np.ndarray, by_history: np.ndarray, n_others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _parts(self, scores: np.ndarray, by_history: np.ndarray, n_others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The two terms as log odds. `by_history` is the log odds of an error, or -inf without a history."""
         has_history = np.isfinite(by_history)
         population = rising_odds(scores, self.population[0], self.population[1], self.population[0, 0], self.unit)
@@ -81,8 +82,12 @@ class Blend:
         share = self.share + (1 - self.share) * expit(population - self.plain_odds) ** 3
         return population + np.log(share) * has_history, history
 
-    def apply(self, scores: np.ndarray, errors: np.ndarray, *history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The new scores and their errors. `history` is as for `parts`."""
+    def apply(
+        self, scores: np.ndarray, errors: np.ndarray, by_history: np.ndarray, n_others: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the blended scores, their errors, and whether each row's history outweighs the population."""
+        shifted = scores + np.array([[-1], [0], [1]]) * errors
+        population, history = self._parts(shifted, by_history, n_others)
         with np.errstate(invalid="ignore"):  # A row with no cell has no score.
-            low, own, high = np.logaddexp(*self.parts(scores + np.array([[-1], [0], [1]]) * errors, *history))
-        return own, (high - low) / 2
+            low, blended, high = np.logaddexp(population, history)
+        return blended, (high - low) / 2, population[1] < history

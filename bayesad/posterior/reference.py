@@ -15,9 +15,10 @@ import numpy as np
 from scipy.special import expit, log_ndtr, ndtri, softmax
 
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import N_DRAWS, RatePrior, TwoGroupsPosterior
+from bayesad.posterior.two_groups import N_DRAWS, TwoGroupsPosterior
 from bayesad.records import saved_as
 from bayesad.stats.sampling.smc import SMC, effective_size
+from bayesad.stats.two_groups import RatePrior
 
 Z_GRID = np.linspace(-3, 8, 111)
 

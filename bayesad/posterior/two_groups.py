@@ -6,56 +6,21 @@ from typing import Self
 
 import numpy as np
 from scipy.ndimage import map_coordinates
-from scipy.special import betaincinv, betaln, expit, log_expit, log_ndtr, logit, ndtr, ndtri, ndtri_exp, softmax
+from scipy.special import expit, log_expit, logit, ndtr, ndtri, ndtri_exp, softmax
 
 from bayesad.records import saved_as
-from bayesad.stats.prior_rate import PRIOR_RATE
 from bayesad.stats.sampling.smc import systematic_sample
+from bayesad.stats.two_groups import NEARLY_ZERO, PRIOR_RATE, RatePrior, log_odds
 
 # The share of the posterior between `lower` and `upper`.
 CREDIBLE_MASS = 0.9
 TAILS = ((1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
-NEARLY_ZERO = 1e-9
 N_DRAWS = 1000
 ODDS_GRID = np.linspace(-14, 14, 141)
 # Given the rows' labels, p has a Beta posterior from a prior that is worth one row, and this much of an anomaly.
 PRIOR_ANOMALIES = 0.1
 # Intervals are tabulated at these errors of a score, in steps of the grid.
 ERROR_STEPS = (0, 1, 2, 4, 8, 16, 32)
-
-
-@saved_as("rate_prior")
-@dataclass(frozen=True)
-class RatePrior:
-    """p ~ Beta(a, b)."""
-
-    a: float
-    b: float
-
-    @classmethod
-    def of_mean(cls, mean: float) -> Self:
-        """A guess that is worth one anomaly."""
-        return cls(1.0, 1 / mean - 1)
-
-    @property
-    def mean(self) -> float:
-        return self.a / (self.a + self.b)
-
-    @property
-    def is_vague(self) -> bool:
-        return bool(np.isclose(self.a, 1))
-
-    def log_density(self, rates: np.ndarray) -> np.ndarray:
-        return (self.a - 1) * np.log(rates) + (self.b - 1) * np.log1p(-rates) - betaln(self.a, self.b)
-
-    def from_normal(self, z: np.ndarray) -> np.ndarray:
-        """Turn standard normal draws into draws of p."""
-        rates = -np.expm1(log_ndtr(-z) / self.b) if self.is_vague else betaincinv(self.a, self.b, ndtr(z))
-        return np.clip(rates, NEARLY_ZERO, 1 - NEARLY_ZERO)
-
-
-def log_odds(probability: np.ndarray) -> np.ndarray:
-    return logit(np.clip(probability, NEARLY_ZERO, 1 - NEARLY_ZERO))
 
 
 def rising_odds(scores: np.ndarray, grid: np.ndarray, odds: np.ndarray, origin: float, unit: float) -> np.ndarray:

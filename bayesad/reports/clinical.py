@@ -9,8 +9,8 @@ from bayesad.detection.assessment import Assessment
 from bayesad.display.formatting import cell_words, format_probability
 from bayesad.display.html import Block, Gallery, Grid
 from bayesad.errors import InputError, counted
+from bayesad.explain.clauses import RANGE_Z
 from bayesad.explain.export import levels_grid
-from bayesad.explain.reasons import RANGE_Z
 from bayesad.reports.page import picture
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
 from bayesad.tables.panel.long import numbers_of

@@ -13,6 +13,7 @@ from bayesad.stats.mixture.em import EMConfig, fit_mixture, partition
 from bayesad.stats.mixture.factors import fit_factors
 from bayesad.stats.mixture.mixture import Components
 from bayesad.stats.normal_scores import NormalScores
+from bayesad.stats.robust.covariance import concentrate
 
 SURVEY = EMConfig(dof=10, shrinkage=2, iterations=14)
 RESISTANT = EMConfig(dof=2, shrinkage=4, iterations=8)
@@ -70,6 +71,18 @@ def _clusters(numbers: Cells, rng: np.random.Generator) -> np.ndarray:
     return normal_clusters(*fit_mixture(numbers, _start(numbers, 8, 8, rng), SURVEY))
 
 
+def _reweighted_mcd_distances(numbers: Cells, distances: np.ndarray, reach: float) -> np.ndarray:
+    """Refine squared distances by concentration steps, and then refit to the rows within `reach` times their median."""
+
+    def distances_from(is_kept: np.ndarray) -> np.ndarray:
+        return _fit(numbers[is_kept], np.ones((1, is_kept.sum())), SURROGATE)[0].log_joint(numbers)[1][0]
+
+    distances = concentrate(distances, distances_from, share=0.75, steps=3)
+    for _ in range(2):
+        distances = distances_from(distances <= reach * np.median(distances))
+    return distances
+
+
 def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The rows that may shape the model of normal, and their (G, rows) memberships of the normal clusters.
 
@@ -84,12 +97,8 @@ def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
     model, shares = _fit(numbers[rows], clusters[:, rows], RESISTANT)
     _, distances, n_exact = model.log_joint(numbers[rows])
     reach = chdtri(d, 0.001) / chdtri(d, 0.5)
-    for step in range(5 if len(shares) == 1 and 5 * d < len(rows) < FEW_ROWS else 0):
-        # Concentration steps and then reweighting, as for the minimum covariance determinant.
-        nearest = numbers[
-            rows[distances[0] <= (np.quantile(distances, 0.75) if step < 3 else reach * np.median(distances))]
-        ]
-        distances = _fit(nearest, np.ones((1, len(nearest))), SURROGATE)[0].log_joint(numbers[rows])[1]
+    if len(shares) == 1 and 5 * d < len(rows) < FEW_ROWS:
+        distances = _reweighted_mcd_distances(numbers[rows], distances[0], reach)[None]
     owners = shares.argmax(axis=0)
     central = np.zeros(len(rows), bool)
     for owner in np.unique(owners):
@@ -178,14 +187,6 @@ def fit_surrogate(cells: Cells, clean: bool, rng: np.random.Generator) -> Compon
         rows = np.arange(len(cells)) if clean else rows
         start = _start(cells[rows], 8, 60, rng)
     return _consistency_corrected(_fit(cells[rows], start, SURROGATE)[0], cells).with_dof(np.inf)
-
-
-def fit_clusters(cells: Cells, rng: np.random.Generator) -> tuple[Components, np.ndarray, float]:
-    """A Gaussian for each large cluster, the rows of their core, and the gain from finer structure."""
-    numbers = cells.numbers_only()
-    rows, start = _core(numbers, rng)
-    clusters = _fit(numbers[rows], start, SURROGATE)[0].with_dof(np.inf)
-    return clusters, rows, _finer_gain(numbers[rows], start, rng)
 
 
 def fit_coarse_and_fine(cells: Cells, rng: np.random.Generator) -> tuple[Components, Components]:

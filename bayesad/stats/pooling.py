@@ -3,17 +3,16 @@
 import numpy as np
 from scipy.special import softmax
 
+from bayesad.stats.two_groups import mixing_weights
+
 # The starting prior counts for this many groups.
 PRIOR_GROUPS = 2.0
 
 
 def pooled_prior(log_likelihoods: np.ndarray, prior: np.ndarray, iterations: int = 10) -> np.ndarray:
     """The distribution of the parameter among groups, by EM, from their (groups, grid) log-likelihoods."""
-    start = prior = prior / prior.sum()
-    for _ in range(iterations):
-        counts = softmax(log_likelihoods + np.log(prior), axis=1).sum(axis=0)
-        prior = (counts + PRIOR_GROUPS * start) / (len(log_likelihoods) + PRIOR_GROUPS)
-    return prior
+    prior = prior / prior.sum()
+    return mixing_weights(softmax(log_likelihoods, axis=1).T, prior, PRIOR_GROUPS * prior, iterations)
 
 
 def pooled_posterior(log_likelihoods: np.ndarray, prior: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
+from bayesad.stats.robust.covariance import concentrate
 from bayesad.stats.robust.scale import robust_scale
 
 MAX_ROWS = 2000
@@ -79,11 +80,12 @@ def _precision(rows: np.ndarray) -> np.ndarray:
 
 def _concentrated(rows: np.ndarray) -> np.ndarray:
     """The rows that remain after the concentration steps of the minimum covariance determinant."""
-    distances = np.abs(rows).max(axis=1)
-    for _ in range(4):
-        kept = rows[distances <= np.quantile(distances, KEPT)]
-        centred = rows - kept.mean(axis=0)
-        distances = ((centred @ _precision(kept)) * centred).sum(axis=1)
+
+    def distances_from(is_kept: np.ndarray) -> np.ndarray:
+        centred = rows - rows[is_kept].mean(axis=0)
+        return ((centred @ _precision(rows[is_kept])) * centred).sum(axis=1)
+
+    distances = concentrate(np.abs(rows).max(axis=1), distances_from, KEPT, steps=4)
     return rows[distances <= np.quantile(distances, KEPT) * (1 + 1e-3)]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesad import InputError
+from bayesad.pipeline.calibration import MIN_ROWS
 from bayesad.pipeline.expectations import Explainer
-from bayesad.pipeline.fitting import MIN_ROWS
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.amortised.curves import N_COVARIATES, Curves
 from bayesad.posterior.amortised.evidence import ScoreTail, gather_evidence

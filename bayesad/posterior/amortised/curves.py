@@ -13,6 +13,7 @@ import numpy as np
 from bayesad.compiling import compiled, innermost
 from bayesad.posterior.amortised.axes import Coordinates
 from bayesad.records import saved_as
+from bayesad.stats.two_groups import hazard_of_odds
 from bayesad.tables.kinds.missing_codes import is_one_code
 
 # What else is true of a row in a tail, and the sign that theory gives its weight, if any. An extreme value explains
@@ -145,11 +146,6 @@ def _look_up(
             found[1, place] = min(max(UNEXPLAINED - sides[tail] * in_context[i, j], 0.0), 1.0)
 
 
-def softplus(odds: np.ndarray) -> np.ndarray:
-    """The hazard that has these log odds. It is several times faster than `np.logaddexp`, which is not vectorised."""
-    return np.maximum(odds, 0) + np.log1p(np.exp(-np.abs(odds)))
-
-
 class Visits(NamedTuple):
     """Each time that a row lies in a tail: the row, the tail, the log odds, and how far its context explains it."""
 
@@ -194,4 +190,4 @@ class Curves:
     def hazards(self, coordinates: Coordinates, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows, their tails, and minus the log probability that the row is normal on that tail's account."""
         rows, tails, odds, explained, _ = self.visits(coordinates, ranks)
-        return rows, tails, softplus(odds) * (1 - explained)
+        return rows, tails, hazard_of_odds(odds) * (1 - explained)

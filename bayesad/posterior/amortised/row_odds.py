@@ -11,12 +11,13 @@ from scipy.optimize import isotonic_regression
 
 from bayesad.posterior.amortised import network
 from bayesad.posterior.amortised.axes import Axes, Coordinates, Rows
-from bayesad.posterior.amortised.curves import COVARIATES, Curves, softplus
+from bayesad.posterior.amortised.curves import COVARIATES, Curves
 from bayesad.posterior.amortised.evidence import Evidence, ScoreTail
 from bayesad.posterior.p_values import NullDistribution
 from bayesad.posterior.two_groups import log_rank, rising_odds
 from bayesad.records import saved_as
 from bayesad.stats.extremes.spacings import Tails
+from bayesad.stats.two_groups import hazard_of_odds, odds_of_hazard
 from bayesad.workers import in_chunks
 
 # A curve begins where a row with ordinary covariates has these log odds.
@@ -105,10 +106,6 @@ def _curves(evidence: Evidence, heights: np.ndarray, weights: np.ndarray, is_use
     )
 
 
-def odds_of_hazards(hazards: np.ndarray) -> np.ndarray:
-    return hazards + np.log(-np.expm1(-hazards))
-
-
 @saved_as("row_odds")
 @dataclass(frozen=True)
 class RowOdds:
@@ -161,7 +158,7 @@ class RowOdds:
         hazards = np.bincount(rows, hazards, len(scores))
         visited = np.flatnonzero(hazards)
         with np.errstate(invalid="ignore"):  # A row with no cell has no score.
-            odds[visited] = odds_of_hazards(hazards[visited] + softplus(odds[visited]))
+            odds[visited] = odds_of_hazard(hazards[visited] + hazard_of_odds(odds[visited]))
         if not self.keeps_scale:
             return np.interp(odds, *self.scale)
         raised = scores.copy()

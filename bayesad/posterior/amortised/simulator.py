@@ -30,8 +30,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from bayesad.posterior.cells.slips import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.stats.robust.scale import resolution
+from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.scaling import Scaling
 
 type Generator = np.random.Generator

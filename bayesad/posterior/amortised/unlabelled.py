@@ -13,8 +13,9 @@ from bayesad.posterior.amortised.evidence import Evidence, gather_evidence
 from bayesad.posterior.amortised.network import trained_weights
 from bayesad.posterior.amortised.pooling import Pooled, loadings_at
 from bayesad.posterior.amortised.row_odds import RowOdds
-from bayesad.posterior.two_groups import ODDS_GRID, RatePrior, TwoGroupsPosterior, count_on_grid, posterior_of_factor
+from bayesad.posterior.two_groups import ODDS_GRID, TwoGroupsPosterior, count_on_grid, posterior_of_factor
 from bayesad.randomness import sample_rows
+from bayesad.stats.two_groups import RatePrior
 
 # The tails of a larger table are measured on a sample, and its other rows are judged as new ones are.
 MAX_ROWS = 20_000

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from bayesad.compiling import compiled
+from bayesad.stats.mixture.density import log_kernel
 
 # A cell with these log odds is set aside, and its row judged again without it.
 SET_ASIDE = -1.0
@@ -53,7 +54,7 @@ def _log_student(offset: float, deviation: float, tail: np.ndarray) -> float:
     scale = tail[0] * deviation
     dof = tail[1]
     constant = tail[2]
-    return constant - math.log(scale) - 0.5 * (dof + 1) * math.log1p((offset / scale) ** 2 / dof)
+    return constant - math.log(scale) + log_kernel((offset / scale) ** 2, dof, 1)
 
 
 @compiled

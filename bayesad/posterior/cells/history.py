@@ -10,6 +10,7 @@ import pandas as pd
 from bayesad.posterior.cells.kalman import leave_one_out, log_likelihoods
 from bayesad.records import saved_as
 from bayesad.stats.pooling import pooled_posterior
+from bayesad.stats.student import fit_student_variance, student_log_density
 from bayesad.tables.panel.entries import Entries, run_starts
 
 # The grid: the share of a series' variance that lies within entities, and the share of that which moves slowly, with
@@ -21,6 +22,8 @@ SPREAD_WORTHS = (4.0, 8.0, 16.0, 40.0, 1000.0)
 # A series that changes between so few of an entity's successive rows describes the entity, as an age does.
 FIXED = 0.1
 REACH = 3
+# The worths are compared under a Student-t with these degrees of freedom.
+DOF = 5
 
 
 @dataclass(frozen=True)
@@ -129,12 +132,14 @@ class VarianceComponents:
         return max(candidates, key=lambda candidate: candidate._fit_of_spreads(chains, is_used))
 
     def _fit_of_spreads(self, chains: Chains, is_used: np.ndarray) -> float:
-        """The log-likelihood of a Student-t with 5 degrees of freedom, at the best common scale."""
+        """The log-likelihood of a Student-t at the best common scale."""
         centre, deviation, count = (own[chains.order] for own in self.predict(chains, is_used))
         rows = (count > 0) & ~self.is_fixed[chains.series]
         squares = ((chains.values - centre) / deviation)[rows] ** 2
-        fits = (-3 * np.log1p(squares / 5 / own**2) - np.log(own) for own in np.geomspace(0.6, 1.1, 8))
-        return max(float(own.sum()) for own in fits) - float(np.log(deviation[rows]).sum())
+        if not len(squares):
+            return 0.0
+        log_densities = student_log_density(squares, DOF, variance=fit_student_variance(squares, DOF))
+        return float(log_densities.sum() - np.log(deviation[rows]).sum())
 
     def agreeing(self, chains: Chains, is_trusted: np.ndarray) -> np.ndarray:
         """Hampel's filter, in the chains' order. It keeps one wrong value from making its neighbours look wrong."""

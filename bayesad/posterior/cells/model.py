@@ -14,6 +14,7 @@ from bayesad.posterior.cells.slips import Slips
 from bayesad.posterior.cells.trust import trusted
 from bayesad.posterior.cells.view import Residuals, View
 from bayesad.records import saved_as
+from bayesad.stats.two_groups import mixing_weights
 from bayesad.tables.panel.entries import Entries, run_starts
 from bayesad.tables.scaling import Scaling
 from bayesad.workers import run_tasks
@@ -30,6 +31,8 @@ MANY_ERRORS = 0.015
 POPULATION_SHARE = 0.15
 # The share of rows that are another entity's, before any is seen.
 PRIOR_SWAP_RATE = 0.001
+# That guess is worth this many rows.
+PRIOR_ROWS = 100
 # In another entity's sample, a cell counts as wrong from about this many deviations.
 MATERIAL = 2.5
 
@@ -294,9 +297,11 @@ class CellModel:
     def _with_swap_rate(self, numbers: Measured) -> tuple[Self, np.ndarray]:
         *_, factors, _, is_trusted = self._against_history(numbers)
         factors = factors[np.isfinite(factors)]
-        rate = self.swap_rate
-        for _ in range(20):
-            rate = PRIOR_SWAP_RATE / 2 + (expit(factors + logit(rate)).sum() + 0.05) / (len(factors) + 100)
+        likelihoods = expit([factors, -factors])
+        # Another entity's sample stays possible however many rows show none.
+        prior_swaps = PRIOR_SWAP_RATE * (PRIOR_ROWS + len(factors) / 2)
+        prior_counts = np.array([prior_swaps, PRIOR_ROWS - prior_swaps])
+        rate = mixing_weights(likelihoods, np.array([self.swap_rate, 1 - self.swap_rate]), prior_counts, 20)[0]
         return replace(self, swap_rate=float(min(rate, 0.3))), is_trusted
 
     def rescaled(self, entries: Entries) -> Entries:

@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.records import saved_as
+from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.panel.entries import Entries
 
-DECIMAL_FACTORS = (10.0, 100.0, 1000.0)
-# Conversions that are often forgotten: pounds, inches, minutes, and laboratory units.
-UNIT_FACTORS = (2.2, 2.54, 18.0, 38.67, 60.0, 88.4)
 FACTORS = np.array([factor**way for way in (1, -1) for factor in DECIMAL_FACTORS + UNIT_FACTORS])
 # Bands, in the series' deviations, in which a table's errors may gather.
 BANDS = np.array([side * size for side in (1, -1) for size in (3.0, 4.2, 6.0, 9.0, 14.0)])

@@ -12,8 +12,9 @@ from bayesad.posterior.cells.partners import Partners
 from bayesad.posterior.cells.slips import PLAUSIBLE, PRIOR_SHARES
 from bayesad.posterior.cells.trust import fitted_weights, series_features, series_trust, size_of, trusted
 from bayesad.records import saved_as
-from bayesad.stats.distances import log_student_constant
 from bayesad.stats.pooling import pooled_posterior
+from bayesad.stats.student import student_log_constant, student_log_density, student_log_kernel
+from bayesad.stats.two_groups import mixing_weights
 from bayesad.tables.panel.entries import run_starts
 
 DOFS = np.array([1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 25.0, 300.0])
@@ -32,14 +33,13 @@ GAUSSIAN_DOF = 100.0
 GAUSSIAN_ODDS = 3.0
 TEMPER = 0.6
 ROUNDS = 3
-
-
-def _log_student(t: np.ndarray, scale: np.ndarray, dof: np.ndarray) -> np.ndarray:
-    return log_student_constant(dof) - np.log(scale) - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
+# The prior of the rates of error is worth this many cells.
+PRIOR_CELLS = 100
 
 
 _MIDDLES = (EDGES[1:] + EDGES[:-1]) / 2
-_LOG_MASSES = _log_student(_MIDDLES[:, None, None], SCALES, DOFS[:, None]) + np.log(np.diff(EDGES))[:, None, None]
+_LOG_MASSES = student_log_density(_MIDDLES[:, None, None] ** 2, DOFS[:, None], variance=SCALES**2)
+_LOG_MASSES += np.log(np.diff(EDGES))[:, None, None]
 
 
 def _fit_tails(
@@ -64,9 +64,11 @@ def fit_rates(ratios: np.ndarray, rates: np.ndarray, iterations: int, is_gaussia
     """The share of cells with each kind of error, by EM, from the (kinds, N) likelihood ratios of errors to F0."""
     n = ratios.shape[1]
     prior = np.where(PRIOR_SHARES > 0, PRIOR_SHARES * (1 + PRIOR_SHARE * PRIOR_RATE * n), -BAND_COSTS[is_gaussian])
+    likelihoods = np.vstack([ratios, np.ones(n)])
+    prior = np.r_[prior, PRIOR_CELLS - prior.clip(0).sum()]
     for _ in range(iterations):
-        counts = rates * (ratios @ (1 / (1 - rates.sum() + rates @ ratios)))
-        rates = np.maximum(counts + prior, 1e-9) / (n + 100)
+        rates = mixing_weights(likelihoods, np.r_[rates, 1 - rates.sum()], prior, 1)[:-1]
+        # A plausible wrong value looks like a right one, so the data alone cannot bound its share.
         rates[PLAUSIBLE] = min(rates[PLAUSIBLE], PRIOR_RATE / 10 + (rates.sum() - rates[PLAUSIBLE]) / 3)
     return rates * min(MAX_RATE / rates.sum(), 1)
 
@@ -86,7 +88,7 @@ class Residuals(NamedTuple):
 def _ratios(cells: Residuals, t: np.ndarray, deviation: np.ndarray, tails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The (kinds, N) likelihood ratios of errors to F0, and the log density of F0."""
     scale, dof = tails[cells.series].T
-    log_right = log_student_constant(tails[:, 1])[cells.series] - (dof + 1) / 2 * np.log1p((t / scale) ** 2 / dof)
+    log_right = student_log_constant(tails[:, 1])[cells.series] + student_log_kernel((t / scale) ** 2, dof)
     log_right = np.maximum(log_right - np.log(scale * deviation), -200)
     return cells.errors * np.exp(-log_right), log_right
 
@@ -161,7 +163,7 @@ class View:
         return (
             self.partners.series,
             self.partners.correlations,
-            np.c_[self.tails, log_student_constant(self.tails[:, 1])],
+            np.c_[self.tails, student_log_constant(self.tails[:, 1])],
         )
 
     def _arguments(self, cells: Residuals) -> tuple[np.ndarray, ...]:

@@ -17,7 +17,6 @@ from bayesad.posterior.two_groups import (
     N_DRAWS,
     PRIOR_ANOMALIES,
     TwoGroupsPosterior,
-    log_odds,
     posterior_of_draws,
     probits_given_factor,
     rising_odds,
@@ -26,6 +25,7 @@ from bayesad.posterior.two_groups import (
 from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.logistic import fit_logistic
+from bayesad.stats.two_groups import log_odds
 
 CHUNK_ROWS = 4096
 LOGITS_PER_PROBIT = 1.7

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma
 
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.density import normalise
 from bayesad.stats.mixture.em import first_guess, kept_correlation, weighted_moments
 from bayesad.stats.mixture.mixture import Mixture, whitener_of
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.robust.covariance import starting_distances
+from bayesad.stats.student import student_log_density
+from bayesad.stats.two_groups import PRIOR_RATE
 
 MAX_CLUSTERS = 5
 WIDE_DOF = 6.0
@@ -81,12 +83,6 @@ class ContaminationFit:
         """The leave-one-out score, less BIC's price for the mean and weight of each cluster."""
         n_parameters = self.n_clusters * (self.mixture.means.shape[1] + 1)
         return self.log_likelihood - n_parameters * np.log(self.log_joint.shape[1]) / 2
-
-
-def student_log_density(distances: np.ndarray, dims: np.ndarray | int, dof: np.ndarray | float) -> np.ndarray:
-    """Of a Student-t with unit scale, at these squared distances. `dims` is the number of cells in each row."""
-    constant = gammaln((dof + dims) / 2) - gammaln(dof / 2) - dims / 2 * np.log(dof * np.pi)
-    return constant - (dof + dims) / 2 * np.log1p(distances / dof)
 
 
 def _clusters(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -162,7 +158,7 @@ def _iterate(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> Cont
     rate = min((shares[-1].sum() + 0.5) / (n + 0.5 / PRIOR_RATE), 0.45)
     weights = np.r_[(1 - rate) * sizes / sizes.sum(), rate]
     common_dims = d if (dims == d).all() else dims
-    log_joint = student_log_density(distances, common_dims, dofs[:, None]) - log_dets / 2 + np.log(weights)[:, None]
+    log_joint = student_log_density(distances, dofs[:, None], common_dims) - log_dets / 2 + np.log(weights)[:, None]
     whiteners = whiteners / np.sqrt(inflation)[:, None, None]
     mixture = Mixture(weights, np.r_[means, means[:1]], np.r_[whiteners, whiteners[:1] / np.sqrt(widening)], dofs)
     return ContaminationFit(mixture, widening, log_joint, distances)
@@ -182,18 +178,6 @@ def _best(cells: Cells, starts: list[np.ndarray]) -> ContaminationFit:
     most = max(trial.n_clusters for trial in trials)
     best = max((trial for trial in trials if trial.n_clusters == most), key=lambda trial: trial.log_likelihood)
     return _improved(cells, best, MAX_ITERATIONS)
-
-
-def _outlyingness(points: np.ndarray) -> Iterator[np.ndarray]:
-    """Distances from the median that nearly half of the rows cannot distort, as in the deterministic MCD."""
-    centred = points - np.median(points, axis=0)
-    centred /= np.maximum(np.median(np.abs(centred), axis=0), 0.1)
-    lengths = np.linalg.norm(centred, axis=1)
-    yield lengths
-    signs = centred / np.maximum(lengths, 1e-9)[:, None]
-    rotated = centred @ np.linalg.eigh(signs.T @ signs)[1]
-    rotated -= np.median(rotated, axis=0)
-    yield np.linalg.norm(rotated / np.maximum(np.median(np.abs(rotated), axis=0), 0.01), axis=1)
 
 
 def _above(values: np.ndarray, share: float) -> np.ndarray:
@@ -220,14 +204,14 @@ def _candidates(points: np.ndarray, fit: ContaminationFit) -> Iterator[np.ndarra
     along = whitened @ ((whitened**2).sum(axis=1) @ whitened)
     yield _above(along, 0.06)
     yield _above(along, 0.2)
-    for distances in _outlyingness(points):
+    for distances in starting_distances(points):
         yield _above(distances, 0.4)
 
 
 def fit_contamination(cells: Cells) -> list[ContaminationFit]:
     """The fits with one cluster, two, and so on while the evidence grows. `cells` are scaled numbers."""
     points = np.clip(np.nan_to_num(cells.values), -50, 50)
-    outer = [_above(distances, 0.35) for distances in _outlyingness(points)]
+    outer = [_above(distances, 0.35) for distances in starting_distances(points)]
     is_wild = np.abs(points).max(axis=1) == 50
     outer = [rows | is_wild if 2 * (rows | is_wild).sum() <= len(rows) else rows for rows in outer]
     fits = [_best(cells, [np.array([~rows, rows], float) for rows in outer])]

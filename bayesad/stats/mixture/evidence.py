@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import chdtri
 
 from bayesad.stats.cells import Cells
-from bayesad.stats.mixture.contamination import ContaminationFit, fit_contamination, student_log_density
+from bayesad.stats.mixture.contamination import ContaminationFit, fit_contamination
 from bayesad.stats.mixture.mixture import Mixture
+from bayesad.stats.student import fit_student_variance, student_log_density
 
 # The log odds that the mixtures give a row, each of which is an axis.
 CONTRASTS = ("wide", "minority", "small cluster", "no cluster")
@@ -22,14 +23,11 @@ def _student_fit(fit: ContaminationFit, dims: np.ndarray) -> tuple[float, float,
     mixture = fit.mixture
     distances = fit.distances[0]
     log_dets = 2 * (
-        np.log(mixture.weights[0]) + student_log_density(distances, dims, mixture.dofs[0]) - fit.log_joint[0]
+        np.log(mixture.weights[0]) + student_log_density(distances, mixture.dofs[0], dims) - fit.log_joint[0]
     )
     dofs = np.c_[[2.0, 3, 4.5, 7, 11, 18, 35, 200]]
-    scales = np.ones(dofs.shape)
-    for _ in range(8):
-        weights = (dofs + dims) / (dofs + distances / scales)
-        scales = np.maximum((weights * distances).sum(axis=1) / (weights * dims).sum(axis=1), 1e-3)[:, None]
-    fits = (student_log_density(distances / scales, dims, dofs) - dims / 2 * np.log(scales) - log_dets / 2).sum(axis=1)
+    variances = fit_student_variance(distances, dofs, dims)
+    fits = (student_log_density(distances, dofs, dims, variances) - log_dets / 2).sum(axis=1)
     return fits[-1], fits.max(), dofs[fits.argmax(), 0]
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import scipy
 from scipy.linalg.lapack import dgeqrf, dtrtri
 
+from bayesad.stats.robust.scale import NORMAL_QUARTILE, m_scale, upper_median
+
 # Only floating-point arithmetic sets this floor, since one group may be far narrower than its column.
 MIN_DEVIATION = 1e-7
-# Tukey's bisquare gives a scale that breaks down at 50% with the first, and a centre 85% efficient with the second.
-S_TUNING = 1.548
+# With this tuning constant, Tukey's bisquare gives a centre that is 85% efficient.
 MM_TUNING = 3.44
 # The variance of log |z| for a Gaussian z.
 LOG_VARIANCE = 1.234
@@ -78,10 +79,6 @@ def offset_columns(design: np.ndarray) -> np.ndarray:
     return ((design == design.max(axis=0)) | (design == design.min(axis=0)) | (design == 0)).mean(axis=0) > 0.9
 
 
-def _middle(values: np.ndarray) -> float:
-    return np.partition(values, len(values) // 2)[len(values) // 2]
-
-
 def is_spiked(values: np.ndarray) -> bool:
     """Whether one value is so common, as no sun is at night, that a fit could match it and reject the other rows."""
     return bool(np.unique(values, return_counts=True)[1].max() > SPIKE_SHARE * len(values))
@@ -89,17 +86,6 @@ def is_spiked(values: np.ndarray) -> bool:
 
 def _floor(values: np.ndarray, least: float) -> float:
     return max(least, SPIKE_DEVIATION) if is_spiked(values) else least
-
-
-def m_scale(residuals: np.ndarray, n_coefficients: int) -> float:
-    """The bisquare M-estimate of scale, allowing for the coefficients that were fitted."""
-    squares = (residuals / S_TUNING) ** 2
-    share = 0.5 * max(1 - n_coefficients / len(residuals), 0.2)
-    variance = _middle(squares) * (S_TUNING / 0.6745) ** 2 + 1e-30
-    for _ in range(6):
-        inside = np.maximum(1 - squares / variance, 0)
-        variance = variance * (1 - inside @ (inside * inside) / len(inside)) / share + 1e-30
-    return float(np.sqrt(variance))
 
 
 def spread_smoother(design: np.ndarray, is_line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +104,7 @@ def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, 
     groups, solver = spread_smoother(design, is_line)
     least = _floor(values, least)
     sizes = np.maximum(np.abs(values - np.median(values)), least)
-    deviations = np.full(len(values), _middle(sizes))
+    deviations = np.full(len(values), upper_median(sizes))
     # Each round brings a narrow group's centre a few times closer, so the rounds go on while a deviation falls.
     for count in range(40):
         coefficients = least_squares(design, values, 1 / (np.maximum(sizes, 0.3 * deviations) * deviations))
@@ -128,7 +114,7 @@ def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, 
         logs = groups @ (solver @ (logs - logs.mean()))
         shape = np.exp(logs * (logs @ logs > LOG_VARIANCE * (2 * groups.shape[1] + 8)))
         before = deviations
-        deviations = np.maximum(shape * _middle(sizes / shape) / 0.6745, least)
+        deviations = np.maximum(shape * upper_median(sizes / shape) / NORMAL_QUARTILE, least)
         if count >= 3 and (deviations > 0.93 * before).all():
             break
     return Fit(design @ coefficients, deviations, coefficients)

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayesad.randomness import sample_rows
+
+# The median absolute value of a standard normal variable.
+NORMAL_QUARTILE = 0.6745
+# With this tuning constant, Tukey's bisquare gives a scale that breaks down at 50%.
+S_TUNING = 1.548
 
 
 def robust_scale(values: np.ndarray) -> float:
@@ -69,9 +75,39 @@ def grid_step(values: np.ndarray) -> float:
     return float(largest)
 
 
+def median_absolute(residuals: np.ndarray) -> np.ndarray:
+    """Return the median absolute value along the first axis. It withstands up to half of the rows being outliers."""
+    return np.median(np.abs(residuals), axis=0)
+
+
 def core_spread(scaled: np.ndarray) -> float:
-    """The median absolute deviation as a standard deviation. It withstands up to half of the rows being odd."""
-    return float(min(1.4826 * np.median(np.abs(scaled)), 1)) or 1.0
+    """Return the standard deviation that the median absolute value of a scaled column implies, up to 1."""
+    return float(min(median_absolute(scaled) / NORMAL_QUARTILE, 1)) or 1.0
+
+
+def quantile_scale(values: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the median of each of d columns, and the standard deviation that its central range implies.
+
+    The range leaves out the share `tail` at each end, which is therefore the breakdown point. NaN is skipped.
+    """
+    low, median, high = column_quantiles(values, [tail, 0.5, 1 - tail])
+    return median, (high - low) / (2 * ndtri(1 - tail))
+
+
+def m_scale(residuals: np.ndarray, n_coefficients: int) -> float:
+    """Return the bisquare M-estimate of scale, allowing for the coefficients that were fitted."""
+    squares = (residuals / S_TUNING) ** 2
+    share = 0.5 * max(1 - n_coefficients / len(residuals), 0.2)
+    variance = upper_median(squares) * (S_TUNING / NORMAL_QUARTILE) ** 2 + 1e-30
+    for _ in range(6):
+        inside = np.maximum(1 - squares / variance, 0)
+        variance = variance * (1 - inside @ (inside * inside) / len(inside)) / share + 1e-30
+    return float(np.sqrt(variance))
+
+
+def upper_median(values: np.ndarray) -> float:
+    """Return the higher of the two middle values, which is quicker to find than their mean."""
+    return np.partition(values, len(values) // 2)[len(values) // 2]
 
 
 def trimmed_moments(scaled: np.ndarray, rows: np.ndarray, entity: np.ndarray | None = None) -> np.ndarray:

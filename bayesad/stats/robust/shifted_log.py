@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from bayesad.stats.robust.regression import is_spiked, least_squares, resistant_fit, spread_smoother
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import quantile_scale, robust_scale
+from bayesad.stats.student import student_log_density
 
 BENDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 # A transform must gain this many nats in all, and this many more per row, to be used.
@@ -14,6 +15,8 @@ BEND_COST = 5.0
 BEND_COST_PER_ROW = 0.02
 # It must also suit the bulk alone better than no transform, by this many nats.
 BULK_GAIN = 3.0
+# Transforms are compared under a Student-t with these degrees of freedom.
+DOF = 5
 VALLEY_DEPTH = 2.5
 MAX_ROWS_FOR_BEND = 2000
 # Rows this many deviations from what their context predicts have no say, or errors would pick a bend that hides them.
@@ -34,9 +37,9 @@ def log_slope(scaled: np.ndarray, bend: float | np.ndarray, knee: float | np.nda
 
 
 def _fit_of_student(values: np.ndarray) -> float:
-    """The log-likelihood of a Student-t with 5 degrees of freedom, up to a constant."""
+    """The log-likelihood of a Student-t at the median and the robust scale."""
     scale = robust_scale(values) or 1e-12
-    return float(-3 * np.log1p(((values - np.median(values)) / scale) ** 2 / 5).sum() - len(values) * np.log(scale))
+    return float(student_log_density((values - np.median(values)) ** 2, DOF, variance=scale**2).sum())
 
 
 def _fit_of_bells(candidates: np.ndarray, log_slopes: np.ndarray, stray_density: float) -> np.ndarray:
@@ -44,10 +47,10 @@ def _fit_of_bells(candidates: np.ndarray, log_slopes: np.ndarray, stray_density:
 
     Strays are as likely under every transform, so far anomalies do not pass for skew.
     """
-    low, centre, high = np.quantile(candidates, [0.2, 0.5, 0.8], axis=1, keepdims=True)
+    centre, deviation = np.array(quantile_scale(candidates.T, 0.2))[:, :, None]
     # The floor is for a spike. It must be robust, or gross values would widen the bell that is not transformed.
     floors = 1e-3 * np.array([[robust_scale(candidate)] for candidate in candidates])
-    variance = np.maximum((high - low) / 1.7, floors) ** 2
+    variance = np.maximum(deviation, floors) ** 2
     stray_share = 0.1
     min_variance = variance / 4
     for _ in range(8):
@@ -73,11 +76,11 @@ def _has_valley(ordered: np.ndarray) -> bool:
 def _fit_of_censored(exact: np.ndarray, below: int, above: int) -> float:
     """Like `_fit_of_student`, for sorted exact values that have more cells censored below and above them."""
     shares = np.linspace(0.05, 0.9, 18)
-    positions = stdtrit(5, (below + shares * len(exact)) / (below + len(exact) + above))
+    positions = stdtrit(DOF, (below + shares * len(exact)) / (below + len(exact) + above))
     scale, centre = np.polyfit(positions, np.quantile(exact, shares), 1)
     z = (exact - centre) / max(scale, 1e-12)
-    hidden = below * np.log(stdtr(5, z[0])) + above * np.log(stdtr(5, -z[-1]))
-    return float(-3 * np.log1p(z**2 / 5).sum() - len(exact) * np.log(max(scale, 1e-12)) + hidden)
+    hidden = below * np.log(stdtr(DOF, z[0])) + above * np.log(stdtr(DOF, -z[-1]))
+    return float(student_log_density(z**2, DOF).sum() - len(exact) * np.log(max(scale, 1e-12)) + hidden)
 
 
 def _in_context(
