@@ -57,7 +57,7 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """The first items, and a count of the rest."""
+    """Join the first `most` items with commas, and count the rest."""
     words = [str(item) for item in items]
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
@@ -74,7 +74,8 @@ def suggestion(word: object, choices: Iterable[object]) -> str:
 
 
 def require_choice(setting: str, value: object, choices: Iterable[object]) -> None:
-    if value not in (choices := list(choices)):
+    choices = list(choices)
+    if value not in choices:
         raise InputError(f"{setting} cannot be {value!r}. {suggestion(value, choices)}")
 
 

@@ -1,4 +1,4 @@
-"""From a `random_state` setting to a generator."""
+"""Random generators from a `random_state` setting, and random samples of rows."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def generator(seed: Seed) -> np.random.Generator:
 
 
 def sample_rows(n_rows: int, most: int, rng: np.random.Generator | None = None) -> np.ndarray:
-    """The sorted positions of a random sample of at most this many rows."""
+    """Return the sorted positions of a random sample of at most `most` rows, without replacement."""
     if n_rows <= most:
         return np.arange(n_rows)
     return np.sort((rng or np.random.default_rng(0)).choice(n_rows, most, replace=False))

@@ -14,14 +14,14 @@ import numpy as np
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
-# Called with what is being done, the tasks finished and their total.
+# A listener is called with a label for the work, the number of tasks finished, and their total.
 type Listener = Callable[[str, int, int], None]
 
 CHUNK_ROWS = 8192
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
-_holding = threading.Lock()
+_limits_lock = threading.Lock()
 _limits: dict[ThreadpoolController, Any] = {}
 _n_holders = 0
 
@@ -43,7 +43,7 @@ def announce(label: str) -> None:
 
 
 def progress_of[T](items: Sequence[T], label: str) -> Iterator[T]:
-    """The items, one after another, with the listener told of each."""
+    """Yield the items, and report the progress through them to the listener."""
     for done, item in enumerate(items):
         if listener := _listener.get():
             listener(label, done, len(items))
@@ -58,16 +58,17 @@ def every_core() -> Iterator[None]:
 
 
 @lru_cache(maxsize=1)
-def _pools_among(n_modules: int) -> ThreadpoolController:
+def _cached_controller(n_modules: int) -> ThreadpoolController:
+    """Return a controller. `n_modules` is only the cache key, so that any import leads to a new one."""
     return ThreadpoolController()
 
 
 def _native_pools() -> ThreadpoolController:
-    """A controller knows only the libraries that were loaded before it, so each import calls for a new one."""
-    # These two bring the BLAS and the OpenMP that a fit might otherwise load while the limit is held.
+    """Return a controller of the native thread pools. One knows only the libraries that were loaded before it."""
+    # These two load BLAS and OpenMP now. If a fit loaded them while the limit was held, they would escape it.
     for name in "scipy.linalg", "sklearn":
         import_module(name)
-    return _pools_among(len(sys.modules))
+    return _cached_controller(len(sys.modules))
 
 
 @contextmanager
@@ -76,16 +77,16 @@ def serial_blas() -> Iterator[None]:
     if getattr(_thread, "is_worker", False):
         yield
         return
-    # The limit is the whole process's, so with several callers it is lifted only when the last one leaves.
+    # The limit applies to the whole process, so with several callers it is lifted only when the last one leaves.
     global _n_holders
-    with _holding:
+    with _limits_lock:
         if (pools := _native_pools()) not in _limits:
             _limits[pools] = pools.limit(limits=1)
         _n_holders += 1
     try:
         yield
     finally:
-        with _holding:
+        with _limits_lock:
             _n_holders -= 1
             while _limits and not _n_holders:
                 _limits.popitem()[1].restore_original_limits()

@@ -8,14 +8,18 @@ MAX_SHOWN = 40
 
 
 def format_seen(value: float, censoring: int = 0) -> str:
-    return ("", ">", "<")[censoring] + (f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}")
+    """Format an observed value, after ">" if `censoring` is 1 and "<" if it is -1."""
+    sign = ("", ">", "<")[censoring]
+    return sign + (f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}")
 
 
 def format_range(low: float, high: float) -> str:
-    """Both ends to about a twentieth of the width, or of the lower end if that is much smaller."""
+    """Format an interval, rounded to about a twentieth of its width, or of its lower end if that is much smaller."""
     if high <= low:
         return f"{low:.10g}"
-    decimals = 1 - math.floor(math.log10(min(high - low, 10 * low if low > (high - low) / 1000 else math.inf)))
+    width = high - low
+    scale = min(width, 10 * low) if low > width / 1000 else width
+    decimals = 1 - math.floor(math.log10(scale))
     if decimals > 7 or max(-low, high) >= 1e15:
         digits = max(math.ceil(math.log10(max(-low, high))) + decimals, 2)
         return f"{low:.{digits}g} to {high:.{digits}g}"
@@ -28,23 +32,29 @@ def percent(share: float) -> str:
 
 
 def format_probability(probability: float) -> str:
-    """Never a bare 0 or 1, which no finite evidence supports."""
+    """Format a probability to two decimals, but never as 0 or 1, which no finite evidence supports."""
     if np.isnan(probability):
         return ""
-    return "<0.01" if probability < 0.005 else ">0.99" if probability > 0.995 else f"{probability:.2f}"
+    if probability < 0.005:
+        return "<0.01"
+    return ">0.99" if probability > 0.995 else f"{probability:.2f}"
 
 
 def format_p_value(p_value: float) -> str:
-    return "" if np.isnan(p_value) else "<1e-9" if p_value < 1e-9 else f"{p_value:.2g}"
+    if np.isnan(p_value):
+        return ""
+    return "<1e-9" if p_value < 1e-9 else f"{p_value:.2g}"
 
 
 def figures(value: float) -> str:
-    """Four significant figures, without an exponent for everyday sizes."""
-    return "∞" if np.isposinf(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    """Format a number to four significant figures, without an exponent for everyday sizes."""
+    if np.isposinf(value):
+        return "∞"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def cell_words(cell: object) -> str:
-    """A user's cell in a sentence or a table."""
+    """Format one of the user's cells for a sentence or a table."""
     text = f"{cell:.10g}" if isinstance(cell, float) else str(cell).strip().removesuffix(" 00:00:00")
     return "empty" if text in ("nan", "NaT", "None", "<NA>") else shortened(text, MAX_SHOWN)
 

@@ -1,4 +1,4 @@
-"""One offline HTML page, or a fragment for a notebook, from blocks. The template escapes all text."""
+"""Rendering blocks as an offline HTML page, or as a fragment for a notebook. The template escapes all text."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class Picture:
+    """An image with its caption. `source` goes into the src attribute."""
+
     caption: str
     source: str
     wide: bool
@@ -35,12 +37,16 @@ class Gallery:
 
 @dataclass(frozen=True)
 class Checks:
+    """A block that lists diagnostic checks."""
+
     checks: Iterable[Any]
     kind = "checks"
 
 
 @dataclass(frozen=True)
 class Facts:
+    """A block of pairs, each a label and its value."""
+
     pairs: Sequence[tuple[str, str]]
     kind = "facts"
 
@@ -63,7 +69,7 @@ def _template() -> Any:
 
 
 def fragment(blocks: Sequence[Block]) -> str:
-    """HTML for a notebook."""
+    """Render blocks as HTML for a notebook."""
     return _template().render(blocks=blocks).strip()
 
 

@@ -36,6 +36,7 @@ def is_stream(path: PathLike) -> bool:
 
 
 def _beside(target: Path, suffix: str) -> Path:
+    """Return a hidden path in the same folder, named after the target and the suffix."""
     name = target.name
     if len(name) > MAX_NAME:
         name = f"{name[:MAX_NAME]}{zlib.crc32(os.fsencode(name)):x}"
@@ -58,13 +59,14 @@ def owning(target: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            # The library sees that a lock's file has gone, and makes another. Windows removes its own.
+            # This is safe, since filelock notices that a lock file has gone and makes another. On Windows it removes
+            # the file itself.
             with suppress(OSError):
                 path.unlink()
 
 
 def sync_folder(folder: Path) -> None:
-    """A new name is durable only once its folder is. Windows and some network disks have no way to ask for that."""
+    """Flush a folder to disk, which makes a new name in it durable. Windows and some network disks cannot do this."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -87,10 +89,10 @@ def _remove(path: Path) -> None:
 
 @contextmanager
 def drafting(target: Path) -> Iterator[Path]:
-    """A free name beside the target, for a file or a folder. Whatever still has it at the end is removed."""
+    """Lock the target, and yield a free path beside it for a draft file or folder, which is removed if left there."""
     draft = _beside(target, "draft")
     with owning(target):
-        # Under the lock, a draft that is there can only be a killed writer's.
+        # Under the lock, an existing draft can only have been left by a writer that was killed.
         _remove(draft)
         try:
             yield draft

@@ -14,8 +14,16 @@ from bayesad.files.limits import require_columns_within_limit
 type Table = Any
 """An array, a pandas or polars DataFrame or Series, or a list of rows."""
 
-# Marks a table that was an array, whose columns have positions and no names.
+# This key in a table's attrs marks one that was an array, whose columns have positions and no names.
 BY_POSITION = "by_position"
+
+
+def _is_one_record(table: Table) -> bool:
+    """Whether this is a dict of scalars, and so a single row."""
+    if not isinstance(table, dict) or not table:
+        return False
+    cells = table.values()
+    return not any(map(np.ndim, cells)) and not any(isinstance(cell, dict) for cell in cells)
 
 
 def as_frame(table: Table) -> pd.DataFrame:
@@ -28,12 +36,7 @@ def as_frame(table: Table) -> pd.DataFrame:
         table = table.to_pandas()
     if isinstance(table, pd.Series):
         table = table.to_frame()
-    elif (
-        isinstance(table, dict)
-        and table
-        and not any(map(np.ndim, table.values()))
-        and not any(isinstance(own, dict) for own in table.values())
-    ):
+    elif _is_one_record(table):
         table = pd.DataFrame([table])
     elif isinstance(table, dict) or (isinstance(table, list) and table and isinstance(table[0], dict)):
         table = pd.DataFrame(table)
@@ -65,17 +68,18 @@ def _frame_of_array(table: Table) -> pd.DataFrame:
 
 
 def is_unnamed(names: Iterable[Hashable]) -> bool:
+    """Whether the column names are just the positions 0, 1, 2 and so on."""
     return all(name == place for place, name in enumerate(names))
 
 
 def row_names(index: pd.Index, positions: Iterable[int]) -> list[str]:
-    """Rows as a message names them: counted from 1 as in a file, unless the index has labels of its own."""
+    """Name rows for a message: by number from 1 as in a file, or by label if the index has labels."""
     is_counted = index.equals(pd.RangeIndex(len(index)))
     return [f"row {position + 1}" if is_counted else f"the row labelled {index[position]}" for position in positions]
 
 
 def loose_name(name: Hashable) -> str:
-    """Without the letter case and the spacing, which do not tell one column from another."""
+    """Return a name without letter case, spaces or underscores, which do not tell one column from another."""
     return "".join(str(name).casefold().replace("_", " ").split())
 
 
@@ -89,12 +93,14 @@ def find_column(name: Hashable, columns: pd.Index) -> Hashable | None:
 
 def require_columns(names: Iterable[Hashable] | str | None, columns: pd.Index, setting: str) -> list[Hashable]:
     """The columns that a setting names. One string may name several, with commas between."""
-    found = []
-    for name in [names] if isinstance(names, str | int) else () if names is None else names:
+    if names is None:
+        return []
+    matched = []
+    for name in [names] if isinstance(names, str | int) else names:
         if (column := find_column(name, columns)) is not None:
-            found.append(column)
+            matched.append(column)
         elif isinstance(name, str) and "," in name:
-            found += require_columns(name.split(","), columns, setting)
+            matched += require_columns(name.split(","), columns, setting)
         else:
             raise InputError(f"{setting} names the column {name!r}, which the table lacks. {suggestion(name, columns)}")
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(matched))

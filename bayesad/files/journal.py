@@ -1,7 +1,7 @@
 """Appending to logs and replacing a state file as one step, whatever stops the process.
 
 The new state and a journal of what is to be appended are written first. Then the logs grow, and last the new state
-takes the old one's place. A journal that is found at the start is completed, without repeating what is there.
+takes the old one's place. A journal that is found at the start is completed, without repeating what the logs hold.
 """
 
 import json
@@ -20,7 +20,10 @@ def _size(path: str) -> int:
 
 
 def append(path: str, content: bytes, offset: int | None = None) -> None:
-    """Add to a file what it does not hold yet from `offset` on. If that fails, the file is as it was."""
+    """Append content to a file, and leave the file as it was if that fails.
+
+    Any start of the content that the file holds already from `offset` on is not written again.
+    """
     if path == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
@@ -32,8 +35,8 @@ def append(path: str, content: bytes, offset: int | None = None) -> None:
     with Path(path).open("a+b", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(size if offset is None else min(offset, size))
-        there = file.read(len(content))
-        rest = memoryview(content.removeprefix(there))
+        present = file.read(len(content))
+        rest = memoryview(content.removeprefix(present))
         try:
             while rest:
                 rest = rest[file.write(rest) :]
@@ -47,12 +50,12 @@ def append(path: str, content: bytes, offset: int | None = None) -> None:
 
 @dataclass(frozen=True)
 class Journal:
-    """Its user must own the `state` file."""
+    """A write-ahead journal for a `state` file. The caller must hold the lock on that file, from `owning`."""
 
     state: Path
 
     @property
-    def _next(self) -> Path:
+    def _next_state(self) -> Path:
         return self.state.with_name(f".{self.state.name}.next")
 
     @property
@@ -61,29 +64,34 @@ class Journal:
 
     def _clear(self) -> None:
         self._entries.unlink(missing_ok=True)
-        self._next.unlink(missing_ok=True)
+        self._next_state.unlink(missing_ok=True)
 
     def recover(self, paths: Mapping[str, str]) -> None:
         """Complete a step that was cut short. `paths` says where each log now goes."""
-        if self._entries.exists() and self._next.exists():
+        if self._entries.exists() and self._next_state.exists():
             for log, (path, offset, text, header) in json.loads(self._entries.read_text("utf-8")).items():
                 target = paths.get(log, path) if is_stream(path) or path == "-" else path
                 if target == path and _size(path) >= offset:
                     append(path, text.encode(), offset)
                 else:
-                    append(target, (header * (not _size(target)) + text.removeprefix(header)).encode())
-            move_into_place(self._next, self.state)
+                    rows = text.removeprefix(header)
+                    append(target, (rows if _size(target) else header + rows).encode())
+            move_into_place(self._next_state, self.state)
         self._clear()
 
     def commit(self, save: Callable[[Path], object], logs: Mapping[str, tuple[str, str, str]], can_redo: bool) -> None:
-        """Append each log's (path, text, header). After a failure the step is kept for `recover` if `can_redo`."""
+        """Save the state with `save`, and append to the logs, as one step.
+
+        Each log gives its path, the text to add, and the header that a new file needs. After a failure, the step is
+        kept for `recover` if `can_redo`, and is otherwise undone.
+        """
         entries = {
             log: (path if path == "-" or is_stream(path) else str(Path(path).resolve()), _size(path), text, header)
             for log, (path, text, header) in logs.items()
             if text
         }
         try:
-            save(self._next)
+            save(self._next_state)
             if entries:
                 with replacing(self._entries) as file:
                     file.write(json.dumps(entries).encode())
@@ -97,6 +105,6 @@ class Journal:
                 self._clear()
             raise
         if self.state.exists():
-            shutil.copymode(self.state, self._next)
-        move_into_place(self._next, self.state)
+            shutil.copymode(self.state, self._next_state)
+        move_into_place(self._next_state, self.state)
         self._clear()

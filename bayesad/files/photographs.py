@@ -1,4 +1,4 @@
-"""Photographs: from a folder, paths or arrays to a table of them, and from one cell of that to pixels."""
+"""Photographs: making a table of them from a folder, paths or arrays, and reading the pixels of one."""
 
 import os
 from collections.abc import Iterable
@@ -15,46 +15,47 @@ FILE = "file"
 IMAGE = "image"
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm", ".heic", ".avif")
 MAX_PIXELS = 150_000_000
-# White in fractions, and in 8, 12 and 16 bits.
+# These are the values of white in images of fractions, and of 8, 12 and 16 bits.
 FULL_SCALES = 1, 255, 4095, 65_535
 
 
 def is_photograph(cell: Any) -> bool:
-    """By its form alone."""
+    """Whether a cell is a path with an image suffix, a Pillow image or an image array. No file is opened."""
     if isinstance(cell, str | os.PathLike):
         return str(cell).lower().endswith(SUFFIXES)
     return hasattr(cell, "getbands") or (isinstance(cell, np.ndarray) and cell.ndim in (2, 3))
 
 
 def _files_in(folder: str | os.PathLike) -> list[Path]:
-    """With those of its subfolders, and without hidden files."""
-    found = (own for own in Path(folder).rglob("*") if own.is_file())
-    return sorted(own for own in found if not any(part.startswith(".") for part in own.relative_to(folder).parts))
+    """List the files in a folder and its subfolders, apart from hidden ones."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts))
 
 
 def table_of_photographs(given: Any) -> pd.DataFrame | None:
-    """For a folder, a stack of images, or a list of paths or images. None for anything else."""
+    """Return a table with a row per photograph of a folder, a stack, or a list of paths or images; or else None."""
     if isinstance(given, str | os.PathLike) and Path(given).is_dir():
         files = _files_in(given)
-        if not (paths := list(filter(is_photograph, files))):
+        paths = list(filter(is_photograph, files))
+        if not paths:
             raise InputError(f"{given} holds no photograph. They end in {', '.join(SUFFIXES[:3])} or the like.")
-        if others := [own.name for own in files if not is_photograph(own)]:
+        if others := [path.name for path in files if not is_photograph(path)]:
             warn(f"Not judged, as not named like photographs: {counted(len(others), 'file')}, {listing(others)}.")
-        return pd.DataFrame({FILE: [own.relative_to(given).as_posix() for own in paths], IMAGE: map(str, paths)})
+        return pd.DataFrame({FILE: [path.relative_to(given).as_posix() for path in paths], IMAGE: map(str, paths)})
     if not (isinstance(given, list | tuple | np.ndarray) and len(given) and all(map(is_photograph, given))):
         return None
-    if all(isinstance(own, str | os.PathLike) for own in given):
-        paths = [Path(own).absolute() for own in given]
-        shared = os.path.commonpath([own.parent for own in paths])
-        return pd.DataFrame({FILE: [own.relative_to(shared).as_posix() for own in paths], IMAGE: map(str, paths)})
+    if all(isinstance(photograph, str | os.PathLike) for photograph in given):
+        paths = [Path(path).absolute() for path in given]
+        folder = os.path.commonpath([path.parent for path in paths])
+        return pd.DataFrame({FILE: [path.relative_to(folder).as_posix() for path in paths], IMAGE: map(str, paths)})
     cells = np.empty(len(given), object)
-    for place, own in enumerate(given):
-        cells[place] = own
+    for place, photograph in enumerate(given):
+        cells[place] = photograph
     return pd.DataFrame({IMAGE: cells})
 
 
 def _image_of(cell: Any, size: int) -> Any:
-    """An upright Pillow image if it has a byte for each colour, and else its array."""
+    """Return an upright Pillow image if the cell has a byte for each colour, and otherwise its array."""
     from PIL import Image, ImageOps
 
     if isinstance(cell, np.ndarray):
@@ -72,36 +73,43 @@ def _image_of(cell: Any, size: int) -> Any:
 
 
 def _unreadable() -> tuple[type[Exception], ...]:
+    """Return the exceptions that mean an image cannot be read."""
     from PIL import Image
 
     return OSError, ValueError, TypeError, AttributeError, SyntaxError, Image.DecompressionBombError
 
 
 def _full_scale(values: np.ndarray) -> float:
+    """Return the smallest usual value of white that covers an image's values, or else their span."""
     span = np.nanmax(values) - min(np.nanmin(values), 0)
-    return float(next((own for own in FULL_SCALES if span <= own), span))
+    return float(next((scale for scale in FULL_SCALES if span <= scale), span))
 
 
 def white_of(cells: Iterable[Any]) -> float:
-    """The one value that is white in all these images that are not of bytes, or 0 if there is none."""
+    """Return one value of white for all the images that are not of 8 bits, or 0 if there are no such images."""
     white = 0.0
     for cell in cells:
         with suppress(*_unreadable()):
-            if isinstance(image := _image_of(cell, 1), np.ndarray):
+            image = _image_of(cell, 1)
+            if isinstance(image, np.ndarray):
                 white = max(white, _full_scale(image))
     return white
 
 
 def pixels_of(cell: Any, size: int, white: float | None = 0) -> np.ndarray | None:
-    """The whole picture, upright, as (size, size, 3) bytes. None if it cannot be read.
+    """Return the whole picture, upright, as (size, size, 3) bytes, or None if it cannot be read.
 
-    `white` is from `white_of`. With 0, sixteen bits have their whole range. With None, each image has its own.
+    `white` is from `white_of`. If it is 0 or None, each image is scaled by itself, except that with 0 an image of 16
+    bits keeps its whole range.
     """
     from PIL import Image
 
     try:
-        if isinstance(image := _image_of(cell, size), np.ndarray):
-            white = white or (FULL_SCALES[-1] if white == 0 and image.dtype.str[1:] == "u2" else _full_scale(image))
+        image = _image_of(cell, size)
+        if isinstance(image, np.ndarray):
+            if not white:
+                is_16_bit = image.dtype.str[1:] == "u2"
+                white = FULL_SCALES[-1] if white == 0 and is_16_bit else _full_scale(image)
             shares = (image.astype(float) - min(np.nanmin(image), 0)) / white
             image = Image.fromarray(np.nan_to_num(shares * 255).clip(0, 255).round().astype(np.uint8))
         return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
@@ -110,5 +118,5 @@ def pixels_of(cell: Any, size: int, white: float | None = 0) -> np.ndarray | Non
 
 
 def is_album(path: str | os.PathLike) -> bool:
-    """A folder that has photographs, and no Parquet files."""
+    """Whether this is a folder that has photographs and no Parquet files."""
     return Path(path).is_dir() and not any(Path(path).rglob("*.parquet")) and any(map(is_photograph, _files_in(path)))

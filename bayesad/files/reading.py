@@ -11,32 +11,39 @@ from pandas.api.types import infer_dtype
 
 from bayesad.errors import InputError, listing, require_choice, warn
 from bayesad.files.formats import sources
-from bayesad.files.formats.data_rows import Body
+from bayesad.files.formats.data_rows import RowFilter
 from bayesad.files.formats.delimited import Expected, TextReader
 from bayesad.files.formats.header import find_header
 from bayesad.files.formats.parquet import parquet_table
 from bayesad.files.formats.sas import sas_table
 from bayesad.files.formats.workbook import sheet_grid
 from bayesad.files.frames import as_frame, require_columns
-from bayesad.files.parsing.conversion import Conventions, Read, Typing
+from bayesad.files.parsing.conversion import Conventions, Converter, Read
 from bayesad.files.parsing.numbers import as_text
 
 _PARQUET = b"PAR1"
 _WORKBOOK = b"PK\x03\x04"
 _SAS = b"HEADER RECORD*******LIB"
-# These cannot be read line by line. The others are gzip and UTF-16.
-WHOLE_FILES = (_PARQUET, _WORKBOOK, _SAS, b"\x1f\x8b", b"\xff\xfe", b"\xfe\xff")
+# A file that starts with one of these signatures cannot be read line by line. The last two are those of UTF-16.
+WHOLE_FILES = (_PARQUET, _WORKBOOK, _SAS, sources.GZIP_SIGNATURE, b"\xff\xfe", b"\xfe\xff")
 
 
 def separator_named(separator: str | None) -> str | None:
+    """Return the character that a separator option stands for, such as a tab for "tab"."""
     separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(separator or "", separator)
     if separator and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
         raise InputError(f'The separator must be one character, such as ";", or the word tab, not {separator!r}.')
     return separator
 
 
-def with_text_typed(table: pd.DataFrame, typing: Typing, as_labels: list[Hashable]) -> Read:
-    """A file that has types may still hold numbers and dates as text, which is then read as a CSV's is."""
+def _require_date_format(form: str) -> None:
+    codes = re.findall("%.", form)
+    if not re.fullmatch(r"[^%]*(%[aAbBdfHIjmMpSyYz][^%]*)+", form) or len(set(codes)) < len(codes):
+        raise InputError(f"A date format is written as for strptime, such as %d/%m/%y %H:%M, not {form!r}.")
+
+
+def with_text_typed(table: pd.DataFrame, converter: Converter, as_labels: list[Hashable]) -> Read:
+    """Convert the text columns of a typed file, such as Parquet, as a CSV's would be: they may hold numbers too."""
     table = as_frame(table)
     names = [
         name
@@ -44,7 +51,7 @@ def with_text_typed(table: pd.DataFrame, typing: Typing, as_labels: list[Hashabl
         if name in as_labels or infer_dtype(getattr(column.dtype, "categories", column)) == "string"
     ]
     text = pd.DataFrame({name: as_text(table[name]) for name in names}, table.index, copy=False)
-    read = typing.typed(text, Conventions(), as_labels)
+    read = converter.typed(text, Conventions(), as_labels)
     table = table.copy(deep=False)
     for name in names:
         table[name] = read.table[name]
@@ -54,7 +61,7 @@ def with_text_typed(table: pd.DataFrame, typing: Typing, as_labels: list[Hashabl
 
 @dataclass(frozen=True)
 class Reading:
-    """The options of `read_table`. See `Typing` for `defers`."""
+    """The options of `read_table`. See `Converter` for `defers`."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -71,42 +78,53 @@ class Reading:
         except LookupError:
             raise InputError(f"There is no encoding {self.encoding!r}. Give one such as utf-8 or cp1252.") from None
 
-    def typing(self, usual: Conventions) -> Typing:
+    def converter(self, usual: Conventions) -> Converter:
+        """Check the options for numbers and dates, and return a converter that follows them."""
         require_choice("decimal", self.decimal, [None, ".", ","])
-        for form in (
-            self.date_format.values() if isinstance(self.date_format, Mapping) else filter(None, [self.date_format])
-        ):
-            if not re.fullmatch(r"[^%]*(%[aAbBdfHIjmMpSyYz][^%]*)+", form) or len(
-                set(codes := re.findall("%.", form))
-            ) < len(codes):
-                raise InputError(f"A date format is written as for strptime, such as %d/%m/%y %H:%M, not {form!r}.")
-        return Typing(self.decimal, self.day_first, self.date_format, usual, self.defers)
+        if isinstance(self.date_format, Mapping):
+            for form in self.date_format.values():
+                _require_date_format(form)
+        elif self.date_format:
+            _require_date_format(self.date_format)
+        return Converter(
+            decimal=self.decimal,
+            day_first=self.day_first,
+            date_format=self.date_format,
+            usual=usual,
+            defers=self.defers,
+        )
 
     def text_reader(self, expected: Expected | None) -> TextReader:
         return TextReader(separator_named(self.separator), self.header_row, expected)
 
-    def _note_idle(self, kind: str, *options: str) -> None:
-        if idle := [name for name in options if getattr(self, name) is not None]:
-            named = listing(f"--{name.replace('_', '-')} ({name}=)" for name in idle)
+    def _warn_unused(self, kind: str, *options: str) -> None:
+        if unused := [name for name in options if getattr(self, name) is not None]:
+            named = listing(f"--{name.replace('_', '-')} ({name}=)" for name in unused)
             warn(f"Not used, since the file is {kind}: {named}.")
 
     def cells(
         self, source: sources.Source, expected: Expected | None = None
     ) -> tuple[pd.DataFrame, Conventions | None]:
-        """Text that is indexed by line, and its separator and encoding; or a table that has its own types, and None."""
+        """Return a file's cells, and the conventions found so far.
+
+        Text and workbooks give text that is indexed by line, with its separator and encoding. Parquet and SAS files
+        give a table that has types already, and None.
+        """
         with sources.opened(source) as file:
-            if (start := sources.start_of(file)).startswith(_PARQUET):
-                self._note_idle("Parquet", "separator", "header_row", "sheet", "encoding")
+            start = sources.start_of(file)
+            if start.startswith(_PARQUET):
+                self._warn_unused("Parquet", "separator", "header_row", "sheet", "encoding")
                 return parquet_table(file.read()), None
             if start.startswith(_SAS):
-                self._note_idle("from SAS", "separator", "header_row")
+                self._warn_unused("from SAS", "separator", "header_row")
                 return sas_table(file.read(), self.sheet, self.encoding), None
             if start.startswith(_WORKBOOK):
-                self._note_idle("a workbook", "separator", "encoding")
+                self._warn_unused("a workbook", "separator", "encoding")
                 grid = sheet_grid(file.read(), self.sheet).apply(lambda column: column.str.strip())
-                header = find_header(grid, self.header_row, "", {})
-                return header.labelled(Body(header, False).rows(grid.iloc[header.first_line :]), True), Conventions("")
-            self._note_idle("text", "sheet")
+                header = find_header(grid, self.header_row, separator="", widths={})
+                rows = RowFilter(header, remembers=False).rows(grid.iloc[header.first_line :])
+                return header.labelled(rows, keeps_unnamed=True), Conventions(separator="")
+            self._warn_unused("text", "sheet")
             text, encoding = sources.decoded(file, self.encoding)
             reader = self.text_reader(expected)
             if encoding is None and not expected:
@@ -117,13 +135,16 @@ class Reading:
         return cells, Conventions(reader.separator, encoding=encoding)
 
     def read(self, source: sources.Source, usual: Conventions, as_labels: Iterable[Hashable] = ()) -> Read:
-        typing = self.typing(usual)
+        converter = self.converter(usual)
         cells, found = self.cells(source)
         if cells.empty:
             raise InputError("The file has a header but no rows of data.")
         as_labels = require_columns(as_labels, cells.columns, "text")
-        read = with_text_typed(cells, typing, as_labels) if found is None else typing.typed(cells, found, as_labels)
-        # Arrow would keep the text's memory, which NumPy cannot use.
+        if found is None:
+            read = with_text_typed(cells, converter, as_labels)
+        else:
+            read = converter.typed(cells, found, as_labels)
+        # Arrow's pool would hold on to the text's memory, where NumPy cannot reuse it.
         del cells
         pa.default_memory_pool().release_unused()
         return read
@@ -181,13 +202,19 @@ def read_table(
     >>> read_table(BytesIO(b"id;dose\na;1,5\nb;2,25\n"))["dose"].tolist()
     [1.5, 2.25]
     """
-    usual = (
-        Conventions()
-        if like is None
-        else Conventions.of(like)
-        if isinstance(like, pd.DataFrame)
-        else like.fitted_.layout.conventions
+    if like is None:
+        usual = Conventions()
+    elif isinstance(like, pd.DataFrame):
+        usual = Conventions.of(like)
+    else:
+        usual = like.fitted_.layout.conventions
+    reading = Reading(
+        separator=separator,
+        decimal=decimal,
+        day_first=day_first,
+        header_row=header_row,
+        sheet=sheet,
+        date_format=date_format,
+        encoding=encoding,
     )
-    return (
-        Reading(separator, decimal, day_first, header_row, sheet, date_format, encoding).read(source, usual, text).table
-    )
+    return reading.read(source, usual, as_labels=text).table

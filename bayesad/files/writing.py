@@ -23,21 +23,23 @@ MAX_SHEET_TEXT = 32_767
 # XML cannot hold these characters, so a workbook spells them as _xHHHH_, and likewise the start of such a spelling.
 _NOT_IN_XML = r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
 CHUNK_ROWS = 25_000
-# The colour of a cell that is wrong with at least this probability.
+# A cell whose probability of being wrong reaches one of these thresholds gets that colour.
 MARKS = {0.2: "FFF2CC", 0.5: "F8A978"}
 
 
 def _defused(cells: pd.Series) -> pd.Series:
-    text = (
-        cells.astype(object).map(str, "ignore")
-        if isinstance(cells.dtype, pd.ArrowDtype) or (cells.dtype == object and infer_dtype(cells) != "string")
-        else cells
-    ).astype("str")
+    """Return cells as text, with an apostrophe before any that a spreadsheet would run as a formula."""
+    if isinstance(cells.dtype, pd.ArrowDtype) or (cells.dtype == object and infer_dtype(cells) != "string"):
+        cells = cells.astype(object).map(str, "ignore")
+    text = cells.astype("str")
     return text.mask(text.str.match(f"(?s)(?:{_FORMULA})") & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text)
 
 
-def _spelt(column: pd.Series) -> pd.Series:
-    """Python's spelling of each float. Arrow's is far quicker, and the same for a fraction of ordinary size."""
+def _float_text(column: pd.Series) -> pd.Series:
+    """Spell each float as Python's `repr` does.
+
+    Arrow is far quicker, and is used where it gives the same text: for numbers of ordinary size that are not whole.
+    """
     sizes = column.abs()
     is_alike = (sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes)) | column.isna()
     text = pc.replace_with_mask(
@@ -48,17 +50,17 @@ def _spelt(column: pd.Series) -> pd.Series:
     return pd.Series(pd.array(text, "str"), column.index)
 
 
-def _field(column: pd.Series, separator: str) -> pd.Series:
+def _csv_fields(column: pd.Series, separator: str) -> pd.Series:
     if column.dtype == np.float64:
-        return _spelt(column).fillna("")
+        return _float_text(column).fillna("")
     if column.dtype.kind in "iu":
         return pd.Series(pa.array(column).cast(pa.large_string()).fill_null(""), dtype="str")
     text = (column.astype("str") if column.dtype.kind in "bfmM" else _defused(column)).fillna("")
     return text.mask(text.str.contains(f'[{separator}"\r\n]'), '"' + text.str.replace('"', '""') + '"')
 
 
-def _lines(rows: pd.DataFrame, separator: str) -> bytes:
-    fields = (pa.array(_field(own, separator)) for _, own in rows.items())
+def _csv_lines(rows: pd.DataFrame, separator: str) -> bytes:
+    fields = (pa.array(_csv_fields(column, separator)) for _, column in rows.items())
     lines = pd.Series(pc.binary_join_element_wise(*fields, pa.scalar(separator, pa.large_string())), dtype="str")
     return "".join((lines.mask(lines == "", '""') + "\r\n").tolist()).encode()
 
@@ -66,28 +68,45 @@ def _lines(rows: pd.DataFrame, separator: str) -> bytes:
 def write_csv(table: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, separator: str = ",", header: bool = True) -> None:
     """Write UTF-8, with an apostrophe before any cell that a spreadsheet would take for a formula."""
     if header:
-        file.write((separator.join(_field(table.columns.to_series().astype(object), separator)) + "\r\n").encode())
+        file.write((separator.join(_csv_fields(table.columns.to_series().astype(object), separator)) + "\r\n").encode())
     for start in range(0, len(table), CHUNK_ROWS):
-        file.write(_lines(table.iloc[start : start + CHUNK_ROWS], separator))
+        file.write(_csv_lines(table.iloc[start : start + CHUNK_ROWS], separator))
 
 
 def _escaped(text: str) -> str:
     return re.sub(_NOT_IN_XML, lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
-def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | None) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.styles import PatternFill
-
+def _require_fit_in_sheet(table: pd.DataFrame) -> None:
     if len(table) > MAX_SHEET_ROWS:
         raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows and there are {len(table):,}. Write CSV or Parquet.")
     for name, column in table.select_dtypes(exclude=["number", "bool", "datetime"]).items():
-        if (longest := max((len(_escaped(str(cell))) for cell in column), default=0)) > MAX_SHEET_TEXT:
+        longest = max((len(_escaped(str(cell))) for cell in column), default=0)
+        if longest > MAX_SHEET_TEXT:
             raise InputError(
                 f"A cell of a sheet holds {MAX_SHEET_TEXT:,} characters, and one in {name!r} has {longest:,}. "
                 "Write CSV or Parquet."
             )
+
+
+def _fills_by_row(columns: pd.Index, marks: pd.DataFrame) -> dict[int, list[tuple[int, Any]]]:
+    """Return, for each row with coloured cells, the column position and the fill of each."""
+    from openpyxl.styles import PatternFill
+
+    fills = [PatternFill("solid", start_color=colour) for colour in MARKS.values()]
+    by_row = defaultdict(list)
+    for name, probabilities in marks.items():
+        shades = np.searchsorted(list(MARKS), np.nan_to_num(probabilities.to_numpy()), "right") - 1
+        for row in np.flatnonzero(shades >= 0).tolist():
+            by_row[row].append((columns.get_loc(name), fills[shades[row]]))
+    return by_row
+
+
+def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | None) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    _require_fit_in_sheet(table)
     book = Workbook(write_only=True)
     sheet = book.create_sheet("bayesad")
     sheet.freeze_panes = "A2"
@@ -97,11 +116,8 @@ def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | Non
             value = value.isoformat()
         # A sheet's numbers keep 15 digits, and it has no infinity, lists or bytes.
         is_long = isinstance(value, int | np.integer) and abs(int(value)) >= 10**15
-        if (
-            is_long
-            or isinstance(value, bytes | list | dict | np.ndarray)
-            or (isinstance(value, float) and np.isinf(value))
-        ):
+        is_infinite = isinstance(value, float) and np.isinf(value)
+        if is_long or is_infinite or isinstance(value, bytes | list | dict | np.ndarray):
             value = str(value)
         if not isinstance(value, str):
             return None if pd.isna(value) else value
@@ -110,19 +126,28 @@ def _write_sheet(table: pd.DataFrame, file: IO[bytes], marks: pd.DataFrame | Non
         return cell
 
     sheet.append([cell_of(str(name)) for name in table.columns])
-    fills = [PatternFill("solid", start_color=own) for own in MARKS.values()]
-    marked = defaultdict(list)
-    for name, chances in () if marks is None else marks.items():
-        shades = np.searchsorted(list(MARKS), np.nan_to_num(chances.to_numpy()), "right") - 1
-        for line in np.flatnonzero(shades >= 0).tolist():
-            marked[line].append((table.columns.get_loc(name), fills[shades[line]]))
+    fills = {} if marks is None else _fills_by_row(table.columns, marks)
     for line, row in enumerate(table.itertuples(index=False)):
         cells = [cell_of(value) for value in row]
-        for place, fill in marked.get(line, ()):
+        for place, fill in fills.get(line, ()):
             cells[place] = cells[place] if hasattr(cells[place], "fill") else WriteOnlyCell(sheet, cells[place])
             cells[place].fill = fill
         sheet.append(cells)
     book.save(file)
+
+
+def _write_parquet(table: pd.DataFrame, file: IO[bytes]) -> None:
+    import pyarrow.parquet as pq
+
+    mixed = [
+        name
+        for name in table
+        if infer_dtype(table[name]).startswith("mixed") and np.isscalar(table[name].dropna().iloc[0])
+    ]
+    cells = pa.Table.from_pandas(table.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
+    # pandas cannot read back the metadata that it writes for a nested type.
+    is_nested = any(map(pa.types.is_nested, cells.schema.types))
+    pq.write_table(cells.replace_schema_metadata() if is_nested else cells, file)
 
 
 def write_table(table: pd.DataFrame, path: PathLike, marks: pd.DataFrame | None = None) -> None:
@@ -136,19 +161,9 @@ def write_table(table: pd.DataFrame, path: PathLike, marks: pd.DataFrame | None 
         if name.endswith(".xlsx"):
             _write_sheet(table, file, marks)
         elif name.endswith(".parquet"):
-            import pyarrow.parquet as pq
-
-            mixed = [
-                own
-                for own in table
-                if infer_dtype(table[own]).startswith("mixed") and np.isscalar(table[own].dropna().iloc[0])
-            ]
-            # pandas cannot read back its own note on a nested type.
-            cells = pa.Table.from_pandas(table.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
-            is_nested = any(map(pa.types.is_nested, cells.schema.types))
-            pq.write_table(cells.replace_schema_metadata() if is_nested else cells, file)
+            _write_parquet(table, file)
         elif name.endswith(".gz"):
-            with gzip.GzipFile("", "wb", 6, file) as packed:
+            with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file) as packed:
                 write_csv(table, packed, separator)
         else:
             write_csv(table, file, separator)

@@ -40,7 +40,7 @@ def test_a_test_named_na_is_judged(rng):
 def test_a_word_that_may_mean_missing_is_a_level_like_any_other(word, rng):
     table = measurements(rng).round(2).assign(country=rng.choice(["ZA", "BW", "XX"], 200, p=[0.6, 0.37, 0.03]))
     text = table.to_csv(index=False)
-    plain, worded = (Detector().fit(read(own)) for own in (text, text.replace("XX", word)))
+    plain, worded = (Detector().fit(read(content)) for content in (text, text.replace("XX", word)))
     np.testing.assert_allclose(worded.assess().table["score"], plain.assess().table["score"])
     one = table[table["country"] == "XX"][:1].to_csv(index=False)
     assert worded.score_samples(read(one.replace("XX", word))) == pytest.approx(plain.score_samples(read(one)))

@@ -330,13 +330,13 @@ def test_a_sas_transport_file(version, tmp_path):
 
 def test_a_long_column_of_numbers_comes_back_as_it_was_spelt(rng):
     spellings = rng.choice(["1.50", "2", "", "1e-05", "0.25", "-0.0", "3.0", "NA"], 12_000)
-    content = "x,y\n" + "".join(f"{own},1\n" for own in spellings)
+    content = "x,y\n" + "".join(f"{spelling},1\n" for spelling in spellings)
     read = Reading().read(io.BytesIO(content.encode()), Conventions())
     assert read.table["x"].dtype == float and read.as_written(["x"])["x"].fillna("").tolist() == spellings.tolist()
 
 
 @pytest.mark.parametrize("encoding", [None, "utf-8"])
 def test_a_name_may_have_a_line_break_and_follow_a_byte_order_mark(encoding):
-    content = '\ufeffid,x,"Glucose\nmg/dL"\n' + "".join(f"p{own},{own}.5,9{own}\n" for own in range(6))
+    content = '\ufeffid,x,"Glucose\nmg/dL"\n' + "".join(f"p{row},{row}.5,9{row}\n" for row in range(6))
     table = read_table(io.BytesIO(content.encode()), encoding=encoding)
-    assert list(table) == ["id", "x", "Glucose mg/dL"] and table["id"].tolist() == [f"p{own}" for own in range(6)]
+    assert list(table) == ["id", "x", "Glucose mg/dL"] and table["id"].tolist() == [f"p{row}" for row in range(6)]

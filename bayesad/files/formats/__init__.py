@@ -1,1 +1,1 @@
-"""A reader for each file format, which gives the cells as they were written."""
+"""A reader for each file format. Each returns the cells as they were written."""

@@ -1,4 +1,4 @@
-"""The one reader of delimited text, for files and pipes. It takes lines as they come, and gives rows of cells."""
+"""The reader of delimited text, for both files and pipes. It takes lines as they come, and returns rows of cells."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,9 +8,9 @@ import pandas as pd
 
 from bayesad.errors import InputError, listing
 from bayesad.files import limits
-from bayesad.files.formats.data_rows import Body
+from bayesad.files.formats.data_rows import RowFilter
 from bayesad.files.formats.header import Header, find_header, named_header
-from bayesad.files.formats.lines import Chunk, Record, Records, as_grid, skip, split
+from bayesad.files.formats.lines import Chunk, Record, Records, as_grid, split, warn_skipped
 from bayesad.files.formats.sources import HEAD_LINES, SEPARATORS, find_separator, too_many_cells
 
 # A chunk of about this many cells stays in the processor's cache.
@@ -29,80 +29,89 @@ class Expected:
 
 @dataclass
 class TextReader:
-    """With `expected`, the header is the first line that names those columns, and a bad line is skipped."""
+    """An incremental reader of delimited text.
+
+    With `expected`, the header is the first line that names those columns, and a bad line is skipped.
+    """
 
     separator: str | None = None
     header_row: int | None = None
     expected: Expected | None = None
     _head: list[str] = field(default_factory=list)
-    _started: tuple[Records, Body] | None = None
+    _started: tuple[Records, RowFilter] | None = None
 
-    def _named(self, start: int) -> Header | None:
+    def _header_by_names(self, start: int) -> Header | None:
+        """Return the first header from line `start` on that names the expected columns, and adopt its separator."""
         if not self.expected or self.header_row == 0:
             return None
         figures = [*self.expected.numbers, self.expected.time]
         for number, line in islice(enumerate(self._head), start, HEAD_LINES):
             for mark in [*SEPARATORS, " "] if self.separator is None else [self.separator]:
                 cells = split(line, mark) if len(line) < limits.MAX_CELL_LENGTH else []
-                if (header := named_header(cells, number, self.expected.needs, figures)) and (
-                    len(cells) > 1 or not any(own in line for own in SEPARATORS) or self.separator is not None
-                ):
+                header = named_header(cells, number, self.expected.needs, figures)
+                if not header:
+                    continue
+                if len(cells) > 1 or self.separator is not None or not any(other in line for other in SEPARATORS):
                     self.separator = mark if len(cells) > 1 else ""
                     return header
         return None
 
-    def _guessed(self, is_last: bool) -> Header:
+    def _header_by_contents(self, is_last: bool) -> Header:
+        """Return the header that the kinds of cells in the first lines suggest, and find the separator if need be."""
         if not "".join(self._head).strip():
             raise InputError("The file is empty. It needs a header and at least one row of data.")
         self.separator = find_separator(self._head) if self.separator is None else self.separator
-        records = list(Records(self.separator, bool(self.expected)).feed(self._head, is_last))
+        records = list(Records(self.separator, is_lenient=bool(self.expected)).feed(self._head, is_last))
         widths = {line: len(cells) for line, cells in records}
-        limits.require_columns_within_limit(width := max([1, *widths.values()]))
-        header = find_header(
-            as_grid([Chunk.of_records(records, width)], width), self.header_row, self.separator, widths
-        )
+        width = max([1, *widths.values()])
+        limits.require_columns_within_limit(width)
+        head = as_grid([Chunk.of_records(records, width)], width)
+        header = find_header(head, self.header_row, self.separator, widths)
         if self.expected and not named_header(header.names, 0, self.expected.needs, ()):
             raise InputError(
                 f"No line names all of {listing(map(repr, self.expected.needs))}, which the monitor needs. The header "
                 f"seems to be {listing(map(repr, header.names))}. Add what is absent; a column may be left empty."
             )
         # A name in quotes may run over several lines.
-        return replace(
-            header, first_line=min((own for own in widths if own >= header.first_line), default=len(self._head))
-        )
+        first_line = min((line for line in widths if line >= header.first_line), default=len(self._head))
+        return replace(header, first_line=first_line)
 
-    def _fitting(self, records: Iterable[Record], header: Header) -> Iterator[Record]:
+    def _within_width(self, records: Iterable[Record], header: Header) -> Iterator[Record]:
+        """Yield the records cut to the width of the header. One with more filled cells is skipped or refused."""
         for line, cells in records:
             if len(cells) <= header.width:
                 yield line, cells
             elif not any(cell.strip() for cell in cells[header.width :]):
                 yield line, cells[: header.width]
             elif self.expected:
-                skip(line, "it has more cells than the header has names")
+                warn_skipped(line, "it has more cells than the header has names")
             else:
                 raise too_many_cells(line + 1, str(self.separator))
 
     def _chunks(self, lines: Iterable[str], is_last: bool, records: Records, header: Header) -> Iterator[Chunk]:
-        for some in batched(lines, max(CHUNK_CELLS // header.width, MIN_CHUNK_LINES)):
-            plain = records.take_plain(some)
-            yield plain or Chunk.of_records(self._fitting(records.feed(some, False), header), header.width)
-        yield Chunk.of_records(self._fitting(records.feed((), is_last), header), header.width)
+        for batch in batched(lines, max(CHUNK_CELLS // header.width, MIN_CHUNK_LINES)):
+            plain = records.take_plain(batch)
+            yield plain or Chunk.of_records(self._within_width(records.feed(batch, False), header), header.width)
+        yield Chunk.of_records(self._within_width(records.feed((), is_last), header), header.width)
 
     def feed(self, lines: Iterable[str], is_last: bool) -> pd.DataFrame | None:
-        """The rows that these lines complete, as text that is indexed by line. None until the header is known."""
+        """Return the rows that these lines complete, as text indexed by line, or None until the header is known."""
         lines = iter(lines)
         if self._started is None:
             start = len(self._head)
-            wanted = HEAD_LINES + (self.header_row or 0)
-            self._head += islice(lines, wanted - start)
-            if (header := self._named(start)) is None:
-                if len(self._head) < wanted and not is_last:
+            head_length = HEAD_LINES + (self.header_row or 0)
+            self._head += islice(lines, head_length - start)
+            if (header := self._header_by_names(start)) is None:
+                if len(self._head) < head_length and not is_last:
                     return None
-                header = self._guessed(len(self._head) < wanted)
-            records = Records(str(self.separator), bool(self.expected), header.width, header.first_line)
-            self._started = records, Body(header, remembers=not is_last)
+                header = self._header_by_contents(len(self._head) < head_length)
+            records = Records(
+                str(self.separator), is_lenient=bool(self.expected), width=header.width, n_lines=header.first_line
+            )
+            self._started = records, RowFilter(header, remembers=not is_last)
             lines = chain(self._head[header.first_line :], lines)
-        records, body = self._started
-        rows = body.rows(as_grid(self._chunks(lines, is_last, records, body.header), body.header.width))
+        records, row_filter = self._started
+        header = row_filter.header
+        rows = row_filter.rows(as_grid(self._chunks(lines, is_last, records, header), header.width))
         # Rows that arrive in pieces must all have the same columns.
-        return body.header.labelled(rows, keeps_unnamed=not self.expected)
+        return header.labelled(rows, keeps_unnamed=not self.expected)

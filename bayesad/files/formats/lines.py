@@ -1,4 +1,4 @@
-"""Lines of text to records of cells, a piece at a time."""
+"""Splitting lines of text into records of cells, as the lines arrive."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from bayesad.errors import InputError, warn
 from bayesad.files import limits
 
-# The unit separator, which no table holds, keeps a single column whole.
+# A table of one column is split on the ASCII unit separator, which no table holds, so that its lines stay whole.
 ONE_COLUMN = "\x1f"
 # In a stream, a quoted cell that runs on for more lines than this is taken for a stray quotation mark.
 MAX_LINES_IN_CELL = 20
@@ -22,8 +22,8 @@ MAX_LINES_IN_CELL = 20
 type Record = tuple[int, list[str]]
 
 
-def skip(line: int, why: str) -> None:
-    """Lines are counted from 0 here, and from 1 for people."""
+def warn_skipped(line: int, why: str) -> None:
+    """Warn that a line was skipped. `line` counts from 0, and the message from 1."""
     warn(f"Line {line + 1} was skipped: {why}.")
 
 
@@ -35,13 +35,16 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def _ends_in_quotes(text: str, separator: str) -> bool:
-    """A parser that is still inside a cell takes in the next line too."""
+    """Whether the text ends inside a quoted cell, in which case the parser takes the next line into the same row."""
     return len(list(csv.reader([text + "\n", ""], delimiter=separator or ONE_COLUMN, skipinitialspace=True))) == 1
 
 
 @dataclass
 class Records:
-    """Joins the lines of a quoted cell. If `is_lenient`, a line that cannot be read is skipped, and is no error."""
+    """A parser of lines into records, which joins the lines of a quoted cell.
+
+    If `is_lenient`, a line that cannot be read is skipped with a warning instead of raising an error.
+    """
 
     separator: str
     is_lenient: bool
@@ -52,32 +55,34 @@ class Records:
     def _refuse(self, line: int, why: str, remedy: str) -> None:
         if not self.is_lenient:
             raise InputError(f"Line {line + 1} cannot be read: {why}. {remedy}")
-        skip(line, why)
+        warn_skipped(line, why)
 
-    def _abandon(self) -> Iterator[Record]:
-        (first, _), *rest = self._open
+    def _abandon_open_cell(self) -> Iterator[Record]:
+        """Give up on a quotation mark that is never closed: skip its line, and parse the later ones afresh."""
+        first = self._open[0][0]
+        rest = self._open[1:]
         if not self.is_lenient:
             raise InputError(f"A quotation mark in line {first + 1} is never closed. Close or remove it.")
         self._open = []
-        skip(first, "a quotation mark is never closed")
+        warn_skipped(first, "a quotation mark is never closed")
         for number, line in rest:
             yield from self._take(number, line)
 
     def _take(self, number: int, line: str) -> Iterator[Record]:
+        """Parse one line, and yield any records that it completes."""
         if "\0" in line:
             return self._refuse(number, "it holds NUL bytes", "Save the file again as CSV in UTF-8.")
-        if (
-            len(line) > limits.MAX_CELL_LENGTH
-            and (longest := max(map(len, line.split(self.separator or ONE_COLUMN)))) > limits.MAX_CELL_LENGTH
-        ):
-            why = f"a cell has {longest:,} characters, and the limit is {limits.MAX_CELL_LENGTH:,}"
-            return self._refuse(number, why, "Shorten it, or remove the column.")
+        if len(line) > limits.MAX_CELL_LENGTH:
+            longest = max(map(len, line.split(self.separator or ONE_COLUMN)))
+            if longest > limits.MAX_CELL_LENGTH:
+                why = f"a cell has {longest:,} characters, and the limit is {limits.MAX_CELL_LENGTH:,}"
+                return self._refuse(number, why, "Shorten it, or remove the column.")
         if not self._open and '"' not in line:
             yield number, split(line, self.separator)
             return None
         self._open.append((number, line))
-        text = "\n".join(own for _, own in self._open) if '"' in line else ""
-        is_long = sum(len(own) + 1 for _, own in self._open[1:]) > limits.MAX_CELL_LENGTH
+        text = "\n".join(open_line for _, open_line in self._open) if '"' in line else ""
+        is_long = sum(len(open_line) + 1 for _, open_line in self._open[1:]) > limits.MAX_CELL_LENGTH
         try:
             is_closed = bool(text) and not is_long and not _ends_in_quotes(text, self.separator)
         except csv.Error:
@@ -88,16 +93,16 @@ class Records:
             self._open = []
             yield first, split(text, self.separator)
         elif is_long or (
-            self.is_lenient and (len(self._open) > MAX_LINES_IN_CELL or (not text and self._is_whole(line)))
+            self.is_lenient and (len(self._open) > MAX_LINES_IN_CELL or (not text and self._is_whole_record(line)))
         ):
-            yield from self._abandon()
+            yield from self._abandon_open_cell()
         return None
 
-    def _is_whole(self, line: str) -> bool:
+    def _is_whole_record(self, line: str) -> bool:
         return len(split(line, self.separator)) == self.width > 1
 
     def take_plain(self, lines: Sequence[str]) -> "Chunk | None":
-        """All these lines in one step, if each is just `width` cells between separators."""
+        """Parse all these lines in one step if each is just `width` unquoted cells, or else return None."""
         if self._open or self.separator == " " or max(map(len, lines)) > limits.MAX_CELL_LENGTH:
             return None
         if any('"' in line or "\0" in line for line in lines):
@@ -113,7 +118,7 @@ class Records:
             self.n_lines += 1
             yield from self._take(self.n_lines - 1, line)
         while is_last and self._open:
-            yield from self._abandon()
+            yield from self._abandon_open_cell()
 
 
 class Chunk(NamedTuple):
@@ -124,25 +129,26 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of_cells(cls, lines: np.ndarray, cells: pa.Array, width: int) -> Self:
+        """Build a chunk from a flat array of cells in row order."""
         ordered = pc.utf8_trim_whitespace(cells).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
         return cls(lines, [ordered.slice(j * len(lines), len(lines)) for j in range(width)])
 
     @classmethod
     def of_records(cls, records: Iterable[Record], width: int) -> Self:
-        """No record may be wider than `width`."""
+        """Build a chunk from records of at most `width` cells. Shorter ones are padded with empty cells."""
         listed = list(records)
-        cells = pa.array(
-            list(chain.from_iterable(own + [""] * (width - len(own)) for _, own in listed)), pa.large_string()
-        )
-        return cls.of_cells(np.array([line for line, _ in listed], int), cells, width)
+        padded = (cells + [""] * (width - len(cells)) for _, cells in listed)
+        flat = pa.array(list(chain.from_iterable(padded)), pa.large_string())
+        return cls.of_cells(np.array([line for line, _ in listed], int), flat, width)
 
 
 def as_grid(chunks: Iterable[Chunk], width: int) -> pd.DataFrame:
-    """Text that is indexed by line."""
+    """Join chunks into one DataFrame of text, indexed by line."""
     kept = []
-    count = 0
-    for own in chunks:
-        limits.require_size_within_limit(0, count := count + width * len(own.lines))
-        kept.append(own)
-    columns = (pd.array(pa.chunked_array([own.columns[j] for own in kept]), "str") for j in range(width))
-    return pd.DataFrame(dict(enumerate(columns)), np.concatenate([own.lines for own in kept]), copy=False)
+    n_cells = 0
+    for chunk in chunks:
+        n_cells += width * len(chunk.lines)
+        limits.require_size_within_limit(0, n_cells)
+        kept.append(chunk)
+    columns = (pd.array(pa.chunked_array([chunk.columns[j] for chunk in kept]), "str") for j in range(width))
+    return pd.DataFrame(dict(enumerate(columns)), np.concatenate([chunk.lines for chunk in kept]), copy=False)

@@ -12,7 +12,7 @@ from bayesad.errors import InputError
 from bayesad.files import limits
 
 MAX_PARTITION_ROWS = 1_000_000
-# What Hive names the folder of the rows whose key is null.
+# Hive gives this name to the folder of the rows whose partition key is null.
 NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -24,7 +24,7 @@ def _opened(source: Any) -> Any:
 
 
 def _checked(cells: pa.Table) -> pa.Table:
-    """With single precision as the decimals that it stands for, which are those that a CSV would have."""
+    """Validate the columns, and turn single precision into the decimals that a CSV of it would show."""
     for place, (name, column) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
         try:
             column.validate(full=True)
@@ -38,7 +38,7 @@ def _checked(cells: pa.Table) -> pa.Table:
 
 
 def _exact_type(kind: pa.DataType) -> Any:
-    """A pandas type that holds every value of this one, and nulls, where the usual conversion would not."""
+    """Return a pandas type that holds every value of this Arrow type and nulls, or None if the default one does."""
     if pa.types.is_integer(kind):
         return pd.UInt64Dtype() if kind == pa.uint64() else pd.Int64Dtype()
     if pa.types.is_boolean(kind):
@@ -49,7 +49,7 @@ def _exact_type(kind: pa.DataType) -> Any:
 
 
 def _with_index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """An index holds the user's identifiers, which are columns in every other format, unless it only counts."""
+    """Turn the index into columns, as the user's identifiers are in every other format. A mere counter is dropped."""
     is_counter = table.index.nlevels == 1 and table.index.name in (None, "__null_dask_index__")
     return table.reset_index(drop=is_counter and table.index.dtype.kind in "iu", allow_duplicates=True)
 
@@ -57,10 +57,10 @@ def _with_index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
 def parquet_table(content: bytes) -> pd.DataFrame:
     try:
         file = _opened(pa.BufferReader(content))
-        about = file.metadata
-        limits.require_columns_within_limit(about.num_columns)
-        unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        limits.require_size_within_limit(unpacked, about.num_rows * about.num_columns)
+        metadata = file.metadata
+        limits.require_columns_within_limit(metadata.num_columns)
+        unpacked_bytes = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+        limits.require_size_within_limit(unpacked_bytes, metadata.num_rows * metadata.num_columns)
         cells = _checked(file.read())
         with_nulls = {column.type for column in cells.columns if column.null_count and pa.types.is_integer(column.type)}
         table = cells.to_pandas(
@@ -74,6 +74,7 @@ def parquet_table(content: bytes) -> pd.DataFrame:
 def _partition(
     piece: tuple[Path, int | None, dict[str, str]], start: int, schema: pa.Schema, columns: Any = None
 ) -> pd.DataFrame:
+    """Read one piece: a path, a row group or None for all, and partition keys. Its rows are numbered from `start`."""
     path, group, keys = piece
     with _opened(path) as file:
         cells = _checked(file.read() if group is None else file.read_row_group(group))
@@ -82,49 +83,61 @@ def _partition(
 
 
 def _frame(cells: pa.Table, schema: pa.Schema, keys: dict[str, str]) -> pd.DataFrame:
+    """Convert cells to a DataFrame with the shared schema, and with a constant column for each partition key."""
     arrays = [
-        cells[own.name].cast(own.type) if own.name in cells.schema.names else pa.nulls(len(cells), own.type)
-        for own in schema
+        cells[field.name].cast(field.type) if field.name in cells.schema.names else pa.nulls(len(cells), field.type)
+        for field in schema
     ]
     table = pa.table(arrays, schema.names).to_pandas(types_mapper=_exact_type)
-    return table.assign(
-        **{name: pd.Series(own, table.index, "str").mask(lambda key: key == NULL_KEY) for name, own in keys.items()}
-    )
+    key_columns = {
+        name: pd.Series(key, table.index, "str").mask(lambda column: column == NULL_KEY) for name, key in keys.items()
+    }
+    return table.assign(**key_columns)
 
 
 def _plain_fields(schema: pa.Schema) -> pa.Schema:
-    """Without dictionaries, which differ from file to file, or an index that only counts."""
-    counters = ("__null_dask_index__", "__index_level_0__") * ("__index_level_1__" not in schema.names)
-    fields = [own for own in schema if not (own.name in counters and pa.types.is_integer(own.type))]
-    return pa.schema(own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in fields)
+    """Return the schema without dictionary encodings, which differ between files, or an index that only counts."""
+    counters = () if "__index_level_1__" in schema.names else ("__null_dask_index__", "__index_level_0__")
+    fields = [field for field in schema if not (field.name in counters and pa.types.is_integer(field.type))]
+    return pa.schema(
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field for field in fields
+    )
 
 
 def parquet_folder(folder: Path) -> Any:
-    """A Dask DataFrame, indexed by position. Writers keep working files under names that start with _ or a dot."""
+    """Return a folder of Parquet files as a Dask DataFrame, indexed by position.
+
+    Names that start with _ or a dot are left out, since writers keep their working files under them.
+    """
     import dask.dataframe as dd
 
-    places = {path: path.relative_to(folder).parts for path in sorted(folder.rglob("*.parquet")) if path.is_file()}
-    places = {path: parts for path, parts in places.items() if not any(part.startswith(("_", ".")) for part in parts)}
-    if not places:
+    path_parts = {path: path.relative_to(folder).parts for path in sorted(folder.rglob("*.parquet")) if path.is_file()}
+    path_parts = {
+        path: parts for path, parts in path_parts.items() if not any(part.startswith(("_", ".")) for part in parts)
+    }
+    if not path_parts:
         raise InputError(
             f"{folder} is a folder with no .parquet file in it. Give a file, or a folder of Parquet files."
         )
-    about = {}
+    metadata = {}
     schemas = []
-    for path in places:
+    for path in path_parts:
         with _opened(path) as file:
-            about[path] = file.metadata
+            metadata[path] = file.metadata
             schemas.append(_plain_fields(_checked(file.schema_arrow.empty_table()).schema))
     schema = pa.unify_schemas(schemas, promote_options="permissive")
     keys = {
-        path: dict(unquote(part).split("=", 1) for part in parts[:-1] if "=" in part) for path, parts in places.items()
+        path: dict(unquote(part).split("=", 1) for part in parts[:-1] if "=" in part)
+        for path, parts in path_parts.items()
     }
-    blank = {name: "" for own in keys.values() for name in own}
+    blank_keys = {name: "" for file_keys in keys.values() for name in file_keys}
     pieces = [
-        (path, group, blank | keys[path])
-        for path, own in about.items()
-        for group in (range(own.num_row_groups) if own.num_rows > MAX_PARTITION_ROWS else [None])
+        (path, group, blank_keys | keys[path])
+        for path, file_metadata in metadata.items()
+        for group in (range(file_metadata.num_row_groups) if file_metadata.num_rows > MAX_PARTITION_ROWS else [None])
     ]
-    sizes = [(about[path] if group is None else about[path].row_group(group)).num_rows for path, group, _ in pieces]
+    sizes = [
+        (metadata[path] if group is None else metadata[path].row_group(group)).num_rows for path, group, _ in pieces
+    ]
     starts = list(accumulate(sizes[:-1], initial=0))
-    return dd.from_map(_partition, pieces, starts, schema=schema, meta=_frame(schema.empty_table(), schema, blank))
+    return dd.from_map(_partition, pieces, starts, schema=schema, meta=_frame(schema.empty_table(), schema, blank_keys))

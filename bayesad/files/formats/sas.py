@@ -11,12 +11,17 @@ import pandas as pd
 from bayesad.errors import InputError, listing, suggestion
 from bayesad.files import limits
 
-RECORD = 80
+RECORD_BYTES = 80
 CUT_SHORT = "The SAS transport file is cut short. Get a new copy."
 
 
 def _starts(content: bytes, kind: bytes) -> list[int]:
-    return [own.start() for own in re.finditer(rb"HEADER RECORD\*{7}" + kind, content) if own.start() % RECORD == 0]
+    """Return the offsets of the header records of this kind."""
+    return [
+        match.start()
+        for match in re.finditer(rb"HEADER RECORD\*{7}" + kind, content)
+        if match.start() % RECORD_BYTES == 0
+    ]
 
 
 def _read(member: bytes, encoding: str | None, **options: Any) -> tuple[pd.DataFrame, Any]:
@@ -32,11 +37,11 @@ def _read(member: bytes, encoding: str | None, **options: Any) -> tuple[pd.DataF
 
 
 def _member(content: bytes, name: str | None, encoding: str | None) -> bytes:
-    """A file of one member. The library would take a second one for more rows of the first."""
+    """Return a transport file of just the chosen member, since pyreadstat reads a second one as more rows."""
     if not (starts := _starts(content, b"MEMB")):
         raise InputError(CUT_SHORT)
     members = [content[: starts[0]] + content[start:end] for start, end in pairwise([*starts, len(content)])]
-    names = [str(_read(own, encoding, metadataonly=True)[1].table_name).upper() for own in members]
+    names = [str(_read(member, encoding, metadataonly=True)[1].table_name).upper() for member in members]
     if name is None and len(members) > 1:
         raise InputError(f"The file holds several tables: {listing(names)}. Choose one with --sheet (sheet=).")
     if name is not None and name.upper() not in names:
@@ -45,22 +50,25 @@ def _member(content: bytes, name: str | None, encoding: str | None) -> bytes:
 
 
 def _require_whole_rows(member: bytes, width: int) -> None:
-    """The format does not count its rows, but only blanks may follow the last."""
+    """Refuse a member that ends within a row. The format has no count of rows, but only blanks may follow the last."""
     starts = _starts(member, b"OBS")
-    left_over = (len(member) - starts[0] - RECORD) % max(width, 1) if starts else RECORD
-    if left_over >= RECORD or member[len(member) - left_over :].strip(b" "):
+    left_over = (len(member) - starts[0] - RECORD_BYTES) % max(width, 1) if starts else RECORD_BYTES
+    if left_over >= RECORD_BYTES or member[len(member) - left_over :].strip(b" "):
         raise InputError(CUT_SHORT)
 
 
 def sas_table(content: bytes, name: str | None, encoding: str | None) -> pd.DataFrame:
-    if len(content) % RECORD:
+    if len(content) % RECORD_BYTES:
         raise InputError(CUT_SHORT)
     member = _member(content, name, encoding)
-    table, about = _read(member, encoding)
-    _require_whole_rows(member, sum(about.variable_storage_width.values()))
+    table, metadata = _read(member, encoding)
+    _require_whole_rows(member, sum(metadata.variable_storage_width.values()))
     limits.require_columns_within_limit(table.shape[1])
-    # SAS has times of over 24 hours, which the library would wrap around.
-    if timed := [own for own, cells in table.items() if cells.dtype == object and time in set(map(type, cells))]:
-        seconds = _read(member, encoding, disable_datetime_conversion=True, usecols=timed)[0]
-        table[timed] = seconds[timed].apply(pd.to_timedelta, unit="s")
+    # SAS has times of over 24 hours, which pyreadstat would wrap around.
+    time_columns = [
+        column for column, cells in table.items() if cells.dtype == object and time in set(map(type, cells))
+    ]
+    if time_columns:
+        seconds = _read(member, encoding, disable_datetime_conversion=True, usecols=time_columns)[0]
+        table[time_columns] = seconds[time_columns].apply(pd.to_timedelta, unit="s")
     return table.infer_objects().replace("", None).infer_objects()

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 from posixpath import join, normpath
 from xml.etree import ElementTree
 
-# The start of a cell, with any prefix of a namespace, and its column and row.
+# This matches the start of a cell, with any namespace prefix, and captures its column and row.
 _CELL = rb'<(?:\w+:)?c(?=\s)(?=[^>]*\sr="([A-Z]+)(\d+)")'
 _HAS_CONTENT = rb"[^>]*(?<!/)>\s*<(?!/)"
 _UNSAVED_FORMULA = (
@@ -22,33 +22,40 @@ def _column_number(letters: bytes) -> int:
 
 
 class Markup:
+    """The XML inside an xlsx archive."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
 
     def _elements(self, part: str, path: str) -> list[dict[str, str]]:
-        """The attributes of some elements, without their namespaces."""
-        found = ElementTree.fromstring(self.archive.read(part)).iterfind(path)
-        return [{name.rpartition("}")[2]: value for name, value in element.items()} for element in found]
+        """Return the attributes, without namespaces, of each element at `path` in one file of the archive."""
+        elements = ElementTree.fromstring(self.archive.read(part)).iterfind(path)
+        return [{name.rpartition("}")[2]: value for name, value in element.items()} for element in elements]
 
     @cached_property
-    def _parts(self) -> dict[str, str]:
-        targets = {own["Id"]: own["Target"] for own in self._elements("xl/_rels/workbook.xml.rels", "*")}
+    def _sheet_paths(self) -> dict[str, str]:
+        relationships = self._elements("xl/_rels/workbook.xml.rels", "*")
+        targets = {relationship["Id"]: relationship["Target"] for relationship in relationships}
         sheets = self._elements("xl/workbook.xml", "{*}sheets/*")
-        return {own["name"]: normpath(join("/xl", targets[own["id"]]))[1:] for own in sheets}
+        return {sheet["name"]: normpath(join("/xl", targets[sheet["id"]]))[1:] for sheet in sheets}
 
     @cached_property
-    def _telling_formats(self) -> dict[bytes, str]:
-        """By style, the number formats that change what a cell says: per cent, and leading zeros."""
-        if (part := "xl/styles.xml") not in self.archive.namelist():
+    def _meaningful_formats(self) -> dict[bytes, str]:
+        """The number formats that change what a cell means (per cent, and leading zeros), by style number."""
+        part = "xl/styles.xml"
+        if part not in self.archive.namelist():
             return {}
-        codes = _PER_CENT | {own["numFmtId"]: own["formatCode"] for own in self._elements(part, "{*}numFmts/*")}
-        styles = (codes.get(own.get("numFmtId", ""), "") for own in self._elements(part, "{*}cellXfs/*"))
+        custom = self._elements(part, "{*}numFmts/*")
+        codes = _PER_CENT | {number_format["numFmtId"]: number_format["formatCode"] for number_format in custom}
+        styles = (codes.get(style.get("numFmtId", ""), "") for style in self._elements(part, "{*}cellXfs/*"))
         # Text in quotes or after a backslash is shown as it is, and scales nothing.
         bare = (re.sub(r'"[^"]*"|[\\_*].', " ", code) for code in styles)
         return {b"%d" % style: code for style, code in enumerate(bare) if re.search(r"%|^00+$", code)}
 
     def _matches(self, sheet: str, rest_of_cell: bytes) -> Iterator[tuple[bytes, ...]]:
-        return (match.groups() for match in re.finditer(_CELL + rest_of_cell, self.archive.read(self._parts[sheet])))
+        return (
+            match.groups() for match in re.finditer(_CELL + rest_of_cell, self.archive.read(self._sheet_paths[sheet]))
+        )
 
     def extent(self, sheet: str) -> tuple[int, int]:
         """The last row and the last column that hold anything."""
@@ -61,7 +68,7 @@ class Markup:
 
     def formatted(self, sheet: str) -> Iterator[tuple[int, int, str]]:
         """The row and column, from 0, and the number format, of each cell whose format changes what it says."""
-        if formats := self._telling_formats:
+        if formats := self._meaningful_formats:
             for column, row, style in self._matches(sheet, rb'[^>]*\ss="(%s)"' % b"|".join(formats)):
                 yield int(row) - 1, _column_number(column) - 1, formats[style]
 

@@ -20,18 +20,19 @@ ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "cp932")
 SEPARATORS = [",", ";", "\t", "|"]
 # The separator, the width of the table and its header are found from this many lines at the top.
 HEAD_LINES = 200
-PIECE = 2**24
+PIECE_BYTES = 2**24
+GZIP_SIGNATURE = b"\x1f\x8b"
 
 
 def _read_within_limit(stream: IO[Any] | gzip.GzipFile) -> bytes:
     content = io.BytesIO()
-    while piece := stream.read(PIECE):
+    while piece := stream.read(PIECE_BYTES):
         content.write(piece.encode() if isinstance(piece, str) else piece)
         limits.require_size_within_limit(content.tell())
     return content.getvalue()
 
 
-def _whole(source: Source) -> bytes:
+def _unpacked_content(source: Source) -> bytes:
     if hasattr(source, "read") or source == "-":
         content = _read_within_limit(source if hasattr(source, "read") else sys.stdin.buffer)  # type: ignore[arg-type]
     else:
@@ -40,7 +41,7 @@ def _whole(source: Source) -> bytes:
             raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give the path of a file.")
         with path.open("rb") as file:
             content = _read_within_limit(file)
-    if not content.startswith(b"\x1f\x8b"):
+    if not content.startswith(GZIP_SIGNATURE):
         return content
     try:
         return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)))
@@ -49,13 +50,14 @@ def _whole(source: Source) -> bytes:
 
 
 def opened(source: Source) -> BinaryIO:
-    """A file, an open stream or "-" for standard input, unpacked if it is gzip, as a stream that can be rewound."""
+    """Open a path, a stream or "-" for standard input as a seekable binary stream, unpacked if it is gzip."""
     if not hasattr(source, "read") and source != "-" and (path := Path(source).expanduser()).is_file():
         limits.require_size_within_limit(path.stat().st_size)
-        if not start_of(file := path.open("rb")).startswith(b"\x1f\x8b"):
+        file = path.open("rb")
+        if not start_of(file).startswith(GZIP_SIGNATURE):
             return file
         file.close()
-    return io.BytesIO(_whole(source))
+    return io.BytesIO(_unpacked_content(source))
 
 
 def start_of(file: BinaryIO) -> bytes:
@@ -64,28 +66,35 @@ def start_of(file: BinaryIO) -> bytes:
     return start
 
 
-def _telling_cells(file: BinaryIO) -> bytes:
-    """The different cells that are not ASCII, and the header's words for their language. Figures would drown them."""
-    if b"\0" in (start := start_of(file)):
+def _encoding_sample(file: BinaryIO) -> bytes:
+    """Return the bytes from which to guess the encoding.
+
+    These are the distinct cells that are not ASCII, and the header's words, which show the language. Figures are left
+    out, since they would swamp that evidence.
+    """
+    start = start_of(file)
+    if b"\0" in start:
         return start
     pieces = iter(lambda: file.read(2**20) + file.readline(), b"")
-    lines = islice(
-        (line for own in pieces if not own.isascii() for line in io.BytesIO(own) if not line.isascii()), 5000
-    )
-    cells = (cell for line in lines for cell in re.split(rb"[,;\t\r\n]", line) if not cell.isascii())
-    telling = list(dict.fromkeys(cells))
-    return b" ".join(telling + re.findall(rb"[A-Za-z]+", start.partition(b"\n")[0])[: 20 * bool(telling)])
+    lines = (line for piece in pieces if not piece.isascii() for line in io.BytesIO(piece) if not line.isascii())
+    cells = (cell for line in islice(lines, 5000) for cell in re.split(rb"[,;\t\r\n]", line) if not cell.isascii())
+    distinct_cells = list(dict.fromkeys(cells))
+    if not distinct_cells:
+        return b""
+    header_words = re.findall(rb"[A-Za-z]+", start.partition(b"\n")[0])
+    return b" ".join(distinct_cells + header_words[:20])
 
 
 def decoded(file: BinaryIO, given: str | None, among: Sequence[str] = ENCODINGS) -> tuple[IO[str], str | None]:
-    """The text and its encoding, which is None for bytes that are not all text."""
+    """Return the file as text, and its encoding. The encoding is None if the bytes do not look like text."""
     from chardet import detect_all
 
     encoding = given
     if encoding is None:
         # One sign such as × suits several code pages equally, and a tie goes to the Western one.
-        guesses = detect_all(_telling_cells(file), ignore_threshold=True, include_encodings=among)
-        encoding = max(guesses, key=lambda own: (own["confidence"], own["encoding"] == "Windows-1252"))["encoding"]
+        guesses = detect_all(_encoding_sample(file), ignore_threshold=True, include_encodings=among)
+        best = max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == "Windows-1252"))
+        encoding = best["encoding"]
     file.seek(0)
     return io.TextIOWrapper(file, encoding or "utf-8", "replace"), encoding
 
@@ -100,15 +109,16 @@ def find_separator(lines: list[str]) -> str:
     dialect = Detector().detect(sample + "\n", delimiters=SEPARATORS)
     if dialect is None:
         raise InputError('The separator is not clear from the first lines. Give it, as in --separator ";".')
-    return str(dialect.delimiter) or _spaces(lines)
+    return str(dialect.delimiter) or _space_separator(lines)
 
 
-def _spaces(lines: list[str]) -> str:
-    """A space, if it parts every line into as many cells, and those of the later lines are mostly numbers."""
+def _space_separator(lines: list[str]) -> str:
+    """Return " " if spaces split all lines into equally many cells, mostly numbers below the first line, or else ""."""
     rows = [line.split() for line in lines[:60] if line.strip()]
     cells = [cell for row in rows[1:] for cell in row]
     n_numbers = sum(bool(re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?", cell)) for cell in cells)
-    return " " * (len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and 2 * n_numbers > len(cells))
+    is_rectangular = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+    return " " if is_rectangular and 2 * n_numbers > len(cells) else ""
 
 
 def too_many_cells(line: int, separator: str) -> InputError:

@@ -14,7 +14,7 @@ from bayesad.files import limits
 from bayesad.files.formats.sheet_markup import Markup
 from bayesad.files.parsing.numbers import NATIVE, TWO_READINGS
 
-# A sheet holds a table if this many of its first rows have a number.
+# A sheet holds a table if at least MIN_ROWS of its FIRST_ROWS have a number.
 MIN_ROWS = 5
 FIRST_ROWS = 50
 # A spreadsheet keeps 15 digits.
@@ -26,7 +26,8 @@ def _cell_text(value: Any) -> str:
         if value.is_integer() and abs(value) < LARGEST_WHOLE:
             return str(int(value))
         # A spreadsheet's numbers have a decimal point whatever its text cells use, and the added mark says so.
-        return repr(value) + NATIVE * bool(re.fullmatch(TWO_READINGS, repr(value)))
+        text = repr(value)
+        return text + NATIVE if re.fullmatch(TWO_READINGS, text) else text
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     if isinstance(value, timedelta):
@@ -37,39 +38,44 @@ def _cell_text(value: Any) -> str:
 
 
 def _as_shown(value: float, number_format: str) -> str:
-    """With its per cent sign or its leading zeros, but with every digit."""
+    """Return a number with the per cent sign or leading zeros of its format, but without rounding."""
     if "%" not in number_format:
         return _cell_text(value).zfill(len(number_format)) if value % 1 == 0 else _cell_text(value)
     digits = f"{100 * value:.15g}"
-    return digits + "0" * bool(re.fullmatch(TWO_READINGS, digits)) + "%"
+    # A fourth decimal shows that the point does not mark thousands.
+    return f"{digits}0%" if re.fullmatch(TWO_READINGS, digits) else f"{digits}%"
 
 
 def _load(book: Any, markup: Markup, name: str) -> Any:
-    # The library lays out every cell up to the farthest one, so the limits come first.
+    # Calamine lays out every cell up to the farthest one, so the limits come first.
     n_rows, n_columns = markup.extent(name)
     limits.require_columns_within_limit(n_columns)
     limits.require_size_within_limit(n_rows * n_columns * 32, n_rows * n_columns)
     return book.get_sheet_by_name(name, load_merged_cells=True)
 
 
-def _chosen(book: Any, markup: Markup, name: str | None) -> Any:
+def _choose_sheet(book: Any, markup: Markup, name: str | None) -> Any:
+    """Load the named sheet, or else the visible one with the most rows of numbers at its top."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    sheets = {own.name: own for own in book.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet}
+    sheets = {metadata.name: metadata for metadata in book.sheets_metadata if metadata.typ == SheetTypeEnum.WorkSheet}
     if name is not None:
         if name not in sheets:
             raise InputError(f"The workbook has no sheet {name!r} of cells. {suggestion(name, list(sheets))}")
         return _load(book, markup, name)
-    visible = [_load(book, markup, name) for name, own in sheets.items() if own.visible == SheetVisibleEnum.Visible]
+    visible = [
+        _load(book, markup, name) for name, metadata in sheets.items() if metadata.visible == SheetVisibleEnum.Visible
+    ]
     if not visible:
         raise InputError("The workbook has no visible sheet of cells. Name a hidden one with --sheet (sheet=).")
-    counts = [
+    numeric_rows = [
         sum(any(re.search(r"^\W*\d", str(value)) for value in row) for row in sheet.to_python(nrows=FIRST_ROWS))
         for sheet in visible
     ]
-    if len(tables := [sheet.name for sheet, count in zip(visible, counts, strict=True) if count >= MIN_ROWS]) > 1:
+    tables = [sheet.name for sheet, count in zip(visible, numeric_rows, strict=True) if count >= MIN_ROWS]
+    if len(tables) > 1:
         raise InputError(f"Several sheets hold tables: {listing(map(repr, tables))}. Choose one with --sheet (sheet=).")
-    return visible[counts.index(max(counts))]
+    return visible[numeric_rows.index(max(numeric_rows))]
 
 
 def _rows(sheet: Any, markup: Markup) -> list[list[str]]:
@@ -92,7 +98,7 @@ def sheet_grid(content: bytes, name: str | None) -> pd.DataFrame:
     try:
         markup = Markup(zipfile.ZipFile(io.BytesIO(content)))
         limits.require_size_within_limit(sum(part.file_size for part in markup.archive.infolist()))
-        sheet = _chosen(CalamineWorkbook.from_filelike(io.BytesIO(content)), markup, name)
+        sheet = _choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(content)), markup, name)
         rows = _rows(sheet, markup)
         unsaved = markup.unsaved_formulas(sheet.name)
     except InputError:

@@ -1,6 +1,6 @@
-"""Columns of text to numbers and dates, by conventions that are given, found in the cells, or those of a reference."""
+"""Converting columns of text to numbers and dates, by conventions that are given, inferred, or from a reference."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -32,11 +32,17 @@ class Conventions:
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> Self:
-        """Those that `read_table` left on a table."""
+        """Return the conventions that `read_table` stored in a table's attrs."""
         return cls(**table.attrs.get("conventions", {}))
 
+    def decimal_for(self, separator: str | None) -> str | None:
+        """Return the decimal mark to assume in another file with this separator, or None if nothing implies one."""
+        if separator == self.separator and self.decimal:
+            return self.decimal
+        return "." if separator == "," else None
+
     def format_of(self, name: Hashable) -> str | None:
-        """That column's format or, for a new column, the one that the others share."""
+        """Return a column's date format or, for a new column, the format that all the known ones share."""
         shared = set(self.dates.values())
         return self.dates.get(find_column(name, pd.Index(self.dates)), shared.pop() if len(shared) == 1 else None)
 
@@ -65,13 +71,15 @@ class Read:
         return table
 
     def rows(self, positions: Any) -> Self:
-        return replace(
-            self, table=self.table.iloc[positions], text={name: own.iloc[positions] for name, own in self.text.items()}
-        )
+        text = {name: column.iloc[positions] for name, column in self.text.items()}
+        return replace(self, table=self.table.iloc[positions], text=text)
 
 
 def _is_spelling_needed(cells: Numerals, written: pd.Series, values: np.ndarray) -> bool:
-    """Whether the cells may be labels that numbers would change or merge. A model still reads such text as numbers."""
+    """Whether the cells may be labels, which conversion to numbers would change or merge.
+
+    Such a column stays text, and a model can still read it as numbers.
+    """
     if cells.are_codes:
         return True
     if np.nanmax(np.abs(values), initial=0) >= EXACT_WHOLE and (cells.text.str.isdigit() | ~cells.is_number).all():
@@ -80,7 +88,7 @@ def _is_spelling_needed(cells: Numerals, written: pd.Series, values: np.ndarray)
         return False
     text = written[cells.is_number].str.removesuffix(NATIVE)
     is_label = names.may_be_label(written.name)
-    # Programs write 12 as 12.0, so only a zero after another decimal, as in 1.10, tells of a label.
+    # Programs write 12 as 12.0, so only a zero after another decimal, as in 1.10, suggests a label.
     if is_label and text.str.fullmatch(r"\d+\.\d+0").any():
         return True
     may_merge = is_label or (text.iloc[:1000].is_unique and text.is_unique)
@@ -88,6 +96,7 @@ def _is_spelling_needed(cells: Numerals, written: pd.Series, values: np.ndarray)
 
 
 def _numbers(cells: Numerals, values: np.ndarray) -> pd.Series:
+    """Return a numeric column, or one of dtype object if it has stray words or censored values such as "<0.01"."""
     censoring = cells.censoring
     if not censoring.any() and not cells.is_word.any():
         is_whole = (values == np.round(values)).all() and np.abs(values).max(initial=0) < EXACT_WHOLE
@@ -99,15 +108,24 @@ def _numbers(cells: Numerals, values: np.ndarray) -> pd.Series:
 
 
 def numerals_of(text: pd.Series) -> Numerals:
+    """Wrap a column as `Numerals`, keeping the zero of any `NATIVE` mark but not its invisible joiner."""
     has_joiner = text.str.endswith(NATIVE[1:]).any()
     return Numerals((text.str.removesuffix(NATIVE[1:]) if has_joiner else text).reset_index(drop=True))
 
 
-@dataclass(frozen=True)
-class Typing:
-    """The user's options come first, then what the cells prove, and then the `usual` conventions.
+def _refuse_spaced_numbers(text: pd.Series) -> None:
+    """Raise an error if every cell of a file's only column looks like several numbers with spaces between."""
+    is_spaced = text.str.fullmatch(r"[-+\d.e]+(?: +[-+\d.e]+)+").all()
+    if is_spaced and not Numerals(text).is_number.all() and not looks_like_dates(text):
+        raise InputError("The cells seem to be separated by spaces. If so, give --separator space (separator=).")
 
-    If it `defers`, numerals with two readings stay text. They are then an error only if a model needs them.
+
+@dataclass(frozen=True)
+class Converter:
+    """The rules for converting text to numbers and dates.
+
+    The user's options take precedence, then what the cells prove, and then the `usual` conventions. With `defers`, a
+    column whose decimal mark is ambiguous stays text, and is an error only if a model needs it.
     """
 
     decimal: str | None = None
@@ -117,7 +135,7 @@ class Typing:
     defers: bool = False
 
     def format_for(self, dates: Dates) -> str | None:
-        """None if the column is not one of dates."""
+        """Return the column's date format, or None if it does not hold dates."""
         given = self.date_format
         text = dates.text
         if isinstance(given, Mapping):
@@ -132,8 +150,10 @@ class Typing:
         return dates.find_format(self.day_first, usual)
 
     def _dates(self, text: pd.Series, name: Hashable) -> tuple[pd.Series, str | None]:
+        """Return the column as dates with their format, or else as text with None."""
         try:
-            if form := self.format_for(dates := Dates(text, name)):
+            dates = Dates(text, name)
+            if form := self.format_for(dates):
                 return dates.strictly(form), form
         except InputError as error:
             if self.day_first is not None or self.date_format:
@@ -144,50 +164,52 @@ class Typing:
 
     def _is_dated(self, text: pd.Series, name: Hashable) -> bool:
         try:
-            return looks_like_dates(text) or bool(
-                (self.date_format or self.usual.dates) and self.format_for(Dates(text, name))
-            )
+            if looks_like_dates(text):
+                return True
+            return bool((self.date_format or self.usual.dates) and self.format_for(Dates(text, name)))
         except InputError:
             return True
 
+    def _shared_decimal(self, numerals: Iterable[Numerals], separator: str | None) -> str | None:
+        """Return the decimal mark for the columns whose cells do not prove one, or None if it is in doubt."""
+        marks = {column.decimal for column in numerals} - {None}
+        if marks:
+            return marks.pop() if len(marks) == 1 else None
+        return self.usual.decimal_for(separator)
+
     def typed(self, cells: pd.DataFrame, found: Conventions, as_labels: Collection[Hashable] = ()) -> Read:
-        """`found` has the separator and encoding. Columns in `as_labels` stay text."""
+        """Convert each column of text to numbers or dates where it holds them, except the columns in `as_labels`.
+
+        `found` has the file's separator and encoding. It is completed, and stored in the table's attrs.
+        """
         cells = cells.reset_index(drop=True)
-        formats = {}
-        columns = {}
-        per_cent: list[Hashable] = []
         if found.separator == "" and found.encoding and cells.shape[1] == 1:
-            first = cells.iloc[:, 0]
-            is_spaced = first.str.fullmatch(r"[-+\d.e]+(?: +[-+\d.e]+)+").all()
-            if is_spaced and not Numerals(first).is_number.all() and not looks_like_dates(first):
-                raise InputError(
-                    "The cells seem to be separated by spaces. If so, give --separator space (separator=)."
-                )
+            _refuse_spaced_numbers(cells.iloc[:, 0])
         numerals = {
             name: numerals_of(text)
             for name, text in cells.items()
             if name not in as_labels and not self._is_dated(text, name)
         }
-        numerals = {name: own for name, own in numerals.items() if own.is_numeric}
-        marks = {own.decimal for own in numerals.values()} - {None}
-        shared = next(iter(marks)) if len(marks) == 1 else None
-        if not marks:
-            is_like_usual = found.separator == self.usual.separator
-            shared = (is_like_usual and self.usual.decimal) or ("." if found.separator == "," else None)
+        numerals = {name: column for name, column in numerals.items() if column.is_numeric}
+        shared_decimal = self._shared_decimal(numerals.values(), found.separator)
+        formats = {}
+        columns = {}
+        per_cent: list[Hashable] = []
         for name, text in cells.items():
-            if own := numerals.pop(name, None):
+            if numeric := numerals.pop(name, None):
                 try:
-                    values = own.values(name, self.decimal or own.decimal or shared)
+                    values = numeric.values(name, self.decimal or numeric.decimal or shared_decimal)
                 except InputError:
                     if not self.defers:
                         raise
                     columns[name] = text.mask(is_empty(text, NO_FIGURE))
                     continue
-                if _is_spelling_needed(own, text, values):
+                if _is_spelling_needed(numeric, text, values):
                     columns[name] = text.str.removesuffix(NATIVE).mask(is_empty(text, NO_FIGURE))
                 else:
-                    columns[name] = _numbers(own, values)
-                per_cent += [name] * own.is_per_cent
+                    columns[name] = _numbers(numeric, values)
+                if numeric.is_per_cent:
+                    per_cent.append(name)
             elif name in as_labels:
                 columns[name] = text.str.removesuffix(NATIVE).mask(text == "")
             elif is_empty(text).all():
@@ -196,7 +218,7 @@ class Typing:
                 columns[name], formats[name] = self._dates(text, name)
         table = pd.DataFrame(columns, copy=False)
         dates = {name: form for name, form in formats.items() if form}
-        found = replace(found, decimal=self.decimal or shared, dates=dates, per_cent=tuple(per_cent))
+        found = replace(found, decimal=self.decimal or shared_decimal, dates=dates, per_cent=tuple(per_cent))
         table.attrs["conventions"] = vars(found)
         if zoned := [name for name in dates if isinstance(table[name].dtype, pd.DatetimeTZDtype)]:
             table.attrs[OFFSETS] = {name: offset_changes(cells[name], table[name]) for name in zoned}

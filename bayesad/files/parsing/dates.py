@@ -1,4 +1,4 @@
-"""What a column of text says as dates and times. A column has one format, which every cell must meet."""
+"""Parsing a column of text as dates and times. A column has one format, which every cell must meet."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -17,7 +17,7 @@ _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR_FIRST = r"\d{4}[-/. ]\d{1,2}[-/. ]\d{1,2}|\d{4}-(?:0[1-9]|1[0-2])|\d{8}t\d{4,6}z?"
 _YEAR_LAST = r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?(?:\d{4}|\d\d)|\d\d? \d\d? (?:19|20)\d\d"
 _NAMED = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[ -]?{_MONTH}[a-z]*\.?|{_MONTH}[a-z]*\.?(?: {_DAY})?),?[ -]?(?:\d{{4}}|\d\d)"
-# The entry of a table's attrs that has the `offset_changes` of each column whose times became UTC.
+# Under this key, a table's attrs hold the `offset_changes` of each column whose times were converted to UTC.
 OFFSETS = "utc_offsets"
 _ZONE = r" ?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)"
 _TIME = rf"\d{{1,2}}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?:{_ZONE})?"
@@ -28,12 +28,13 @@ _DURATION = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?"
 
 ISO = "iso"
 TIME_OF_DAY = "time of day"
-# Orders of a date's parts, whatever stands between them.
+# These are orders of a date's parts, as strptime codes without separators. The first group is unambiguous.
 _PLAIN = ("Y m d", "d b Y", "b d Y", "d b y", "b d y", "b Y", "b y")
 _DAY_FIRST = ("d m Y", "d m y")
 _MONTH_FIRST = ("m d Y", "m d y")
-# Spreadsheets count days from here. The range is 1954 to 2119.
+# Spreadsheets store a date as a serial number, the days since this origin.
 _SERIAL_ORIGIN = "1899-12-30"
+# Serial numbers are recognised in this range, which is 1954 to 2119.
 _SERIALS = (20_000, 80_000)
 # A year of two digits lies at most this far ahead.
 MAX_YEARS_AHEAD = 10
@@ -42,7 +43,7 @@ MAX_YEARS_AHEAD = 10
 def looks_like_dates(text: pd.Series) -> bool:
     """Whether most of the first filled cells of a column of trimmed text are dates or times of day."""
     sample = text[text != ""].iloc[:200]
-    # Plain numbers are told first, since the pattern of dates is slow to compile.
+    # Plain numbers are ruled out first, since the pattern of dates is slow to compile.
     if sample.str.fullmatch(r"-?\d+(?:\.\d+)?").sum() >= 0.2 * len(sample):
         return False
     sample = sample[~is_empty(sample, NO_FIGURE)]
@@ -50,11 +51,11 @@ def looks_like_dates(text: pd.Series) -> bool:
 
 
 def _with_seconds(clock: pd.Series) -> pd.Series:
-    """Times of day as ISO 8601 writes them, with any zone."""
+    """Rewrite times of day as ISO 8601 writes them, with any zone."""
     parts = clock.str.extract(rf"^(\d\d?)?(?::(\d\d))?(?::(\d\d(?:[.,]\d+)?))?(?: ?([ap])m)?({_ZONE})?$")
     hours = parts[0].fillna("0").astype(int)
-    half = parts[3]
-    hours = hours.mask(half.notna() & (hours <= 12), hours % 12 + 12 * (half == "p")).astype("str").str.zfill(2)
+    am_or_pm = parts[3]
+    hours = hours.mask(am_or_pm.notna() & (hours <= 12), hours % 12 + 12 * (am_or_pm == "p")).astype("str").str.zfill(2)
     zone = parts[4].fillna("").str.strip().str.replace("z|utc|gmt", "Z", regex=True)
     return hours + ":" + parts[1].fillna("00") + ":" + parts[2].fillna("00").str.replace(",", ".") + zone
 
@@ -75,23 +76,22 @@ class Dates:
         """Each cell's date, as its parts with single spaces between, and its time of day."""
         lower = self.text.str.lower()
         pattern = rf"^({_DATE})(?:(?:t|:|,? +)({_CLOCK}))?$"
-        day, clock = (
-            lower.str.replace(pattern, group, regex=True).where(lower.str.fullmatch(pattern))
-            for group in (r"\1", r"\2")
-        )
+        is_match = lower.str.fullmatch(pattern)
+        day = lower.str.replace(pattern, r"\1", regex=True).where(is_match)
+        clock = lower.str.replace(pattern, r"\2", regex=True).where(is_match)
         day = day.str.replace(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "", regex=True)
-        day = day.str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True).str.replace(
-            rf"({_MONTH})[a-z]*", r" \1 ", regex=True
-        )
-        places, distinct = pd.factorize(clock.fillna(""))
-        clock = _with_seconds(pd.Series(distinct, dtype="str")).iloc[places].set_axis(day.index)
+        day = day.str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
+        day = day.str.replace(rf"({_MONTH})[a-z]*", r" \1 ", regex=True)
+        codes, distinct = pd.factorize(clock.fillna(""))
+        clock = _with_seconds(pd.Series(distinct, dtype="str")).iloc[codes].set_axis(day.index)
         return day.str.replace(r"[-/., ]+", " ", regex=True).str.strip(), clock
 
     def _in_order(self, order: str) -> pd.Series:
+        """Parse the cells as UTC timestamps whose dates have their parts in this order, such as "d m Y"."""
         day, clock = self._parts
         days = pd.to_datetime(day, format=" ".join(f"%{part}" for part in order.split()), errors="coerce")
         if "y" in order:
-            latest = date.today().year + MAX_YEARS_AHEAD * (not names.is_birth_date(self.name))
+            latest = date.today().year + (0 if names.is_birth_date(self.name) else MAX_YEARS_AHEAD)
             days = days.mask(days.dt.year > latest, days - pd.DateOffset(years=100))
         elif "Y" in order:
             days = days.where(day.str.contains(r"\d{4}"))
@@ -100,7 +100,10 @@ class Dates:
         )
 
     def read(self, form: str) -> pd.Series:
-        """NaT where a cell does not meet the format. Times with a zone become UTC, and times of day durations."""
+        """Parse the cells, with NaT for any that does not meet the format.
+
+        Times with a zone become UTC, and times of day become durations.
+        """
         text = self.text.where(self.is_filled)
         if form == TIME_OF_DAY:
             text = text.where(text.str.fullmatch(_DURATION))
@@ -121,35 +124,53 @@ class Dates:
         )
 
     def find_format(self, day_first: bool | None = None, usual: str | None = None) -> str:
-        """The format that most cells meet. `day_first` is the user's word, and `usual` the format of earlier tables."""
-        count = self.is_filled.sum()
-        fits: dict[str, int] = {}
-        for form in (usual,) * bool(usual and day_first is None) + (ISO, TIME_OF_DAY):
-            if (fits.setdefault(str(form), self.read(str(form)).count())) == count:
-                return str(form)
+        """Return the format that most cells meet.
+
+        `day_first` is the user's option, and `usual` is the format of earlier tables.
+        """
+        n_filled = self.is_filled.sum()
+        n_read: dict[str, int] = {}
+        first_tried = [usual, ISO, TIME_OF_DAY] if usual and day_first is None else [ISO, TIME_OF_DAY]
+        for form in first_tried:
+            n_read[form] = self.read(form).count()
+            if n_read[form] == n_filled:
+                return form
         distinct = Dates(self.text[self.is_filled][~self._parts[0][self.is_filled].duplicated()], self.name)
-        orders = _PLAIN + _DAY_FIRST * (day_first is not False) + _MONTH_FIRST * (day_first is not True)
-        best = max(orders, key=lambda form: distinct.read(form).count())
-        fits[best] = self.read(best).count()
-        if (form := max(fits, key=fits.__getitem__)) != best:
-            return form
-        ours = distinct.read(best)
-        if best in _DAY_FIRST and day_first is None:
-            theirs = distinct.read(other := _MONTH_FIRST[_DAY_FIRST.index(best)])
+        orders = list(_PLAIN)
+        if day_first is not False:
+            orders += _DAY_FIRST
+        if day_first is not True:
+            orders += _MONTH_FIRST
+        best = max(orders, key=lambda order: distinct.read(order).count())
+        n_read[best] = self.read(best).count()
+        most_read = max(n_read, key=n_read.__getitem__)
+        return distinct._settle_order(best, day_first, usual) if most_read == best else most_read
+
+    def _settle_order(self, order: str, day_first: bool | None, usual: str | None) -> str:
+        """Return `order`, or its month-first twin if that is usual. Raise an error if the cells are ambiguous."""
+        dates = self.read(order)
+        if order in _DAY_FIRST and day_first is None:
+            swapped_order = _MONTH_FIRST[_DAY_FIRST.index(order)]
+            swapped = self.read(swapped_order)
             # No country that puts the month first writes dots.
-            if theirs.count() == ours.count() and not distinct.text.str.match(r"\d+\.").all():
+            if swapped.count() == dates.count() and not self.text.str.match(r"\d+\.").all():
                 if usual in _DAY_FIRST + _MONTH_FIRST:
-                    return best if usual in _DAY_FIRST else other
-                if (differs := ours.notna() & (ours != theirs)).any():
+                    return order if usual in _DAY_FIRST else swapped_order
+                differs = dates.notna() & (dates != swapped)
+                if differs.any():
                     options = "--day-first or --month-first (day_first="
                     raise self._ambiguous(differs.idxmax(), "have the day or the month first", options)
-        if best == "b y" and ours.dt.year.mod(100).between(1, 31).all() and (ours.dt.month.diff() == 0).mean() > 0.5:
-            raise self._ambiguous(ours.index[0], "end with a year or a day", "--date-format (date_format=")
-        return best
+        if order == "b y":
+            may_be_days = dates.dt.year.mod(100).between(1, 31).all()
+            if may_be_days and (dates.dt.month.diff() == 0).mean() > 0.5:
+                raise self._ambiguous(dates.index[0], "end with a year or a day", "--date-format (date_format=")
+        return order
 
     def strictly(self, form: str) -> pd.Series:
+        """Parse the cells, and raise an error if a filled one does not meet the format."""
         dates = self.read(form)
-        if len(unread := np.flatnonzero(self.is_filled & dates.isna().to_numpy())):
+        unread = np.flatnonzero(self.is_filled & dates.isna().to_numpy())
+        if len(unread):
             like = f" like {self.text[dates.first_valid_index()]!r}" if dates.count() else ""
             raise InputError(
                 f"In column {self.name!r}, {self.text.iloc[unread[0]]!r} in row {unread[0] + 1} is not a date{like}. "
@@ -160,14 +181,17 @@ class Dates:
 
 def are_serials(column: pd.Series) -> bool:
     """Whether numbers are a spreadsheet's count of days."""
-    if column.dtype.kind not in "iuf" or not (values := column.dropna()).between(*_SERIALS).all():
+    if column.dtype.kind not in "iuf":
+        return False
+    values = column.dropna()
+    if not values.between(*_SERIALS).all():
         return False
     # A count of seconds can lie in that range too, but seldom moves in small fractions.
     return "date" in str(column.name).lower() or bool(0 < values.diff().median() < 0.05 and (values % 1).nunique() > 1)
 
 
 def read_times(column: pd.Series, may_be_serials: bool = True) -> pd.Series:
-    """Timestamps, durations or plain numbers, by position."""
+    """Return a column as timestamps, durations or plain numbers, indexed by position."""
     column = column.reset_index(drop=True)
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
@@ -177,7 +201,9 @@ def read_times(column: pd.Series, may_be_serials: bool = True) -> pd.Series:
         return pd.to_datetime(column.astype(float), unit="D", origin=_SERIAL_ORIGIN).dt.round("s")
     if column.dtype.kind in "mMiuf":
         return column
-    if (numbers := pd.to_numeric(text := as_text(column), errors="coerce")).count() == (text != "").sum():
+    text = as_text(column)
+    numbers = pd.to_numeric(text, errors="coerce")
+    if numbers.count() == (text != "").sum():
         return numbers
     dates = Dates(text, column.name)
     return dates.strictly(dates.find_format())
@@ -190,11 +216,13 @@ def as_seconds(times: pd.Series) -> np.ndarray:
 
 
 def offset_changes(text: pd.Series, times: pd.Series) -> tuple[tuple[float, float], ...]:
-    """From cells that end in an offset from UTC: each time at which that changes, and the new offset, in seconds."""
+    """Return each time at which the offset from UTC changes, with the new offset, both in seconds.
+
+    `text` has the cells that `times` were read from, which end in their offsets.
+    """
     codes, ends = pd.factorize(text.str[-6:])
     parts = ends.to_series().str.extract(r"([+-])(\d\d):?(\d\d)?$")
     seconds = (parts[1].astype(float) * 3600 + parts[2].astype(float).fillna(0) * 60) * np.where(parts[0] == "-", -1, 1)
-    offsets = (
-        pd.Series(seconds.to_numpy()[codes], as_seconds(times)).loc[lambda own: own.index.notna()].dropna().sort_index()
-    )
+    offsets = pd.Series(seconds.to_numpy()[codes], as_seconds(times))
+    offsets = offsets.loc[offsets.index.notna()].dropna().sort_index()
     return tuple(offsets[offsets.diff() != 0].items())

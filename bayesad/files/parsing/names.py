@@ -14,33 +14,24 @@ _SERIALS = {"no", "nr", "num", "number", "index", "idx", "key", "code", "serial"
 _SERIALS |= _PEOPLE | {"sample", "specimen", "record", "case", "order", "part", "item", "account", "node"}
 _GROUPS = {"subgroup", "batch", "lot", "run", "sample"}
 _ENDS_OF_EDGES = {"source", "target", "from", "to", "src", "dst"}
-# Things of which there is a lasting set, so that their codes are categories. A batch or an order is new each time.
+# These things form a fixed set, so their codes are categories. A batch or an order, by contrast, is new each time.
 _LASTING = {"site", "centre", "center", "item", "test", "ward", "lab", "machine", "line", "type", "product", "store"}
 _LASTING |= {"station", "region", "plant", "dept", "department", "hospital", "category", "arm", "country", "sensor"}
-_ENDS_IN_ID = re.compile(r".*(acid|[aeiou]id|lipid|humid|solid|valid|rid|rapid|covid|bid|mid|rigid|viscid|chlorid)")
+_ORDINARY_ID_WORD = re.compile(
+    r".*(acid|[aeiou]id|lipid|humid|solid|valid|rid|rapid|covid|bid|mid|rigid|viscid|chlorid)"
+)
 _CALENDAR = {"timestamp", "date", "datetime", "epoch"}
 _TIMES = _CALENDAR | {"time", "day", "year", "ts", "t"}
-_TIME_UNITS = {
-    "s",
-    "sec",
-    "seconds",
-    "ms",
-    "min",
-    "minutes",
-    "h",
-    "hr",
-    "hours",
-    "days",
-    "elapsed",
-    "utc",
-    "stamp",
-    "in",
-}
+_TIME_UNITS = {"s", "sec", "seconds", "ms", "min", "minutes", "h", "hr", "hours", "days"}
+_TIME_UNITS |= {"elapsed", "utc", "stamp", "in"}
 _MACHINES = {"machine", "engine", "unit", "device", "asset", "turbine", "pump", "vehicle", "batch", "animal"}
 _SITES = {"site", "centre", "center", "hospital", "clinic", "laboratory", "lab"}
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "cd", "name"}
 _OCCASIONS = {"visit", "visitnum", "cycle", "week", "month", "period", "wave", "round", "step", "occasion", "hour"}
-# The columns of a long table, with those of CDISC, OMOP and MIMIC. Names are matched without their spaces.
+_DIRECTIONS = {"direction", "dir", "heading", "azimuth", "winddir", "wdir", "yaw"}
+# One of these words beside a direction makes another quantity of it, as in "yaw rate".
+_NOT_DIRECTIONS = {"rate", "speed", "error", "std", "temp", "temperature"}
+# These match the column names of a long table, including those of CDISC, OMOP and MIMIC, with the spaces removed.
 _TEST = (
     r"(lab)?(test|analyte|param(eter)?|variable|item|tag|sensor|metric|measure(ment)?|assay|component|signal|channel"
 )
@@ -50,11 +41,11 @@ _UNIT = r"(result|value|lab|test)?(units?|uom)(ofmeasure|sourcevalue|conceptid|n
 
 
 def words_of(name: Hashable) -> list[str]:
-    """In lower case. A last "id" is a word of its own, as in SITEID."""
+    """Split a name into lower-case words. A final "id" counts as a word, as in SITEID, but not as in "lipid"."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
     last = words[-1] if words else ""
     is_known = last[:-2] in _SERIALS | _LASTING | _GROUPS | {"device", "study", "visit"}
-    if last.endswith("id") and last not in _KEYS and (is_known or not _ENDS_IN_ID.fullmatch(last)):
+    if last.endswith("id") and last not in _KEYS and (is_known or not _ORDINARY_ID_WORD.fullmatch(last)):
         return [*words[:-1], last[:-2], "id"]
     return words
 
@@ -64,9 +55,9 @@ def _is_made_of(name: Hashable, vocabulary: set[str]) -> bool:
 
 
 def is_key(name: Hashable) -> bool:
-    return not _KEYS.isdisjoint(words_of(name)[-1:]) or (
-        words_of(name)[:1] == ["id"] and _is_made_of(name, _KEYS | _SERIALS)
-    )
+    words = words_of(name)
+    ends_in_key = not _KEYS.isdisjoint(words[-1:])
+    return ends_in_key or (words[:1] == ["id"] and _is_made_of(name, _KEYS | _SERIALS))
 
 
 def is_serial(name: Hashable) -> bool:
@@ -78,6 +69,7 @@ def is_group(name: Hashable) -> bool:
 
 
 def is_category_code(name: Hashable) -> bool:
+    """Whether the name is that of a code for a fixed set of things, such as "site id" or "diagnosis code"."""
     stem, last = ["", "", *words_of(name)][-2:]
     return last in ("id", "code", "cd") and (stem in _LASTING or (last != "id" and not is_serial(name)))
 
@@ -112,6 +104,7 @@ def is_birth_date(name: Hashable) -> bool:
 
 
 def _stems(name: Hashable) -> set[str]:
+    """Return the words of a name, apart from those such as "id" or "number"."""
     return set(words_of(name)) - _NUMBERING
 
 
@@ -122,10 +115,13 @@ def is_entity(name: Hashable) -> bool:
 
 def entity_noun(name: Hashable) -> str:
     """The word for one of a column's entities."""
-    stem = (
-        next(iter(_stems(name))) if is_entity(name) else "patient" if is_personal(name) or "mrn" in _stems(name) else ""
-    )
-    return {"usubj": "subject", "subj": "subject", "pat": "patient", "pt": "patient", "": str(name)}.get(stem, stem)
+    if is_entity(name):
+        stem = next(iter(_stems(name)))
+    elif is_personal(name) or "mrn" in _stems(name):
+        stem = "patient"
+    else:
+        return str(name)
+    return {"usubj": "subject", "subj": "subject", "pat": "patient", "pt": "patient"}.get(stem, stem)
 
 
 def is_site(name: Hashable) -> bool:
@@ -150,14 +146,8 @@ def is_unit(name: Hashable) -> bool:
 
 
 def is_direction(name: Hashable) -> bool:
-    return not {"direction", "dir", "heading", "azimuth", "winddir", "wdir", "yaw"}.isdisjoint(words_of(name)) and {
-        "rate",
-        "speed",
-        "error",
-        "std",
-        "temp",
-        "temperature",
-    }.isdisjoint(words_of(name))
+    words = words_of(name)
+    return not _DIRECTIONS.isdisjoint(words) and _NOT_DIRECTIONS.isdisjoint(words)
 
 
 def is_in_degrees(name: Hashable) -> bool:

@@ -1,4 +1,4 @@
-"""What a column of text says as numbers: decimal commas, thousands, limits such as <0.01, and empty cells."""
+"""Parsing a column of text as numbers: decimal commas, thousands, limits such as <0.01, and empty cells."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from bayesad.files.frames import row_names
 
 # Values this large overflow when they are subtracted or squared.
 MAX_VALUE = 1e150
-# Programs write these for an empty cell, and no one is named so. They mean one in any column.
+# Programs write these for an empty cell, and they are never real names, so they are empty in any column.
 BLANKS = ("", "#N/A", "#NV", "<NA>", "\\N", "NaN", "nan", "NaT")
-# These are values among names and levels, such as sodium and Namibia, but not among results, units or labels.
+# These are empty among results, units or labels. Among names and levels they are values: NA may be sodium or Namibia.
 NOT_AVAILABLE = frozenset({"na", "n/a", "#n/a", "#nv", "nan", "null", "<na>", "nat", "?", "\\n"})
 # Among numbers and dates, these too mean an empty cell.
 NO_FIGURE = NOT_AVAILABLE | {"-", "--", "---", "–", "—", ".", "none", "nil", "missing", "unknown", "n.a.", "k.a."}
@@ -24,9 +24,10 @@ _LIMIT = r"^(?:<=?|>=?|≤|≥)\s*"
 _ORNAMENT = r"^([+-]?)[$€£¥]\s*|\s*[$€£¥%]$"
 _SPACED_THOUSANDS = "[+-]?\\d{1,3}(?:[ '’\u00a0\u202f\u2009]\\d{3}){1,4}(?:[.,]\\d+)?"
 _LIST = r"\d+(?:,\d+){2,}"
-# Such a cell is a thousand times larger with one decimal mark than with the other.
+# A cell such as 1,234 is a thousand times larger if its mark separates thousands than if it marks decimals.
 TWO_READINGS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-# Added to such a cell if a workbook held it as a number: a zero, which proves the point, and an invisible joiner.
+# This suffix is added to such a cell if a workbook held it as a number. The zero proves that the mark is a decimal
+# point, and the invisible word joiner shows that the zero is to be removed again.
 NATIVE = "0\u2060"
 
 
@@ -42,17 +43,19 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def is_empty(text: pd.Series, words: frozenset[str] = frozenset()) -> np.ndarray:
-    """`words`, in any letter case, mean an empty cell in this kind of column."""
+    """Return which cells are empty. `words` are further spellings of an empty cell, matched in any letter case."""
     is_blank = text.isin(BLANKS).to_numpy()
     return is_blank | text.str.lower().isin(words).to_numpy() if words else is_blank
 
 
 def _shared_unit(text: pd.Series) -> str:
-    """The unit that most cells end with, as in "5.2 mg", or "". Cells in any other unit stay words, and are named."""
+    """Return the unit that most cells end with, as in "5.2 mg", or "".
+
+    Cells in any other unit stay words, so the warning about stray words names them.
+    """
     sample = text[text != ""].iloc[:200]
-    units = sample.str.extract(r"^[<>≤≥=+−-]*[\d.,]*(?:\d |[.,]\d+|\d(?=°))\s*([a-zA-Zµμ°][^\s,;]{0,11})$")[
-        0
-    ].value_counts()
+    pattern = r"^[<>≤≥=+−-]*[\d.,]*(?:\d |[.,]\d+|\d(?=°))\s*([a-zA-Zµμ°][^\s,;]{0,11})$"
+    units = sample.str.extract(pattern)[0].value_counts()
     return str(units.index[0]) if len(units) and units.iloc[0] > len(sample) / 2 else ""
 
 
@@ -77,6 +80,7 @@ class Numerals:
 
     @cached_property
     def _digits(self) -> pd.Series:
+        """The cells without limit signs, units, currency signs, per cent signs or spaces between thousands."""
         bare = self.text
         if (wide := bare.str.contains("[０-９]")).any():
             bare = bare.mask(wide, bare[wide].str.normalize("NFKC"))
@@ -89,7 +93,8 @@ class Numerals:
     @cached_property
     def _readable(self) -> tuple[np.ndarray, np.ndarray]:
         """Which cells are numbers with a decimal point, and which with a decimal comma."""
-        with_point, with_comma = (self._digits.str.fullmatch(_pattern(*marks)).to_numpy() for marks in (".,", ",."))
+        with_point = self._digits.str.fullmatch(_pattern(decimal=".", thousands=",")).to_numpy()
+        with_comma = self._digits.str.fullmatch(_pattern(decimal=",", thousands=".")).to_numpy()
         # Beside 1,2,5,10, a cell such as 10,20,500 is a list too, and not a number with its lakhs marked.
         is_list = self._digits.str.fullmatch(_LIST).to_numpy()
         return with_point & ~(is_list & (is_list & ~with_point).any()), with_comma
@@ -106,12 +111,12 @@ class Numerals:
     @property
     def is_numeric(self) -> bool:
         """Whether most cells that hold something are numbers, or a good many different numbers lie among words."""
-        numbers = self.is_number.sum()
-        words = self.is_word.sum()
-        if numbers >= words:
-            return bool(numbers)
+        n_numbers = self.is_number.sum()
+        n_words = self.is_word.sum()
+        if n_numbers >= n_words:
+            return bool(n_numbers)
         return bool(
-            numbers > words / 10 and self.text[self.is_number].nunique() > 10 + self.text[self.is_word].nunique()
+            n_numbers > n_words / 10 and self.text[self.is_number].nunique() > 10 + self.text[self.is_word].nunique()
         )
 
     @property
@@ -132,19 +137,25 @@ class Numerals:
         """The decimal mark that the cells prove, if any."""
         if self._plain is not None:
             pointed = np.flatnonzero(self._has_point & self.is_number)
-            proves = (~self.text.iloc[own].str.fullmatch(TWO_READINGS) for own in (pointed[:100], pointed))
-            return "." if any(cells.any() for cells in proves) else None
+            # The first hundred cells usually settle it, which saves a search of them all.
+            for rows in pointed[:100], pointed:
+                if not self.text.iloc[rows].str.fullmatch(TWO_READINGS).all():
+                    return "."
+            return None
         with_point, with_comma = self._readable
-        points = np.count_nonzero(with_point & ~with_comma)
-        commas = np.count_nonzero(with_comma & ~with_point)
-        return None if points == commas else "." if points > commas else ","
+        n_points = np.count_nonzero(with_point & ~with_comma)
+        n_commas = np.count_nonzero(with_comma & ~with_point)
+        if n_points == n_commas:
+            return None
+        return "." if n_points > n_commas else ","
 
     @property
     def censoring(self) -> np.ndarray:
-        """-1 for a cell below a limit, +1 above one, else 0."""
+        """The censoring of each cell: -1 if it lies below a limit, +1 if above one, and otherwise 0."""
         if self._plain is not None:
             return np.zeros(len(self.text), np.int8)
-        above, below = (self.text.str.match(signs).to_numpy(np.int8) for signs in ("[>≥]", "[<≤]"))
+        above = self.text.str.match("[>≥]").to_numpy(np.int8)
+        below = self.text.str.match("[<≤]").to_numpy(np.int8)
         return (above - below) * self.is_number
 
     def values(self, name: object, decimal: str | None = None) -> np.ndarray:
@@ -166,7 +177,8 @@ class Numerals:
 
 def _read_text(column: pd.Series, quietly: bool) -> tuple[np.ndarray, np.ndarray]:
     cells = Numerals(as_text(column))
-    if len(strays := np.flatnonzero(cells.is_word)) and not quietly:
+    strays = np.flatnonzero(cells.is_word)
+    if len(strays) and not quietly:
         places = zip(cells.text[strays], row_names(column.index, strays), strict=True)
         named = listing((f"{word[:40]!r} in {row}" for word, row in places), 5)
         warn(
@@ -177,7 +189,10 @@ def _read_text(column: pd.Series, quietly: bool) -> tuple[np.ndarray, np.ndarray
 
 
 def read_numbers(table: pd.DataFrame, quietly: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The (n, d) values in their own units, and the side of the limit for censored ones. Stray words are left out."""
+    """Return the (n, d) values in their original units, and their censoring as in `Numerals.censoring`.
+
+    Stray words are read as empty cells, with a warning unless `quietly`.
+    """
     censoring = np.zeros(table.shape, np.int8)
     is_plain = [dtype.kind in "biuf" for dtype in table.dtypes]
     if all(is_plain):
@@ -196,7 +211,8 @@ def without_huge(values: np.ndarray, table: pd.DataFrame, quietly: bool) -> np.n
     """The (n, d) values of a table, with any that is infinite or too large to compute with as an empty cell."""
     if not ((values > MAX_VALUE).any() or (values < -MAX_VALUE).any()):
         return values
-    rows, places = np.nonzero(is_huge := np.abs(values) > MAX_VALUE)
+    is_huge = np.abs(values) > MAX_VALUE
+    rows, places = np.nonzero(is_huge)
     if not quietly:
         cells = zip(values[is_huge], table.columns[places], row_names(table.index, rows), strict=True)
         warn(

@@ -1,4 +1,4 @@
-"""The text that a table's columns were read from, which for numbers need hardly be stored."""
+"""The text that a table's columns were read from, stored compactly."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from bayesad.workers import run_tasks
 
+# A table with fewer rows than this keeps its text whole.
 MIN_ROWS = 10_000
 
 
@@ -17,8 +18,8 @@ def _shortest(numbers: pd.Series) -> pa.Array:
     return pa.array(numbers).cast(pa.large_string()).fill_null("")
 
 
-class _Exceptions(NamedTuple):
-    """Some numbers, and the `text` of those that were not written in the shortest way."""
+class _CompactText(NamedTuple):
+    """A numeric column, and the `text` of only those cells that differ from the shortest spelling of their number."""
 
     numbers: pd.Series
     is_exception: np.ndarray
@@ -28,24 +29,28 @@ class _Exceptions(NamedTuple):
         return pd.Series(pc.replace_with_mask(_shortest(self.numbers), self.is_exception, self.text), dtype="str")
 
 
-def _compact(text: pd.Series, column: pd.Series) -> pd.Series | _Exceptions:
+def _compact(text: pd.Series, column: pd.Series) -> pd.Series | _CompactText:
     if column.dtype.kind not in "if":
         return text
     cells = pa.chunked_array(pa.array(text))
     is_exception = pc.not_equal(cells, _shortest(column))
-    return _Exceptions(column, is_exception.to_numpy(), cells.filter(is_exception).combine_chunks())
+    return _CompactText(column, is_exception.to_numpy(), cells.filter(is_exception).combine_chunks())
 
 
 class Spellings(Mapping[Hashable, pd.Series]):
+    """The original text of each column. That of a long numeric column is rebuilt from its numbers on demand."""
+
     def __init__(self, cells: pd.DataFrame, table: pd.DataFrame) -> None:
         pairs = [(text, table[name]) for name, text in cells.items()]
-        columns = (
-            [text for text, _ in pairs] if len(cells) < MIN_ROWS else run_tasks(lambda own: _compact(*own), pairs, -1)
-        )
+        if len(cells) < MIN_ROWS:
+            columns = [text for text, _ in pairs]
+        else:
+            columns = run_tasks(lambda pair: _compact(*pair), pairs, n_jobs=-1)
         self._columns = dict(zip(cells, columns, strict=True))
 
     def __getitem__(self, name: Hashable) -> pd.Series:
-        return own.whole() if isinstance(own := self._columns[name], _Exceptions) else own
+        column = self._columns[name]
+        return column.whole() if isinstance(column, _CompactText) else column
 
     def __contains__(self, name: object) -> bool:
         return name in self._columns
