@@ -35,8 +35,8 @@ def _root(
 
 
 def main() -> None:
-    # Imports make a great many objects and no garbage. Searching them, at the start and at exit, would slow
-    # a short run.
+    # Imports make a great many objects and no garbage. The collector's passes over them, at the start and at exit,
+    # would slow a short run.
     gc.set_threshold(500_000)
     # A terminal may lack a character, such as the ² of T², that the help or a result has.
     for stream in sys.stdout, sys.stderr:

@@ -28,9 +28,10 @@ def is_whole_file(path: str) -> bool:
 
 @dataclass
 class Log:
-    """Lines of CSV or JSON. If it `continues`, they follow what the file holds, under the header that it has.
+    """A log of rows, as lines of CSV or JSON.
 
-    The `optional` columns are left out where that header lacks them.
+    If it `continues`, new lines follow what the file holds, under the file's header. The `optional` columns are left
+    out if that header lacks them.
     """
 
     path: str
@@ -47,8 +48,8 @@ class Log:
     def is_file(self) -> bool:
         return self.path != "-" and not is_stream(self.path)
 
-    def _start(self) -> tuple[str, bool]:
-        """The first line of the file that is continued, and whether its last one is whole."""
+    def _existing_content(self) -> tuple[str, bool]:
+        """Return the first line of the file that is continued, and whether the file ends in a newline."""
         if not (self.continues and self.is_file and Path(self.path).exists() and Path(self.path).stat().st_size):
             return "", True
         with Path(self.path).open("rb") as file:
@@ -59,30 +60,44 @@ class Log:
     def _csv(self, table: "pd.DataFrame", header: bool) -> str:
         from bayesad.files.writing import write_csv
 
-        write_csv(table, text := io.BytesIO(), self._separator, header)
+        text = io.BytesIO()
+        write_csv(table, text, self._separator, header)
         return text.getvalue().decode()
 
+    def _names_in(self, line: str) -> list[str]:
+        return next(csv.reader([line], delimiter=self._separator), [])
+
     def lines(self, table: "pd.DataFrame") -> tuple[str, str, str]:
-        """The path, the text to add, and the header that a new file needs."""
-        first, is_whole = self._start()
-        if first and first.startswith("{") != (self.form == "jsonl"):
+        """Return the path, the text that adds these rows to it, and the header that a new file needs."""
+        first_line, ends_in_newline = self._existing_content()
+        if first_line and first_line.startswith("{") != (self.form == "jsonl"):
             raise InputError(f"{self.path} holds lines of another format, so these cannot follow. Name a new file.")
         if self.form == "jsonl":
+            if not len(table):
+                return self.path, "", ""
             text = table.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
-            return self.path, ("\n" * (not is_whole) + text) * bool(len(table)), ""
-        header = self._csv(table[:0], True)
-        names, there = (next(csv.reader([own], delimiter=self._separator), []) for own in (header, first))
-        if first and (absent := listing(repr(name) for name in names if name not in {*there, *self.optional})):
+            return self.path, text if ends_in_newline else "\n" + text, ""
+        header = self._csv(table[:0], header=True)
+        names = self._names_in(header)
+        existing_names = self._names_in(first_line)
+        absent = listing(repr(name) for name in names if name not in {*existing_names, *self.optional})
+        if first_line and absent:
             raise InputError(f"{self.path} has no column for {absent}, so these rows cannot follow. Name a new file.")
-        is_new = not first and (self._columns is None or (self.continues and self.is_file))
-        self._columns = there or self._columns or names
-        rows = self._csv(table.set_axis(names, axis=1).reindex(columns=self._columns), False)
-        return self.path, header * is_new + "\r\n" * (not is_whole and bool(rows)) + rows, header
+        needs_header = not first_line and (self._columns is None or (self.continues and self.is_file))
+        self._columns = existing_names or self._columns or names
+        text = self._csv(table.set_axis(names, axis=1).reindex(columns=self._columns), header=False)
+        if text and not ends_in_newline:
+            text = "\r\n" + text
+        return self.path, header + text if needs_header else text, header
 
 
 @dataclass
 class Recorder:
-    """With a `state` file, no alarm is written without the state that follows it, nor the other way round."""
+    """The writer of a monitor's logs and state.
+
+    With a `state` file, alarms and the state that follows them are written together or not at all. `contents` is the
+    sentence that says what the saved state holds.
+    """
 
     watcher: "Monitor"
     state: str | None
@@ -97,25 +112,28 @@ class Recorder:
             self.replay.write()
         self.contents = self.watcher.save(path, self.keeps_levels)
 
+    def _write_without_state(self, lines: dict[str, tuple[str, str, str]]) -> None:
+        for name, (path, text, _) in lines.items():
+            log = self.logs[name]
+            if log.is_file and not log.continues:
+                with replacing(path) as file:
+                    file.write(text.encode())
+                log.continues = True
+            elif text:
+                append(path, text.encode())
+
     def record(self, tables: "dict[str, pd.DataFrame]", is_last: bool = False) -> None:
+        """Add each table to the log of its name. Save the state if a log grew, if a save is due, or if `is_last`."""
         lines = {name: log.lines(tables[name]) for name, log in self.logs.items() if name in tables}
         if self.state is None:
-            for name, (path, text, _) in lines.items():
-                if (log := self.logs[name]).is_file and not log.continues:
-                    with replacing(path) as file:
-                        file.write(text.encode())
-                    log.continues = True
-                elif text:
-                    append(path, text.encode())
+            self._write_without_state(lines)
             return
-        for log in (self.logs[name] for name in lines):
-            if log.is_file and not any(text for _, text, _ in lines.values()):
-                Path(log.path).touch()
-        if (
-            is_last
-            or any(text for _, text, _ in lines.values())
-            or time.monotonic() > self._saved_at + SECONDS_BETWEEN_SAVES
-        ):
+        has_text = any(text for _, text, _ in lines.values())
+        for name in lines:
+            if self.logs[name].is_file and not has_text:
+                Path(self.logs[name].path).touch()
+        if is_last or has_text or time.monotonic() > self._saved_at + SECONDS_BETWEEN_SAVES:
             # Without times, a stream that is sent again cannot be told from a new one, so a failed step is undone.
-            Journal(Path(self.state).resolve()).commit(self._save, lines, self.watcher.state_.last_time is not None)
+            has_times = self.watcher.state_.last_time is not None
+            Journal(Path(self.state).resolve()).commit(self._save, lines, can_redo=has_times)
             self._saved_at = time.monotonic()

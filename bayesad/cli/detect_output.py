@@ -11,19 +11,22 @@ if TYPE_CHECKING:
     from bayesad.detection.assessment import Assessment, Outcome
 
 
-class Showing(NamedTuple):
+class OutputOptions(NamedTuple):
+    """The options that say what to print and report: --top, --by, --review and --report."""
+
     top: int
     by: list[str] | None
     review: int
     report: str | None
 
     def show(
-        self, files: Files, outcome: "Outcome", out: str | None, to_review: "tuple[Assessment, np.ndarray]"
+        self, files: Files, outcome: "Outcome", out: str | None, reviewable: "Assessment", to_review: "np.ndarray"
     ) -> None:
-        """`to_review` is some rows, and the positions among them of those that are on offer."""
+        """Write any report, and print the summary. `to_review` has the positions in `reviewable` to offer."""
         from bayesad.explain.export import levels_grid, levels_verdict
 
-        whole, rule, applied, totals, top, sample = outcome
+        whole = outcome.whole
+        totals = outcome.totals
         if self.report:
             from bayesad.reports.assessment import write_report
 
@@ -31,22 +34,24 @@ class Showing(NamedTuple):
         terminal = files.terminal(out)
         terminal.say(whole.headline(), style="bold")
         errors = totals.expected_errors(whole.has_drifted)
-        terminal.say(f"Flagged {totals.n_flagged:,} of {counted(totals.n_rows, 'row')}, at {rule}. {errors}")
+        terminal.say(f"Flagged {totals.n_flagged:,} of {counted(totals.n_rows, 'row')}, at {outcome.rule}. {errors}")
         if not totals.n_flagged:
             terminal.say(outcome.why_empty)
         terminal.say(*whole.findings)
         if self.top:
-            terminal.table(top.top_rows(top.decided(applied), self.top).cells, words=["reason"])
-        for name in sample.compared_columns(self.by):
-            terminal.say(levels_verdict(levels := sample.by(name)))
+            top_rows = outcome.top.top_rows(outcome.top.decided(outcome.applied), self.top)
+            terminal.table(top_rows.cells, words=["reason"])
+        for name in outcome.sample.compared_columns(self.by):
+            levels = outcome.sample.by(name)
+            terminal.say(levels_verdict(levels))
             if self.by:
                 terminal.table(levels_grid(levels, max(self.top, 1)).cells, words=["reason"])
-        found, positions = to_review
-        if len(positions):
+        if len(to_review):
             terminal.say(
                 "To review. Record each outcome in a file with the columns row and label, and pass it with --labels."
             )
-            terminal.table(found.top_rows(found.decided(applied), self.review, positions).cells, words=["reason"])
+            review_rows = reviewable.top_rows(reviewable.decided(outcome.applied), self.review, to_review)
+            terminal.table(review_rows.cells, words=["reason"])
         terminal.columns(whole.columns)
         terminal.say(*whole.notes)
         terminal.checks(whole.diagnostics)

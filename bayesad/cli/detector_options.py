@@ -27,7 +27,7 @@ def is_saved(model: str) -> bool:
 def read_labels(
     files: Files, read: "Read", labels: str | None, normal: list[str] | None
 ) -> "tuple[pd.Series | None, list]":
-    """The labels from a column or a file, and the column to leave out of the model if it was one."""
+    """Return the labels from a column or a file, and a list of the column that held them, to leave out of the model."""
     import pandas as pd
 
     from bayesad.files.frames import find_column
@@ -44,13 +44,15 @@ def read_labels(
         raise InputError(f"--labels {labels} is neither a file nor a column. {suggestion(labels, table.columns)}")
     reviewed = files.open(labels)
     keys = [find_column(name, table.columns) for name in reviewed.table]
-    return reading.labels_from_table(
-        reviewed.as_written(reviewed.table.columns), read.as_written(keys), normal or ()
-    ), []
+    known = reading.labels_from_table(reviewed.as_written(reviewed.table.columns), read.as_written(keys), normal or ())
+    return known, []
 
 
 def columns_to_ignore(names: list | None, training: "pd.DataFrame", other_columns: Any) -> list:
-    """Those that the training table has. Any other, such as a column of outcomes, must be among `other_columns`."""
+    """Return the named columns that the training table has.
+
+    Any other name, such as that of a column of outcomes, must be among `other_columns`.
+    """
     from bayesad.files.frames import find_column, require_columns
 
     named = require_columns(names, training.columns.union(other_columns, sort=False), "--ignore")
@@ -66,8 +68,8 @@ def with_text_roles(read: "Read", roles: Mapping[Any, str]) -> "pd.DataFrame":
     )
 
 
-class Normal(NamedTuple):
-    """What says which rows are normal: a saved model, a reference, or neither."""
+class Baseline(NamedTuple):
+    """The source of what is normal: a saved model, a reference table, or neither."""
 
     saved: "Detector | None"
     reference: "Read | None"
@@ -82,7 +84,9 @@ class Normal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Detecting:
+class DetectorOptions:
+    """The command-line options that configure a Detector. `shape` has the keywords from `parse_shape`."""
+
     model: str
     context: list[str] | None
     ignore: list[Any] | None
@@ -94,27 +98,30 @@ class Detecting:
     def detector(
         self, training: "pd.DataFrame", clean: bool, also_ignored: list, other_columns: Any = ()
     ) -> "Detector":
+        """Return an unfitted detector for this training table."""
         from bayesad import Detector
         from bayesad.stats.prior_rate import PRIOR_RATE
 
         ignored = columns_to_ignore([*(self.ignore or ()), *also_ignored], training, other_columns)
         return Detector(
             self.model,
-            clean,
-            self.context or (),
-            ignored,
-            PRIOR_RATE if self.prior_rate is None else self.prior_rate,
-            self.seed or 0,
+            clean=clean,
+            context=self.context or (),
+            ignore=ignored,
+            prior_rate=PRIOR_RATE if self.prior_rate is None else self.prior_rate,
+            random_state=self.seed or 0,
             roles=parse_roles(self.role),
             **self.shape,
         )
 
     def load(self, reference: str | None) -> "Detector":
+        """Load the saved detector, and refuse any option that disagrees with it."""
         from bayesad import Detector, load
 
         if reference:
             raise InputError("--reference cannot change a saved model. Give it to `bayesad fit --clean` as the file.")
-        if not isinstance(detector := load(self.model), Detector):
+        detector = load(self.model)
+        if not isinstance(detector, Detector):
             raise InputError(f"{self.model} holds a monitor. Use it with `bayesad monitor --state`.")
         given: dict[str, Any] = {
             "context": self.context,
@@ -125,46 +132,52 @@ class Detecting:
         require_agreement(detector, self.model, given, "Leave that out, or give it to `bayesad fit`.")
         return detector
 
-    def normal(self, files: Files, reference: str | None) -> Normal:
+    def baseline(self, files: Files, reference: str | None) -> Baseline:
         if is_saved(self.model):
-            return Normal(self.load(reference), None)
-        return Normal(None, files.open(reference) if reference else None)
+            return Baseline(saved=self.load(reference), reference=None)
+        return Baseline(saved=None, reference=files.open(reference) if reference else None)
 
     def fit(
-        self, read: "Read", clean: bool, labels: "pd.Series | None", also_ignored: list, others: Any = ()
+        self, read: "Read", clean: bool, labels: "pd.Series | None", also_ignored: list, other_columns: Any = ()
     ) -> "Detector":
         table = with_text_roles(read, parse_roles(self.role))
-        return self.detector(table, clean, also_ignored, others).fit(table, labels=labels)
+        return self.detector(table, clean, also_ignored, other_columns).fit(table, labels=labels)
 
     def assess(
         self,
         read: "Read",
-        normal: Normal,
+        baseline: Baseline,
         labels: "pd.Series | None",
         also_ignored: list,
         keep: list[str] | None = None,
         history: "Read | None" = None,
     ) -> "Assessment":
-        """Columns that are only carried come back as they were written."""
+        """Assess a table against the baseline, or against itself if there is none.
+
+        Columns that are carried along and not judged come back as they were written.
+        """
         from bayesad.files.frames import find_column, require_columns
 
         kept = require_columns(keep, read.table.columns, "--keep")
-        detector = normal.saved or (
-            normal.reference and self.fit(normal.reference, True, None, also_ignored, read.table.columns)
-        )
-        if normal.saved:
-            require_columns(self.ignore, read.table.columns.union(normal.saved.fitted_.layout.names, False), "--ignore")
+        detector = baseline.saved
+        if detector:
+            known_columns = read.table.columns.union(detector.fitted_.layout.names, sort=False)
+            require_columns(self.ignore, known_columns, "--ignore")
+        elif baseline.reference:
+            detector = self.fit(
+                baseline.reference, clean=True, labels=None, also_ignored=also_ignored, other_columns=read.table.columns
+            )
         if detector:
             layout = detector.fitted_.layout
             columns = layout.judged.columns + (layout.context.columns if layout.context else [])
-            roles = {own.name: own.kind.role for own in columns}
+            roles = {column.name: column.kind.role for column in columns}
             earlier = history and with_text_roles(history, roles)
-            found = detector.assess(with_text_roles(read, roles), labels=labels, history=earlier)
+            assessment = detector.assess(with_text_roles(read, roles), labels=labels, history=earlier)
         elif history:
             raise InputError("--history goes with --model or --reference. Without those, put all rows in one file.")
         else:
-            found = self.fit(read, False, labels, also_ignored).assess()
-        layout = found.fitted.layout
+            assessment = self.fit(read, clean=False, labels=labels, also_ignored=also_ignored).assess()
+        layout = assessment.fitted.layout
         judged = {find_column(name, read.table.columns) for name in layout.judged.names} - set(kept)
         written = layout.align(read.as_written(set(read.table.columns) - judged))
-        return replace(found, rows=replace(found.rows, table=written)).keeping(kept)
+        return replace(assessment, rows=replace(assessment.rows, table=written)).keeping(kept)

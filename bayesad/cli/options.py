@@ -111,12 +111,17 @@ def parse_shape(
     missing: list[str] | None,
     embedding: str | None = None,
 ) -> dict[str, Any]:
-    """The options that were given, as the estimators' keywords."""
+    """Return the options that were given, as the estimators' keywords. An entity or long of "none" becomes False."""
     codes: dict[str | None, list[str]] = {}
-    for name, _, listed in (own.rpartition("=") for own in missing or ()):
-        codes.setdefault(name or None, []).extend(listed.split(","))
-    named = {name: own.lower() != "none" and own for name, own in [("entity", entity), ("long", long)] if own}
-    return named | {name: own for name, own in [("rules", rules), ("missing", codes), ("embedding", embedding)] if own}
+    for entry in missing or ():
+        column, _, listed = entry.rpartition("=")
+        codes.setdefault(column or None, []).extend(listed.split(","))
+    keywords: dict[str, Any] = {}
+    for name, text in ("entity", entity), ("long", long):
+        if text:
+            keywords[name] = False if text.lower() == "none" else text
+    others = {"rules": rules, "missing": codes, "embedding": embedding}
+    return keywords | {name: setting for name, setting in others.items() if setting}
 
 
 def parse_numbers(option: str, text: str | None) -> list[float] | None:
@@ -127,8 +132,10 @@ def parse_numbers(option: str, text: str | None) -> list[float] | None:
 
 
 def parse_date_formats(given: list[str] | None) -> str | dict[Any, str] | None:
-    if not given or (len(given) == 1 and "=" not in given[0]):
-        return given[0] if given else None
-    if wrong := [own for own in given if "=" not in own]:
+    if not given:
+        return None
+    if len(given) == 1 and "=" not in given[0]:
+        return given[0]
+    if wrong := [entry for entry in given if "=" not in entry]:
         raise InputError(f"Several date formats each need their column, as in --date-format born={wrong[0]}.")
-    return {name: form for name, _, form in (own.rpartition("=") for own in given)}
+    return {name: form for name, _, form in (entry.rpartition("=") for entry in given)}

@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
 @contextmanager
 def naming(path: str) -> Iterator[None]:
-    """Say which input an error is about."""
+    """Put the input's name before the message of any InputError that is raised in the block."""
     try:
         yield
     except InputError as error:
         name = "standard input" if path == "-" else path
-        raise error if str(error).startswith(str(Path(path))) else InputError(f"{name}: {error}") from None
+        if str(error).startswith(str(Path(path))):
+            raise error from None
+        raise InputError(f"{name}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,8 @@ class Files:
     def reading(self) -> "Reading":
         from bayesad.files.reading import Reading
 
-        return replace(
-            Reading(**self.options, defers=True), date_format=parse_date_formats(self.options["date_format"])
-        )
+        date_format = parse_date_formats(self.options["date_format"])
+        return replace(Reading(**self.options, defers=True), date_format=date_format)
 
     def open(self, path: str, usual: "Conventions | None" = None) -> "Read":
         from bayesad.files.parsing.conversion import Conventions, Read
@@ -65,7 +66,7 @@ class Files:
         return self.open(path).table
 
     def terminal(self, out: str | None = None) -> "Terminal":
-        """Where to print the summary. The progress bar makes way for it."""
+        """Remove the progress bar, and return the terminal on which to print the summary."""
         from bayesad.cli.terminal import Terminal
 
         self.end_progress()
@@ -125,11 +126,11 @@ def command(body: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         reading = {name: arguments.pop(name) for name in READING}
         # Only the latest warnings are remembered, since a monitor may run for years.
-        told: deque[str] = deque(maxlen=100)
+        recent_warnings: deque[str] = deque(maxlen=100)
 
         def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-            if str(message) not in told:
-                told.append(str(message))
+            if str(message) not in recent_warnings:
+                recent_warnings.append(str(message))
                 _tell("Warning", message)
 
         try:
@@ -148,11 +149,11 @@ def command(body: Callable[..., None]) -> Callable[..., None]:
             )
             raise typer.Exit(2) from None
 
-    own = list(inspect.signature(body).parameters.values())[1:]
+    specific = list(inspect.signature(body).parameters.values())[1:]
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
         for name, kind in READING.items()
     ]
-    run.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+    run.__signature__ = inspect.Signature(specific + shared)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in specific + shared}
     return run

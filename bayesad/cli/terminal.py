@@ -22,7 +22,7 @@ WIDTH_WHEN_PIPED = 130
 
 
 def printable(text: object) -> str:
-    """Without control codes, or the marks that would turn the rest of a line round."""
+    """Return text with spaces in place of control codes, and of the marks that change the direction of writing."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]", " ", str(text))
 
 
@@ -55,8 +55,10 @@ class Terminal:
         self.say(*(f"Wrote {path}" for path in paths if path not in (None, "-")))
 
     def checks(self, diagnostics: "Diagnostics") -> None:
-        passed, noted = (sum(check.verdict == own for check in diagnostics) for own in ("pass", "note"))
-        notes = f", {counted(noted, 'note')} that need{'s' * (noted == 1)} no action" * bool(noted)
+        passed = sum(check.verdict == "pass" for check in diagnostics)
+        noted = sum(check.verdict == "note" for check in diagnostics)
+        verb = "needs" if noted == 1 else "need"
+        notes = f", {counted(noted, 'note')} that {verb} no action" if noted else ""
         self.say(f"Checks: {passed} passed, {len(diagnostics.failed)} failed{notes}", style="bold")
         self.say(*(f"  {check}" for check in diagnostics.failed))
 

@@ -20,7 +20,7 @@ def test_a_long_file_needs_no_option(rng, tmp_path):
     ]
     page = (tmp_path / "r.html").read_text()
     assert "<b>P1" not in page
-    assert all(f"<h2>{own}</h2>" in page for own in ("By site", "Flagged rows by patient", "Which cells"))
+    assert all(f"<h2>{heading}</h2>" in page for heading in ("By site", "Flagged rows by patient", "Which cells"))
 
 
 def test_a_saved_model_takes_history_and_marks_cells(rng, tmp_path):

@@ -154,7 +154,7 @@ def test_a_save_is_refused_while_another_is_being_written(rng):
 def test_a_save_reaches_the_disk_before_its_name_does_and_then_the_name(rng, monkeypatch):
     synced = []
     monkeypatch.setattr(
-        "os.fsync", lambda own: synced.append((Path(f"/dev/fd/{own}").is_dir(), Path("model").exists()))
+        "os.fsync", lambda descriptor: synced.append((Path(f"/dev/fd/{descriptor}").is_dir(), Path("model").exists()))
     )
     Detector().fit(measurements(rng)).save("model")
     assert synced == [(False, False), (True, True)]

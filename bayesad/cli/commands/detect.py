@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import bayesad.cli.options as opt
-from bayesad.cli.detect_output import Showing
-from bayesad.cli.detector_options import Detecting, is_saved, read_labels
+from bayesad.cli.detect_output import OutputOptions
+from bayesad.cli.detector_options import DetectorOptions, is_saved, read_labels
 from bayesad.cli.parquet_folder import detect_in_folder
 from bayesad.cli.running import Files
 from bayesad.errors import InputError
@@ -79,47 +79,65 @@ def detect(
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
     if amount and not edges:
         raise InputError("--amount names a column of the edges. Give it with --edges, or leave it out.")
-    detecting = Detecting(
-        model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
+    options = DetectorOptions(
+        model=model,
+        context=context,
+        ignore=ignore,
+        role=role,
+        prior_rate=prior_rate,
+        seed=seed,
+        shape=opt.parse_shape(entity, long, rules, missing, embedding),
     )
+    output = OutputOptions(top=top, by=by, review=review, report=report)
+    other_inputs = [reference, labels, *(rules or ()), model if is_saved(model) else None]
     if file and Path(file).is_dir() and not (embedding or is_album(file)):
         if edges or history:
             raise InputError("--edges and --history need a table in memory. Use them on one file of the folder.")
-        files.protect([reference, labels, *(rules or ()), model if is_saved(model) else None], [report])
-        showing = Showing(top, by, review, report)
-        detect_in_folder(files, file, detecting, reference, (labels, normal), rule, out, scheduler, keep, showing)
+        files.protect(other_inputs, [report])
+        detect_in_folder(
+            files,
+            file,
+            options,
+            output,
+            reference=reference,
+            labels=labels,
+            normal=normal,
+            rule=rule,
+            out=out,
+            scheduler=scheduler,
+            keep=keep,
+        )
         return
     if scheduler:
         raise InputError("--scheduler is for a folder of Parquet files, and FILE is not a folder.")
-    files.protect(
-        [file, edges, reference, labels, history, *(rules or ()), model if is_saved(model) else None], [out, report]
-    )
+    files.protect([file, edges, history, *other_inputs], [out, report])
     if file is None and edges is None:
         raise InputError("Give a FILE to judge, or a graph with --edges.")
-    usual = detecting.normal(files, reference)
+    baseline = options.baseline(files, reference)
     if edges is None:
-        read = files.open(str(file), usual.conventions)
+        read = files.open(str(file), baseline.conventions)
     else:
         read = _nodes(files, edges, file, amount, [*(ignore or ()), labels])
-        detecting = replace(detecting, role=[f"{read.table.columns[0]}=identifier", *(role or ())])
+        options = replace(options, role=[f"{read.table.columns[0]}=identifier", *(role or ())])
     require_columns(by, read.table.columns, "--by")
-    earlier = files.open(history, usual.conventions) if history else None
-    found = detecting.assess(read, usual, *read_labels(files, read, labels, normal), keep, earlier)
+    earlier = files.open(history, baseline.conventions) if history else None
+    known, label_columns = read_labels(files, read, labels, normal)
+    assessment = options.assess(read, baseline, known, also_ignored=label_columns, keep=keep, history=earlier)
 
-    decided = found.decided(rule)
-    to_review = found.positions_to_review(review)
+    decided = assessment.decided(rule)
+    to_review = assessment.positions_to_review(review)
     if review:
-        decided = found.with_reasons(to_review, decided).assign(review=np.isin(np.arange(len(decided)), to_review))
+        decided = assessment.with_reasons(to_review, decided).assign(review=np.isin(np.arange(len(decided)), to_review))
     if out and out.lower().endswith(".xlsx"):
-        table, marks = with_cells(found.with_identifiers(decided), found.rows.table, found.cells)
+        table, marks = with_cells(assessment.with_identifiers(decided), assessment.rows.table, assessment.cells)
         files.write(table, out, marks)
     elif out:
-        files.write(found.with_identifiers(decided), out)
-    Showing(top, by, review, report).show(files, found._outcome(rule), out, (found, to_review))
+        files.write(assessment.with_identifiers(decided), out)
+    output.show(files, assessment._outcome(rule), out, assessment, to_review)
 
 
 def _nodes(files: Files, edges: str, file: str | None, amount: str | None, unused: list[str | None]) -> "Read":
-    """The table of nodes. Attributes that are not to be judged join it last, so that no feature is made from them."""
+    """Build the table of nodes. The `unused` attributes join it last, so that no feature is made from them."""
     from bayesad.files.frames import find_column
     from bayesad.files.parsing.conversion import Read
     from bayesad.graphs import node_table
@@ -131,11 +149,12 @@ def _nodes(files: Files, edges: str, file: str | None, amount: str | None, unuse
     read = files.open(file)
     nodes = read.as_written(read.table.columns[:1]).set_index(read.table.columns[0])
     names = [part for name in unused if name for part in [name, *name.split(",")]]
-    aside = list(dict.fromkeys(own for name in names if (own := find_column(name, nodes.columns)) is not None))
-    table = node_table(pairs, nodes.drop(columns=aside), amount=amount).reset_index()
+    matches = (find_column(name, nodes.columns) for name in names)
+    set_aside = list(dict.fromkeys(column for column in matches if column is not None))
+    table = node_table(pairs, nodes.drop(columns=set_aside), amount=amount).reset_index()
     text = {
-        name: own.reindex(table.index, fill_value="")
-        for name, own in read.text.items()
-        if name in nodes and name in [*table, *aside] and f"{name}_given" not in table
+        name: written.reindex(table.index, fill_value="")
+        for name, written in read.text.items()
+        if name in nodes and name in [*table, *set_aside] and f"{name}_given" not in table
     }
-    return Read(table.join(nodes[aside].reset_index(drop=True)), text)
+    return Read(table.join(nodes[set_aside].reset_index(drop=True)), text)

@@ -1,13 +1,18 @@
 """`bayesad evaluate`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import bayesad.cli.options as opt
-from bayesad.cli.detector_options import Detecting, is_saved, read_labels
+from bayesad.cli.detector_options import DetectorOptions, is_saved, read_labels
 from bayesad.cli.running import Files
 from bayesad.errors import InputError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayesad.posterior.decisions import Rule
 
 
 def evaluate(
@@ -35,39 +40,35 @@ def evaluate(
     seed: opt.SeedUnlessSaved = None,
 ) -> None:
     """Check probabilities against known outcomes, beside T²."""
-    import pandas as pd
-
     from bayesad.checks.evaluation import evaluate_table
     from bayesad.files.frames import find_column
-    from bayesad.files.parsing.numbers import read_numbers
     from bayesad.posterior.decisions import Rule
     from bayesad.tables.labels import labels_by_position
     from bayesad.tables.labels import read_labels as read_flags
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
     files.protect([file, reference, labels, *(rules or ()), model if is_saved(model) else None], [out, report])
-    detecting = Detecting(model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing))
-    usual = detecting.normal(files, reference)
-    read = files.open(file, usual.conventions)
+    options = DetectorOptions(
+        model=model,
+        context=context,
+        ignore=ignore,
+        role=role,
+        prior_rate=prior_rate,
+        seed=seed,
+        shape=opt.parse_shape(entity, long, rules, missing),
+    )
+    baseline = options.baseline(files, reference)
+    read = files.open(file, baseline.conventions)
     unjudged = []
     table = read.table
-    known, label_column = read_labels(files, read, labels, normal)
+    known, label_columns = read_labels(files, read, labels, normal)
     if find_column("probability", table.columns) is None:
-        found = detecting.assess(read, usual, None, label_column)
-        unjudged = found.unjudged
-        results = found.table.assign(flag=found.flag_by(rule))
+        assessment = options.assess(read, baseline, labels=None, also_ignored=label_columns)
+        unjudged = assessment.unjudged
+        results = assessment.table.assign(flag=assessment.flag_by(rule))
     else:
-        names = {
-            name: find_column(name, table.columns) for name in ("probability", "score", "p_value", "t2", "t2_p_exact")
-        }
-        names = {name: own for name, own in names.items() if own is not None}
-        results = pd.DataFrame(read_numbers(table[list(names.values())])[0], columns=list(names))
-        if alpha and "p_value" not in results:
-            raise InputError("--alpha needs a column named p_value. Give another rule.")
-        results["flag"] = rule.flags(
-            results["probability"].to_numpy(), results.get("p_value", results["probability"]).to_numpy()
-        )
-        if rule == Rule() and "flag" in table and "flag" not in label_column:
+        results = _given_results(table, rule)
+        if rule == Rule() and "flag" in table and "flag" not in label_columns:
             results["flag"] = read_flags(table["flag"])
     evaluation = evaluate_table(results.set_axis(results.index + 1), labels_by_position(known, table.index), rule)
     files.write(evaluation.metrics.reset_index(), out)
@@ -86,3 +87,22 @@ def evaluate(
             f"The probability and the T² test disagree on {len(disputed):,} rows: {listing(disputed.index, 15)}"
         )
     terminal.wrote(out, report)
+
+
+def _given_results(table: "pd.DataFrame", rule: "Rule") -> "pd.DataFrame":
+    """Return the probabilities, scores and p-values that a table of results holds, with the rule's flags."""
+    import pandas as pd
+
+    from bayesad.files.frames import find_column
+    from bayesad.files.parsing.numbers import read_numbers
+
+    matches = {
+        name: find_column(name, table.columns) for name in ("probability", "score", "p_value", "t2", "t2_p_exact")
+    }
+    columns = {name: column for name, column in matches.items() if column is not None}
+    results = pd.DataFrame(read_numbers(table[list(columns.values())])[0], columns=list(columns))
+    if rule.alpha and "p_value" not in results:
+        raise InputError("--alpha needs a column named p_value. Give another rule.")
+    p_values = results.get("p_value", results["probability"])
+    results["flag"] = rule.flags(results["probability"].to_numpy(), p_values.to_numpy())
+    return results

@@ -1,6 +1,6 @@
 """`bayesad extremes`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -56,7 +56,7 @@ def extremes(
     files.protect([file], [out, report])
     asked_periods = opt.parse_numbers("--periods", periods)
     asked_levels = opt.parse_numbers("--levels", levels)
-    result = analyse_extremes(
+    analysis = analyse_extremes(
         files.read(file),
         column,
         time=time,
@@ -70,24 +70,30 @@ def extremes(
         season=season,
         effects=effects,
         r=largest,
-        bound={"auto": "auto", "none": None}[bound.lower()]
-        if bound.lower() in ("auto", "none")
-        else opt.parse_numbers("--bound", bound)[0],  # type: ignore[index]
+        bound=_parse_bound(bound),
         random_state=seed,
     )
-    tables = [
-        result.model.summary(),
-        result.return_levels(asked_periods),
-        *([result.return_periods(asked_levels)] if asked_levels else []),
-    ]
-    files.write(tables[1].reset_index(), out)
+    summary = analysis.model.summary()
+    return_levels = analysis.return_levels(asked_periods)
+    tables = [summary, return_levels]
+    if asked_levels:
+        tables.append(analysis.return_periods(asked_levels))
+    files.write(return_levels.reset_index(), out)
     if report:
-        result.report(report, asked_periods)
+        analysis.report(report, asked_periods)
 
     terminal = files.terminal(out)
-    terminal.say(*result.findings())
+    terminal.say(*analysis.findings())
     for table in tables:
         terminal.table(formatted(table), words=["parameter"])
-    if len(result.comparison):
-        terminal.table(formatted_comparison(result), words=["term"])
+    if len(analysis.comparison):
+        terminal.table(formatted_comparison(analysis), words=["term"])
     terminal.wrote(out, report)
+
+
+def _parse_bound(text: str) -> Any:
+    if text.lower() == "auto":
+        return "auto"
+    if text.lower() == "none":
+        return None
+    return opt.parse_numbers("--bound", text)[0]  # type: ignore[index]

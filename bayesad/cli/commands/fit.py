@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 import bayesad.cli.options as opt
-from bayesad.cli.detector_options import Detecting, read_labels
+from bayesad.cli.detector_options import DetectorOptions, read_labels
 from bayesad.cli.running import Files
 
 
@@ -36,16 +36,26 @@ def fit(
 
     files.protect([file, labels, *(rules or ())], [out])
     read = files.open(file)
-    detector = Detecting(
-        model, context, ignore, role, prior_rate, seed, opt.parse_shape(entity, long, rules, missing, embedding)
-    ).fit(read, clean, *read_labels(files, read, labels, normal))
-    found = detector.assess()
+    options = DetectorOptions(
+        model=model,
+        context=context,
+        ignore=ignore,
+        role=role,
+        prior_rate=prior_rate,
+        seed=seed,
+        shape=opt.parse_shape(entity, long, rules, missing, embedding),
+    )
+    known, label_columns = read_labels(files, read, labels, normal)
+    detector = options.fit(read, clean, known, also_ignored=label_columns)
+    assessment = detector.assess()
     contents = detector.save(out, keep_rows, keep_levels)
 
     terminal = files.terminal(out)
-    terminal.say(
-        f"Fitted to {found.fitted.summary.n_rows:,} {'good ' * clean}rows.", *([] if clean else [found.headline()])
-    )
-    terminal.say(*found.findings)
-    terminal.columns(found.columns)
-    terminal.say(*found.notes, f"Wrote {out}", contents)
+    n_rows = assessment.fitted.summary.n_rows
+    if clean:
+        terminal.say(f"Fitted to {n_rows:,} good rows.")
+    else:
+        terminal.say(f"Fitted to {n_rows:,} rows.", assessment.headline())
+    terminal.say(*assessment.findings)
+    terminal.columns(assessment.columns)
+    terminal.say(*assessment.notes, f"Wrote {out}", contents)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import bayesad.cli.options as opt
 from bayesad.cli.alarm_log import Log, Recorder, is_whole_file
 from bayesad.cli.detector_options import columns_to_ignore, with_text_roles
-from bayesad.cli.monitor_feed import Watch, follow, uninterrupted
+from bayesad.cli.monitor_feed import MonitorFeed, follow, uninterrupted
 from bayesad.cli.running import Files, naming
 from bayesad.cli.saved_options import require_agreement
 from bayesad.errors import InputError, counted, require_choice
@@ -102,20 +102,23 @@ def monitor(
     if state and Path(state).exists():
         watcher = _resume(files, state, given | {"ignore": ignore}, out, reference)
         read = None
-        learnt = None
+        training_rows = None
         keep_levels |= watcher.keeps_levels_
     else:
-        settings = {name: own for name, own in given.items() if own is not None} | {"false_events": false_events}
-        watcher, read, learnt = _fit(files, file, reference, train_rows, ignore, settings)
+        settings = {name: setting for name, setting in given.items() if setting is not None} | {
+            "false_events": false_events
+        }
+        watcher, read, training_rows = _fit(files, file, reference, train_rows, ignore, settings)
     replay = None
     if state:
         if not keep_levels:
             # This refuses, before any row is judged, a monitor that could not be saved.
             watcher.fitted_.sealed()
         replay = Replay(watcher.fitted_, watcher.state_, ledger_of(state))
-        if learnt is not None:
-            replay.take(learnt, in_time_order=True)
-    watcher.alpha = watcher.alpha if alpha is None else alpha
+        if training_rows is not None:
+            replay.take(training_rows, in_time_order=True)
+    if alpha is not None:
+        watcher.alpha = alpha
     if false_events or alpha is not None:
         watcher.false_events = false_events
     if limit:
@@ -127,61 +130,61 @@ def monitor(
     forms = {"alarms": form, "events": "jsonl" if Path(events or "").suffix.lower() in JSON_LINES else "csv"}
     optional = {"alarms": [], "events": DETAILS}
     logs = {
-        name: Log(path, forms[name], bool(state), optional[name])
+        name: Log(path, forms[name], continues=bool(state), optional=optional[name])
         for name, path in paths.items()
         if not is_whole_file(path)
     }
-    watch = Watch.of(files, Recorder(watcher, state, logs, keep_levels, replay), keep or [], all_rows, out)
-    watch.ignored = ignore or ()
+    recorder = Recorder(watcher=watcher, state=state, logs=logs, keeps_levels=keep_levels, replay=replay)
+    feed = MonitorFeed.of(files, recorder, keep=keep or [], ignored=ignore or (), all_rows=all_rows, out=out)
     if file == "-":
-        follow(watch)
+        follow(feed)
         return
 
     with naming(file):
-        watched, alarms = watch.judge(read or watch.stream.whole(file), in_time_order=True)
+        watched, alarms = feed.judge(read or feed.stream.whole(file), in_time_order=True)
     sensors = watched.events["sensors"].map(lambda names: "; ".join(map(str, names)))
     tables = {"alarms": alarms, "events": watched.events.assign(sensors=sensors).reset_index()}
-    odd = watched.discords(count=discords) if discords and len(watched.rows) else None
-    ranked = [
-        watched.by(name)
-        for name in require_columns(
-            by or [watched.entity_column] * (watched.entity_column is not None), watched.rows.columns, "--by"
-        )
-        if len(watched.rows)
-    ]
+    odd_stretches = watched.discords(count=discords) if discords and len(watched.rows) else None
+    entity_columns = [] if watched.entity_column is None else [watched.entity_column]
+    by_columns = require_columns(by or entity_columns, watched.rows.columns, "--by")
+    ranked = [watched.by(name) for name in by_columns] if len(watched.rows) else []
     if report and len(watched.rows):
-        watched.report(report, odd)
+        watched.report(report, odd_stretches)
     for name in paths.keys() - logs.keys():
         files.write(tables[name], paths[name])
     terminal = files.terminal(out)
     with uninterrupted():
-        watch.recorder.record(tables, is_last=True)
-    _print_summary(terminal, watched, odd, ranked)
+        recorder.record(tables, is_last=True)
+    _print_summary(terminal, watched, odd_stretches, ranked)
     terminal.wrote(out, events, report if len(watched.rows) else None, state)
-    terminal.say(*filter(None, [watch.recorder.contents]))
+    if recorder.contents:
+        terminal.say(recorder.contents)
 
 
 def _limits(pairs: list[str], watcher: "Monitor") -> dict[Any, tuple[float, ...]]:
     from bayesad.explain.events import read_limits
 
     limits: dict[Any, list[str]] = {}
-    for name, sign, value in (pair.rpartition("=") for pair in pairs):
+    for pair in pairs:
+        name, sign, value = pair.rpartition("=")
         if not sign:
             raise InputError(f"--limit takes SENSOR=VALUE, as in --limit heat=80, not {value!r}.")
         limits.setdefault(name, []).append(value)
     tags = watcher.fitted_.tags
-    # A saved monitor knows its tags only as a stream shows them.
+    # A saved monitor has only fingerprints of its tags' names, so the sensors named here cannot be checked.
     return read_limits(limits, None if tags and tags.fingerprints else watcher.fitted_.sensor_names)
 
 
 def _resume(files: Files, state: str, given: dict[str, Any], out: str, reference: str | None) -> "Monitor":
+    """Load a saved monitor, and refuse any `given` option that disagrees with it."""
     from bayesad import Monitor, load
 
-    if not isinstance(watcher := load(state), Monitor):
+    watcher = load(state)
+    if not isinstance(watcher, Monitor):
         raise InputError(f"{state} holds a detector, and not a monitor's state. Give another file.")
     require_agreement(watcher, state, given, "Leave that out, or delete the state to fit again.")
     watcher.fitted_ = replace(watcher.fitted_, layout=watcher.fitted_.layout.without_categories())
-    unused = f" --reference {reference} was not read. Delete the state to fit to it again." * bool(reference)
+    unused = f" --reference {reference} was not read. Delete the state to fit to it again." if reference else ""
     files.terminal(out).say(f"Resumed from {state}, after {counted(watcher.state_.rows_seen, 'row')}.{unused}")
     return watcher
 
@@ -194,7 +197,10 @@ def _fit(
     ignore: list[str] | None,
     settings: dict[str, Any],
 ) -> "tuple[Monitor, Read | None, pd.DataFrame | None]":
-    """The monitor and, if the file's earliest rows were the reference, the rest of the file and those rows."""
+    """Fit a monitor to the reference, or to the file's earliest rows.
+
+    With `train_rows`, the rest of the file and the training rows are returned beside it. Otherwise both are None.
+    """
     import numpy as np
 
     from bayesad import Monitor
@@ -211,18 +217,19 @@ def _fit(
         if train_rows >= len(good):
             raise InputError(f"--train-rows {train_rows} leaves none of the {len(good):,} rows to watch. Give fewer.")
         given = GivenRoles.read(good.columns, settings.get("context", ()), ignore or (), settings.get("roles"))
-        layout = stream_layout(
-            good, Shaping(given, settings.get("entity"), settings.get("long"), settings.get("missing"))
+        shaping = Shaping(
+            given, entity=settings.get("entity"), long=settings.get("long"), missing=settings.get("missing")
         )
+        layout = stream_layout(good, shaping)
         first = earliest_rows(good, layout, train_rows)
         if len(first) == len(good):
             raise InputError(f"--train-rows {train_rows} reaches into the last batch, so none is left to watch.")
-        good, rest = good.iloc[first], replace(read, table=good).rows(np.delete(np.arange(len(good)), first))
+        rest = replace(read, table=good).rows(np.delete(np.arange(len(good)), first))
+        good = good.iloc[first]
     # A column to ignore may be in the stream alone, whose columns are not known yet.
-    ignored = columns_to_ignore(
-        ignore, good, [] if train_rows else [part for own in ignore or () for part in own.split(",")]
-    )
-    return Monitor(ignore=ignored, **settings).fit(good), rest, good if train_rows else None
+    stream_columns = [] if train_rows else [name for listed in ignore or () for name in listed.split(",")]
+    watcher = Monitor(ignore=columns_to_ignore(ignore, good, stream_columns), **settings).fit(good)
+    return watcher, rest, good if train_rows else None
 
 
 def _print_summary(terminal: Any, watched: "Watched", discords: "pd.DataFrame | None", ranked: list) -> None:
@@ -232,9 +239,11 @@ def _print_summary(terminal: Any, watched: "Watched", discords: "pd.DataFrame | 
 
     terminal.say(watched.headline(), style="bold")
     terminal.say(*watched.findings)
-    for grid in [events_grid(watched.events, 15)] * bool(watched.found_events) + (
-        [] if discords is None else [discords_grid(discords)]
-    ):
+    if watched.found_events:
+        grid = events_grid(watched.events, 15)
+        terminal.table(grid.cells, grid.words)
+    if discords is not None:
+        grid = discords_grid(discords)
         terminal.table(grid.cells, grid.words)
     for table in ranked:
         terminal.say(levels_verdict(table))

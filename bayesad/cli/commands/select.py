@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import bayesad.cli.options as opt
-from bayesad.cli.detector_options import Detecting, read_labels
+from bayesad.cli.detector_options import DetectorOptions, read_labels
 from bayesad.cli.running import Files
 from bayesad.errors import InputError
 from bayesad.files.atomic import replacing
@@ -57,9 +57,13 @@ def select(
         good = files.read(reference) if reference else None
         read = files.open(file, None if good is None else Conventions.of(good))
         table = read.table
-        known, label_column = read_labels(files, read, labels, normal)
-        detector = Detecting("auto", context, ignore, None, 0.05, seed).detector(
-            table if good is None else good, False, label_column, table.columns
+        known, label_columns = read_labels(files, read, labels, normal)
+        detector_options = DetectorOptions(
+            model="auto", context=context, ignore=ignore, role=None, prior_rate=None, seed=seed
+        )
+        training = table if good is None else good
+        detector = detector_options.detector(
+            training, clean=False, also_ignored=label_columns, other_columns=table.columns
         )
         settings: dict[str, Any] = {name: getattr(detector, name) for name in ("context", "ignore", "random_state")}
         _compare(files, methods, out, report, X=table, labels=known, reference=good, **settings)
@@ -74,10 +78,10 @@ def select(
     selection = select_model(files.read(file), components, random_state=seed, **settings)
     options = {"max_components": max_components, **settings, **files.options, "seed": seed}
     selection = replace(selection, command=_command(file, options))
-    as_text = {".md": selection.to_markdown, ".tex": selection.to_latex}.get(Path(out or "").suffix.lower())
-    if out and as_text:
+    render = {".md": selection.to_markdown, ".tex": selection.to_latex}.get(Path(out or "").suffix.lower())
+    if out and render:
         with replacing(out) as written:
-            written.write(as_text().encode())
+            written.write(render().encode())
     else:
         table = selection.table.reset_index()
         for name in "waic_unreliable", "loo_unreliable":
@@ -94,15 +98,18 @@ def select(
 
 
 def _command(file: str, options: dict[str, Any]) -> str:
+    """Return the shell command that repeats a selection with these options."""
     words = ["bayesad", "select", file]
     for name, given in options.items():
         flag = f"--{name.replace('_', '-')}"
-        if isinstance(given, bool):
-            words += [flag] if given else ["--month-first"] * (name == "day_first")
+        if given is True:
+            words.append(flag)
+        elif given is False:
+            if name == "day_first":
+                words.append("--month-first")
         elif given is not None:
-            words += [
-                word for own in (given if isinstance(given, list | tuple) else [given]) for word in (flag, str(own))
-            ]
+            for argument in given if isinstance(given, list | tuple) else [given]:
+                words += [flag, str(argument)]
     return shlex.join(words)
 
 
