@@ -17,19 +17,23 @@ def _search(
     amounts: np.ndarray,
     limits: tuple[int, int, float, float],
 ) -> np.ndarray:
-    """Depth first from each edge, over edges that are sorted by source and then time."""
-    shortest, longest, window, tolerance = limits
+    """Count the cycles through each node, by a depth-first search from each edge.
+
+    Edges are sorted by source and then time, and those of node i begin at `starts[i]`. `cursor` holds the next edge to
+    try at each depth, and an `edge` of -1 means that the path is not extended.
+    """
+    min_edges, max_edges, window, tolerance = limits
     counts = np.zeros(len(starts) - 1)
     on_path = np.zeros(len(starts) - 1, np.bool_)
-    path = np.empty(longest, np.int64)
-    cursor = np.empty(longest, np.int64)
+    path = np.empty(max_edges, np.int64)
+    cursor = np.empty(max_edges, np.int64)
     for first in range(len(sources)):
         depth = -1
         edge = first
         steps = 0
         while True:
             if edge >= 0:
-                depth = depth + 1
+                depth += 1
                 node = targets[edge]
                 path[depth] = edge
                 on_path[node] = True
@@ -37,10 +41,10 @@ def _search(
             last = path[depth]
             edge = cursor[depth]
             cursor[depth] = edge + 1
-            steps = steps + 1
+            steps += 1
             if steps > MAX_STEPS or edge >= starts[targets[last] + 1] or times[edge] > times[first] + window:
                 on_path[targets[last]] = False
-                depth = depth - 1
+                depth -= 1
                 edge = -1
                 if depth < 0:
                     break
@@ -49,12 +53,12 @@ def _search(
             ):
                 edge = -1
             elif targets[edge] == sources[first]:
-                if depth + 2 >= shortest:
+                if depth + 2 >= min_edges:
                     counts[sources[first]] += 1
                     for step in range(depth + 1):
                         counts[targets[path[step]]] += 1
                 edge = -1
-            elif on_path[targets[edge]] or depth + 2 >= longest:
+            elif on_path[targets[edge]] or depth + 2 >= max_edges:
                 edge = -1
     return counts
 
@@ -67,10 +71,10 @@ def cycles_within_limits(
     n: int,
     limits: tuple[int, int, float, float],
 ) -> np.ndarray:
-    """For each of n nodes, the cycles through it.
+    """Count the cycles through each of n nodes.
 
-    `limits` are the fewest and the most edges, the time from the first to the last, and the share by which an amount
-    may differ from the one before. Edges with no time or amount are left out.
+    `limits` are the fewest edges, the most edges, the most time from the first edge to the last, and the share by which
+    an amount may differ from the one before. Edges with no time or amount are left out.
     """
     order = np.lexsort((times, sources))
     order = order[~np.isnan(times + amounts)[order]]

@@ -18,33 +18,32 @@ from bayesad.tables.roles import guess_role
 
 # Fan-in and fan-out count new partners within this share of the whole record.
 SPELL = 0.1
+# Shorter cycles than this are counted from the adjacency matrix, whatever their times and amounts.
+MIN_LONGER_CYCLE = 4
 _TIME_NAMES = ("time", "date", "step", "day", "when")
+_AMOUNT_NAMES = ("amount", "value", "weight", "bytes")
+
+
+def _mentions(name: Hashable, words: tuple[str, ...]) -> bool:
+    return any(word in str(name).lower() for word in words)
 
 
 def _amount_and_time(
     edges: pd.DataFrame, amount: Hashable | None, time: Hashable | None
 ) -> tuple[Hashable | None, Hashable | None]:
-    amount, time = (
-        None if name is None else require_columns([name], edges.columns, "node_table")[0] for name in (amount, time)
-    )
+    """Return the columns of amounts and of times, guessing from names and contents any that is not given."""
+    if amount is not None:
+        amount = require_columns([amount], edges.columns, "node_table")[0]
+    if time is not None:
+        time = require_columns([time], edges.columns, "node_table")[0]
     roles = {name: guess_role(name, edges[name], True)[0] for name in edges.columns[2:] if name not in (amount, time)}
     if time is None:
-        time = next(
-            (
-                name
-                for name, role in roles.items()
-                if role == "timestamp" or any(word in str(name).lower() for word in _TIME_NAMES)
-            ),
-            None,
-        )
+        times = (name for name, role in roles.items() if role == "timestamp" or _mentions(name, _TIME_NAMES))
+        time = next(times, None)
     if amount is None:
         numbers = [name for name, role in roles.items() if role == "number" and name != time]
-        named = [
-            name
-            for name in numbers
-            if any(word in str(name).lower() for word in ("amount", "value", "weight", "bytes"))
-        ]
-        if len(choices := named or numbers) > 1:
+        choices = [name for name in numbers if _mentions(name, _AMOUNT_NAMES)] or numbers
+        if len(choices) > 1:
             raise InputError(
                 f"The amount could be any of {listing(map(repr, choices))}. Name it with amount= (--amount)."
             )
@@ -54,49 +53,52 @@ def _amount_and_time(
 
 def _number_nodes(edges: pd.DataFrame, nodes: pd.DataFrame | None) -> tuple[pd.Index, np.ndarray, np.ndarray]:
     """All nodes, those of `nodes` first, and the positions among them of each edge's source and target."""
-    if (empty := edges.iloc[:, :2].isna().any(axis=1)).any():
+    is_incomplete = edges.iloc[:, :2].isna().any(axis=1)
+    if is_incomplete.any():
+        position = is_incomplete.to_numpy().argmax()
+        raise InputError(f"Edge {position + 1} lacks its source or target. Fill it in, or drop the edge.")
+    listed = pd.Series([] if nodes is None else nodes.index)
+    if not listed.is_unique:
         raise InputError(
-            f"Edge {empty.to_numpy().argmax() + 1} lacks its source or target. Fill it in, or drop the edge."
+            f"nodes lists these more than once: {listing(listed[listed.duplicated()])}. Give each one row."
         )
-    lists = [pd.Series([] if nodes is None else nodes.index), edges.iloc[:, 0], edges.iloc[:, 1]]
-    if not lists[0].is_unique:
-        raise InputError(
-            f"nodes lists these more than once: {listing(lists[0][lists[0].duplicated()])}. Give each one row."
-        )
-    lists = [own for own in lists if len(own)]
+    name_columns = [column for column in (listed, edges.iloc[:, 0], edges.iloc[:, 1]) if len(column)]
     # A column with one name among its numbers is read as text, and must still match the columns that were not.
-    if len({own.dtype.kind in "iuf" for own in lists}) > 1:
-        lists = [as_text(own) for own in lists]
-    codes, names = pd.factorize(pd.concat(lists, ignore_index=True), sort=nodes is None)
+    if len({column.dtype.kind in "iuf" for column in name_columns}) > 1:
+        name_columns = [as_text(column) for column in name_columns]
+    codes, names = pd.factorize(pd.concat(name_columns, ignore_index=True), sort=nodes is None)
     sources, targets = codes[-2 * len(edges) :].reshape(2, -1)
     return pd.Index(names, name="node" if nodes is None else nodes.index.name or "node"), sources, targets
 
 
 def _flows(sources: np.ndarray, targets: np.ndarray, amounts: np.ndarray, n: int) -> dict[str, np.ndarray]:
-    received, sent = (np.bincount(own, np.abs(np.nan_to_num(amounts)), n) for own in (targets, sources))
+    weights = np.abs(np.nan_to_num(amounts))
+    received = np.bincount(targets, weights, n)
+    sent = np.bincount(sources, weights, n)
     by_node = pd.Series(np.tile(np.abs(amounts), 2)).groupby(np.r_[sources, targets])
     sizes = by_node.agg(mean_amount="mean", smallest_amount="min", largest_amount="max").reindex(range(n))
-    return {"flow_in": received, "flow_out": sent} | {str(name): own.to_numpy() for name, own in sizes.items()}
+    return {"flow_in": received, "flow_out": sent} | {str(name): column.to_numpy() for name, column in sizes.items()}
 
 
 def _fans(sources: np.ndarray, targets: np.ndarray, times: np.ndarray, n: int) -> dict[str, np.ndarray]:
-    first = (
+    """Return the most new partners that each node receives from, and sends to, within any one spell."""
+    first_contacts = (
         pd.DataFrame({"source": sources, "target": targets, "time": times})
         .dropna()
         .groupby(["source", "target"])
         .min()
         .reset_index()
     )
-    moments = (first["time"] - first["time"].min()).to_numpy() / (
-        np.ptp(first["time"]) if first["time"].nunique() > 1 else 1
-    )
+    span = np.ptp(first_contacts["time"]) if first_contacts["time"].nunique() > 1 else 1
+    relative_times = (first_contacts["time"] - first_contacts["time"].min()).to_numpy() / span
     return {
-        name: busiest_spell(first[end].to_numpy(), moments, SPELL, n)
-        for name, end in [("fan_in", "target"), ("fan_out", "source")]
+        "fan_in": busiest_spell(first_contacts["target"].to_numpy(), relative_times, SPELL, n),
+        "fan_out": busiest_spell(first_contacts["source"].to_numpy(), relative_times, SPELL, n),
     }
 
 
 def _window(given: Any, times: np.ndarray) -> float:
+    """Return the most time that a cycle may take, in the unit of `times`, from the `cycle_time` setting."""
     if given is None:
         return float(np.nanmax(times) - np.nanmin(times)) / 4
     try:
@@ -159,7 +161,7 @@ def node_table(
     nodes = None if nodes is None else as_frame(nodes)
     if edges.shape[1] < 2 or not len(edges):
         raise InputError(f"Edges need a source and a target column and at least one row, and have shape {edges.shape}.")
-    if not (isinstance(cycle_length, int) and cycle_length >= 4 and cycle_tolerance >= 0):
+    if not (isinstance(cycle_length, int) and cycle_length >= MIN_LONGER_CYCLE and cycle_tolerance >= 0):
         raise InputError("cycle_length must be a whole number from 4 up, and cycle_tolerance a share such as 0.2.")
     amount, time = _amount_and_time(edges, amount, time)
     index, sources, targets = _number_nodes(edges, nodes)
@@ -171,7 +173,7 @@ def node_table(
     links = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (n, n)).minimum(1)
     neighbours = links.maximum(links.T).tocsr()
     degrees = neighbours.sum(axis=1)
-    closed, cycles = triangles(links)
+    n_triangles, n_cycles_of_3 = triangles(links)
 
     columns = {"in_degree": links.sum(axis=0), "out_degree": links.sum(axis=1)}
     if links.nnz < len(sources):
@@ -182,18 +184,19 @@ def node_table(
     if amount is not None:
         columns |= _flows(sources, targets, amounts, n)
     if time is not None and len(edges):
-        columns |= _fans(sources, targets, times := as_seconds(read_times(edges[time])), n)
-        limits = 4, cycle_length, _window(cycle_time, times), float(cycle_tolerance)
+        times = as_seconds(read_times(edges[time]))
+        columns |= _fans(sources, targets, times, n)
+        limits = MIN_LONGER_CYCLE, cycle_length, _window(cycle_time, times), float(cycle_tolerance)
         columns["longer_cycles"] = cycles_within_limits(sources, targets, times, amounts, n, limits)
-    columns |= {"cycles_of_2": links.multiply(links.T).sum(axis=1), "cycles_of_3": cycles}
+    columns |= {"cycles_of_2": links.multiply(links.T).sum(axis=1), "cycles_of_3": n_cycles_of_3}
     with np.errstate(invalid="ignore", divide="ignore"):
-        columns["egonet_density"] = 2 * (degrees + closed) / (degrees * (degrees + 1))
+        columns["egonet_density"] = 2 * (degrees + n_triangles) / (degrees * (degrees + 1))
         columns["neighbour_degree"] = np.exp(neighbours @ np.log(np.maximum(degrees, 1)) / degrees)
     if links.nnz == neighbours.nnz:
         # Every link is listed both ways, so the graph has no directions.
-        columns = {"degree": degrees, "triangles": closed} | {
-            name: own
-            for name, own in columns.items()
+        columns = {"degree": degrees, "triangles": n_triangles} | {
+            name: feature
+            for name, feature in columns.items()
             if (not name.endswith(("_degree", "_out")) and "cycles" not in name) or name == "neighbour_degree"
         }
     table = pd.DataFrame(columns, index)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 
 def _corners(first: sparse.csr_array, second: sparse.csr_array, closing: sparse.csr_array) -> np.ndarray:
-    """For each node, the triples a < b < c that it is in, with a-b in `first`, b-c in `second` and a-c in `closing`."""
+    """Count each node's triples a < b < c that have a-b in `first`, b-c in `second` and a-c in `closing`."""
     ends = (first @ second).multiply(closing)
     middles = (first.T @ closing).multiply(second)
     return ends.sum(axis=0) + ends.sum(axis=1) + middles.sum(axis=1)
@@ -26,9 +26,10 @@ def triangles(links: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def busiest_spell(nodes: np.ndarray, times: np.ndarray, width: float, n: int) -> np.ndarray:
-    """For each of n nodes, the most of its events that fall within `width` of each other."""
+    """Return, for each of n nodes, the largest number of its events in any window of this `width`."""
     counts = np.zeros(n)
     if len(nodes):
+        # Each node gets its own stretch of one time axis, so that a single search serves them all.
         keys = np.sort(nodes * (np.ptp(times) + 2 * width + 1) + (times - times.min()))
         np.maximum.at(counts, np.sort(nodes), np.searchsorted(keys, keys + width, side="right") - np.arange(len(keys)))
     return counts

@@ -1,1 +1,1 @@
-"""What drives many fits."""
+"""Workflows that fit many models: selection, comparison of methods, and sensitivity to the prior."""

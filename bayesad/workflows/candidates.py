@@ -1,4 +1,4 @@
-"""The models that a selection compares, and the search that runs longer those which could change the choice."""
+"""The models that a selection compares, and a search that extends the chains of those that could change the choice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from bayesad.stats.sampling.criteria import Criterion
 from bayesad.workers import run_tasks
 
 MAX_COMPONENTS = 8
-# The sweeps of a first fit and of a longer one. A small table can afford more at first.
+# Each pair has the most Gibbs sweeps of a first fit and of an extended one. A small table can afford more at first.
 SWEEPS_IF_SMALL = (13_500, 32_000)
 SWEEPS = (1500, 32_000)
-# A criterion is taken to lie within this many of its Monte Carlo errors.
-ERRORS = 3.0
-# A contender's Monte Carlo error may be this share of the standard error of its difference.
-PRECISION = 0.2
+# A criterion's exact value is taken to lie within this many Monte Carlo standard errors of its estimate.
+MCSE_MULTIPLE = 3.0
+# A contender's Monte Carlo error may be at most this share of the standard error of its difference in WAIC.
+MAX_MCSE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Family:
-    """A kind of mixture or, if it has a `likelihood`, of regression."""
+class ModelFamily:
+    """A family of mixtures, for any number of components or, if it has a `likelihood`, a regression."""
 
     student: bool = False
     covariance: str = ""
@@ -35,23 +35,31 @@ class Family:
 
     def model(self, k: int, sweeps: int, seed: int) -> Any:
         settings: dict[str, Any] = {"max_sweeps": sweeps, "random_state": seed}
-        kind = StudentMixture if self.student else GaussianMixture
-        normal = (
-            Regression(self.likelihood, random_state=seed)
-            if self.likelihood
-            else kind(k, self.covariance, unskew=self.unskew, **settings)
-        )
+        normal: Any
+        if self.likelihood:
+            normal = Regression(self.likelihood, random_state=seed)
+        else:
+            mixture = StudentMixture if self.student else GaussianMixture
+            normal = mixture(k, self.covariance, unskew=self.unskew, **settings)
         return ContaminationMixture(normal, **settings) if self.contaminated else normal
 
     def __str__(self) -> str:
         title = FAMILIES[self.likelihood or ("student" if self.student else "gaussian")].title
-        words = [title, "diagonal" * (self.covariance == "diag"), "log scale" * self.unskew]
-        return ", ".join(filter(None, [*words, "contaminated" * self.contaminated]))
+        words = [title]
+        if self.covariance == "diag":
+            words.append("diagonal")
+        if self.unskew:
+            words.append("log scale")
+        if self.contaminated:
+            words.append("contaminated")
+        return ", ".join(words)
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    family: Family
+class ComparedModel:
+    """A fitted model and its information criteria. It `was_extended` if it was fitted again with longer chains."""
+
+    family: ModelFamily
     n_components: int
     model: Any
     waic: Criterion
@@ -73,79 +81,101 @@ class Candidate:
 
     @property
     def is_settled(self) -> bool:
+        """Whether longer chains are either not needed or not on offer."""
         return self.is_converged or self.was_extended or bool(self.family.likelihood)
 
     @property
     def is_eligible(self) -> bool:
+        """Whether it may be chosen. A mixture may not if a normal component is small enough to be the anomalies."""
         return bool(self.family.likelihood or self.model.comparison_["eligible"].item())
 
 
-def deciding(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Those that can be chosen, or be the best: eligible, converged, and precise beside the surest good model."""
-    converged = [own for own in candidates if own.is_eligible and own.is_converged] or list(candidates)
-    anchor = min(converged, key=lambda own: own.waic.deviance + ERRORS * own.waic.monte_carlo_error).waic
+def rankable(candidates: Sequence[ComparedModel]) -> list[ComparedModel]:
+    """Return the models that take part in the choice: those that are eligible, converged and precise enough.
 
-    def is_precise(own: Criterion) -> bool:
-        error = own.error_of_difference(anchor)
-        noise = own.monte_carlo_error
-        is_beaten = own.deviance - anchor.deviance - ERRORS * noise > error
-        return own is anchor or is_beaten or noise <= max(PRECISION * error, 1)
+    Precision is judged against an anchor, the model with the lowest upper bound on its WAIC. A model passes if its
+    Monte Carlo error is small, or if it loses to the anchor in spite of that error.
+    """
+    converged = [fit for fit in candidates if fit.is_eligible and fit.is_converged] or list(candidates)
+    anchor = min(converged, key=lambda fit: fit.waic.deviance + MCSE_MULTIPLE * fit.waic.monte_carlo_error).waic
 
-    return [own for own in converged if is_precise(own.waic)]
+    def is_precise(waic: Criterion) -> bool:
+        standard_error = waic.error_of_difference(anchor)
+        mcse = waic.monte_carlo_error
+        is_beaten = waic.deviance - anchor.deviance - MCSE_MULTIPLE * mcse > standard_error
+        return waic is anchor or is_beaten or mcse <= max(MAX_MCSE_SHARE * standard_error, 1)
+
+    return [fit for fit in converged if is_precise(fit.waic)]
 
 
-def best_of(candidates: Sequence[Candidate], criterion: str = "waic") -> Candidate:
-    return min(deciding(candidates), key=lambda own: getattr(own, criterion).deviance)
+def best_of(candidates: Sequence[ComparedModel], criterion: str = "waic") -> ComparedModel:
+    return min(rankable(candidates), key=lambda fit: getattr(fit, criterion).deviance)
 
 
-def could_change_choice(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The other eligible models that might prove simpler and adequate, or too much better than the choice."""
-    chosen = simplest_adequate(ranked := deciding(candidates))
+def could_change_choice(candidates: Sequence[ComparedModel]) -> list[ComparedModel]:
+    """Return the eligible models that are not ranked, but that longer chains might show to change the choice.
+
+    Within its Monte Carlo error, such a model may be simpler and adequate, or beat the choice by more than one standard
+    error.
+    """
+    ranked = rankable(candidates)
+    chosen = simplest_adequate(ranked)
     best = best_of(candidates)
 
-    def could(own: Candidate) -> bool:
-        least = own.waic.deviance - ERRORS * own.waic.monte_carlo_error
-        is_simpler = (own.n_parameters, least) < (chosen.n_parameters, chosen.waic.deviance)
-        is_adequate = least - best.waic.deviance <= own.waic.error_of_difference(best.waic)
-        return (is_simpler and is_adequate) or chosen.waic.deviance - least > chosen.waic.error_of_difference(own.waic)
+    def could_win(rival: ComparedModel) -> bool:
+        lower_bound = rival.waic.deviance - MCSE_MULTIPLE * rival.waic.monte_carlo_error
+        is_simpler = (rival.n_parameters, lower_bound) < (chosen.n_parameters, chosen.waic.deviance)
+        is_adequate = lower_bound - best.waic.deviance <= rival.waic.error_of_difference(best.waic)
+        beats_choice = chosen.waic.deviance - lower_bound > chosen.waic.error_of_difference(rival.waic)
+        return (is_simpler and is_adequate) or beats_choice
 
-    return [own for own in candidates if own.is_eligible and own not in ranked and could(own)]
+    return [rival for rival in candidates if rival.is_eligible and rival not in ranked and could_win(rival)]
 
 
 @dataclass(frozen=True)
 class Search:
-    """`columns` gives a regression the names of its response, and of any entity, exposure or trials."""
+    """A search over model families and numbers of components K.
 
-    families: list[Family]
+    `columns` gives a regression the names of its response, and of any entity, exposure or trials.
+    """
+
+    families: list[ModelFamily]
     table: pd.DataFrame
     columns: dict[str, Any]
     seed: int
     n_jobs: int | None
 
-    def _fit(self, family: Family, k: int, is_extended: bool) -> Candidate:
+    def _fit(self, family: ModelFamily, k: int, is_extended: bool) -> ComparedModel:
         sweeps = (SWEEPS_IF_SMALL if len(self.table) <= MAX_COLLAPSED_ROWS else SWEEPS)[is_extended]
         model = family.model(k, sweeps, self.seed).fit(self.table, **(self.columns if family.likelihood else {}))
         rows = None if family.likelihood else self.table
-        return Candidate(family, k, model, model.waic(rows), model.loo(rows), model.bic(rows), is_extended)
-
-    def _fit_all(self, tasks: list[tuple[Family, int, bool]]) -> list[Candidate]:
-        return run_tasks(lambda task: self._fit(*task), tasks, self.n_jobs, "Comparing models")
-
-    def run(self, counts: list[int] | None) -> list[Candidate]:
-        """K grows while the choice has the largest, unless the values to try are given."""
-        largest = 0 if counts else max(min(MAX_COMPONENTS, len(self.table) // 5), 1)
-        counts = counts or list(range(1, min(FIRST_BATCH, largest) + 1))
-        candidates = self._fit_all(
-            [(own, k, False) for own in self.families for k in ([1] if own.likelihood else counts)]
+        return ComparedModel(
+            family=family,
+            n_components=k,
+            model=model,
+            waic=model.waic(rows),
+            loo=model.loo(rows),
+            bic=model.bic(rows),
+            was_extended=is_extended,
         )
+
+    def _fit_all(self, tasks: list[tuple[ModelFamily, int]], is_extended: bool = False) -> list[ComparedModel]:
+        return run_tasks(lambda task: self._fit(*task, is_extended), tasks, self.n_jobs, "Comparing models")
+
+    def run(self, counts: list[int] | None) -> list[ComparedModel]:
+        """Fit every family for each K in `counts`. By default, K grows while the choice has the largest so far."""
+        max_k = 0 if counts else max(min(MAX_COMPONENTS, len(self.table) // 5), 1)
+        counts = counts or list(range(1, min(FIRST_BATCH, max_k) + 1))
+        first_tasks = [(family, k) for family in self.families for k in ([1] if family.likelihood else counts)]
+        candidates = self._fit_all(first_tasks)
         while True:
-            k = max(own.n_components for own in candidates)
-            if pending := [own for own in could_change_choice(candidates) if not own.is_settled]:
-                longer = {
-                    own.name: own for own in self._fit_all([(own.family, own.n_components, True) for own in pending])
-                }
-                candidates = [longer.get(own.name, own) for own in candidates]
-            elif 1 < k < largest and simplest_adequate(deciding(candidates)).n_components == k:
-                candidates += self._fit_all([(own, k + 1, False) for own in self.families if not own.likelihood])
+            k = max(candidate.n_components for candidate in candidates)
+            unsettled = [rival for rival in could_change_choice(candidates) if not rival.is_settled]
+            if unsettled:
+                refits = self._fit_all([(rival.family, rival.n_components) for rival in unsettled], is_extended=True)
+                by_name = {refit.name: refit for refit in refits}
+                candidates = [by_name.get(candidate.name, candidate) for candidate in candidates]
+            elif 1 < k < max_k and simplest_adequate(rankable(candidates)).n_components == k:
+                candidates += self._fit_all([(family, k + 1) for family in self.families if not family.likelihood])
             else:
                 return candidates

@@ -57,10 +57,10 @@ class Comparison:
     def table(self) -> pd.DataFrame:
         """By method: the rows flagged, the share of anomalies, the seconds taken and, given labels, the measures."""
         rows = {}
-        for name, found in self.found.items():
+        for name, assessment in self.found.items():
             rows[name] = {
-                "flagged": int(found.table["flag"].sum()),
-                "share": found.contamination.mean(),
+                "flagged": int(assessment.table["flag"].sum()),
+                "share": assessment.contamination.mean(),
                 "seconds": self.seconds[name],
             }
             if evaluation := self.evaluations.get(name):
@@ -73,15 +73,15 @@ class Comparison:
         """The probabilities, as a DataFrame with one column per method."""
         first = next(iter(self.found.values())).table
         return pd.DataFrame(
-            {name: found.table["probability"].to_numpy() for name, found in self.found.items()}, first.index
+            {name: assessment.table["probability"].to_numpy() for name, assessment in self.found.items()}, first.index
         )
 
     @property
     def agreement(self) -> pd.DataFrame:
         """For each pair of methods, the share of one's top 5% of rows that are among the other's."""
-        count = max(len(self.probabilities) // 20, 1)
-        tops = {name: set(found.ranking(count)) for name, found in self.found.items()}
-        shared = [[len(first & second) / count for second in tops.values()] for first in tops.values()]
+        n_top = max(len(self.probabilities) // 20, 1)
+        tops = {name: set(assessment.ranking(n_top)) for name, assessment in self.found.items()}
+        shared = [[len(first & second) / n_top for second in tops.values()] for first in tops.values()]
         return pd.DataFrame(shared, pd.Index(tops, name="method"), list(tops))
 
     def headline(self) -> str:
@@ -134,6 +134,13 @@ class Comparison:
         return fragment([self.headline(), *(Grid(cells, ["method"]) for cells in self.formatted())])
 
 
+def _by_name(models: list[Any]) -> dict[str, Any]:
+    """Key models by their names. A name that comes again gets a number, as in "knn 2"."""
+    names = pd.Series([resolve(model).name for model in models], dtype=object)
+    numbered = names + " " + (names.groupby(names).cumcount() + 1).astype(str)
+    return dict(zip(names.mask(names.duplicated(), numbered), models, strict=True))
+
+
 def compare_methods(
     X: Table,
     methods: Iterable[Any] | Mapping[str, Any] = USUAL_METHODS,
@@ -173,29 +180,22 @@ def compare_methods(
     ['hotelling', 'knn']
     """
     if not isinstance(methods, Mapping):
-        listed = [methods] if isinstance(methods, str) else list(methods)
-        names = pd.Series([resolve(model).name for model in listed], dtype=object)
-        methods = dict(
-            zip(
-                names.mask(names.duplicated(), names + " " + (names.groupby(names).cumcount() + 1).astype(str)),
-                listed,
-                strict=True,
-            )
-        )
-    result = Comparison({}, {}, {}, {})
+        methods = _by_name([methods] if isinstance(methods, str) else list(methods))
+    comparison = Comparison(found={}, seconds={}, evaluations={}, refused={})
     for name, model in methods.items():
         announce(f"Running {name}")
         start = time.perf_counter()
         try:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                detector = Detector(model, reference is not None, **settings).fit(X if reference is None else reference)
-            result.found[name] = detector.assess(None if reference is None else X)
+                detector = Detector(model, reference is not None, **settings)
+                detector.fit(X if reference is None else reference)
+            comparison.found[name] = detector.assess(None if reference is None else X)
         except InputError as error:
-            result.refused[name] = str(error)
+            comparison.refused[name] = str(error)
             continue
-        result.seconds[name] = time.perf_counter() - start
+        comparison.seconds[name] = time.perf_counter() - start
         if labels is not None:
-            result.evaluations[name] = result.found[name].evaluate(labels)
-    if not result.found:
-        raise InputError(next(iter(result.refused.values()), "Give at least one method."))
-    return result
+            comparison.evaluations[name] = comparison.found[name].evaluate(labels)
+    if not comparison.found:
+        raise InputError(next(iter(comparison.refused.values()), "Give at least one method."))
+    return comparison

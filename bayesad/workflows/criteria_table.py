@@ -26,7 +26,7 @@ _LATEX = {"Δ": r"$\Delta$", "†": r"$\dagger$", "‡": r"$\ddagger$", "§": r"
 
 
 def cells_of(table: pd.DataFrame, most: int | None) -> pd.DataFrame:
-    """The `most` first models and the chosen one. Figures that cannot be trusted are left out."""
+    """Format the first `most` models and the chosen one as text, leaving out figures that cannot be trusted."""
     table = table[(np.arange(len(table)) < (most or len(table))) | table["chosen"]]
     is_converged = table["converged"]
 
@@ -42,14 +42,14 @@ def cells_of(table: pd.DataFrame, most: int | None) -> pd.DataFrame:
             cells["MCSE"] = text("mcse_waic")
         cells[f"p {label}"] = text(f"p_{name}").where(is_converged, NONE)
         cells[f"Δ{label} (SE)"] = (text(f"d_{name}") + " (" + text(f"se_d_{name}") + ")").where(is_converged, NONE)
-    odd = table["waic_unreliable"].map(len).astype(str) + "/" + table["loo_unreliable"].map(len).astype(str)
+    n_unreliable = table["waic_unreliable"].map(len).astype(str) + "/" + table["loo_unreliable"].map(len).astype(str)
     cells |= {"BIC": text("bic").where(is_converged, NONE), "R-hat": text("r_hat", 3), "ESS": text("ess", 0)}
-    return pd.DataFrame(cells | {"Odd rows": odd.where(is_converged, NONE), "Rank": text("rank", 0)}).reset_index(
-        drop=True
-    )
+    cells |= {"Odd rows": n_unreliable.where(is_converged, NONE), "Rank": text("rank", 0)}
+    return pd.DataFrame(cells).reset_index(drop=True)
 
 
 def marks_of(cells: pd.DataFrame) -> list[str]:
+    """Return the note for each mark that appears in the table."""
     return [f"{mark} {note}" for mark, note in MARKS.items() if cells["Model"].str.contains(mark).any()]
 
 

@@ -19,16 +19,24 @@ from bayesad.randomness import Seed, generator
 from bayesad.stats.gibbs.search import simplest_adequate
 from bayesad.stats.sampling.criteria import MAX_P_WAIC, MAX_PARETO_K
 from bayesad.tables.layout import Layout
-from bayesad.workflows.candidates import ERRORS, Candidate, Family, Search, best_of, could_change_choice, deciding
+from bayesad.workflows.candidates import (
+    MCSE_MULTIPLE,
+    ComparedModel,
+    ModelFamily,
+    Search,
+    best_of,
+    could_change_choice,
+    rankable,
+)
 from bayesad.workflows.criteria_table import as_latex, as_markdown, cells_of, marks_of
 
 # Whole numbers whose median is above this are taken as measurements.
 MAX_TYPICAL_COUNT = 1000
 
 
-def _noise(first: Candidate, second: Candidate) -> float:
+def _monte_carlo_margin(first: ComparedModel, second: ComparedModel) -> float:
     """How far Monte Carlo error might move the difference of their WAICs."""
-    return float(ERRORS * np.hypot(first.waic.monte_carlo_error, second.waic.monte_carlo_error))
+    return float(MCSE_MULTIPLE * np.hypot(first.waic.monte_carlo_error, second.waic.monte_carlo_error))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,9 +45,9 @@ class Selection:
 
     Attributes
     ----------
-    candidates : list of Candidate
+    candidates : list of ComparedModel
         Every model that was fitted, with its criteria.
-    chosen : Candidate
+    chosen : ComparedModel
         The one that was chosen.
     data : DataFrame
         The rows and columns that were compared on.
@@ -52,9 +60,9 @@ class Selection:
     response : column name or None
         The column that regressions were fitted to.
     remarks : list of str
-        On how the table was understood.
+        Sentences on how the table was understood.
     command : str
-        What repeats this selection exactly.
+        The call or command that repeats this selection exactly.
 
     Examples
     --------
@@ -66,8 +74,8 @@ class Selection:
     (1, 1)
     """
 
-    candidates: list[Candidate]
-    chosen: Candidate
+    candidates: list[ComparedModel]
+    chosen: ComparedModel
     data: pd.DataFrame
     index: pd.Index
     positions: np.ndarray
@@ -85,27 +93,27 @@ class Selection:
     def table(self) -> pd.DataFrame:
         """All models as a DataFrame, with the lowest WAIC first and any unconverged ones last."""
         rows = {}
-        ranked = deciding(self.candidates)
+        ranked = rankable(self.candidates)
         bests = {name: getattr(best_of(self.candidates, name), name) for name in ("waic", "loo")}
-        for own in sorted(self.candidates, key=lambda own: (not own.is_converged, own.waic.deviance)):
-            row = {"K": own.n_components, **vars(own.family), "parameters": own.n_parameters}
+        for fit in sorted(self.candidates, key=lambda fit: (not fit.is_converged, fit.waic.deviance)):
+            row = {"K": fit.n_components, **vars(fit.family), "parameters": fit.n_parameters}
             for name, best in bests.items():
-                criterion = getattr(own, name)
+                criterion = getattr(fit, name)
                 row |= {
                     name: criterion.deviance,
                     f"mcse_{name}": criterion.monte_carlo_error,
                     f"p_{name}": criterion.parameters,
-                }
-                row |= {
                     f"d_{name}": criterion.deviance - best.deviance,
                     f"se_d_{name}": criterion.error_of_difference(best),
+                    f"{name}_unreliable": list(self.data.index[criterion.unreliable]),
                 }
-                row[f"{name}_unreliable"] = list(self.data.index[criterion.unreliable])
-            chains = own.model.convergence_
-            better = sum(own.waic.deviance - each.waic.deviance > _noise(own, each) for each in ranked)
-            row |= {"bic": own.bic, "r_hat": chains.r_hat, "ess": chains.ess, "converged": chains.met}
-            row["rank"] = 1 + better if own in ranked else np.nan
-            rows[own.name] = row | {"eligible": own.is_eligible, "chosen": own is self.chosen}
+            convergence = fit.model.convergence_
+            n_better = sum(
+                fit.waic.deviance - other.waic.deviance > _monte_carlo_margin(fit, other) for other in ranked
+            )
+            row |= {"bic": fit.bic, "r_hat": convergence.r_hat, "ess": convergence.ess, "converged": convergence.met}
+            row["rank"] = 1 + n_better if fit in ranked else np.nan
+            rows[fit.name] = row | {"eligible": fit.is_eligible, "chosen": fit is self.chosen}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
     @property
@@ -113,8 +121,8 @@ class Selection:
         """Which model was chosen, and why."""
         chosen = self.chosen
         best = best_of(self.candidates)
-        is_lowest = all(best.waic.deviance <= own.waic.deviance for own in self.candidates)
-        lowest = "the lowest WAIC" + " of the unmarked models" * (not is_lowest)
+        is_lowest = all(best.waic.deviance <= candidate.waic.deviance for candidate in self.candidates)
+        lowest = "the lowest WAIC" if is_lowest else "the lowest WAIC of the unmarked models"
         if chosen is best:
             return f"Chose {chosen.name}: it has {lowest}, and no simpler one is within one standard error of it."
         return (
@@ -124,46 +132,58 @@ class Selection:
         )
 
     def _doubts(self) -> list[str]:
+        """Return notes on the ways in which Monte Carlo error might have changed the choice."""
         chosen = self.chosen
         best = best_of(self.candidates)
+
+        def is_near_limit(candidate: ComparedModel) -> bool:
+            margin = candidate.waic.deviance - best.waic.deviance - candidate.waic.error_of_difference(best.waic)
+            return abs(margin) < _monte_carlo_margin(candidate, best)
+
         close = [
-            own.name
-            for own in deciding(self.candidates)
-            if (own is chosen or own.n_parameters < chosen.n_parameters)
-            and own is not best
-            and abs(own.waic.deviance - best.waic.deviance - own.waic.error_of_difference(best.waic))
-            < _noise(own, best)
+            candidate.name
+            for candidate in rankable(self.candidates)
+            if (candidate is chosen or candidate.n_parameters < chosen.n_parameters)
+            and candidate is not best
+            and is_near_limit(candidate)
         ]
-        notes = [
-            f"It is a close call: {'; '.join(close)} could be on the other side of that limit by Monte Carlo error."
-        ] * bool(close)
-        if rivals := [own.name for own in could_change_choice(self.candidates)]:
+        notes = []
+        if close:
+            notes.append(
+                f"It is a close call: {'; '.join(close)} could be on the other side of that limit by Monte Carlo error."
+            )
+        if rivals := [rival.name for rival in could_change_choice(self.candidates)]:
             notes.append(f"With far longer chains, these marked models might change the choice: {'; '.join(rivals)}.")
         return notes
+
+    def _other_criteria(self) -> str:
+        """Say whether PSIS-LOO and BIC would make the same choice."""
+        ranked = rankable(self.candidates)
+        by_loo = simplest_adequate(ranked, "loo")
+        by_bic = min(ranked, key=lambda candidate: candidate.bic)
+        loo_verdict = "agrees" if by_loo is self.chosen else f"would choose {by_loo.name}"
+        bic_verdict = "agrees with WAIC" if by_bic is self.chosen else f"would choose {by_bic.name}"
+        sentence = f"By the same rule, PSIS-LOO {loo_verdict}."
+        return sentence if np.isnan(by_bic.bic) else f"{sentence} BIC {bic_verdict}."
 
     @property
     def notes(self) -> list[str]:
         """Whether PSIS-LOO and BIC agree, and what puts the choice in doubt, as a list of sentences."""
-        ranked = deciding(self.candidates)
-        by_loo = simplest_adequate(ranked, "loo")
-        by_bic = min(ranked, key=lambda own: own.bic)
-        of_bic = "agrees with WAIC" if by_bic is self.chosen else f"would choose {by_bic.name}"
         notes = [
             *self.remarks,
-            "By the same rule, PSIS-LOO "
-            + ("agrees" if by_loo is self.chosen else f"would choose {by_loo.name}")
-            + "."
-            + f" BIC {of_bic}." * (not np.isnan(by_bic.bic)),
+            self._other_criteria(),
             *self._doubts(),
             f"The chosen model has {self.model.convergence_}.",
         ]
-        for name, criterion, sign in (
+        for name, criterion, symptom in (
             ("WAIC", self.chosen.waic, f"variance above {MAX_P_WAIC}"),
             ("LOO", self.chosen.loo, f"Pareto k above {MAX_PARETO_K}"),
         ):
             if len(rows := criterion.unreliable):
                 named = listing(row_names(self.index, self.positions[rows]))
-                notes.append(f"Its {name} is in doubt because of {counted(len(rows), 'row')} with a {sign}: {named}.")
+                notes.append(
+                    f"Its {name} is in doubt because of {counted(len(rows), 'row')} with a {symptom}: {named}."
+                )
         notes += marks_of(self.formatted())
         if len(self.data) < len(self.index):
             notes.append(f"Models were compared on {len(self.data):,} of the {len(self.index):,} rows.")
@@ -234,7 +254,12 @@ class Selection:
 
 
 class _Scope(NamedTuple):
-    families: list[Family]
+    """What a selection compares: the model families, the table and its usable rows, and remarks for the user.
+
+    `columns` is as for `Search`.
+    """
+
+    families: list[ModelFamily]
     data: pd.DataFrame
     is_usable: np.ndarray
     columns: dict[str, Any]
@@ -242,32 +267,42 @@ class _Scope(NamedTuple):
 
 
 def _are_counts(column: pd.Series) -> bool:
+    """Whether a column holds uncensored whole numbers from 0 up, of modest size and with no common factor."""
     values, censoring = read_numbers(column.to_frame(), quietly=True)
     values = values[~np.isnan(values)]
     is_whole = len(values) and not censoring.any() and ((values >= 0) & (values % 1 == 0)).all()
     return bool(is_whole and np.gcd.reduce(values.astype(np.int64)) == 1 and np.median(values) <= MAX_TYPICAL_COUNT)
 
 
-def _families_of(*likelihoods: str) -> list[Family]:
-    return [Family(own == "student", "", odd, False, own) for own, odd in product(likelihoods, [False, True])]
+def _regression_families(*likelihoods: str) -> list[ModelFamily]:
+    return [
+        ModelFamily(student=likelihood == "student", contaminated=contaminated, likelihood=likelihood)
+        for likelihood, contaminated in product(likelihoods, [False, True])
+    ]
+
+
+def _likelihoods_for(y: pd.Series, columns: dict[str, Any]) -> list[str]:
+    """Return the likelihoods that suit a response, given which of trials and exposure `columns` names."""
+    if "trials" in columns:
+        return ["binomial"]
+    if "exposure" in columns:
+        return ["poisson", "negative_binomial"]
+    if not _are_counts(y):
+        return ["gaussian", "student"]
+    if np.nanmax(read_numbers(y.to_frame(), quietly=True)[0]) <= 1:
+        return ["binomial"]
+    return ["poisson", "negative_binomial", "gaussian", "student"]
 
 
 def _regressions(table: pd.DataFrame, columns: dict[str, Any]) -> _Scope:
     y = table[columns["y"]]
-    likelihoods = ["gaussian", "student"]
-    if "trials" in columns or (
-        _are_counts(y) and np.nanmax(read_numbers(y.to_frame(), quietly=True)[0]) <= 1 and "exposure" not in columns
-    ):
-        likelihoods = ["binomial"]
-    elif "exposure" in columns or _are_counts(y):
-        likelihoods = ["poisson", "negative_binomial", *likelihoods * ("exposure" not in columns)]
+    likelihoods = _likelihoods_for(y, columns)
     response, model, _, _, is_usable = Regression(likelihoods[0])._prepare(table, columns)
     terms = listing(response.design.terms[1:], 12) or "nothing else"
-    remark = (
-        f"Each model is a regression of {y.name} on {terms}"
-        + f", with an intercept for each {columns.get('entity')}" * model.has_entities
-    )
-    return _Scope(_families_of(*likelihoods), table, is_usable, columns, [f"{remark}."])
+    remark = f"Each model is a regression of {y.name} on {terms}"
+    if model.has_entities:
+        remark += f", with an intercept for each {columns.get('entity')}"
+    return _Scope(_regression_families(*likelihoods), table, is_usable, columns=columns, remarks=[f"{remark}."])
 
 
 def _mixtures(table: pd.DataFrame, ignore: list[Hashable], unskew: bool) -> _Scope:
@@ -276,17 +311,25 @@ def _mixtures(table: pd.DataFrame, ignore: list[Hashable], unskew: bool) -> _Sco
     data = table[list(layout.judged.continuous)]
     is_usable = ~layout.encode(table)[0].numbers_only().is_blank()
     covariances = ["full", "diag"][: data.shape[1]]
-    scales = [False, True][: 1 + bool(layout.judged.scaling.bend.any())]
-    families = [Family(*choice) for choice in product([False, True], covariances, [False, True], scales)]
-    counts = [name for name, column in data.items() if _are_counts(column)]
-    if counts and data.shape[1] == 1:
-        remark = f"{layout.label(counts[0])} holds counts, so Poisson and negative binomial models were compared too."
-        return _Scope(
-            families + _families_of("poisson", "negative_binomial"), data, is_usable, {"y": counts[0]}, [remark]
+    unskew_choices = [False, True] if layout.judged.scaling.bend.any() else [False]
+    families = [
+        ModelFamily(student=student, covariance=covariance, contaminated=contaminated, unskew=on_log_scale)
+        for student, covariance, contaminated, on_log_scale in product(
+            [False, True], covariances, [False, True], unskew_choices
         )
-    counts = [name for name in counts if data[name].nunique() > 3 and data[name].isin([0, 1]).any()]
-    remark = f"{listing(map(layout.label, counts))} could be counts. To model one as such, name it as the response."
-    return _Scope(families, data, is_usable, {}, [remark] * bool(counts))
+    ]
+    count_columns = [name for name, column in data.items() if _are_counts(column)]
+    if count_columns and data.shape[1] == 1:
+        remark = (
+            f"{layout.label(count_columns[0])} holds counts, so Poisson and negative binomial models were compared too."
+        )
+        families += _regression_families("poisson", "negative_binomial")
+        return _Scope(families, data, is_usable, columns={"y": count_columns[0]}, remarks=[remark])
+    count_columns = [name for name in count_columns if data[name].nunique() > 3 and data[name].isin([0, 1]).any()]
+    remark = (
+        f"{listing(map(layout.label, count_columns))} could be counts. To model one as such, name it as the response."
+    )
+    return _Scope(families, data, is_usable, columns={}, remarks=[remark] if count_columns else [])
 
 
 def select_model(
@@ -361,11 +404,10 @@ def select_model(
     """
     table = as_frame(X)
     counts = None if components is None else sorted(set(components))
-    seed = (
-        int(random_state)
-        if isinstance(random_state, int | np.integer)
-        else int(generator(random_state).integers(2**31))
-    )
+    if isinstance(random_state, int | np.integer):
+        seed = int(random_state)
+    else:
+        seed = int(generator(random_state).integers(2**31))
     given = {"y": response, "entity": entity, "exposure": exposure, "trials": trials}
     columns = {
         key: require_columns([name], table.columns, key if key != "y" else "response")[0]
@@ -377,7 +419,8 @@ def select_model(
     settings = {"components": counts, "ignore": ignore or None, "unskew": unskew, "response": response}
     settings |= {"covariates": None if covariates is None else named}
     settings |= {"entity": entity, "exposure": exposure, "trials": trials, "max_rows": max_rows}
-    command = "".join(f"{name}={own!r}, " for name, own in settings.items() if own is not None and own is not False)
+    typed = {name: setting for name, setting in settings.items() if setting is not None and setting is not False}
+    keywords = "".join(f"{name}={setting!r}, " for name, setting in typed.items())
 
     if response is not None:
         used = (
@@ -395,9 +438,16 @@ def select_model(
     with warnings.catch_warnings():
         for category in ConvergenceWarning, DataWarning, RuntimeWarning:
             warnings.simplefilter("ignore", category)
-        candidates = Search(scope.families, data, scope.columns, seed, n_jobs).run(counts)
-    chosen = simplest_adequate(deciding(candidates))
-    command = f"select_model(X, {command}random_state={seed})"
+        candidates = Search(scope.families, data, scope.columns, seed=seed, n_jobs=n_jobs).run(counts)
+    chosen = simplest_adequate(rankable(candidates))
     return Selection(
-        candidates, chosen, data, table.index, positions, seed, scope.columns.get("y"), scope.remarks, command
+        candidates=candidates,
+        chosen=chosen,
+        data=data,
+        index=table.index,
+        positions=positions,
+        seed=seed,
+        response=scope.columns.get("y"),
+        remarks=scope.remarks,
+        command=f"select_model(X, {keywords}random_state={seed})",
     )

@@ -1,4 +1,4 @@
-"""How much p and the flags move with the prior."""
+"""How much the share of anomalies p, and the flags, move with the prior."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,13 +15,15 @@ from bayesad.models.regression import Regression
 from bayesad.posterior.two_groups import TAILS
 from bayesad.stats.prior_rate import PRIOR_RATE
 
+# The prior mean of p is divided and multiplied by this.
 FACTOR = 4
 
 
 def _variants(model: Any) -> dict[str, dict[str, Any]]:
+    """Return the changes to the model's parameters for each prior to try, by its label. The first changes nothing."""
     # A Detector and the model that it was given share one prior on p, so both are changed.
-    settings = {name: own for name, own in model.get_params().items() if name.rpartition("__")[2] == "prior_rate"}
-    given = next((own for own in settings.values() if own != PRIOR_RATE), PRIOR_RATE)
+    settings = {name: rate for name, rate in model.get_params().items() if name.rpartition("__")[2] == "prior_rate"}
+    given = next((rate for rate in settings.values() if rate != PRIOR_RATE), PRIOR_RATE)
     variants: dict[str, dict[str, Any]] = {"as given": {}}
     for rate in given / FACTOR, min(given * FACTOR, 0.45):
         variants[f"prior_rate {rate:g}"] = dict.fromkeys(settings, rate)
@@ -64,24 +66,24 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
     if isinstance(getattr(model, "normal", None), Regression):
         raise InputError("prior_sensitivity does not take a regression. Refit it with other values of prior_rate.")
     rows = {}
-    first = None
+    as_given = None
     for name, change in _variants(model).items():
         fitted = clone(model).set_params(**change).fit(X)
         if isinstance(fitted, Detector):
-            found = fitted.assess(batch)
-            draws = found.contamination
-            probabilities = found.table["probability"].to_numpy()
+            assessment = fitted.assess(batch)
+            draws = assessment.contamination
+            probabilities = assessment.table["probability"].to_numpy()
         else:
             draws = fitted.contamination_
             probabilities = fitted.probability_ if batch is None else fitted.anomaly_probability(batch)
-        first = probabilities if first is None else first
-        changed = np.count_nonzero((probabilities >= 0.5) != (first >= 0.5))
-        rows[name] = (
-            draws.mean(),
-            *np.quantile(draws, TAILS),
-            np.sum(probabilities >= 0.5),
-            changed,
-            np.nanmax(np.abs(probabilities - first)),
-        )
-    columns = ["p", "lower", "upper", "flagged", "flags_changed", "largest_change"]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("prior")
+        as_given = probabilities if as_given is None else as_given
+        lower, upper = np.quantile(draws, TAILS)
+        rows[name] = {
+            "p": draws.mean(),
+            "lower": lower,
+            "upper": upper,
+            "flagged": np.sum(probabilities >= 0.5),
+            "flags_changed": np.count_nonzero((probabilities >= 0.5) != (as_given >= 0.5)),
+            "largest_change": np.nanmax(np.abs(probabilities - as_given)),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("prior")

@@ -41,19 +41,19 @@ def test_flows_fans_and_attributes_by_hand():
     st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.sampled_from([100, 90, 50])), max_size=25), st.randoms()
 )
 def test_longer_cycles_equal_a_search_of_all_paths(extra, random):
-    ring = [(own, (own + 1) % 5, 100) for own in range(5)]
+    ring = [(node, (node + 1) % 5, 100) for node in range(5)]
     days = random.sample(range(40), len(extra))
-    edges = [(*own, day) for own, day in zip([*ring, *extra], [0.5, 5.5, 9.5, 14.5, 19.5, *days], strict=True)]
-    paths = [[own] for own in edges if own[0] != own[1]]
+    edges = [(*edge, day) for edge, day in zip([*ring, *extra], [0.5, 5.5, 9.5, 14.5, 19.5, *days], strict=True)]
+    paths = [[edge] for edge in edges if edge[0] != edge[1]]
     expected = np.zeros(5)
     for path in paths:
-        visited = [own[0] for own in path]
+        visited = [edge[0] for edge in path]
         _, end, amount, day = path[-1]
         if end in visited:
             expected[visited] += end == visited[0] and len(path) >= 4
             continue
-        follows = (own for own in edges if own[0] == end != own[1] and day < own[3] <= path[0][3] + 20)
-        paths += [[*path, own] for own in follows if abs(own[2] - amount) <= 0.2 * amount]
+        follows = (edge for edge in edges if edge[0] == end != edge[1] and day < edge[3] <= path[0][3] + 20)
+        paths += [[*path, edge] for edge in follows if abs(edge[2] - amount) <= 0.2 * amount]
     table = node_table(pd.DataFrame([*edges, (5, 0, 1, 0)], columns=["from", "to", "amount", "day"]), cycle_time=20)
     assert table["longer_cycles"][:5].tolist() == expected.tolist() and expected.min() >= 1
 
