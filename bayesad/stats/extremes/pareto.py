@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# The quadrature has this many values of reach (see `_log_posterior`).
 GRID = 160
+# Its log scales are these numbers of standard errors from the likeliest one at each reach.
 SCALE_GRID = np.linspace(-7, 7, 57)
 
 
@@ -37,12 +39,12 @@ def _log_posterior(excesses: np.ndarray, reach: np.ndarray, prior: ParetoPrior) 
     enter through one sum. The second spans the scales that are likely at each reach.
     """
     n = len(excesses)
-    ratio = np.expm1(np.where(np.abs(reach) < 1e-9, 1e-9, reach)) / excesses.max()
-    total = np.array([np.log1p(value * excesses).sum() for value in ratio])[:, None]
-    ratio = ratio[:, None]
-    scale = total / ratio / n * np.exp(SCALE_GRID / np.sqrt(n))
-    shape = ratio * scale
-    log_likelihood = -n * np.log(scale) - total - total / shape
+    shape_over_scale = np.expm1(np.where(np.abs(reach) < 1e-9, 1e-9, reach)) / excesses.max()
+    log_sums = np.array([np.log1p(ratio * excesses).sum() for ratio in shape_over_scale])[:, None]
+    shape_over_scale = shape_over_scale[:, None]
+    scale = log_sums / shape_over_scale / n * np.exp(SCALE_GRID / np.sqrt(n))
+    shape = shape_over_scale * scale
+    log_likelihood = -n * np.log(scale) - log_sums - log_sums / shape
     log_prior = -0.5 * (((shape - prior.shape_mean) / prior.shape_sd) ** 2 + (np.log(scale) / prior.log_scale_sd) ** 2)
     log_jacobian = np.log(scale) + reach[:, None]
     return np.where(shape > -1, log_likelihood + log_prior + log_jacobian, -np.inf), scale, shape
@@ -55,6 +57,7 @@ def sample_pareto(
     unit = np.median(excesses)
     low = -16.0
     high = np.log(excesses.max() / unit) + 12
+    # Each pass narrows the grid to where the posterior has its mass.
     for _ in range(3):
         reach, step = np.linspace(low, high, GRID, retstep=True)
         log_posterior, scale, shape = _log_posterior(excesses / unit, reach, prior)

@@ -15,17 +15,21 @@ from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
 # For standardised maxima, location ~ Normal(0, LOCATION_SD) and log(scale) ~ Normal(0, LOG_SCALE_SD).
 LOCATION_SD = 3.0
 LOG_SCALE_SD = 1.5
-# The prior deviation of a covariate's effect over one of its own: on a log scale or rate, or in spreads of the maxima.
+# The prior standard deviation of the effect of one standard deviation of a covariate. The effect is on the log scale,
+# or on the location in spreads of the maxima.
 TREND_SD = 1.0
+# The same for the effect on the log rate of peaks.
 RATE_TREND_SD = 2.0
+# The expected number of peaks is estimated from at most this many rows.
 MAX_EXPOSURE_ROWS = 1000
 
 
 @saved_as("prior_of_extremes")
 class TailPrior(NamedTuple):
-    """Independent normals, for the free coefficients of the location and the log scale, and then the shape.
+    """Independent normal priors on the free coefficients of the location and the log scale, and then on the shape.
 
-    `is_free` is (2, 1 + q), and `fixed` has the other coefficients. The shape is above −1.
+    `is_free` is (2, 1 + q), with a row for the location and one for the log scale, and `fixed` holds the other
+    coefficients. The shape's prior is truncated below at −1.
     """
 
     is_pareto: bool
@@ -36,17 +40,24 @@ class TailPrior(NamedTuple):
     bound: float
 
     def law(self, points: np.ndarray) -> Law:
-        """From (S, parameters) standard scores. The rate is left at 1."""
+        """Return the law at (S, parameters) points, which are standardised by the prior. Its rate is left at 1."""
         values = self.means + self.sds * points
         coefficients = np.tile(self.fixed, (len(points), 1, 1))
         coefficients[:, self.is_free] = values[:, :-1]
         location, log_scale = coefficients.swapaxes(0, 1)
-        return Law(self.is_pareto, location, log_scale, values[:, -1:], 0 * location, self.bound)
+        return Law(
+            is_pareto=self.is_pareto,
+            location=location,
+            log_scale=log_scale,
+            shape=values[:, -1:],
+            log_rate=0 * location,
+            bound=self.bound,
+        )
 
     def points(self, law: Law) -> np.ndarray:
-        return (
-            np.c_[np.stack([law.location, law.log_scale], axis=1)[:, self.is_free], law.shape] - self.means
-        ) / self.sds
+        """Return a law's parameters standardised by the prior. This is the inverse of `law`."""
+        free = np.stack([law.location, law.log_scale], axis=1)[:, self.is_free]
+        return (np.c_[free, law.shape] - self.means) / self.sds
 
     def draws(self, size: int, rng: np.random.Generator) -> Law:
         points = rng.standard_normal((size, len(self.means)))
@@ -56,7 +67,7 @@ class TailPrior(NamedTuple):
 
 @dataclass(frozen=True)
 class TailPosterior:
-    """Given (m, r) upward `values` and their (m, 1 + q) `design`."""
+    """The posterior of a law of extremes, given (m, r) `values` of an upper tail and their (m, 1 + q) `design`."""
 
     prior: TailPrior
     values: np.ndarray
@@ -71,33 +82,39 @@ class TailPosterior:
 
     @cached_property
     def mode(self) -> Mode:
-        """Climbed to from an exponential tail, under which every value is possible."""
+        """The posterior mode. The search starts from an exponential tail, under which every value is possible."""
         law = self.prior.law(np.zeros((1, len(self.prior.means))))
-        top = self.values[:, 0]
+        largest = self.values[:, 0]
         free = self.prior.is_free[0]
-        law.location[0, free] = np.linalg.lstsq(self.design[:, free], top)[0]
-        law.log_scale[0, 0] = np.log(np.abs(top - self.design @ law.location[0]).mean() + 1e-300)
+        law.location[0, free] = np.linalg.lstsq(self.design[:, free], largest)[0]
+        law.log_scale[0, 0] = np.log(np.abs(largest - self.design @ law.location[0]).mean() + 1e-300)
         law.shape[0] = 1e-6
         return find_mode(self._log_density, self.prior.points(law)[0])
 
     def sample(self, rng: np.random.Generator) -> tuple[Law, Convergence]:
-        names = [f"{('location', 'scale')[own]}{f' trend {j}' * bool(j)}" for own, j in np.argwhere(self.prior.is_free)]
+        names = []
+        for row, j in np.argwhere(self.prior.is_free):
+            parameter = ("location", "scale")[row]
+            names.append(f"{parameter} trend {j}" if j else parameter)
         points, _, convergence = Walkers(self._log_density, [self.mode], rng).sample([*names, "shape"])
         return self.prior.law(points), convergence
 
 
 @dataclass(frozen=True)
 class RatePosterior:
-    """A Poisson process of peaks, with the (m, 1 + q) design `at_peaks`, among all the rows of `design`."""
+    """The posterior of the log-linear rate of a Poisson process of peaks.
+
+    `design` has a row for every observation, and the (m, 1 + q) `at_peaks` has the rows at which a peak occurred.
+    """
 
     at_peaks: np.ndarray
     design: np.ndarray
 
     @cached_property
     def _exposure(self) -> np.ndarray:
-        """Some of the rows, with the same mean as all."""
-        some = self.design[np.random.default_rng(0).permutation(len(self.design))[:MAX_EXPOSURE_ROWS]]
-        return some - some.mean(axis=0) + self.design.mean(axis=0)
+        """A random subset of the design's rows, shifted to have the mean of all of them."""
+        subset = self.design[np.random.default_rng(0).permutation(len(self.design))[:MAX_EXPOSURE_ROWS]]
+        return subset - subset.mean(axis=0) + self.design.mean(axis=0)
 
     def log_likelihood(self, points: np.ndarray) -> np.ndarray:
         return points @ self.at_peaks.sum(axis=0) - len(self.design) * np.exp(points @ self._exposure.T).mean(axis=1)
@@ -107,14 +124,14 @@ class RatePosterior:
 
     @cached_property
     def mode(self) -> Mode:
-        return find_mode(
-            self._log_density, np.eye(self.design.shape[1])[0] * np.log(len(self.at_peaks) / len(self.design))
-        )
+        start = np.eye(self.design.shape[1])[0] * np.log(len(self.at_peaks) / len(self.design))
+        return find_mode(self._log_density, start)
 
     def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Of the log rate's coefficients, under Jeffreys' prior."""
+        """Draw the coefficients of the log rate, with Jeffreys' prior on the baseline rate."""
         m, d = self.at_peaks.shape
         n = len(self.design)
         if d == 1:
             return np.log(rng.beta(m + 0.5, n - m + 0.5, (size, 1)))
-        return Walkers(self._log_density, [self.mode], rng).sample([f"rate {j}" for j in range(d)])[0][:size]
+        points, _, _ = Walkers(self._log_density, [self.mode], rng).sample([f"rate {j}" for j in range(d)])
+        return points[:size]

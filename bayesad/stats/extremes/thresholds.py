@@ -6,7 +6,7 @@ import pandas as pd
 from bayesad.stats.extremes.pareto import ParetoPrior, log_survival, sample_pareto
 
 MIN_EXCEEDANCES = 10
-# The scan runs from a quarter of the values, or this many, down to the last figure.
+# The scan starts with a quarter of the values as exceedances, at most MAX_SCANNED, and ends with MIN_SCANNED.
 MAX_SCANNED = 2000
 MIN_SCANNED = 30
 SCAN_STEPS = 16
@@ -20,7 +20,7 @@ SHORT_TAIL = -0.3
 
 
 def anderson_darling(survivals: np.ndarray) -> float:
-    """The statistic for the fitted survival probabilities of a sample."""
+    """Return the Anderson-Darling statistic of a sample, given its fitted survival probabilities."""
     u = np.clip(np.sort(survivals), 1e-12, 1 - 1e-12)
     return float(-len(u) - np.mean((2 * np.arange(len(u)) + 1) * (np.log(u) + np.log1p(-u[::-1]))))
 
@@ -33,28 +33,37 @@ def threshold_leaving(ordered: np.ndarray, count: int) -> float:
 
 
 def is_sorted(values: np.ndarray) -> bool:
-    """Sorted values have lost the order that clusters and trends would show in."""
+    """Return whether the values are nearly sorted, and so have lost the order that shows clusters and trends."""
     steps = np.diff(values[~np.isnan(values)])
     return bool(max((steps >= 0).mean(), (steps <= 0).mean()) > 0.98 and np.count_nonzero(steps) > 0.02 * len(steps))
 
 
 def peaks_over(values: np.ndarray, threshold: float, run_length: int | None) -> tuple[np.ndarray, int, float]:
-    """The positions of the clusters' peaks, the run length, which None makes automatic, and the extremal index."""
+    """Decluster the exceedances, and return the peaks' positions, the run length and the extremal index.
+
+    If `run_length` is None, it is chosen from the extremal index.
+    """
     positions = np.flatnonzero(values > threshold)
-    index = 1.0 if (np.diff(positions) == 1).mean() > 0.9 and is_sorted(values) else extremal_index(positions)
+    has_lost_order = (np.diff(positions) == 1).mean() > 0.9 and is_sorted(values)
+    index = 1.0 if has_lost_order else extremal_index(positions)
     if run_length is None:
         run_length = run_length_for(positions) if index < 1 else 0
     return cluster_peaks(positions, values, run_length), run_length, index
 
 
 def _at_mean_scale(excesses: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """By a regression of exponential excesses with a log link, and a unit normal prior on its slopes."""
-    prior = np.diag(np.arange(design.shape[1]) > 0)
-    slopes = np.eye(design.shape[1])[0] * np.log(excesses.mean())
+    """Rescale each excess to the scale at the covariates' means.
+
+    The scale is fitted by an exponential regression with a log link, and a standard normal prior on its slopes.
+    """
+    prior_precision = np.diag(np.arange(design.shape[1]) > 0)
+    coefficients = np.eye(design.shape[1])[0] * np.log(excesses.mean())
     for _ in range(25):
-        score = design.T @ (np.minimum(excesses * np.exp(-design @ slopes), 5) - 1) - prior @ slopes
-        slopes = slopes + np.linalg.solve(design.T @ design + prior, score) / 2
-    return excesses * np.exp(-design[:, 1:] @ slopes[1:])
+        score = (
+            design.T @ (np.minimum(excesses * np.exp(-design @ coefficients), 5) - 1) - prior_precision @ coefficients
+        )
+        coefficients = coefficients + np.linalg.solve(design.T @ design + prior_precision, score) / 2
+    return excesses * np.exp(-design[:, 1:] @ coefficients[1:])
 
 
 def scan_thresholds(
@@ -73,23 +82,28 @@ def scan_thresholds(
     counts = np.geomspace(max(most, MIN_EXCEEDANCES), max(min(most, MIN_SCANNED), MIN_EXCEEDANCES), SCAN_STEPS)
     rows: list[tuple] = []
     for threshold in np.unique([threshold_leaving(ordered, round(count)) for count in counts]):
-        if (count := np.count_nonzero(ordered > threshold)) < MIN_EXCEEDANCES:
+        count = np.count_nonzero(ordered > threshold)
+        if count < MIN_EXCEEDANCES:
             continue
         peaks, run, _ = peaks_over(values, threshold, run_length)
         if len(peaks) >= MIN_EXCEEDANCES:
             excesses = values[peaks] - threshold
-            excesses = excesses if design is None else _at_mean_scale(excesses, design[peaks])
+            if design is not None:
+                excesses = _at_mean_scale(excesses, design[peaks])
             scale, shape = sample_pareto(excesses, prior, 1000, rng)
-            misfit = anderson_darling(np.exp(log_survival(excesses[:, None], scale[:200], shape[:200])).mean(axis=1))
-            spread = excesses.std() / np.sqrt(len(excesses))
-            shapes = np.quantile(shape, [0.5, 0.05, 0.95])
-            rows.append((threshold, count, len(excesses), excesses.mean(), spread, *shapes, misfit, run))
+            survivals = np.exp(log_survival(excesses[:, None], scale[:200], shape[:200])).mean(axis=1)
+            misfit = anderson_darling(survivals)
+            standard_error = excesses.std() / np.sqrt(len(excesses))
+            shape_quantiles = np.quantile(shape, [0.5, 0.05, 0.95])
+            rows.append(
+                (threshold, count, len(excesses), excesses.mean(), standard_error, *shape_quantiles, misfit, run)
+            )
     names = "threshold exceedances peaks mean_excess mean_excess_se shape shape_lower shape_upper misfit run_length"
     return pd.DataFrame(rows, columns=names.split())
 
 
 def threshold_slopes(values: np.ndarray, design: np.ndarray, share: float = 0.9) -> np.ndarray:
-    """The coefficients of a high quantile of the values, by reweighted least squares, with 0 for the intercept."""
+    """Return the slopes of a quantile regression at `share`, by reweighted least squares, with 0 for the intercept."""
     rows = np.flatnonzero(~np.isnan(values))
     values = values[rows]
     design = design[rows]
@@ -97,19 +111,20 @@ def threshold_slopes(values: np.ndarray, design: np.ndarray, share: float = 0.9)
     floor = 1e-3 * np.abs(values - np.median(values)).mean() + 1e-300
     for _ in range(40):
         coefficients = np.linalg.lstsq((design.T * weights) @ design, (design.T * weights) @ values)[0]
-        misses = values - design @ coefficients
-        weights = np.where(misses > 0, share, 1 - share) / np.maximum(np.abs(misses), floor)
+        residuals = values - design @ coefficients
+        weights = np.where(residuals > 0, share, 1 - share) / np.maximum(np.abs(residuals), floor)
     return np.r_[0, coefficients[1:]]
 
 
 def largest_apart(values: np.ndarray, r: int, run_length: int) -> np.ndarray:
     """The positions of up to r largest values, each more than `run_length` from the larger ones."""
-    left = np.nan_to_num(values, nan=-np.inf)
-    found = list[int]()
-    while len(found) < r and left.max() > -np.inf:
-        found.append(top := int(left.argmax()))
-        left[max(top - run_length, 0) : top + run_length + 1] = -np.inf
-    return np.array(found, int)
+    remaining = np.nan_to_num(values, nan=-np.inf)
+    positions = list[int]()
+    while len(positions) < r and remaining.max() > -np.inf:
+        top = int(remaining.argmax())
+        positions.append(top)
+        remaining[max(top - run_length, 0) : top + run_length + 1] = -np.inf
+    return np.array(positions, int)
 
 
 def lowest_fitting(scan: pd.DataFrame, n: int) -> float:

@@ -9,7 +9,7 @@ from bayesad.stats.cells import Cells
 from bayesad.stats.gibbs.collapsed import run_collapsed
 from bayesad.stats.gibbs.draws import Draws
 from bayesad.stats.gibbs.hamiltonian import run_hamiltonian, tuned_metric
-from bayesad.stats.gibbs.kernel import MixtureModel, Rows, State, Trace, run_chain
+from bayesad.stats.gibbs.kernel import ChainTrace, KernelRows, MixtureModel, State, run_chain
 from bayesad.stats.mixture.core import Core
 from bayesad.stats.mixture.em import partition
 from bayesad.stats.mixture.mixture import log_det_of
@@ -17,13 +17,14 @@ from bayesad.stats.sampling.convergence import CHAINS, Convergence
 from bayesad.workers import run_tasks
 
 DRAWS = 500
-# Each chain goes on from the best of a few short runs, since Gibbs seldom leaves a poor arrangement of components.
-# With contamination, each of those begins with a different share of the robust core taken as normal.
+# Each chain continues from the best of a few short runs, since Gibbs seldom leaves a poor arrangement of components.
+# With contamination, each short run begins with a different share of the robust core labelled as normal.
 STARTS = (0.97, 0.9, 0.75, 0.6)
 START_SWEEPS = 25
 WARM_UP = 150
-# A sweep with further moves counts as this many plain ones.
+# The number of runs of plain Gibbs sweeps after which collapsed or Hamiltonian moves are added.
 PLAIN_RUNS = 2
+# A sweep with such moves counts as this many plain ones.
 MOVE_COST = 8
 MAX_COLLAPSED_ROWS = 400
 MAX_COLLAPSED_COLUMNS = 16
@@ -46,26 +47,41 @@ def invariant_traces(draws: Draws) -> dict[str, np.ndarray]:
 def _first_state(
     model: MixtureModel, cells: Cells, is_core: np.ndarray, share_normal: float, rng: np.random.Generator
 ) -> State:
+    """Return a starting state whose normal components partition the core's rows. Other rows start as anomalies."""
     filled = np.nan_to_num(cells.values)
     labels = np.full(len(cells), model.n_normal)
-    size = np.abs(filled).max(axis=1)
-    tame = is_core & (size <= np.quantile(size[is_core], share_normal if model.contaminated else 1))
-    n_spread = model.n_normal
-    if not model.contaminated and n_spread > 1 and share_normal < STARTS[1]:
+    magnitudes = np.abs(filled).max(axis=1)
+    is_partitioned = is_core & (
+        magnitudes <= np.quantile(magnitudes[is_core], share_normal if model.contaminated else 1)
+    )
+    n_clusters = model.n_normal
+    if not model.contaminated and n_clusters > 1 and share_normal < STARTS[1]:
         # A row that lies far out may have a component to itself, which no partition would give it.
-        centred = np.clip(filled, -1e3, 1e3) - np.clip(filled, -1e3, 1e3).mean(axis=0)
-        far = (centred * np.linalg.pinv(centred).T).sum(axis=1).argmax()
-        n_spread, tame[far], labels[far] = n_spread - 1, False, n_spread - 1
-    labels[tame] = partition(cells[tame], n_spread, rng).argmax(axis=0)
+        clipped = np.clip(filled, -1e3, 1e3)
+        centred = clipped - clipped.mean(axis=0)
+        leverages = (centred * np.linalg.pinv(centred).T).sum(axis=1)
+        farthest = leverages.argmax()
+        n_clusters -= 1
+        is_partitioned[farthest] = False
+        labels[farthest] = n_clusters
+    labels[is_partitioned] = partition(cells[is_partitioned], n_clusters, rng).argmax(axis=0)
     dofs = np.array([rng.uniform(4, 20) if model.student else np.inf, rng.uniform(4, 20)])
-    return State(labels, np.ones(len(cells)), filled, dofs, np.array([0.05]), model.normal.scatter.copy())
+    return State(
+        labels=labels,
+        latent_scales=np.ones(len(cells)),
+        filled=filled,
+        dofs=dofs,
+        rate=np.array([0.05]),
+        scatter=model.normal.scatter.copy(),
+    )
 
 
 class Chains:
-    """The chains of one model. Each call of `advance` replaces their draws with those of a run at least twice as dear.
+    """The Gibbs chains of one mixture model.
 
-    After `PLAIN_RUNS`, sweeps also have collapsed moves if the table is small, and Hamiltonian ones if it is not.
-    `within` may start the collapsed ones at once. With contamination, the rows outside the `core` start as anomalies.
+    Each call of `advance` replaces their draws with those of a run that costs at least twice as much. After
+    `PLAIN_RUNS` runs, sweeps also have collapsed moves if the table is small, and Hamiltonian ones if it is not.
+    `within` may start the collapsed moves at once. With contamination, the rows outside the `core` start as anomalies.
     """
 
     draws: Draws
@@ -84,14 +100,17 @@ class Chains:
         self.thin = 1
         self.sweeps = 0
         self.moves = ""
-        self._rows = Rows.of(cells)
+        self._rows = KernelRows.of(cells)
         self._generators = rng.spawn(n_chains)
         self._is_core = np.ones(len(cells), bool) if core is None else core.holds(cells, model.n_normal)
         self._states: dict[int, State] = {}
-        self._pilots: dict[int, Trace] = {}
+        self._pilots: dict[int, ChainTrace] = {}
 
     def within(self, max_sweeps: int) -> Self:
-        """Plain chains on a small table can agree on a mode of little mass, so they get moves from the start."""
+        """Turn on collapsed moves from the start if they suit the model and `max_sweeps` affords them, and return self.
+
+        On a small table, plain chains can agree on a mode of little mass, and so appear to have converged.
+        """
         has_modes = self.model.n_normal > 1 or len(self.cells) <= MAX_DOUBTFUL_CORE_ROWS
         if has_modes and self._suitable_moves() == "collapsed" and max_sweeps >= DRAWS * MOVE_COST:
             self.moves = "collapsed"
@@ -99,31 +118,42 @@ class Chains:
 
     @property
     def cost(self) -> int:
-        """Of the next run, in plain sweeps."""
+        """The cost of the next run, in plain sweeps."""
         return DRAWS * self.thin * (MOVE_COST if self.moves else 1)
 
-    def _plain(self, chain: int, state: State, draws: int, thin: int) -> Trace:
-        run_chain(self.model, self._rows, state, out := Trace.empty(self.model, draws), thin, self._generators[chain])
+    def _run_plain(self, chain: int, state: State, draws: int, thin: int) -> ChainTrace:
+        out = ChainTrace.empty(self.model, draws)
+        run_chain(self.model, self._rows, state, out, thin, self._generators[chain])
         return out
 
-    def run(self, chain: int, draws: int = DRAWS) -> Trace:
+    def _warmed_up(self, chain: int) -> State:
+        """Return the best of a few starting states, judged by a short run from each, after its warm-up."""
+        model = self.model
+        rng = self._generators[chain]
+
+        def final_log_likelihood(state: State) -> float:
+            return self._run_plain(chain, state, 5, START_SWEEPS // 5).log_likelihoods[-3:].sum()
+
+        shares = STARTS if model.n_normal > 1 or model.contaminated else STARTS[:1]
+        starts = [_first_state(model, self.cells, self._is_core, share, rng) for share in shares]
+        best = max(starts, key=final_log_likelihood)
+        warm_up = run_collapsed if self.moves == "collapsed" else run_chain
+        warm_up(model, self._rows, best, ChainTrace.empty(model, 1), WARM_UP, rng)
+        return best
+
+    def run(self, chain: int, draws: int = DRAWS) -> ChainTrace:
+        """Continue one chain, or start it if it is new, and return its draws."""
         model = self.model
         rows = self._rows
         rng = self._generators[chain]
         if chain not in self._states:
-            shares = STARTS if model.n_normal > 1 or model.contaminated else STARTS[:1]
-            starts = [_first_state(model, self.cells, self._is_core, share, rng) for share in shares]
-            self._states[chain] = max(
-                starts, key=lambda own: self._plain(chain, own, 5, START_SWEEPS // 5).fits[-3:].sum()
-            )
-            warm_up = run_collapsed if self.moves == "collapsed" else run_chain
-            warm_up(model, rows, self._states[chain], Trace.empty(model, 1), WARM_UP, rng)
+            self._states[chain] = self._warmed_up(chain)
         state = self._states[chain]
-        out = Trace.empty(model, draws)
+        out = ChainTrace.empty(model, draws)
         if self.moves == "collapsed":
             run_collapsed(model, rows, state, out, self.thin, rng)
         elif self.moves == "hamiltonian":
-            pilot = self._pilots.get(chain) or self._plain(chain, state, DRAWS, 1)
+            pilot = self._pilots.get(chain) or self._run_plain(chain, state, DRAWS, 1)
             run_hamiltonian(model, rows, state, out, self.thin, rng, tuned_metric(model, rows, state, pilot, rng))
         else:
             run_chain(model, rows, state, out, self.thin, rng)
@@ -131,31 +161,38 @@ class Chains:
         return out
 
     def _suitable_moves(self) -> str:
+        """Return the extra moves that suit the model and the table: "collapsed", "hamiltonian", or "" for none."""
         model = self.model
         if model.n_normal + model.contaminated == 1:
             return ""
         if len(self.cells) <= MAX_COLLAPSED_ROWS:
-            return "collapsed" * (self.cells.n_numbers <= MAX_COLLAPSED_COLUMNS)
-        return "hamiltonian" * (model.n_parameters <= MAX_HAMILTONIAN_PARAMETERS)
+            return "collapsed" if self.cells.n_numbers <= MAX_COLLAPSED_COLUMNS else ""
+        return "hamiltonian" if model.n_parameters <= MAX_HAMILTONIAN_PARAMETERS else ""
 
-    def collect(self, runs: Sequence[Trace]) -> np.ndarray:
-        """Keep these runs as the draws, and return their log-likelihoods."""
-        weights, means, whiteners, dofs, fits = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+    def collect(self, runs: Sequence[ChainTrace]) -> np.ndarray:
+        """Keep these runs as the draws, lengthen the next run, and return the draws' log-likelihoods."""
+        weights, means, whiteners, dofs, log_likelihoods = (
+            np.concatenate(by_run) for by_run in zip(*runs, strict=True)
+        )
         k = self.model.n_normal
+        # A trace has one dof for F0 and one for F1, and the draws need one for each component.
         dofs = dofs[:, (np.arange(weights.shape[1]) >= k).astype(int)]
-        self.draws = Draws(weights, means, whiteners, dofs, k, len(runs))
-        self.best_draw, self.sweeps, self.thin = int(fits.argmax()), self.sweeps + self.cost, 2 * self.thin
+        self.draws = Draws(weights, means, whiteners, dofs, n_normal=k, n_chains=len(runs))
+        self.best_draw = int(log_likelihoods.argmax())
+        self.sweeps += self.cost
+        self.thin *= 2
         if not self.moves and self.thin >= 2**PLAIN_RUNS and (moves := self._suitable_moves()):
             self.moves = moves
             self.thin = 1
-        return fits
+        return log_likelihoods
 
 
 def advance(group: Sequence[Chains], n_jobs: int | None) -> None:
+    """Run every chain of each model once more, in parallel, and update their draws and convergence."""
     tasks = [(chains, chain) for chains in group for chain in range(CHAINS)]
     label = f"Sampling K = {', '.join(str(chains.model.n_normal) for chains in group)}"
     runs = run_tasks(lambda task: task[0].run(task[1]), tasks, n_jobs, label)
-    for place, chains in enumerate(group):
-        fits = chains.collect(runs[place * CHAINS : (place + 1) * CHAINS])
-        traces = invariant_traces(chains.draws) | {"the log-likelihood": chains.draws.by_chain(fits)}
+    for position, chains in enumerate(group):
+        log_likelihoods = chains.collect(runs[position * CHAINS : (position + 1) * CHAINS])
+        traces = invariant_traces(chains.draws) | {"the log-likelihood": chains.draws.by_chain(log_likelihoods)}
         chains.convergence = Convergence.of(traces)

@@ -14,9 +14,10 @@ from bayesad.stats.mixture.mixture import Mixture, whitener_of
 
 @saved_as("normal_wishart")
 class NormalWishart(NamedTuple):
-    """covariance ~ InverseWishart(dof, scatter), and the mean ~ Normal(centre, covariance / centre_rows).
+    """The normal-inverse-Wishart distribution of a mean and a covariance.
 
-    With a diagonal covariance, each variance has the same inverse-gamma law as in the full matrix, independently.
+    covariance ~ InverseWishart(dof, scatter), and mean ~ Normal(centre, covariance / centre_rows). With a diagonal
+    covariance, the variances are independent, each with the inverse-gamma marginal that it has in the full matrix.
     """
 
     centre: np.ndarray
@@ -28,17 +29,19 @@ class NormalWishart(NamedTuple):
 @compiled
 def update(prior: NormalWishart, count: float, weight: float, mean: np.ndarray, scatter: np.ndarray) -> NormalWishart:
     """The posterior after `count` rows of total `weight`, with the given weighted mean and scatter about it."""
-    rows = prior.centre_rows + weight
+    centre_rows = prior.centre_rows + weight
     d = len(mean)
     centre = np.empty(d)
-    total = np.empty((d, d))
-    shrinkage = prior.centre_rows * weight / rows
+    posterior_scatter = np.empty((d, d))
+    shrinkage = prior.centre_rows * weight / centre_rows
     for a in range(d):
         offset = mean[a] - prior.centre[a]
-        centre[a] = prior.centre[a] + weight / rows * offset
+        centre[a] = prior.centre[a] + weight / centre_rows * offset
         for b in range(d):
-            total[a, b] = prior.scatter[a, b] + scatter[a, b] + shrinkage * offset * (mean[b] - prior.centre[b])
-    return NormalWishart(centre, rows, total, prior.dof + count)
+            posterior_scatter[a, b] = (
+                prior.scatter[a, b] + scatter[a, b] + shrinkage * offset * (mean[b] - prior.centre[b])
+            )
+    return NormalWishart(centre, centre_rows, posterior_scatter, prior.dof + count)
 
 
 @innermost

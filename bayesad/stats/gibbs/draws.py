@@ -45,11 +45,11 @@ class Draws:
         arrays: dict[str, Any] = {name: np.ascontiguousarray(getattr(self, name)[index]) for name in _ARRAYS}
         return replace(self, **arrays)
 
-    def thinned(self, most: int) -> Self:
-        return self._select(np.unique(np.linspace(0, len(self) - 1, most).astype(int)))
+    def thinned(self, max_draws: int) -> Self:
+        return self._select(np.unique(np.linspace(0, len(self) - 1, max_draws).astype(int)))
 
     def averaged(self) -> Self:
-        """One draw at the mean of these, which must have been relabelled."""
+        """Return the mean of the draws as a single draw. They must have been relabelled first."""
         return replace(self, **{name: getattr(self, name).mean(axis=0, keepdims=True) for name in _ARRAYS})
 
     def by_chain(self, values: np.ndarray) -> np.ndarray:
@@ -57,6 +57,7 @@ class Draws:
 
     @property
     def rates(self) -> np.ndarray:
+        """The share of anomalies, p, in each draw."""
         return self.weights[:, self.n_normal :].sum(axis=1)
 
     @cached_property
@@ -65,6 +66,7 @@ class Draws:
         return roots @ roots.swapaxes(-1, -2)
 
     def normal_only(self) -> Self:
+        """Return the draws of F0: the normal components, with weights that sum to 1."""
         normal = self._select((slice(None), slice(self.n_normal)))
         return replace(normal, weights=normal.weights / normal.weights.sum(axis=1, keepdims=True))
 
@@ -76,21 +78,26 @@ class Draws:
         return Mixture(self.weights.ravel() / len(self), means, whiteners, self.dofs.ravel())
 
     def in_order(self) -> Self:
-        """With each draw's normal components in order of their first mean."""
+        """Return the draws with their normal components sorted by the mean of the first column."""
         order = np.tile(np.arange(self.weights.shape[1]), (len(self), 1))
         order[:, : self.n_normal] = self.means[:, : self.n_normal, 0].argsort(axis=1)
         return self._select((np.arange(len(self))[:, None], order))
 
     def relabelled(self, pivot: int) -> Self:
-        """Match each draw's normal components to those of draw `pivot`, which are put in order of their first mean."""
+        """Undo label switching, by matching each draw's normal components to those of draw `pivot`.
+
+        The pivot's components are sorted by the mean of the first column.
+        """
         k = self.n_normal
         order = np.tile(np.arange(self.weights.shape[1]), (len(self), 1))
         if k > 1:
-            first = np.argsort(self.means[pivot, :k, 0])
-            offsets = self.means[:, None, :k] - self.means[pivot, first][:, None]
-            sizes = log_det_of(self.whiteners[:, :k])
-            costs = np.log1p((np.einsum("jab,sjkb->sjka", self.whiteners[pivot, first], offsets) ** 2).sum(axis=3))
-            costs += (sizes[:, None] - sizes[pivot, first][:, None]) ** 2 / (4 * self.means.shape[2])
+            pivot_order = np.argsort(self.means[pivot, :k, 0])
+            offsets = self.means[:, None, :k] - self.means[pivot, pivot_order][:, None]
+            log_dets = log_det_of(self.whiteners[:, :k])
+            costs = np.log1p(
+                (np.einsum("jab,sjkb->sjka", self.whiteners[pivot, pivot_order], offsets) ** 2).sum(axis=3)
+            )
+            costs += (log_dets[:, None] - log_dets[pivot, pivot_order][:, None]) ** 2 / (4 * self.means.shape[2])
             order[:, :k] = [linear_sum_assignment(cost)[1] for cost in costs]
         return self._select((np.arange(len(self))[:, None], order))
 
@@ -111,7 +118,7 @@ class Draws:
         return np.hstack([normalise(terms)[0].mean(axis=1) for terms in self.log_terms(cells)]).T
 
     def simulate(self, which: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """One row from each of the draws numbered in `which`, and its component."""
+        """Simulate one row from each of the draws numbered in `which`, and return the rows and their components."""
         labels = (self.weights.cumsum(axis=1)[which, :-1] < rng.random((len(which), 1))).sum(axis=1)
         roots = np.linalg.inv(self.whiteners)
         noise = rng.standard_normal((len(which), self.means.shape[2]))

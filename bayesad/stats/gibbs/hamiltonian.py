@@ -11,28 +11,30 @@ import numpy as np
 
 from bayesad.compiling import compiled, vectorised
 from bayesad.stats.distances import squared_distances
-from bayesad.stats.gibbs.kernel import MixtureModel, Rows, State, Trace, draw_latents, draw_parameters
+from bayesad.stats.gibbs.kernel import ChainTrace, KernelRows, MixtureModel, State, draw_latents, draw_parameters
 from bayesad.stats.mixture.density import weighted_log_densities
 
+# The most leapfrog steps in a trajectory, and the acceptance rate at which the step size aims.
 MAX_LEAPS = 24
-ACCEPTED = 0.75
+TARGET_ACCEPTANCE = 0.75
 
 
 class Metric(NamedTuple):
-    """`root` times its transpose is the inverse mass matrix. `step` is the leapfrog's largest."""
+    """The leapfrog's settings. `root @ root.T` is the inverse mass matrix, and `step` is the largest step size."""
 
     root: np.ndarray
     step: float
 
 
 @compiled
-def _position(model: MixtureModel, weights: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
-    size, d = means.shape
-    out = np.empty(size * (1 + d + (d if model.diagonal else d * (d + 1) // 2)) - 1)
-    at = size - 1
-    for k in range(1, size):
+def _pack(model: MixtureModel, weights: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
+    """Return the parameters as one unconstrained position."""
+    n_components, d = means.shape
+    out = np.empty(n_components * (1 + d + (d if model.diagonal else d * (d + 1) // 2)) - 1)
+    at = n_components - 1
+    for k in range(1, n_components):
         out[k - 1] = math.log(weights[k] / (weights[0] if k < model.n_normal else 1 - weights[k]))
-    for k in range(size):
+    for k in range(n_components):
         for a in range(d):
             out[at] = means[k, a]
             out[at + 1] = math.log(whiteners[k, a, a])
@@ -47,16 +49,17 @@ def _position(model: MixtureModel, weights: np.ndarray, means: np.ndarray, white
 def _unpack(
     model: MixtureModel, position: np.ndarray, weights: np.ndarray, means: np.ndarray, whiteners: np.ndarray
 ) -> None:
-    size, d = means.shape
+    """Write the parameters at `position` into `weights`, `means` and `whiteners`."""
+    n_components, d = means.shape
     total = 0.0
     for k in range(model.n_normal):
         weights[k] = math.exp(position[k - 1]) if k else 1.0
         total += weights[k]
     if model.contaminated:
-        weights[-1] = 1 / (1 + math.exp(-position[size - 2]))
+        weights[-1] = 1 / (1 + math.exp(-position[n_components - 2]))
         total /= 1 - weights[-1]
-    at = size - 1
-    for k in range(size):
+    at = n_components - 1
+    for k in range(n_components):
         weights[k] /= total if k < model.n_normal else 1.0
         for a in range(d):
             means[k, a] = position[at]
@@ -68,25 +71,25 @@ def _unpack(
 
 
 @vectorised
-def _to_shares(terms: np.ndarray) -> float:
-    """Turn (components, n) log terms into shares, and return the log-likelihood."""
-    size, n = terms.shape
+def _to_responsibilities(terms: np.ndarray) -> float:
+    """Turn (components, n) log joint densities into responsibilities in place, and return the log-likelihood."""
+    n_components, n = terms.shape
     log_likelihood = 0.0
     product = 1.0
     for i in range(n):
-        top = terms[0, i]
+        largest = terms[0, i]
         total = 0.0
-        for k in range(1, size):
-            top = max(top, terms[k, i])
-        for k in range(size):
-            terms[k, i] = math.exp(terms[k, i] - top)
+        for k in range(1, n_components):
+            largest = max(largest, terms[k, i])
+        for k in range(n_components):
+            terms[k, i] = math.exp(terms[k, i] - largest)
             total += terms[k, i]
-        for k in range(size):
+        for k in range(n_components):
             terms[k, i] /= total
-        log_likelihood = log_likelihood + top
-        product = product * total
+        log_likelihood += largest
+        product *= total
         if product > 1e200:
-            log_likelihood = log_likelihood + math.log(product)
+            log_likelihood += math.log(product)
             product = 1.0
     return log_likelihood + math.log(product)
 
@@ -102,17 +105,18 @@ def _log_posterior(
     whiteners: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """The log density of a position, given the filled cells, which `columns` holds transposed, and its `gradient`.
+    """Return the log posterior density of a position, and write its gradient into `gradient`.
 
-    By Fisher's identity the gradient is that of the complete data, with each row shared among the components.
+    The data are the filled cells, which `columns` holds transposed. By Fisher's identity the gradient is that of the
+    complete data, with each row shared among the components by its responsibilities.
     """
     d, n = columns.shape
-    size = len(means)
+    n_components = len(means)
     n_normal = model.n_normal
     distances = squared_distances(state.filled, means, whiteners)
-    log_scales = np.empty(size)
-    dofs = np.empty(size)
-    for k in range(size):
+    log_scales = np.empty(n_components)
+    dofs = np.empty(n_components)
+    for k in range(n_components):
         log_scales[k] = math.log(weights[k])
         dofs[k] = state.dofs[int(k >= n_normal)]
         rounding_term = 0.0
@@ -122,24 +126,26 @@ def _log_posterior(
                 rounding_term += whiteners[k, a, b] ** 2 * rounding[b]
         for i in range(n):
             distances[k, i] += rounding_term
-    shares = weighted_log_densities(distances, np.empty((0, 0)), np.full(n, d), log_scales, dofs)
-    total = _to_shares(shares)
-    counts = np.zeros(size)
-    at = size - 1
+    responsibilities = weighted_log_densities(distances, np.empty((0, 0)), np.full(n, d), log_scales, dofs)
+    log_density = _to_responsibilities(responsibilities)
+    counts = np.zeros(n_components)
+    at = n_components - 1
     offsets = np.empty((d, n))
     scatter = np.empty((d, d))
-    pull = np.empty(d)
-    for k in range(size):
+    residual_sum = np.empty(d)
+    for k in range(n_components):
         prior = model.normal if k < n_normal else model.anomaly
-        own = shares[k]
+        row_weights = responsibilities[k]
         whitener = whiteners[k]
         count = weight = 0.0
         for i in range(n):
-            count += own[i]
-        for i in range(0 if math.isinf(dofs[k]) else n):
-            own[i] *= (dofs[k] + d) / (dofs[k] + distances[k, i])
+            count += row_weights[i]
+        if not math.isinf(dofs[k]):
+            # In a Student-t component, each row is weighted by its expected latent scale too.
+            for i in range(n):
+                row_weights[i] *= (dofs[k] + d) / (dofs[k] + distances[k, i])
         for i in range(n):
-            weight += own[i]
+            weight += row_weights[i]
         counts[k] = count
         prior_scatter = state.scatter if k < n_normal else prior.scatter
         for a in range(d):
@@ -148,13 +154,13 @@ def _log_posterior(
             moment = 0.0
             for i in range(n):
                 first[i] = columns[a, i] - centre
-                moment += own[i] * first[i]
-            pull[a] = moment - prior.centre_rows * (centre - prior.centre[a])
+                moment += row_weights[i] * first[i]
+            residual_sum[a] = moment - prior.centre_rows * (centre - prior.centre[a])
             for b in range(a if model.diagonal else 0, a + 1):
                 second = offsets[b]
                 moment = 0.0
                 for i in range(n):
-                    moment += own[i] * first[i] * second[i]
+                    moment += row_weights[i] * first[i] * second[i]
                 moment += prior.centre_rows * (centre - prior.centre[a]) * (means[k, b] - prior.centre[b])
                 scatter[a, b] = scatter[b, a] = moment + prior_scatter[a, b]
         for a in range(d):
@@ -162,16 +168,16 @@ def _log_posterior(
         for a in range(d):
             power = prior.dof - d + 2 + a * (not model.diagonal)
             lowest = a * model.diagonal
-            apart = 0.0
+            whitened_offset = 0.0
             for b in range(lowest, a + 1):
-                apart += whitener[a, b] * (means[k, b] - prior.centre[b])
+                whitened_offset += whitener[a, b] * (means[k, b] - prior.centre[b])
                 for c in range(lowest, a + 1):
-                    total -= whitener[a, b] * prior_scatter[b, c] * whitener[a, c] / 2
-            total += power * math.log(whitener[a, a]) - prior.centre_rows * apart**2 / 2
+                    log_density -= whitener[a, b] * prior_scatter[b, c] * whitener[a, c] / 2
+            log_density += power * math.log(whitener[a, a]) - prior.centre_rows * whitened_offset**2 / 2
             gradient[at] = 0.0
             for c in range(a, d):
                 for b in range(c + 1):
-                    gradient[at] += whitener[c, a] * whitener[c, b] * pull[b]
+                    gradient[at] += whitener[c, a] * whitener[c, b] * residual_sum[b]
             for b in range(lowest, a + 1):
                 slope = 0.0
                 for c in range(lowest, a + 1):
@@ -181,16 +187,19 @@ def _log_posterior(
                 else:
                     gradient[at + 2 + b] = slope
             at += 2 + a - lowest
-    rate, n_odd = (weights[-1], counts[-1]) if model.contaminated else (0.0, 0.0)
+    rate = weights[-1] if model.contaminated else 0.0
+    n_anomalies = counts[-1] if model.contaminated else 0.0
     for k in range(n_normal):
         share = weights[k] / (1 - rate)
-        total += model.concentration * math.log(share)
+        log_density += model.concentration * math.log(share)
         if k:
-            gradient[k - 1] = counts[k] + model.concentration - share * (n - n_odd + n_normal * model.concentration)
+            gradient[k - 1] = (
+                counts[k] + model.concentration - share * (n - n_anomalies + n_normal * model.concentration)
+            )
     if model.contaminated:
-        total += model.rate_a * math.log(rate) + model.rate_b * math.log(1 - rate)
-        gradient[size - 2] = n_odd + model.rate_a - rate * (n + model.rate_a + model.rate_b)
-    return total
+        log_density += model.rate_a * math.log(rate) + model.rate_b * math.log(1 - rate)
+        gradient[n_components - 2] = n_anomalies + model.rate_a - rate * (n + model.rate_a + model.rate_b)
+    return log_density
 
 
 @compiled
@@ -202,8 +211,11 @@ def _gradients(
     means: np.ndarray,
     whiteners: np.ndarray,
 ) -> np.ndarray:
-    """At each of some draws. Their second moment is the posterior's mean curvature, which makes a safe mass matrix."""
-    out = np.empty((len(means), len(_position(model, weights[0], means[0], whiteners[0]))))
+    """Return the gradient of the log posterior at each of some draws.
+
+    The gradients' second moment is the posterior's mean curvature, which makes a safe mass matrix.
+    """
+    out = np.empty((len(means), len(_pack(model, weights[0], means[0], whiteners[0]))))
     columns = state.filled.T.copy()
     for s in range(len(means)):
         _log_posterior(model, state, columns, rounding, weights[s], means[s], whiteners[s], out[s])
@@ -211,7 +223,7 @@ def _gradients(
 
 
 @vectorised
-def _leap(
+def _hamiltonian_move(
     model: MixtureModel,
     state: State,
     rounding: np.ndarray,
@@ -221,66 +233,82 @@ def _leap(
     whiteners: np.ndarray,
     rng: np.random.Generator,
 ) -> bool:
-    """One trajectory of a random length, whose end replaces the parameters if it is accepted."""
-    position = _position(model, weights, means, whiteners)
+    """Run one leapfrog trajectory of random length. If its end is accepted, store it and return True."""
+    position = _pack(model, weights, means, whiteners)
     columns = state.filled.T.copy()
-    ends = (weights.copy(), means.copy(), whiteners.copy())
-    size = len(position)
-    gradient = np.empty(size)
-    momentum = np.empty(size)
+    new_weights = weights.copy()
+    new_means = means.copy()
+    new_whiteners = whiteners.copy()
+    n_parameters = len(position)
+    gradient = np.empty(n_parameters)
+    momentum = np.empty(n_parameters)
     step = metric.step * (0.4 + 0.6 * rng.random())
-    gain = 0.0
-    leaps = 1 + int(MAX_LEAPS * (0.5 + 0.5 * rng.random()))
-    for a in range(size):
+    log_ratio = 0.0
+    n_leaps = 1 + int(MAX_LEAPS * (0.5 + 0.5 * rng.random()))
+    for a in range(n_parameters):
         momentum[a] = rng.standard_normal()
-        gain += momentum[a] ** 2 / 2
-    for turn in range(leaps + 1):
-        height = _log_posterior(model, state, columns, rounding, ends[0], ends[1], ends[2], gradient)
-        if not math.isfinite(height):
+        log_ratio += momentum[a] ** 2 / 2
+    for leap in range(n_leaps + 1):
+        log_density = _log_posterior(model, state, columns, rounding, new_weights, new_means, new_whiteners, gradient)
+        if not math.isfinite(log_density):
             return False
-        gain += height * (int(turn == leaps) - int(turn == 0))
-        for a in range(size):
-            push = gradient[a] * step * (1.0 if 0 < turn < leaps else 0.5)
-            for b in range(size):
-                momentum[b] += push * metric.root[a, b]
-        if turn < leaps:
-            for a in range(size):
+        log_ratio += log_density * (int(leap == n_leaps) - int(leap == 0))
+        for a in range(n_parameters):
+            kick = gradient[a] * step * (1.0 if 0 < leap < n_leaps else 0.5)
+            for b in range(n_parameters):
+                momentum[b] += kick * metric.root[a, b]
+        if leap < n_leaps:
+            for a in range(n_parameters):
                 shift = 0.0
-                for b in range(size):
+                for b in range(n_parameters):
                     shift += metric.root[a, b] * momentum[b]
                 position[a] += step * shift
-            _unpack(model, position, ends[0], ends[1], ends[2])
-    for a in range(size):
-        gain -= momentum[a] ** 2 / 2
-    if not math.log(rng.random()) < gain or (model.contaminated and ends[0][-1] >= 0.5):
+            _unpack(model, position, new_weights, new_means, new_whiteners)
+    for a in range(n_parameters):
+        log_ratio -= momentum[a] ** 2 / 2
+    if not math.log(rng.random()) < log_ratio or (model.contaminated and new_weights[-1] >= 0.5):
         return False
     _unpack(model, position, weights, means, whiteners)
-    state.rate[0] = weights[-1] if model.contaminated else state.rate[0]
+    if model.contaminated:
+        state.rate[0] = weights[-1]
     return True
 
 
 @compiled
 def run_hamiltonian(
-    model: MixtureModel, rows: Rows, state: State, out: Trace, thin: int, rng: np.random.Generator, metric: Metric
+    model: MixtureModel,
+    rows: KernelRows,
+    state: State,
+    out: ChainTrace,
+    thin: int,
+    rng: np.random.Generator,
+    metric: Metric,
 ) -> float:
-    """As `run_chain`, with a trajectory within each sweep. Returns the share that were accepted."""
+    """Advance `state` as `run_chain` does, with a trajectory in each sweep, and return the acceptance rate."""
     accepted = 0
-    for sweep in range(len(out.fits) * thin):
+    for sweep in range(len(out.log_likelihoods) * thin):
         s = sweep // thin
         draw_parameters(model, rows, state, out, s, rng)
-        accepted += _leap(model, state, rows.rounding, metric, out.weights[s], out.means[s], out.whiteners[s], rng)
+        accepted += _hamiltonian_move(
+            model, state, rows.rounding, metric, out.weights[s], out.means[s], out.whiteners[s], rng
+        )
         draw_latents(model, rows, state, out, s, rng)
-    return accepted / (len(out.fits) * thin)
+    return accepted / (len(out.log_likelihoods) * thin)
 
 
-def tuned_metric(model: MixtureModel, rows: Rows, state: State, pilot: Trace, rng: np.random.Generator) -> Metric:
-    """From a chain's last run, and a short one that sets the step."""
-    slopes = _gradients(model, state, rows.rounding, *pilot[:3])
-    mass = slopes.T @ slopes / len(slopes)
-    sizes = np.sqrt(mass.diagonal())
-    curvatures, axes = np.linalg.eigh(mass / np.outer(sizes, sizes))
-    metric = Metric(np.ascontiguousarray(axes / np.sqrt(np.maximum(curvatures, 1e-5)) / sizes[:, None]), 0.25)
-    for turn in range(5):
-        accepted = run_hamiltonian(model, rows, state, Trace.empty(model, 1), 6, rng, metric)
-        metric = metric._replace(step=metric.step * math.exp(2 * (accepted - ACCEPTED) / math.sqrt(1 + turn)))
+def tuned_metric(
+    model: MixtureModel, rows: KernelRows, state: State, pilot: ChainTrace, rng: np.random.Generator
+) -> Metric:
+    """Return a metric whose mass matrix comes from the `pilot` run, and whose step is tuned by a few short runs."""
+    gradients = _gradients(model, state, rows.rounding, pilot.weights, pilot.means, pilot.whiteners)
+    mass = gradients.T @ gradients / len(gradients)
+    scales = np.sqrt(mass.diagonal())
+    curvatures, axes = np.linalg.eigh(mass / np.outer(scales, scales))
+    root = axes / np.sqrt(np.maximum(curvatures, 1e-5)) / scales[:, None]
+    metric = Metric(root=np.ascontiguousarray(root), step=0.25)
+    for iteration in range(5):
+        acceptance = run_hamiltonian(model, rows, state, ChainTrace.empty(model, 1), 6, rng, metric)
+        metric = metric._replace(
+            step=metric.step * math.exp(2 * (acceptance - TARGET_ACCEPTANCE) / math.sqrt(1 + iteration))
+        )
     return metric

@@ -48,13 +48,16 @@ class MixtureModel(NamedTuple):
     @property
     def n_parameters(self) -> int:
         d = len(self.normal.centre)
-        each = d + (d if self.diagonal else d * (d + 1) // 2)
-        return self.n_normal * (each + 1) - 1 + self.student + self.contaminated * (each + 2)
+        per_component = d + (d if self.diagonal else d * (d + 1) // 2)
+        return self.n_normal * (per_component + 1) - 1 + self.student + self.contaminated * (per_component + 2)
 
 
 class State(NamedTuple):
-    """What a chain carries between sweeps. `filled` has a value in every cell; `dofs` are those of F0 and F1;
-    `scatter` is the normal components' prior scatter."""
+    """What a chain carries from one sweep to the next.
+
+    `filled` is the table with its hidden cells imputed, `dofs` are the degrees of freedom of F0 and F1, `rate` holds p,
+    and `scatter` is the normal components' prior scatter.
+    """
 
     labels: np.ndarray
     latent_scales: np.ndarray
@@ -78,46 +81,46 @@ def _draw_components(
     labels = state.labels
     latent_scales = state.latent_scales
     n, d = filled.shape
-    size = len(means)
-    counts = np.zeros(size)
-    starts = np.zeros(size + 1, np.int64)
+    n_components = len(means)
+    counts = np.zeros(n_components)
+    starts = np.zeros(n_components + 1, np.int64)
     for i in range(n):
         starts[labels[i] + 1] += 1
-    for k in range(size):
+    for k in range(n_components):
         counts[k] = starts[k + 1]
         starts[k + 1] += starts[k]
     # Rows are sorted by component and transposed, so that every sum below runs along memory.
     columns = np.empty((d, n))
     weights = np.empty(n)
-    place = starts.copy()
+    next_slot = starts.copy()
     for i in range(n):
-        at = place[labels[i]]
-        place[labels[i]] += 1
-        weights[at] = latent_scales[i]
+        slot = next_slot[labels[i]]
+        next_slot[labels[i]] += 1
+        weights[slot] = latent_scales[i]
         for a in range(d):
-            columns[a, at] = filled[i, a]
+            columns[a, slot] = filled[i, a]
 
     mean = np.empty(d)
     scatter = np.zeros((d, d))
     normal = NormalWishart(model.normal.centre, model.normal.centre_rows, state.scatter, model.normal.dof)
-    for k in range(size):
-        own = weights[starts[k] : starts[k + 1]]
+    for k in range(n_components):
+        row_weights = weights[starts[k] : starts[k + 1]]
         weight = 0.0
-        for i in range(len(own)):
-            weight += own[i]
+        for i in range(len(row_weights)):
+            weight += row_weights[i]
         for a in range(d):
             first = columns[a, starts[k] : starts[k + 1]]
             total = 0.0
-            for i in range(len(own)):
-                total += own[i] * first[i]
+            for i in range(len(row_weights)):
+                total += row_weights[i] * first[i]
             centre = mean[a] = total / max(weight, 1e-300)
-            for i in range(len(own)):
+            for i in range(len(row_weights)):
                 first[i] -= centre
             for b in range(a + 1):
                 second = columns[b, starts[k] : starts[k + 1]]
                 total = 0.0
-                for i in range(len(own)):
-                    total += own[i] * first[i] * second[i]
+                for i in range(len(row_weights)):
+                    total += row_weights[i] * first[i] * second[i]
                 scatter[a, b] = scatter[b, a] = total
             scatter[a, a] += weight * rounding[a]
         prior = normal if k < model.n_normal else model.anomaly
@@ -129,14 +132,15 @@ def _draw_components(
 def _draw_weights(
     model: MixtureModel, state: State, counts: np.ndarray, rng: np.random.Generator, out: np.ndarray
 ) -> None:
-    total = rows = 0.0
+    """Draw the components' weights into `out`. A draw of p that is not below 1/2 is rejected."""
+    total = n_normal_rows = 0.0
     for k in range(model.n_normal):
         out[k] = rng.standard_gamma(model.concentration + counts[k]) + 1e-300
         total += out[k]
-        rows += counts[k]
+        n_normal_rows += counts[k]
     if model.contaminated:
         anomalous = rng.standard_gamma(model.rate_a + counts[-1]) + 1e-300
-        proposal = anomalous / (anomalous + rng.standard_gamma(model.rate_b + rows))
+        proposal = anomalous / (anomalous + rng.standard_gamma(model.rate_b + n_normal_rows))
         if proposal < 0.5:
             state.rate[0] = proposal
         out[-1] = state.rate[0]
@@ -147,6 +151,7 @@ def _draw_weights(
 
 @compiled
 def _draw_shared_scale(model: MixtureModel, state: State, precisions: np.ndarray, rng: np.random.Generator) -> None:
+    """Draw each column's entry of the prior scatter that the normal components share, given their precisions."""
     d = len(state.scatter)
     shape = 1 + model.n_normal * (model.normal.dof - (d - 1) * model.diagonal) / 2
     for a in range(d):
@@ -158,9 +163,9 @@ def _draw_shared_scale(model: MixtureModel, state: State, precisions: np.ndarray
 
 @compiled
 def _precisions(whiteners: np.ndarray) -> np.ndarray:
-    size, d, _ = whiteners.shape
-    precisions = np.zeros((size, d, d))
-    for k in range(size):
+    n_components, d, _ = whiteners.shape
+    precisions = np.zeros((n_components, d, d))
+    for k in range(n_components):
         for c in range(d):
             for a in range(c + 1):
                 for b in range(c + 1):
@@ -181,14 +186,14 @@ def _log_terms(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Log weight times density, and the squared distances, as (components, n) arrays. Empty cells must be NaN."""
     n, d = state.filled.shape
-    size = len(means)
+    n_components = len(means)
     distances = squared_distances(state.filled, means, whiteners)
     hidden_log_dets = np.empty((0, 0))
     if dims.min() < d:
         hidden_log_dets = marginalise(state.filled, np.zeros((n, d), np.int8), means, precisions, distances)
-    log_scales = np.empty(size)
-    dofs = np.empty(size)
-    for k in range(size):
+    log_scales = np.empty(n_components)
+    dofs = np.empty(n_components)
+    for k in range(n_components):
         log_scales[k] = math.log(weights[k])
         dofs[k] = state.dofs[int(k >= model.n_normal)]
         rounding_term = 0.0
@@ -203,27 +208,27 @@ def _log_terms(
 @compiled
 def _draw_labels(terms: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> float:
     """Draw each row's component, and return the log-likelihood."""
-    size, n = terms.shape
-    cumulative = np.empty(size)
+    n_components, n = terms.shape
+    cumulative = np.empty(n_components)
     log_likelihood = 0.0
     product = 1.0
     for i in range(n):
-        top = terms[0, i]
-        for k in range(1, size):
-            top = max(top, terms[k, i])
+        largest = terms[0, i]
+        for k in range(1, n_components):
+            largest = max(largest, terms[k, i])
         total = 0.0
-        for k in range(size):
-            total += math.exp(terms[k, i] - top)
+        for k in range(n_components):
+            total += math.exp(terms[k, i] - largest)
             cumulative[k] = total
-        mark = rng.random() * total
+        uniform = rng.random() * total
         label = 0
-        for k in range(size - 1):
-            label += cumulative[k] < mark
+        for k in range(n_components - 1):
+            label += cumulative[k] < uniform
         labels[i] = label
-        log_likelihood += top
+        log_likelihood += largest
         product *= total
         if product > 1e200:
-            log_likelihood = log_likelihood + math.log(product)
+            log_likelihood += math.log(product)
             product = 1.0
     return log_likelihood + math.log(product)
 
@@ -232,42 +237,44 @@ def _draw_labels(terms: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 def _draw_dof_and_scales(
     state: State, group: int, n_normal: int, distances: np.ndarray, dims: np.ndarray, rng: np.random.Generator
 ) -> None:
-    """A Metropolis step on the log of the degrees of freedom above 1, then the scales of the group's rows."""
+    """Update a group's degrees of freedom by a Metropolis step on log(dof − 1), then draw its rows' latent scales."""
     labels = state.labels
     d = state.filled.shape[1]
     counts = np.zeros(d + 1)
-    rows = 0
+    n_rows = 0
     for i in range(len(labels)):
         if (labels[i] >= n_normal) == group:
             counts[dims[i]] += 1
-            rows += 1
+            n_rows += 1
     old = state.dofs[group]
-    step = (1.2, 6 / math.sqrt(rows + 25))[int(rng.random() < 0.5)]
+    # Half of the steps shrink as the group grows, and the others stay wide.
+    step = 6 / math.sqrt(n_rows + 25) if rng.random() < 0.5 else 1.2
     new = 1 + (old - 1) * math.exp(step * rng.standard_normal())
-    gain = DOF_SHAPE * math.log((new - 1) / (old - 1)) - DOF_RATE * (new - old)
-    for count in range(d + 1):
-        gain += counts[count] * (log_normaliser(new, count) - log_normaliser(old, count))
+    log_ratio = DOF_SHAPE * math.log((new - 1) / (old - 1)) - DOF_RATE * (new - old)
+    for n_observed in range(d + 1):
+        log_ratio += counts[n_observed] * (log_normaliser(new, n_observed) - log_normaliser(old, n_observed))
     for i in range(len(labels)):
         if (labels[i] >= n_normal) == group:
-            square = distances[labels[i], i]
-            gain += log_kernel(square, new, dims[i]) - log_kernel(square, old, dims[i])
-    dof = state.dofs[group] = new if math.log(rng.random()) < gain else old
+            squared_distance = distances[labels[i], i]
+            log_ratio += log_kernel(squared_distance, new, dims[i]) - log_kernel(squared_distance, old, dims[i])
+    dof = new if math.log(rng.random()) < log_ratio else old
+    state.dofs[group] = dof
     for i in range(len(labels)):
         if (labels[i] >= n_normal) == group:
             state.latent_scales[i] = 2 * rng.standard_gamma((dof + dims[i]) / 2) / (dof + distances[labels[i], i])
 
 
 @compiled
-def _normal_above(least: float, rng: np.random.Generator) -> float:
+def _normal_above(lower: float, rng: np.random.Generator) -> float:
     """A standard normal draw given that it exceeds `least`; in the tail, by Robert's exponential proposal."""
-    rate = (least + math.sqrt(least * least + 4)) / 2
+    rate = (lower + math.sqrt(lower * lower + 4)) / 2
     while True:
-        if least < 0.5:
+        if lower < 0.5:
             draw = rng.standard_normal()
-            if draw > least:
+            if draw > lower:
                 return draw
         else:
-            draw = least - math.log(1 - rng.random()) / rate
+            draw = lower - math.log(1 - rng.random()) / rate
             if not math.log(rng.random()) > -((draw - rate) ** 2) / 2:
                 return draw
 
@@ -285,20 +292,20 @@ def _draw_hidden(
     n, d = values.shape
     hidden = np.empty(d, np.int64)
     shift = np.empty(d)
-    spread = np.empty((d + 1, d))
+    covariance = np.empty((d + 1, d))
     exact = np.zeros(d, np.int8)
     for i in range(n):
         row = state.filled[i]
         mean = means[state.labels[i]]
         precision = precisions[state.labels[i]]
-        size = find_hidden(row, exact, hidden)
-        if size:
-            condition(row, exact, mean, precision, hidden[:size], shift, spread)
-            cholesky_in_place(spread, size)
-            for b in range(size):
+        n_hidden = find_hidden(row, exact, hidden)
+        if n_hidden:
+            condition(row, exact, mean, precision, hidden[:n_hidden], shift, covariance)
+            cholesky_in_place(covariance, n_hidden)
+            for b in range(n_hidden):
                 noise = rng.standard_normal() / math.sqrt(state.latent_scales[i])
-                for a in range(b, size):
-                    shift[a] += spread[a, b] * noise
+                for a in range(b, n_hidden):
+                    shift[a] += covariance[a, b] * noise
                 row[hidden[b]] = mean[hidden[b]] + shift[b]
         for a in range(d):
             if censoring[i, a]:
@@ -306,28 +313,34 @@ def _draw_hidden(
                 deviation = 1 / math.sqrt(precision[a, a] * state.latent_scales[i])
                 for b in range(d):
                     centre -= precision[a, b] * (row[b] - mean[b]) / precision[a, a]
-                reach = censoring[i, a] * deviation
-                row[a] = centre + reach * _normal_above((values[i, a] - centre) / reach, rng)
+                signed_deviation = censoring[i, a] * deviation
+                row[a] = centre + signed_deviation * _normal_above((values[i, a] - centre) / signed_deviation, rng)
 
 
-class Trace(NamedTuple):
-    """What a run keeps of each draw. `fits` are the log-likelihoods."""
+class ChainTrace(NamedTuple):
+    """The draws of one run of one chain. `dofs` has two columns, for F0 and F1."""
 
     weights: np.ndarray
     means: np.ndarray
     whiteners: np.ndarray
     dofs: np.ndarray
-    fits: np.ndarray
+    log_likelihoods: np.ndarray
 
     @classmethod
     def empty(cls, model: MixtureModel, draws: int) -> Self:
-        size = model.n_normal + model.contaminated
+        n_components = model.n_normal + model.contaminated
         d = len(model.normal.centre)
-        return cls(*(np.zeros((draws, *own)) for own in [(size,), (size, d), (size, d, d), (2,), ()]))
+        return cls(
+            weights=np.zeros((draws, n_components)),
+            means=np.zeros((draws, n_components, d)),
+            whiteners=np.zeros((draws, n_components, d, d)),
+            dofs=np.zeros((draws, 2)),
+            log_likelihoods=np.zeros(draws),
+        )
 
 
-class Rows(NamedTuple):
-    """The cells, with each row's count of those that are not empty."""
+class KernelRows(NamedTuple):
+    """The cells in a form that compiled code takes. `dims` is each row's number of cells that are not empty."""
 
     values: np.ndarray
     censoring: np.ndarray
@@ -338,14 +351,20 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, cells: Cells) -> Self:
         dims = np.count_nonzero(~np.isnan(cells.values), axis=1)
-        return cls(cells.values, cells.censoring, cells.rounding_variance, dims, not cells.is_exact.all())
+        return cls(
+            values=cells.values,
+            censoring=cells.censoring,
+            rounding=cells.rounding_variance,
+            dims=dims,
+            any_hidden=not cells.is_exact.all(),
+        )
 
 
 @compiled
 def draw_parameters(
-    model: MixtureModel, rows: Rows, state: State, out: Trace, s: int, rng: np.random.Generator
+    model: MixtureModel, rows: KernelRows, state: State, out: ChainTrace, s: int, rng: np.random.Generator
 ) -> None:
-    """The first half of a sweep, into draw `s`."""
+    """Draw the parameters given the latent variables, into draw `s` of `out`. This is the first half of a sweep."""
     counts = _draw_components(model, state, rows.rounding, rng, out.means[s], out.whiteners[s])
     _draw_weights(model, state, counts, rng, out.weights[s])
     if model.shared_scale:
@@ -353,23 +372,28 @@ def draw_parameters(
 
 
 @compiled
-def draw_latents(model: MixtureModel, rows: Rows, state: State, out: Trace, s: int, rng: np.random.Generator) -> None:
-    """The second half of a sweep, from draw `s`."""
+def draw_latents(
+    model: MixtureModel, rows: KernelRows, state: State, out: ChainTrace, s: int, rng: np.random.Generator
+) -> None:
+    """Draw the labels, degrees of freedom, scales and hidden cells given draw `s`. This is a sweep's second half."""
     n, d = rows.values.shape
     means = out.means[s]
     precisions = _precisions(out.whiteners[s])
-    for i in range(n if rows.any_hidden else 0):
-        for a in range(d):
-            if math.isnan(rows.values[i, a]):
-                state.filled[i, a] = math.nan
+    if rows.any_hidden:
+        for i in range(n):
+            for a in range(d):
+                if math.isnan(rows.values[i, a]):
+                    state.filled[i, a] = math.nan
     terms, distances = _log_terms(
         model, state, rows.dims, rows.rounding, out.weights[s], means, out.whiteners[s], precisions
     )
-    out.fits[s] = _draw_labels(terms, state.labels, rng)
+    out.log_likelihoods[s] = _draw_labels(terms, state.labels, rng)
     out.dofs[s, 0] = state.dofs[0]
     out.dofs[s, 1] = state.dofs[1]
-    for i in range(n if model.contaminated else 0):
-        state.latent_scales[i] = 1.0
+    if model.contaminated:
+        for i in range(n):
+            state.latent_scales[i] = 1.0
+    # Group 0 is F0, which has latent scales only if it is Student-t. Group 1 is F1.
     for group in range(0 if model.student else 1, 1 + model.contaminated):
         _draw_dof_and_scales(state, group, model.n_normal, distances, rows.dims, rng)
     if rows.any_hidden:
@@ -377,8 +401,10 @@ def draw_latents(model: MixtureModel, rows: Rows, state: State, out: Trace, s: i
 
 
 @compiled
-def run_chain(model: MixtureModel, rows: Rows, state: State, out: Trace, thin: int, rng: np.random.Generator) -> None:
+def run_chain(
+    model: MixtureModel, rows: KernelRows, state: State, out: ChainTrace, thin: int, rng: np.random.Generator
+) -> None:
     """Advance `state` by `thin` sweeps for each draw of `out`."""
-    for sweep in range(len(out.fits) * thin):
+    for sweep in range(len(out.log_likelihoods) * thin):
         draw_parameters(model, rows, state, out, sweep // thin, rng)
         draw_latents(model, rows, state, out, sweep // thin, rng)

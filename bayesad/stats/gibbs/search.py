@@ -10,7 +10,7 @@ from bayesad.stats.sampling.criteria import Criterion
 FIRST_BATCH = 3
 
 
-class Candidate(Protocol):
+class ComparableFit(Protocol):
     """A fitted model. It is settled once its chains have converged, or have used up their sweeps."""
 
     @property
@@ -25,40 +25,44 @@ class Candidate(Protocol):
     def is_settled(self) -> bool: ...
 
 
-def simplest_adequate[C: Candidate](candidates: Sequence[C], criterion: str = "waic") -> C:
+def simplest_adequate[C: ComparableFit](candidates: Sequence[C], criterion: str = "waic") -> C:
     """The eligible model with the fewest parameters that is within one standard error of the best."""
-    eligible = [own for own in candidates if own.is_eligible] or candidates
-    value = attrgetter(criterion)
-    best = min(map(value, eligible), key=attrgetter("deviance"))
-    adequate = (own for own in eligible if value(own).deviance - best.deviance <= value(own).error_of_difference(best))
-    return min(adequate, key=lambda own: (own.n_parameters, own.waic.deviance))
+    eligible = [candidate for candidate in candidates if candidate.is_eligible] or candidates
+    criterion_of = attrgetter(criterion)
+    best = min(map(criterion_of, eligible), key=attrgetter("deviance"))
+
+    def is_adequate(candidate: C) -> bool:
+        estimate = criterion_of(candidate)
+        return estimate.deviance - best.deviance <= estimate.error_of_difference(best)
+
+    return min(filter(is_adequate, eligible), key=lambda candidate: (candidate.n_parameters, candidate.waic.deviance))
 
 
-def _wins_clearly(larger: Candidate, candidates: Sequence[Candidate]) -> bool:
-    """Whether its lead over the models with one component fewer is too great to be Monte Carlo error."""
-    smaller = [own.waic for own in candidates if own.n_components == larger.n_components - 1]
-    return all(own.deviance - larger.waic.deviance > 2 * larger.waic.error_of_difference(own) for own in smaller)
+def _wins_clearly(larger: ComparableFit, candidates: Sequence[ComparableFit]) -> bool:
+    """Return whether `larger` beats the models with one component fewer by over two standard errors of WAIC."""
+    smaller = [candidate.waic for candidate in candidates if candidate.n_components == larger.n_components - 1]
+    return all(waic.deviance - larger.waic.deviance > 2 * larger.waic.error_of_difference(waic) for waic in smaller)
 
 
-def search_components[C: Candidate](
+def search_components[C: ComparableFit](
     fit: Callable[[Sequence[int]], list[C]],
     run_longer: Callable[[C], C],
     counts: Sequence[int],
 ) -> tuple[list[C], C]:
-    """All the candidates that were fitted, and the choice among them.
+    """Return all the candidates that were fitted, and the one chosen among them.
 
-    `fit` gives the models with some of the `counts` of components a short run. Only the one that is chosen is then run
-    until it is settled, which may change the choice.
+    `fit` takes some of the `counts` of components, and gives each of those models a short run. Only the chosen model is
+    then run until it is settled, which may change the choice.
     """
     candidates = fit(counts[:FIRST_BATCH])
-    tried = min(FIRST_BATCH, len(counts))
+    n_tried = min(FIRST_BATCH, len(counts))
     while True:
         chosen = simplest_adequate(candidates)
-        may_grow = tried < len(counts) and chosen.n_components == counts[tried - 1]
+        may_grow = n_tried < len(counts) and chosen.n_components == counts[n_tried - 1]
         if may_grow and (chosen.is_settled or _wins_clearly(chosen, candidates)):
-            candidates += fit([counts[tried]])
-            tried += 1
+            candidates += fit([counts[n_tried]])
+            n_tried += 1
         elif not chosen.is_settled:
-            candidates = [run_longer(own) if own is chosen else own for own in candidates]
+            candidates = [run_longer(candidate) if candidate is chosen else candidate for candidate in candidates]
         else:
             return candidates, chosen

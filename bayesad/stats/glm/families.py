@@ -1,4 +1,4 @@
-"""The likelihoods. Each takes the linear predictor `eta`, the rows' `size`, and its own parameters by name.
+"""The likelihoods. Each takes the linear predictor `eta`, the rows' `size`, and its `scalars` parameters by name.
 
 `size` is the exposure of a count, the trials of a binomial, and the rounding step of a measurement.
 """
@@ -14,9 +14,9 @@ from bayesad.records import saved_as
 from bayesad.stats.distances import LOG_2PI, log_student_constant
 from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE
 
-type Own = Mapping[str, np.ndarray]
+type Scalars = Mapping[str, np.ndarray]
 
-# The shape and rate of the Gamma prior of each positive parameter. The degrees of freedom are 1 more than theirs.
+# The shape and rate of the Gamma prior of each positive parameter. For "dof" it is the prior of dof − 1.
 GAMMA_PRIORS = {
     "sigma": (1.0, 0.2),
     "dof": (DOF_SHAPE, DOF_RATE),
@@ -29,7 +29,7 @@ MAX_MEAN = 1e15
 
 @saved_as("regression_anomalies")
 class Anomalies(NamedTuple):
-    """p ~ Beta(rate_a, rate_b) below 1/2, and the place, breadth and tail of F1."""
+    """The anomalies of a regression: p ~ Beta(rate_a, rate_b) below 1/2, and F1's location, scale and dof."""
 
     rate_a: float
     rate_b: float
@@ -39,55 +39,64 @@ class Anomalies(NamedTuple):
 
 
 class Family(ABC):
-    """Its `anomaly_` methods are F1, a broad law that ignores the covariates, so that an anomaly has no pull at all."""
+    """A regression's likelihood and link.
+
+    The `anomaly_` methods describe F1, a broad distribution that ignores the covariates, so that an anomaly has no
+    influence on the coefficients.
+    """
 
     title: ClassVar[str]
     link: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray: ...
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray: ...
 
     @abstractmethod
-    def information(self, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        """Fisher's, about eta."""
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        """Return each row's Fisher information about eta."""
 
     @abstractmethod
     def mean(self, eta: np.ndarray, size: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def linked(self, y: np.ndarray, size: np.ndarray) -> np.ndarray:
-        """The eta that each row alone suggests."""
+        """Return the response on the link's scale: the eta that each row alone suggests."""
 
     @abstractmethod
-    def simulate(self, eta: np.ndarray, size: np.ndarray, own: Own, rng: np.random.Generator) -> np.ndarray: ...
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray: ...
 
     @abstractmethod
-    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray: ...
+    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray: ...
 
     @abstractmethod
-    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray: ...
+    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray: ...
 
 
-def _student(squares: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
+def _student_log_density(squares: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
     return log_student_constant(dof) - (dof + 1) / 2 * np.log1p(squares / dof)
 
 
-class Gaussian(Family):
-    """A rounded value adds its rounding variance to its squared residual, so that the scale cannot collapse on ties."""
+class GaussianFamily(Family):
+    """The Gaussian likelihood, with a Student-t for the anomalies.
+
+    A rounded value adds its rounding variance to its squared residual, so that the scale cannot collapse on ties.
+    """
 
     title = "Gaussian"
     link = "identity"
     parameters: ClassVar[tuple[str, ...]] = ("sigma",)
 
-    def _standard(self, squares: np.ndarray, own: Own) -> np.ndarray:
+    def _standard_log_density(self, squares: np.ndarray, scalars: Scalars) -> np.ndarray:
         return -(squares + LOG_2PI) / 2
 
-    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        return self._standard(((y - eta) ** 2 + size**2 / 12) / own["sigma"] ** 2, own) - np.log(own["sigma"])
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return self._standard_log_density(((y - eta) ** 2 + size**2 / 12) / scalars["sigma"] ** 2, scalars) - np.log(
+            scalars["sigma"]
+        )
 
-    def information(self, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        return np.ones_like(eta) / own["sigma"] ** 2
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return np.ones_like(eta) / scalars["sigma"] ** 2
 
     def mean(self, eta: np.ndarray, size: np.ndarray) -> np.ndarray:
         return eta
@@ -95,40 +104,45 @@ class Gaussian(Family):
     def linked(self, y: np.ndarray, size: np.ndarray) -> np.ndarray:
         return y
 
-    def simulate(self, eta: np.ndarray, size: np.ndarray, own: Own, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(eta, own["sigma"])
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(eta, scalars["sigma"])
 
-    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray:
-        return _student(((y - law.centre) / law.breadth) ** 2, law.dof) - np.log(law.breadth)
+    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        return _student_log_density(((y - anomalies.centre) / anomalies.breadth) ** 2, anomalies.dof) - np.log(
+            anomalies.breadth
+        )
 
-    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray:
-        return law.centre + law.breadth * stdtrit(law.dof, share)
+    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        return anomalies.centre + anomalies.breadth * stdtrit(anomalies.dof, share)
 
 
-class Student(Gaussian):
+class StudentFamily(GaussianFamily):
     title = "Student-t"
     parameters = ("sigma", "dof")
 
-    def _standard(self, squares: np.ndarray, own: Own) -> np.ndarray:
-        return _student(squares, own["dof"])
+    def _standard_log_density(self, squares: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return _student_log_density(squares, scalars["dof"])
 
-    def information(self, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        return super().information(eta, size, own) * (own["dof"] + 1) / (own["dof"] + 3)
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return super().information(eta, size, scalars) * (scalars["dof"] + 1) / (scalars["dof"] + 3)
 
-    def simulate(self, eta: np.ndarray, size: np.ndarray, own: Own, rng: np.random.Generator) -> np.ndarray:
-        return eta + own["sigma"] * rng.standard_t(own["dof"], eta.shape)
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
+        return eta + scalars["sigma"] * rng.standard_t(scalars["dof"], eta.shape)
 
 
-class Poisson(Family):
-    """An anomaly is the whole part of a log-logistic value, whose median is `breadth` times the typical count."""
+class PoissonFamily(Family):
+    """The Poisson likelihood.
+
+    An anomaly is the whole part of a log-logistic value, whose median is `breadth` × (1 + the typical count).
+    """
 
     title = "Poisson"
     link = "log"
 
-    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
         return y * eta - size * np.exp(eta) + (xlogy(y, size) - gammaln(y + 1))
 
-    def information(self, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
         return self.mean(eta, size)
 
     def mean(self, eta: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -137,47 +151,53 @@ class Poisson(Family):
     def linked(self, y: np.ndarray, size: np.ndarray) -> np.ndarray:
         return np.log((y + 0.5) / size)
 
-    def simulate(self, eta: np.ndarray, size: np.ndarray, own: Own, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(np.minimum(self.mean(eta, size), MAX_MEAN))
 
-    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray:
-        median = law.breadth * (1 + self.mean(np.array(law.centre), size))
+    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        median = anomalies.breadth * (1 + self.mean(np.array(anomalies.centre), size))
         return np.log(median) - np.log(median + y) - np.log(median + y + 1)
 
-    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray:
-        return np.floor(law.breadth * (1 + self.mean(np.array(law.centre), size)) * share / (1 - share))
+    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        return np.floor(anomalies.breadth * (1 + self.mean(np.array(anomalies.centre), size)) * share / (1 - share))
 
 
-class NegativeBinomial(Poisson):
+class NegativeBinomialFamily(PoissonFamily):
     """A Poisson whose mean is multiplied by a Gamma variable with mean 1 and the deviation `overdispersion`."""
 
     title = "negative binomial"
     parameters = ("overdispersion",)
 
-    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        shape = 1 / (own["overdispersion"] ** 2 + 1e-8)
-        counts, places = np.unique(y, return_inverse=True)
-        ways = gammaln(counts + shape) - gammaln(shape) - gammaln(counts + 1) - counts * np.log(shape)
-        return ways[:, places] + y * eta + xlogy(y, size) - (y + shape) * np.log1p(self.mean(eta, size) / shape)
+    @staticmethod
+    def _gamma_shape(scalars: Scalars) -> np.ndarray:
+        return 1 / (scalars["overdispersion"] ** 2 + 1e-8)
 
-    def information(self, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
-        return 1 / (1 / self.mean(eta, size) + own["overdispersion"] ** 2)
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        shape = self._gamma_shape(scalars)
+        counts, inverse = np.unique(y, return_inverse=True)
+        log_constants = gammaln(counts + shape) - gammaln(shape) - gammaln(counts + 1) - counts * np.log(shape)
+        return (
+            log_constants[:, inverse] + y * eta + xlogy(y, size) - (y + shape) * np.log1p(self.mean(eta, size) / shape)
+        )
 
-    def simulate(self, eta: np.ndarray, size: np.ndarray, own: Own, rng: np.random.Generator) -> np.ndarray:
-        shape = 1 / (own["overdispersion"] ** 2 + 1e-8)
-        return super().simulate(eta, size * rng.gamma(shape, 1 / shape, eta.shape), own, rng)
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return 1 / (1 / self.mean(eta, size) + scalars["overdispersion"] ** 2)
+
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
+        shape = self._gamma_shape(scalars)
+        return super().simulate(eta, size * rng.gamma(shape, 1 / shape, eta.shape), scalars, rng)
 
 
-class Binomial(Family):
-    """An anomaly is equally likely to have any number of successes."""
+class BinomialFamily(Family):
+    """The binomial likelihood. An anomaly is equally likely to have any number of successes."""
 
     title = "binomial"
     link = "logit"
 
-    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
         return y * eta - size * np.logaddexp(0, eta) + (gammaln(size + 1) - gammaln(y + 1) - gammaln(size - y + 1))
 
-    def information(self, eta: np.ndarray, size: np.ndarray, own: Own) -> np.ndarray:
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
         return size * expit(eta) * expit(-eta)
 
     def mean(self, eta: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -186,20 +206,20 @@ class Binomial(Family):
     def linked(self, y: np.ndarray, size: np.ndarray) -> np.ndarray:
         return logit((y + 0.5) / (size + 1))
 
-    def simulate(self, eta: np.ndarray, size: np.ndarray, own: Own, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
         return rng.binomial(size.astype(int), expit(eta))
 
-    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray:
+    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
         return -np.log(size + 1)
 
-    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, law: Anomalies) -> np.ndarray:
+    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
         return np.floor(share * (size + 1))
 
 
 FAMILIES: dict[str, Family] = {
-    "gaussian": Gaussian(),
-    "student": Student(),
-    "poisson": Poisson(),
-    "negative_binomial": NegativeBinomial(),
-    "binomial": Binomial(),
+    "gaussian": GaussianFamily(),
+    "student": StudentFamily(),
+    "poisson": PoissonFamily(),
+    "negative_binomial": NegativeBinomialFamily(),
+    "binomial": BinomialFamily(),
 }

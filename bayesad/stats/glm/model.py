@@ -16,7 +16,11 @@ MAX_ENTRIES = 2_000_000
 
 
 class Observed(NamedTuple):
-    """An (n, d) design whose first column is 1; the response; each row's `size`; and its entity's number, or -1."""
+    """A regression's rows.
+
+    `design` is (n, d) with a first column of ones, `size` is as the families take it, and `entity` is the number of
+    each row's entity, or -1 for none.
+    """
 
     design: np.ndarray
     y: np.ndarray
@@ -24,7 +28,7 @@ class Observed(NamedTuple):
     entity: np.ndarray
 
     def part(self, rows: Any) -> Self:
-        return type(self)(*(own[rows] for own in self))
+        return type(self)(*(array[rows] for array in self))
 
     def chunks(self, n_draws: int) -> Iterator[Self]:
         step = MAX_ENTRIES // n_draws
@@ -34,27 +38,31 @@ class Observed(NamedTuple):
 @saved_as("regression_draws")
 @dataclass(frozen=True)
 class GLMDraws:
-    """(S, d) `coefficients`, (S,) `scalars` by name, and (S, entities + 1) `intercepts`, the last for a new entity."""
+    """S draws of a regression's parameters.
+
+    `coefficients` is (S, d), each of the `scalars` is (S,), and `intercepts` is (S, entities + 1), with the last column
+    for a new entity.
+    """
 
     coefficients: np.ndarray
     scalars: dict[str, np.ndarray]
     intercepts: np.ndarray | None
 
     def __getitem__(self, which: Any) -> Self:
-        scalars = {name: own[which] for name, own in self.scalars.items()}
-        return type(self)(
-            self.coefficients[which], scalars, None if self.intercepts is None else self.intercepts[which]
-        )
+        scalars = {name: scalar[which] for name, scalar in self.scalars.items()}
+        intercepts = None if self.intercepts is None else self.intercepts[which]
+        return type(self)(self.coefficients[which], scalars, intercepts)
 
     def without_entities(self) -> Self:
         return self if self.intercepts is None else replace(self, intercepts=self.intercepts[:, -1:])
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        """The scalars, to broadcast along rows."""
-        return {name: own[:, None] for name, own in self.scalars.items()}
+        """The scalars as (S, 1) arrays, which broadcast over rows."""
+        return {name: scalar[:, None] for name, scalar in self.scalars.items()}
 
     def eta(self, rows: Observed) -> np.ndarray:
+        """Return the (S, n) linear predictor."""
         fixed = self.coefficients @ rows.design.T
         return fixed if self.intercepts is None else fixed + self.intercepts[:, rows.entity]
 
@@ -62,7 +70,10 @@ class GLMDraws:
 @saved_as("generalized_linear_model")
 @dataclass(frozen=True)
 class GLM:
-    """Each coefficient is Normal(`prior_means`, `prior_sd`). Each entity's intercept is Normal(0, entity_sd)."""
+    """A generalised linear model with its priors.
+
+    Each coefficient is Normal(`prior_means`, `prior_sd`), and each entity's intercept is Normal(0, entity_sd).
+    """
 
     family_name: str
     prior_means: np.ndarray
@@ -76,28 +87,37 @@ class GLM:
 
     @property
     def scalar_names(self) -> list[str]:
-        return [*self.family.parameters, *["entity_sd"] * self.has_entities, *["p"] * bool(self.anomalies)]
+        names = list(self.family.parameters)
+        if self.has_entities:
+            names.append("entity_sd")
+        if self.anomalies:
+            names.append("p")
+        return names
 
     def at(self, points: np.ndarray) -> GLMDraws:
-        """From unconstrained points: the coefficients, the logs of the positive scalars, and the logit of 2p."""
+        """Return the draws at unconstrained points: coefficients, logs of the positive scalars, and the logit of 2p."""
         d = len(self.prior_means)
         scalars = {
-            name: expit(own) / 2 if name == "p" else np.exp(own) + (name == "dof")
-            for name, own in zip(self.scalar_names, points.T[d:], strict=True)
+            name: expit(unconstrained) / 2 if name == "p" else np.exp(unconstrained) + (name == "dof")
+            for name, unconstrained in zip(self.scalar_names, points.T[d:], strict=True)
         }
         return GLMDraws(points[:, :d], scalars, None)
 
     def log_prior(self, draws: GLMDraws, unconstrained: bool = False) -> np.ndarray:
-        """Up to a constant, and without the entities' intercepts."""
+        """Return each draw's log prior density, up to a constant and without the entities' intercepts.
+
+        If `unconstrained`, it includes the Jacobian of the transform in `at`.
+        """
         total = -(((draws.coefficients - self.prior_means) / self.prior_sd) ** 2).sum(axis=1) / 2
-        for name, own in draws.scalars.items():
+        for name, scalar in draws.scalars.items():
             if name == "p" and self.anomalies:
-                total += (self.anomalies.rate_a - 1) * np.log(own) + (self.anomalies.rate_b - 1) * np.log1p(-own)
-                total += np.log(own * (1 - 2 * own)) if unconstrained else 0
+                total += (self.anomalies.rate_a - 1) * np.log(scalar) + (self.anomalies.rate_b - 1) * np.log1p(-scalar)
+                if unconstrained:
+                    total += np.log(scalar * (1 - 2 * scalar))
             else:
                 shape, rate = GAMMA_PRIORS[name]
-                above = own - (name == "dof")
-                total += (shape - 1 + unconstrained) * np.log(above) - rate * above
+                gamma_variable = scalar - (name == "dof")
+                total += (shape - 1 + unconstrained) * np.log(gamma_variable) - rate * gamma_variable
         return total
 
     def prior_draws(self, size: int, n_entities: int, rng: np.random.Generator) -> GLMDraws:
@@ -107,32 +127,33 @@ class GLM:
             if name != "p"
         }
         if self.anomalies:
-            scalars["p"] = draw_rates(*self.anomalies[:2], size, rng)
+            scalars["p"] = draw_rates(self.anomalies.rate_a, self.anomalies.rate_b, size, rng)
         intercepts = rng.normal(0, scalars["entity_sd"][:, None], (size, n_entities + 1)) if self.has_entities else None
-        return GLMDraws(rng.normal(self.prior_means, self.prior_sd, (size, len(self.prior_means))), scalars, intercepts)
+        coefficients = rng.normal(self.prior_means, self.prior_sd, (size, len(self.prior_means)))
+        return GLMDraws(coefficients, scalars, intercepts)
 
     def log_terms(self, draws: GLMDraws, rows: Observed, eta: np.ndarray) -> list[np.ndarray]:
         """The (S, n) log of (1 − p) F0, and of p F1 if there are anomalies."""
-        own = draws.columns
-        normal = self.family.log_likelihood(rows.y, eta, rows.size, own)
+        scalars = draws.columns
+        normal = self.family.log_likelihood(rows.y, eta, rows.size, scalars)
         if not self.anomalies:
             return [normal]
-        odd = self.family.anomaly_log_density(rows.y, rows.size, self.anomalies)
-        return [normal + np.log1p(-own["p"]), odd + np.log(own["p"])]
+        anomalous = self.family.anomaly_log_density(rows.y, rows.size, self.anomalies)
+        return [normal + np.log1p(-scalars["p"]), anomalous + np.log(scalars["p"])]
 
     def log_likelihood(self, draws: GLMDraws, rows: Observed, eta: np.ndarray | None = None) -> np.ndarray:
         terms = self.log_terms(draws, rows, draws.eta(rows) if eta is None else eta)
         return np.logaddexp(*terms) if self.anomalies else terms[0]
 
     def memberships(self, draws: GLMDraws, rows: Observed) -> np.ndarray:
-        """The (S, n) chance of being an anomaly."""
+        """Return the (S, n) probability that each row is an anomaly."""
         terms = self.log_terms(draws, rows, draws.eta(rows))
         return expit(terms[1] - terms[0]) if self.anomalies else np.zeros(terms[0].shape)
 
     def simulate(self, draws: GLMDraws, rows: Observed, rng: np.random.Generator) -> np.ndarray:
-        """An (S, n) response."""
+        """Simulate an (S, n) response, with anomalies if the model has them."""
         y = self.family.simulate(draws.eta(rows), rows.size, draws.columns, rng).astype(float)
         if self.anomalies:
-            which = np.nonzero(rng.random(y.shape) < draws.columns["p"])
-            y[which] = self.family.anomaly_quantile(rng.random(len(which[0])), rows.size[which[1]], self.anomalies)
+            draw, row = np.nonzero(rng.random(y.shape) < draws.columns["p"])
+            y[draw, row] = self.family.anomaly_quantile(rng.random(len(row)), rows.size[row], self.anomalies)
         return y

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,40 +11,60 @@ from bayesad.stats.glm.model import GLM, GLMDraws, Observed
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
 
+# Robust starting points come from this many random subsets of rows, each refined by this many concentration steps.
 SUBSETS = 60
 CONCENTRATIONS = 4
-CLIMBED = 4
+# The optimiser is run from least squares and from this many of the best starting points.
+N_OPTIMISED = 4
 MAX_START_ROWS = 500
 # A mode with this much less log mass than the best is dropped.
 NEGLIGIBLE = 10.0
+# Where the optimiser starts each scalar, on its unconstrained scale.
 STARTS = {"dof": np.log(4), "overdispersion": np.log(0.5), "entity_sd": np.log(0.3), "p": -1.0}
+
+
+class _Linearisation(NamedTuple):
+    """Each entity's likelihood as a Gaussian in its intercept, as in iteratively reweighted least squares.
+
+    `weight` is the entity's total working weight. `response` (the working response), `size`, `eta` and the (d,
+    entities) `design` are weighted means, and `information` is the Fisher information at those.
+    """
+
+    weight: np.ndarray
+    response: np.ndarray
+    size: np.ndarray
+    eta: np.ndarray
+    information: np.ndarray
+    design: np.ndarray
 
 
 @dataclass(frozen=True)
 class _Posterior:
-    """The intercepts are their approximate conditional mean and deviation, times latent variables.
+    """A regression's posterior, with the entities' intercepts reparameterised.
 
-    So the other parameters move almost as if the intercepts were integrated out, whether an entity has few rows or
-    many. `working` has, by entity, the linearised likelihood: the total weight; the weighted means of the working
-    response, of the size and of eta; the information at those; and the weighted means of the design.
+    An intercept is its approximate conditional mean plus its conditional standard deviation times a latent variable. So
+    the other parameters move almost as if the intercepts were integrated out, whether an entity has few rows or many.
+    `working` is the approximation, which `linearised` sets.
     """
 
     model: GLM
     rows: Observed
-    working: np.ndarray | None = None
+    working: _Linearisation | None = None
 
     @cached_property
     def by_entity(self) -> csr_array:
+        """The (entities, n) indicator matrix, which sums rows by entity."""
         n = len(self.rows.y)
         return csr_array((np.ones(n), (self.rows.entity, np.arange(n))))
 
     def _conditional(self, draws: GLMDraws) -> tuple[np.ndarray, np.ndarray]:
-        assert self.working is not None
-        weight, response, size, eta, information = self.working[:5]
-        design = self.working[5:]
-        weight = weight * self.model.family.information(eta, size, draws.columns) / information
+        """Return the intercepts' approximate means and standard deviations, given the other parameters."""
+        working = self.working
+        assert working is not None
+        information = self.model.family.information(working.eta, working.size, draws.columns)
+        weight = working.weight * information / working.information
         variance = 1 / (weight + draws.columns["entity_sd"] ** -2)
-        return (response - draws.coefficients @ design) * weight * variance, np.sqrt(variance)
+        return (working.response - draws.coefficients @ working.design) * weight * variance, np.sqrt(variance)
 
     def draws(self, points: np.ndarray, latents: np.ndarray | float) -> GLMDraws:
         draws = self.model.at(points)
@@ -55,107 +75,136 @@ class _Posterior:
 
     def log_density(self, points: np.ndarray, latents: np.ndarray | float = 0.0) -> np.ndarray:
         draws = self.draws(points, latents)
-        total = self.model.log_likelihood(draws, self.rows).sum(axis=1) + self.model.log_prior(
-            draws, unconstrained=True
-        )
+        total = self.model.log_likelihood(draws, self.rows).sum(axis=1)
+        total += self.model.log_prior(draws, unconstrained=True)
         if draws.intercepts is not None:
-            spread = draws.columns["entity_sd"]
-            total += (np.log(self._conditional(draws)[1] / spread) - (draws.intercepts / spread) ** 2 / 2).sum(axis=1)
+            entity_sd = draws.columns["entity_sd"]
+            total += (np.log(self._conditional(draws)[1] / entity_sd) - (draws.intercepts / entity_sd) ** 2 / 2).sum(
+                axis=1
+            )
         return total
 
     def refresh(self, points: np.ndarray, latents: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each entity's latent variable by itself, from a Student-t. Some proposals are steps from the old one."""
+        """Update each entity's latent variable by a Metropolis-Hastings step.
+
+        The proposal is a Student-t, which is taken as an independent draw or, less often, as a random-walk step.
+        """
         noise = rng.standard_t(5, latents.shape)
         is_step = rng.random(latents.shape) < 0.3
         proposals = noise + latents * is_step
-        heights = []
-        for own in latents, proposals:
-            draws = self.draws(points, own)
+
+        def log_weight(latent: np.ndarray) -> np.ndarray:
+            draws = self.draws(points, latent)
             with np.errstate(all="ignore"):
-                fits = self.model.log_likelihood(draws, self.rows) @ self.by_entity.T
-            heights.append(
-                fits - (draws.intercepts / draws.columns["entity_sd"]) ** 2 / 2 + 3 * np.log1p(own**2 / 5) * ~is_step
-            )
-        return np.where(heights[0] + np.log(rng.random(latents.shape)) < heights[1], proposals, latents)
+                log_likelihood = self.model.log_likelihood(draws, self.rows) @ self.by_entity.T
+            log_prior = -((draws.intercepts / draws.columns["entity_sd"]) ** 2) / 2
+            # A random-walk step is symmetric, so only an independent proposal's density enters the ratio.
+            log_proposal = -3 * np.log1p(latent**2 / 5) * ~is_step
+            return log_likelihood + log_prior - log_proposal
+
+        accept = log_weight(latents) + np.log(rng.random(latents.shape)) < log_weight(proposals)
+        return np.where(accept, proposals, latents)
 
     def linearised(self, point: np.ndarray) -> Self:
-        """With one step of Fisher scoring from where the intercepts are at this point."""
+        """Return the posterior linearised by one step of Fisher scoring from the intercepts at this point."""
         model = self.model
         rows = self.rows
         draws = self.draws(point[None], 0.0)
         eta = draws.eta(rows)
         information = np.maximum(model.family.information(eta, rows.size, draws.columns), 1e-8)
         nudge = 1e-3 / np.sqrt(np.maximum(information, 1))
-        score = (
-            (model.log_likelihood(draws, rows, eta + nudge) - model.log_likelihood(draws, rows, eta - nudge))
-            / nudge
-            / 2
-        )
+        above = model.log_likelihood(draws, rows, eta + nudge)
+        below = model.log_likelihood(draws, rows, eta - nudge)
+        score = (above - below) / nudge / 2
         weights = (information * (1 - model.memberships(draws, rows)))[0] + 1e-9
         total = self.by_entity @ weights
-        eta_means, size, *design = (
-            self.by_entity @ (weights[:, None] * np.c_[eta[0], rows.size, rows.design])
-        ).T / total
+        weighted_sums = self.by_entity @ (weights[:, None] * np.c_[eta[0], rows.size, rows.design])
+        eta_means, size, *design = weighted_sums.T / total
         step = self.by_entity @ score[0] / total
         response = eta_means + (step if model.family.link == "identity" else np.clip(step, -2, 2))
         at_means = np.maximum(model.family.information(eta_means, size, draws.columns).ravel(), 1e-12)
-        return replace(self, working=np.array([total, response, size, eta_means, at_means, *design]))
+        working = _Linearisation(
+            weight=total, response=response, size=size, eta=eta_means, information=at_means, design=np.array(design)
+        )
+        return replace(self, working=working)
 
 
 def _starts(model: GLM, rows: Observed, rng: np.random.Generator) -> np.ndarray:
-    """Least squares on the link's scale, and then trimmed fits from small random subsets, which avoid bad leverage."""
+    """Return starting points for the optimiser, fitted on the link's scale.
+
+    The first is least squares. A robust model also gets least trimmed squares from small random subsets, which avoids
+    bad leverage points.
+    """
     rows = rows.part(rng.permutation(len(rows.y))[:MAX_START_ROWS])
     n, d = rows.design.shape
     target = model.family.linked(rows.y, rows.size)
     is_robust = model.anomalies or "dof" in model.scalar_names
-    weights = np.r_[np.ones((1, n)), rng.random((SUBSETS * bool(is_robust), n)).argsort(axis=1) <= d]
+    n_subsets = SUBSETS if is_robust else 0
+    # The first fit has all rows, and each of the others starts from d + 1 random ones.
+    weights = np.r_[np.ones((1, n)), rng.random((n_subsets, n)).argsort(axis=1) <= d]
     for _ in range(CONCENTRATIONS):
         weighted = rows.design.T * weights[:, None]
-        coefficients = np.linalg.solve(weighted @ rows.design + 1e-3 * np.eye(d), (weighted @ target)[..., None])[
-            ..., 0
-        ]
-        misses = np.abs(target - coefficients @ rows.design.T)
-        typical = np.quantile(misses, min(0.5 + d / n / 2, 1), axis=1)
-        weights[1:] = misses[1:] <= typical[1:, None]
-    spreads = np.log(np.r_[np.sqrt(np.mean(misses[0] ** 2)), typical[1:] / 0.67] + 1e-6)
-    scalars = (spreads if name == "sigma" else 0 * spreads + STARTS[name] for name in model.scalar_names)
+        gram = weighted @ rows.design + 1e-3 * np.eye(d)
+        coefficients = np.linalg.solve(gram, (weighted @ target)[..., None])[..., 0]
+        absolute_residuals = np.abs(target - coefficients @ rows.design.T)
+        cutoffs = np.quantile(absolute_residuals, min(0.5 + d / n / 2, 1), axis=1)
+        weights[1:] = absolute_residuals[1:] <= cutoffs[1:, None]
+    log_sigmas = np.log(np.r_[np.sqrt(np.mean(absolute_residuals[0] ** 2)), cutoffs[1:] / 0.67] + 1e-6)
+    scalars = (log_sigmas if name == "sigma" else 0 * log_sigmas + STARTS[name] for name in model.scalar_names)
     return np.column_stack([coefficients, *scalars])
 
 
 def _is_same(first: Mode, second: Mode) -> bool:
+    """Return whether two modes are within one standard deviation of each other."""
     offset = first.centre - second.centre
     return bool(offset @ np.linalg.solve(second.covariance, offset) < 1)
 
 
 def _modes(posterior: _Posterior, starts: np.ndarray) -> list[Mode]:
+    """Return the distinct modes that the best starts lead to, without those of negligible mass."""
     with np.errstate(all="ignore"):
-        heights = np.nan_to_num(posterior.log_density(starts), nan=-np.inf)
+        log_densities = np.nan_to_num(posterior.log_density(starts), nan=-np.inf)
+    # Starts with the same rounded log density probably lead to one mode, so only the first of them is tried.
+    best_starts = np.unique(-log_densities.round(), return_index=True)[1][:N_OPTIMISED]
     modes: list[Mode] = []
-    for start in dict.fromkeys([0, *np.unique(-heights.round(), return_index=True)[1][:CLIMBED]]):
+    for start in dict.fromkeys([0, *best_starts]):
         mode = find_mode(posterior.log_density, starts[start])
-        modes += [mode] * (not any(_is_same(mode, other) for other in modes))
-    return [own for own in modes if own.log_mass >= max(each.log_mass for each in modes) - NEGLIGIBLE]
+        if not any(_is_same(mode, other) for other in modes):
+            modes.append(mode)
+    greatest = max(mode.log_mass for mode in modes)
+    return [mode for mode in modes if mode.log_mass >= greatest - NEGLIGIBLE]
+
+
+def _mode_with_entities(model: GLM, rows: Observed, rng: np.random.Generator) -> tuple[_Posterior, Mode]:
+    """Return the linearised posterior and its mode, by alternating between linearising and optimising."""
+    # An entity that differs much would pass for anomalies, so the first stage has no anomalies.
+    uncontaminated = replace(model, anomalies=None)
+    posterior = _Posterior(uncontaminated, rows)
+    point = _starts(uncontaminated, rows, rng)[0]
+    for stage in uncontaminated, model, model:
+        posterior = replace(posterior, model=stage)
+        n_parameters = len(model.prior_means) + len(stage.scalar_names)
+        point = np.r_[point, STARTS["p"]][:n_parameters]
+        for _ in range(4):
+            posterior = posterior.linearised(point)
+        mode = find_mode(posterior.log_density, point)
+        point = mode.centre
+    return posterior, mode
 
 
 def sample_glm(model: GLM, rows: Observed, names: list[str], rng: np.random.Generator) -> tuple[GLMDraws, Convergence]:
-    """`names` are those of the coefficients."""
-    posterior = _Posterior(model, rows)
+    """Sample a regression's posterior by adaptive Metropolis-Hastings. `names` label the coefficients."""
     names = [*names, *model.scalar_names]
     if not model.has_entities:
+        posterior = _Posterior(model, rows)
         modes = _modes(posterior, _starts(model, rows, rng))
         points, _, convergence = Walkers(posterior.log_density, modes, rng).sample(names)
         return model.at(points), convergence
-    # An entity that differs much would pass for anomalies, so the climb begins without those.
-    own = _Posterior(plain := replace(model, anomalies=None), rows)
-    point = _starts(plain, rows, rng)[0]
-    for stage in plain, model, model:
-        own = replace(own, model=stage)
-        point = np.r_[point, STARTS["p"]][: len(model.prior_means) + len(stage.scalar_names)]
-        for _ in range(4):
-            own = own.linearised(point)
-        point = (mode := find_mode(own.log_density, point)).centre
-    n_entities = own.by_entity.shape[0]
-    points, latents, convergence = Walkers(own.log_density, [mode], rng, n_entities, own.refresh).sample(names)
-    draws = own.draws(points, latents)
-    new = rng.normal(0, draws.scalars["entity_sd"])
-    return replace(draws, intercepts=np.c_[draws.intercepts, new]), convergence
+    posterior, mode = _mode_with_entities(model, rows, rng)
+    walkers = Walkers(
+        posterior.log_density, [mode], rng, n_latent=posterior.by_entity.shape[0], refresh=posterior.refresh
+    )
+    points, latents, convergence = walkers.sample(names)
+    draws = posterior.draws(points, latents)
+    new_entity = rng.normal(0, draws.scalars["entity_sd"])
+    return replace(draws, intercepts=np.c_[draws.intercepts, new_entity]), convergence

@@ -25,7 +25,7 @@ class Convergence:
 
     @classmethod
     def of(cls, traces: dict[str, np.ndarray], divergences: int = 0) -> Self:
-        """`traces` holds a (chain, draw) array for each quantity."""
+        """Diagnose `traces`, which holds a (chain, draw) array for each quantity. Constant ones are ignored."""
         from arviz_stats.base import array_stats
 
         names = [name for name, trace in traces.items() if np.ptp(trace) > 0]

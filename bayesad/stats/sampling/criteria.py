@@ -9,8 +9,9 @@ import numpy as np
 from bayesad.errors import listing
 from bayesad.stats.sampling.convergence import CHAINS
 
-# A row whose log-likelihood varies more than this between draws makes WAIC unreliable; likewise a Pareto k for LOO.
+# A row whose log-likelihood has a greater posterior variance than this makes WAIC unreliable.
 MAX_P_WAIC = 0.4
+# A row with a greater Pareto k than this makes LOO unreliable.
 MAX_PARETO_K = 0.7
 
 
@@ -22,7 +23,7 @@ class Criterion(ABC):
     ----------
     pointwise : (n,)
     parameters : the effective number of parameters
-    monte_carlo_error : of the deviance, by leaving out each chain in turn
+    monte_carlo_error : the deviance's Monte Carlo standard error, by leaving out each chain in turn
     """
 
     pointwise: np.ndarray
@@ -61,7 +62,7 @@ class Criterion(ABC):
 
 @dataclass(frozen=True, repr=False)
 class WAIC(Criterion):
-    """`p_waic` is the posterior variance of each row's log-likelihood."""
+    """The widely applicable information criterion. `p_waic` is the posterior variance of each row's log-likelihood."""
 
     p_waic: np.ndarray
 
@@ -72,7 +73,7 @@ class WAIC(Criterion):
 
 @dataclass(frozen=True, repr=False)
 class LOO(Criterion):
-    """`pareto_k` is the tail shape of each row's importance ratios."""
+    """Leave-one-out cross-validation by PSIS. `pareto_k` is the tail shape of each row's importance ratios."""
 
     pareto_k: np.ndarray
 
@@ -82,6 +83,7 @@ class LOO(Criterion):
 
 
 def _above(values: np.ndarray, limit: float) -> np.ndarray:
+    """Return the positions of the values above `limit`, largest first."""
     return np.argsort(-values)[: np.count_nonzero(values > limit)]
 
 
@@ -108,29 +110,44 @@ def _log_means_without_each_chain(logs: np.ndarray) -> np.ndarray:
 
 
 def _jackknife(elpds: np.ndarray) -> float:
+    """Return the jackknife standard error of the deviance, from the (chains, rows) elpd without each chain."""
     return float(2 * np.sqrt((CHAINS - 1) * elpds.sum(axis=1).var()))
 
 
 def waic(chunks: Iterable[np.ndarray]) -> Criterion:
-    """From (draws, rows) chunks of the log-likelihood, with the chains one after another."""
-    parts = []
+    """Compute WAIC from (draws, rows) chunks of the log-likelihood, with the chains one after another."""
+    by_chunk = []
     for chunk in chunks:
         centred = chunk - chunk.mean(axis=0)
         penalties = _without_each_chain(centred**2) - _without_each_chain(centred) ** 2
-        parts.append([log_mean(chunk), chunk.var(axis=0, ddof=1), *(_log_means_without_each_chain(chunk) - penalties)])
-    fits, variances = (rows := np.hstack(parts))[:2]
-    return WAIC(fits - variances, float(variances.sum()), _jackknife(rows[2:]), variances)
+        by_chunk.append(
+            [log_mean(chunk), chunk.var(axis=0, ddof=1), *(_log_means_without_each_chain(chunk) - penalties)]
+        )
+    stacked = np.hstack(by_chunk)
+    lppd, variances = stacked[:2]
+    return WAIC(
+        pointwise=lppd - variances,
+        parameters=float(variances.sum()),
+        monte_carlo_error=_jackknife(stacked[2:]),
+        p_waic=variances,
+    )
 
 
 def loo(chunks: Iterable[np.ndarray]) -> Criterion:
     """Leave-one-out by Pareto-smoothed importance sampling, from chunks as for `waic`."""
     from arviz_stats.base import array_stats
 
-    parts = []
+    by_chunk = []
     for chunk in chunks:
         log_weights, pareto_k = array_stats.psislw(chunk.T, axis=-1)
         weighted = log_weights.T + chunk
-        partial = _log_means_without_each_chain(weighted) - _log_means_without_each_chain(log_weights.T)
-        parts.append([log_mean(chunk), log_mean(weighted) + np.log(len(chunk)), pareto_k, *partial])
-    fits, left_out, pareto_k = (rows := np.hstack(parts))[:3]
-    return LOO(left_out, float((fits - left_out).sum()), _jackknife(rows[3:]), pareto_k)
+        jackknifed = _log_means_without_each_chain(weighted) - _log_means_without_each_chain(log_weights.T)
+        by_chunk.append([log_mean(chunk), log_mean(weighted) + np.log(len(chunk)), pareto_k, *jackknifed])
+    stacked = np.hstack(by_chunk)
+    lppd, elpd, pareto_k = stacked[:3]
+    return LOO(
+        pointwise=elpd,
+        parameters=float((lppd - elpd).sum()),
+        monte_carlo_error=_jackknife(stacked[3:]),
+        pareto_k=pareto_k,
+    )

@@ -19,8 +19,11 @@ from bayesad.stats.sampling.convergence import CHAINS, Convergence
 
 WALKERS = 80
 DRAWS = 1000
+# The degrees of freedom of the approximation's components.
 DOF = 6.0
+# Each cycle makes one proposal of each step size. A step of 1 is an independent draw.
 STEPS = (1.0, 0.6, 0.25)
+# The cycles in each warm-up run, after which the approximation is fitted again.
 WARM_UPS = (12, 16, 24)
 MAX_THIN = 16
 
@@ -36,57 +39,78 @@ class Mode(NamedTuple):
     log_mass: float
 
 
-def _finite(log_density: LogDensity, points: np.ndarray) -> np.ndarray:
+def _evaluate(log_density: LogDensity, points: np.ndarray) -> np.ndarray:
+    """Return the log density at the points, in batches, with minus infinity wherever it is not finite."""
     with np.errstate(all="ignore"):
-        values = np.concatenate([log_density(own) for own in np.split(points, range(WALKERS, len(points), WALKERS))])
+        batches = np.split(points, range(WALKERS, len(points), WALKERS))
+        values = np.concatenate([log_density(batch) for batch in batches])
     return np.where(np.isfinite(values), values, -np.inf)
 
 
-def _widths(log_density: LogDensity, point: np.ndarray) -> np.ndarray:
-    """About each parameter's deviation, given the others."""
-    widths = np.full(len(point), 1e-3)
+def _conditional_sds(log_density: LogDensity, point: np.ndarray) -> np.ndarray:
+    """Estimate each parameter's standard deviation given the others, from the curvature at `point`."""
+    sds = np.full(len(point), 1e-3)
     for _ in range(3):
-        heights = _finite(log_density, np.r_[[point], point + np.diag(widths / 4), point - np.diag(widths / 4)])
-        drops = np.abs(2 * heights[0] - heights[1:].reshape(2, -1).sum(axis=0))
-        widths = np.where(np.isfinite(drops), np.minimum(widths / 4 / np.sqrt(drops + 1e-14), 2), widths / 10)
-    return widths
+        log_densities = _evaluate(log_density, np.r_[[point], point + np.diag(sds / 4), point - np.diag(sds / 4)])
+        second_differences = np.abs(2 * log_densities[0] - log_densities[1:].reshape(2, -1).sum(axis=0))
+        sds = np.where(
+            np.isfinite(second_differences), np.minimum(sds / 4 / np.sqrt(second_differences + 1e-14), 2), sds / 10
+        )
+    return sds
 
 
 def find_mode(log_density: LogDensity, start: np.ndarray) -> Mode:
-    """The one that is uphill from `start`, which must be possible."""
+    """Find the mode that is uphill from `start` by BFGS. The density at `start` must be positive."""
     centre = start
     d = len(start)
     nudges = 1e-4 * np.r_[np.zeros((1, d)), np.eye(d), -np.eye(d)]
     for _ in range(2):
-        widths = _widths(log_density, centre)
+        sds = _conditional_sds(log_density, centre)
 
-        def descent(
-            step: np.ndarray, centre: np.ndarray = centre, widths: np.ndarray = widths
+        def loss_and_gradient(
+            step: np.ndarray, centre: np.ndarray = centre, sds: np.ndarray = sds
         ) -> tuple[float, np.ndarray]:
-            heights = _finite(log_density, centre + widths * (step + nudges))
-            if not np.isfinite(heights).all():
+            log_densities = _evaluate(log_density, centre + sds * (step + nudges))
+            if not np.isfinite(log_densities).all():
                 return 1e15, np.zeros(d)
-            return -heights[0], (heights[d + 1 :] - heights[1 : d + 1]) / 2e-4
+            return -log_densities[0], (log_densities[d + 1 :] - log_densities[1 : d + 1]) / 2e-4
 
-        centre = centre + widths * minimize(descent, np.zeros(d), jac=True, options={"gtol": 3e-3, "maxiter": 200}).x
-    widths = _widths(log_density, centre)
+        centre = (
+            centre + sds * minimize(loss_and_gradient, np.zeros(d), jac=True, options={"gtol": 3e-3, "maxiter": 200}).x
+        )
+    return _laplace(log_density, centre)
+
+
+def _laplace(log_density: LogDensity, centre: np.ndarray) -> Mode:
+    """Return the Laplace approximation at `centre`, with a Hessian by central differences."""
+    d = len(centre)
+    sds = _conditional_sds(log_density, centre)
     first, second = np.triu_indices(d)
-    steps = np.diag(0.1 * widths)
+    steps = np.diag(0.1 * sds)
     both = steps[first] + steps[second]
-    heights = _finite(log_density, centre + np.r_[np.zeros((1, d)), both, -both])
-    drops = np.zeros((d, d))
-    drops[first, second] = drops[second, first] = 2 * heights[0] - heights[1:].reshape(2, -1).sum(axis=0)
-    hessian = (
-        (drops - np.add.outer(drops.diagonal(), drops.diagonal()) / 4) * 50 if np.isfinite(drops).all() else np.eye(d)
-    )
+    log_densities = _evaluate(log_density, centre + np.r_[np.zeros((1, d)), both, -both])
+    second_differences = np.zeros((d, d))
+    second_differences[first, second] = second_differences[second, first] = 2 * log_densities[0] - log_densities[
+        1:
+    ].reshape(2, -1).sum(axis=0)
+    hessian = np.eye(d)
+    if np.isfinite(second_differences).all():
+        hessian = (
+            second_differences - np.add.outer(second_differences.diagonal(), second_differences.diagonal()) / 4
+        ) * 50
     curvatures, axes = np.linalg.eigh(hessian)
-    root = widths[:, None] * axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-7))
-    return Mode(centre, root @ root.T, float(heights[0] + np.linalg.slogdet(root)[1]))
+    root = sds[:, None] * axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-7))
+    return Mode(centre, root @ root.T, float(log_densities[0] + np.linalg.slogdet(root)[1]))
+
+
+def _draw_components(probabilities: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `size` labels from (k, size) or (k, 1) probabilities."""
+    return (probabilities.cumsum(axis=0)[:-1] < rng.random(size)).sum(axis=0)
 
 
 @dataclass(frozen=True)
 class _Approximation:
-    """(k,) weights, (k, d) centres and (k, d, d) roots of the scale matrices."""
+    """A Student-t mixture, with (k,) weights, (k, d) centres and (k, d, d) Cholesky factors of its scale matrices."""
 
     weights: np.ndarray
     centres: np.ndarray
@@ -94,42 +118,53 @@ class _Approximation:
 
     @classmethod
     def of(cls, modes: Sequence[Mode], draws: np.ndarray | None = None) -> Self:
-        weights = 0.8 * softmax([own.log_mass for own in modes]) + 0.2 / len(modes)
-        centres = [own.centre for own in modes]
-        covariances = [own.covariance for own in modes]
+        """Build a mixture with a component at each mode, and one more that is fitted to `draws` if there are any."""
+        weights = 0.8 * softmax([mode.log_mass for mode in modes]) + 0.2 / len(modes)
+        centres = [mode.centre for mode in modes]
+        covariances = [mode.covariance for mode in modes]
         if draws is not None:
             trust = 1 / (1 + 8 * draws.shape[1] / len(draws))
-            own = trust * np.atleast_2d(np.cov(draws.T)) + (1 - trust) * covariances[weights.argmax()]
+            blended = trust * np.atleast_2d(np.cov(draws.T)) + (1 - trust) * covariances[weights.argmax()]
             weights = np.r_[0.35 * weights, 0.65]
             centres = [*centres, draws.mean(axis=0)]
-            covariances = [*covariances, own]
+            covariances = [*covariances, blended]
         return cls(weights, np.array(centres), np.linalg.cholesky(np.array(covariances)))
 
     @cached_property
     def _whiteners(self) -> tuple[np.ndarray, np.ndarray]:
+        """The components' whitening matrices, and their log weights less their log determinants."""
         return np.linalg.inv(self.roots).swapaxes(1, 2), np.log(self.weights) - np.linalg.slogdet(self.roots)[1]
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The (k, m) squared distances and shares of the components, and the (m,) log density up to a constant."""
+        """Return the (k, m) squared distances and responsibilities, and the (m,) log density up to a constant."""
         whiteners, log_scales = self._whiteners
         squares = (((points - self.centres[:, None]) @ whiteners) ** 2).sum(axis=2)
-        return squares, *normalise(log_scales[:, None] - (DOF + points.shape[1]) / 2 * np.log1p(squares / DOF))
+        log_terms = log_scales[:, None] - (DOF + points.shape[1]) / 2 * np.log1p(squares / DOF)
+        responsibilities, log_density = normalise(log_terms)
+        return squares, responsibilities, log_density
 
     def propose(self, points: np.ndarray, step: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """New points, and the log of the approximation's density at the old ones over that at the new."""
+        """Return proposals, and their log Hastings correction: the approximation's density ratio of old to new."""
         m, d = points.shape
-        squares, shares, before = self.at(points)
-        shares = shares if step < 1 else self.weights[:, None]
-        own = (shares.cumsum(axis=0)[:-1] < rng.random(m)).sum(axis=0)
-        variances = (DOF + squares[own, np.arange(m)] * (step < 1)) / rng.chisquare(DOF + d * (step < 1), m)
-        noise = (self.roots[own] @ rng.standard_normal((m, d, 1)))[..., 0] * np.sqrt(variances)[:, None]
-        moved = self.centres[own] + np.sqrt(1 - step**2) * (points - self.centres[own]) + step * noise
-        return moved, before - self.at(moved)[2]
+        squares, responsibilities, old_log_density = self.at(points)
+        if step < 1:
+            # The component and the latent scale are drawn given the current point.
+            component = _draw_components(responsibilities, m, rng)
+            variances = (DOF + squares[component, np.arange(m)]) / rng.chisquare(DOF + d, m)
+        else:
+            component = _draw_components(self.weights[:, None], m, rng)
+            variances = DOF / rng.chisquare(DOF, m)
+        noise = (self.roots[component] @ rng.standard_normal((m, d, 1)))[..., 0] * np.sqrt(variances)[:, None]
+        proposals = self.centres[component] + np.sqrt(1 - step**2) * (points - self.centres[component]) + step * noise
+        return proposals, old_log_density - self.at(proposals)[2]
 
 
 @dataclass
 class Walkers:
-    """The parameters' log density may also depend on (m, n_latent) variables, which `refresh` redraws given them."""
+    """An adaptive Metropolis-Hastings sampler that moves `WALKERS` walkers at once.
+
+    `log_density` takes the points and (m, n_latent) latent variables, which `refresh` redraws given the points.
+    """
 
     log_density: Callable[[np.ndarray, np.ndarray], np.ndarray]
     modes: Sequence[Mode]
@@ -140,48 +175,55 @@ class Walkers:
     _points: np.ndarray = field(init=False)
     _latents: np.ndarray = field(init=False)
 
-    def _heights(self, points: np.ndarray) -> np.ndarray:
-        return _finite(lambda own: self.log_density(own, self._latents), points)
+    def _log_densities(self, points: np.ndarray) -> np.ndarray:
+        return _evaluate(lambda batch: self.log_density(batch, self._latents), points)
 
     def _run(self, approximation: _Approximation, draws: int, thin: int) -> tuple[np.ndarray, np.ndarray]:
-        """(walkers, draws, ...) parameters and latent variables."""
+        """Advance the walkers, and return their (walkers, draws, ...) parameters and latent variables."""
         points = self._points
-        heights = self._heights(self._points)
-        kept = np.empty((WALKERS, draws, points.shape[1])), np.empty((WALKERS, draws, self.n_latent), np.float32)
+        log_densities = self._log_densities(self._points)
+        kept_points = np.empty((WALKERS, draws, points.shape[1]))
+        kept_latents = np.empty((WALKERS, draws, self.n_latent), np.float32)
         for cycle in range(draws * thin):
             for step in STEPS:
-                moved, gain = approximation.propose(points, step, self.rng)
-                new = self._heights(moved)
-                accept = heights + np.log(self.rng.random(WALKERS)) < new + gain
-                points[accept] = moved[accept]
-                heights[accept] = new[accept]
+                proposals, log_correction = approximation.propose(points, step, self.rng)
+                new_log_densities = self._log_densities(proposals)
+                accept = log_densities + np.log(self.rng.random(WALKERS)) < new_log_densities + log_correction
+                points[accept] = proposals[accept]
+                log_densities[accept] = new_log_densities[accept]
             if self.refresh:
                 self._latents = self.refresh(points, self._latents, self.rng)
-                heights = self._heights(points)
-            kept[0][:, cycle // thin] = points
-            kept[1][:, cycle // thin] = self._latents
-        return kept
+                log_densities = self._log_densities(points)
+            kept_points[:, cycle // thin] = points
+            kept_latents[:, cycle // thin] = self._latents
+        return kept_points, kept_latents
 
     def _start(self, approximation: _Approximation) -> None:
-        """Each walker takes one of several draws from the approximation, by their importance weights."""
-        best = max(self.modes, key=lambda own: own.log_mass).centre
-        self._points, self._latents = np.tile(best, (WALKERS, 1)), np.zeros((WALKERS, self.n_latent))
-        top = np.full(WALKERS, -np.inf)
+        """Start each walker by importance resampling of several draws from the approximation (the Gumbel-max trick)."""
+        best = max(self.modes, key=lambda mode: mode.log_mass).centre
+        self._points = np.tile(best, (WALKERS, 1))
+        self._latents = np.zeros((WALKERS, self.n_latent))
+        best_keys = np.full(WALKERS, -np.inf)
         for _ in range(8):
-            moved = approximation.propose(self._points, 1.0, self.rng)[0]
-            keys = self._heights(moved) - approximation.at(moved)[2] + self.rng.gumbel(size=WALKERS)
-            self._points[keys > top] = moved[keys > top]
-            top = np.maximum(keys, top)
+            proposals = approximation.propose(self._points, 1.0, self.rng)[0]
+            keys = self._log_densities(proposals) - approximation.at(proposals)[2] + self.rng.gumbel(size=WALKERS)
+            self._points[keys > best_keys] = proposals[keys > best_keys]
+            best_keys = np.maximum(keys, best_keys)
 
     def sample(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, Convergence]:
-        """Draws of the parameters and of the latent variables. Each chain is a quarter of the walkers, end to end."""
-        self._start(approximation := _Approximation.of(self.modes))
+        """Return draws of the parameters and of the latent variables, and their convergence.
+
+        The thinning doubles until they converge, up to `MAX_THIN`. Each chain is a quarter of the walkers, end to end.
+        """
+        approximation = _Approximation.of(self.modes)
+        self._start(approximation)
         for cycles in WARM_UPS:
             pilot = self._run(approximation, cycles, 1)[0][:, cycles // 3 :]
             approximation = _Approximation.of(self.modes, pilot.reshape(-1, len(names)))
         for thin in 2 ** np.arange(MAX_THIN.bit_length()):
-            runs = self._run(approximation, CHAINS * DRAWS // WALKERS, int(thin))
-            points, latents = (own.reshape(CHAINS * DRAWS, own.shape[2]) for own in runs)
+            points, latents = self._run(approximation, CHAINS * DRAWS // WALKERS, int(thin))
+            points = points.reshape(CHAINS * DRAWS, len(names))
+            latents = latents.reshape(CHAINS * DRAWS, self.n_latent)
             convergence = Convergence.of(dict(zip(names, points.T.reshape(-1, CHAINS, DRAWS), strict=True)))
             if convergence.met:
                 break
