@@ -63,19 +63,19 @@ def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=1
     """The truth and the draws of each summary. `sampled_as` is the model that the sampler is told of."""
     k = model.n_normal
     scatter = model.normal.scatter * (rng.exponential(size=D) if model.shared_scale else 1)
-    parts = [_component(model.normal, scatter, model.diagonal, rng) for _ in range(k)]
+    components = [_component(model.normal, scatter, model.diagonal, rng) for _ in range(k)]
     weights = rng.dirichlet([model.concentration] * k)
     dofs = [1 + rng.gamma(2, 10) if model.student else np.inf] * k
     if model.contaminated:
         law = stats.beta(model.rate_a, model.rate_b)
         rate = law.ppf(rng.random() * law.cdf(0.5))
-        parts.append(_component(model.anomaly, model.anomaly.scatter, model.diagonal, rng))
+        components.append(_component(model.anomaly, model.anomaly.scatter, model.diagonal, rng))
         weights = np.r_[weights * (1 - rate), rate]
         dofs = [*dofs, 1 + rng.gamma(2, 10)]
-    labels = rng.choice(len(parts), ROWS, p=weights)
-    rows = np.array([rng.multivariate_normal(np.zeros(D), parts[c][1]) for c in labels])
+    labels = rng.choice(len(components), ROWS, p=weights)
+    rows = np.array([rng.multivariate_normal(np.zeros(D), components[c][1]) for c in labels])
     stretches = [1 if np.isinf(dofs[c]) else np.sqrt(dofs[c] / rng.chisquare(dofs[c])) for c in labels]
-    rows = rows * np.c_[stretches] + [parts[c][0] for c in labels]
+    rows = rows * np.c_[stretches] + [components[c][0] for c in labels]
     censoring = np.zeros((ROWS, D), np.int8)
     if hidden:
         censoring[:, 0] = -1 * (rows[:, 0] < 0)
@@ -92,10 +92,10 @@ def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=1
         chains.moves = moves
         chains.collect([chains.run(0, DRAWS)])
         draws = chains.draws
-    means, covariances = (np.array([own]) for own in zip(*parts, strict=True))
+    means, covariances = (np.array([by_component]) for by_component in zip(*components, strict=True))
     truth = _summaries(weights[None], means, covariances, np.array([dofs]), k)
     drawn = _summaries(draws.weights, draws.means, draws.covariances, draws.dofs, k)
-    return {name: (truth[name][0], own) for name, own in drawn.items() if len(set(own.round(12))) > 1}
+    return {name: (truth[name][0], values) for name, values in drawn.items() if len(set(values.round(12))) > 1}
 
 
 def _shape(rng, sd):
@@ -112,7 +112,7 @@ def pareto_trial(rng):
 
 def _ranked(names, truth, draws, rng):
     picks = rng.choice(len(draws), DRAWS, replace=False)
-    return {name: (true, own[picks]) for name, true, own in zip(names, truth, draws.T, strict=True)}
+    return {name: (true, column[picks]) for name, true, column in zip(names, truth, draws.T, strict=True)}
 
 
 def tail_trial(rng, is_pareto=False, r=1, trend=False, bound=np.inf, n=25):
@@ -140,29 +140,29 @@ def regression_trial(family, rng, entities=False, contaminated=False, n=24):
     entity = np.arange(n) % 6
     coefficients = rng.normal([1, 0], 0.8)
     size = rng.integers(1, 6, n) * float(family not in ("gaussian", "student"))
-    own = {"sigma": rng.exponential(5), "dof": 1 + rng.gamma(2, 10), "overdispersion": rng.exponential()}
-    own |= {"entity_sd": rng.exponential(), "p": stats.beta(2, 12).ppf(rng.random() * stats.beta(2, 12).cdf(0.5))}
-    intercepts = rng.normal(0, own["entity_sd"], 6) * entities
+    scalars = {"sigma": rng.exponential(5), "dof": 1 + rng.gamma(2, 10), "overdispersion": rng.exponential()}
+    scalars |= {"entity_sd": rng.exponential(), "p": stats.beta(2, 12).ppf(rng.random() * stats.beta(2, 12).cdf(0.5))}
+    intercepts = rng.normal(0, scalars["entity_sd"], 6) * entities
     eta = design @ coefficients + intercepts[entity]
-    shape = own["overdispersion"] ** -2
+    shape = scalars["overdispersion"] ** -2
     y = {
-        "gaussian": lambda: stats.norm(eta, own["sigma"]),
-        "student": lambda: stats.t(own["dof"], eta, own["sigma"]),
+        "gaussian": lambda: stats.norm(eta, scalars["sigma"]),
+        "student": lambda: stats.t(scalars["dof"], eta, scalars["sigma"]),
         "poisson": lambda: stats.poisson(size * np.exp(eta)),
         "negative_binomial": lambda: stats.nbinom(shape, shape / (shape + size * np.exp(eta))),
         "binomial": lambda: stats.binom(size.astype(int), stats.logistic.cdf(eta)),
     }[family]().rvs(random_state=rng)
     anomalies = Anomalies(2.0, 12.0, 0.0, 30.0) if contaminated else None
     if contaminated:
-        odd = (
+        anomalous = (
             np.floor(stats.fisk(1, scale=30 * (1 + size)).rvs(random_state=rng))
             if size.any()
             else 30 * rng.standard_t(3, n)
         )
-        y = np.where(rng.random(n) < own["p"], odd, y)
+        y = np.where(rng.random(n) < scalars["p"], anomalous, y)
     model = GLM(family, np.array([1.0, 0.0]), 0.8, entities, anomalies)
     draws = sample_glm(model, Observed(design, y.astype(float), size, entity), ["a", "b"], rng)[0]
-    truth = [*coefficients, *(own[name] for name in draws.scalars), *intercepts[: int(entities)]]
+    truth = [*coefficients, *(scalars[name] for name in draws.scalars), *intercepts[: int(entities)]]
     drawn = np.column_stack(
         [draws.coefficients, *draws.scalars.values(), *([draws.intercepts[:, 0]] if entities else [])]
     )
@@ -209,7 +209,11 @@ def uniformity_of_ranks(trial, simulations, rng):
     """The smallest p-value over the quantities, by chi-square on five bins of rank, times their number."""
     trials = [trial(rng) for _ in range(simulations)]
     names = set.intersection(*map(set, trials))
-    ranks = [[(own[name][1] < own[name][0]).sum() for own in trials] for name in sorted(names)]
+    ranks = [[(outcome[name][1] < outcome[name][0]).sum() for outcome in trials] for name in sorted(names)]
     return min(
-        len(names) * min(stats.chisquare(np.bincount(np.array(own) // 4, minlength=5)).pvalue for own in ranks), 1
+        len(names)
+        * min(
+            stats.chisquare(np.bincount(np.array(quantity_ranks) // 4, minlength=5)).pvalue for quantity_ranks in ranks
+        ),
+        1,
     )

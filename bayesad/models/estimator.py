@@ -23,7 +23,7 @@ MAX_ENTRIES = 20_000_000
 
 
 class Named(NamedTuple):
-    """(draws, ...) arrays by name, the dimensions after the first, and the labels along those."""
+    """Draws in ArviZ's terms: (draws, ...) arrays by name, their further dimensions, and the labels along those."""
 
     draws: dict[str, np.ndarray]
     dims: dict[str, list[str]]
@@ -45,13 +45,20 @@ class FittedRows(NamedTuple):
     log_likelihood: Callable[[], np.ndarray]
 
     def one_number(self, tables: np.ndarray) -> np.ndarray:
-        """For each row of tables like `values`. Cells that were empty there count as the mean."""
+        """Reduce each row of `tables`, which are shaped like `values`, to one number for ArviZ's checks.
+
+        With several columns, it is the Mahalanobis distance from the fitted rows' mean. Cells that are empty in
+        `values` count as the mean.
+        """
         if self.values.ndim == 1:
             return tables
         centre = np.nanmean(self.values, axis=0)
         unit = np.nanstd(self.values, axis=0) + 1e-300
-        seen, standard = (np.where(np.isnan(self.values), 0, (own - centre) / unit) for own in (self.values, tables))
-        return np.sqrt(np.abs((standard @ np.linalg.pinv(seen.T @ seen / len(seen), 1e-10) * standard).sum(axis=-1)))
+        is_empty = np.isnan(self.values)
+        fitted = np.where(is_empty, 0, (self.values - centre) / unit)
+        standard = np.where(is_empty, 0, (tables - centre) / unit)
+        precision = np.linalg.pinv(fitted.T @ fitted / len(fitted), 1e-10)
+        return np.sqrt(np.abs((standard @ precision * standard).sum(axis=-1)))
 
 
 class BayesianModel(BaseEstimator, ABC):
@@ -78,18 +85,20 @@ class BayesianModel(BaseEstimator, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__.startswith("bayesad."):
-            cls._kind, cls._kinds[cls.__name__] = cls.__name__, cls
+            cls._kind = cls.__name__
+            cls._kinds[cls.__name__] = cls
 
     @abstractmethod
-    def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation: ...
+    def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
+        """Return draws from the prior or the posterior, with a way to simulate the fitted rows from them."""
 
     @abstractmethod
     def _log_prior(self) -> np.ndarray:
-        """Of each posterior draw, up to a constant."""
+        """Return the log prior density of each posterior draw, up to a constant."""
 
     @abstractmethod
     def _fitted_rows(self) -> FittedRows | None:
-        """None for a model that was loaded."""
+        """Return the fitted rows, or None for a model that was loaded from a file."""
 
     @abstractmethod
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
@@ -102,7 +111,7 @@ class BayesianModel(BaseEstimator, ABC):
     def _description(self) -> list[str]: ...
 
     def _forget(self, log_likelihood: bool) -> None:
-        """Nothing may be left over from an earlier fit."""
+        """Delete the attributes of an earlier fit, and note whether the pointwise log-likelihood is wanted."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._wants_log_likelihood = log_likelihood
@@ -127,29 +136,32 @@ class BayesianModel(BaseEstimator, ABC):
         rng = np.random.default_rng(0)
         rows = self._fitted_rows()
         with np.errstate(over="ignore", invalid="ignore"):
-            posterior = self._simulation(rng, False)
-            prior = self._simulation(rng, True)
+            posterior = self._simulation(rng, prior=False)
+            prior = self._simulation(rng, prior=True)
             draws, dims, coords = posterior.parameters
             log_prior = self._log_prior()
             groups = {"posterior": draws, "prior": prior.parameters.draws, "log_prior": {"parameters": log_prior}}
             is_small = rows is not None and rows.values.size * len(log_prior) <= MAX_ENTRIES
             if rows is not None and is_small:
-                groups["posterior_predictive"] = {"rows": rows.one_number(simulated := posterior.rows())}
+                simulated = posterior.rows()
+                groups["posterior_predictive"] = {"rows": rows.one_number(simulated)}
                 groups["prior_predictive"] = {"rows": rows.one_number(prior.rows())}
-                groups |= {"predictions": {"cells": simulated}} if rows.values.ndim > 1 else {}
-        given = {}
+                if rows.values.ndim > 1:
+                    groups["predictions"] = {"cells": simulated}
+        data_groups = {}
         if rows is not None and (is_small or self._wants_log_likelihood):
             groups["log_likelihood"] = {"rows": rows.log_likelihood().reshape(len(log_prior), -1)}
-            given["observed_data"] = {"rows": rows.one_number(rows.values)}
-            given |= {"constant_data": {"cells": rows.values}} if rows.values.ndim > 1 else {}
+            data_groups["observed_data"] = {"rows": rows.one_number(rows.values)}
+            if rows.values.ndim > 1:
+                data_groups["constant_data"] = {"cells": rows.values}
             is_plain = rows.index.is_unique and rows.index.nlevels == 1
             coords = coords | {"row": rows.index.tolist() if is_plain else range(len(rows.index))}
         by_chain = {
-            group: {name: own.reshape(CHAINS, -1, *own.shape[1:]) for name, own in named.items()}
+            group: {name: array.reshape(CHAINS, -1, *array.shape[1:]) for name, array in named.items()}
             for group, named in groups.items()
         }
         dims = dims | {"rows": ["row"], "cells": ["row", "column"]}
-        tree = from_dict(by_chain | given, dims=dims, pred_dims=dims, coords=coords, pred_coords=coords)
+        tree = from_dict(by_chain | data_groups, dims=dims, pred_dims=dims, coords=coords, pred_coords=coords)
         tree["posterior"].attrs.update(self._attributes())
         return tree
 
@@ -162,14 +174,17 @@ class BayesianModel(BaseEstimator, ABC):
             Each parameter's `median`, and its 90% interval `lower` to `upper`.
         """
         check_is_fitted(self, "convergence_")
-        draws, dims, coords = self._simulation(np.random.default_rng(0), False).parameters
+        draws, dims, coords = self._simulation(np.random.default_rng(0), prior=False).parameters
         rows = {}
         for name in [name for name in draws if not {"column_2", "entity"} & set(dims.get(name, ()))]:
-            ends = np.moveaxis(np.quantile(draws[name], [0.5, 0.05, 0.95], axis=0), 0, -1)
-            for place in np.ndindex(ends.shape[:-1]):
-                along = [*dims.get(name, ()), *[""] * len(place)]
-                labels = [str(coords[dim][at] if dim in coords else at) for dim, at in zip(along, place, strict=False)]
-                rows[f"{name}[{', '.join(labels)}]" if labels else name] = ends[place]
+            quantiles = np.moveaxis(np.quantile(draws[name], [0.5, 0.05, 0.95], axis=0), 0, -1)
+            for index in np.ndindex(quantiles.shape[:-1]):
+                dim_names = [*dims.get(name, ()), *[""] * len(index)]
+                labels = [
+                    str(coords[dim][position] if dim in coords else position)
+                    for dim, position in zip(dim_names, index, strict=False)
+                ]
+                rows[f"{name}[{', '.join(labels)}]" if labels else name] = quantiles[index]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["median", "lower", "upper"])
 
     def save(self, path: PathLike, keep_levels: bool = False) -> str:
@@ -200,11 +215,12 @@ class BayesianModel(BaseEstimator, ABC):
         path : str or path-like
             The file to write. `arviz.from_netcdf` opens it.
         """
-        tree = self.posterior_.map_over_datasets(
-            lambda own: own.assign_coords(
-                {name: own[name].astype(str) for name in own.coords if own[name].dtype == object}
-            )
-        )
+
+        def with_text_labels(group: Any) -> Any:
+            labels = {name: group[name].astype(str) for name in group.coords if group[name].dtype == object}
+            return group.assign_coords(labels)
+
+        tree = self.posterior_.map_over_datasets(with_text_labels)
         with replacing(path) as file:
             file.write(tree.to_netcdf(engine="h5netcdf"))
 
@@ -222,7 +238,7 @@ def require_rows[T](rows: T | None) -> T:
 @saved_as("bayesian_model")
 @dataclass(frozen=True)
 class SavedModel:
-    """`fitted` is None for a model that is only another's parameter."""
+    """A model as it is saved. `fitted` is None for an unfitted model that is a parameter of another."""
 
     kind: str
     parameters: dict[str, Any]
@@ -230,17 +246,20 @@ class SavedModel:
 
     @classmethod
     def of(cls, model: BayesianModel, fitted: Any = None) -> "SavedModel":
-        parameters = {
-            name: cls.of(own) if isinstance(own, BayesianModel) else own._plain() if isinstance(own, Prior) else own
-            for name, own in model.get_params(deep=False).items()
-        }
+        parameters = model.get_params(deep=False)
+        for name, setting in parameters.items():
+            if isinstance(setting, BayesianModel):
+                parameters[name] = cls.of(setting)
+            elif isinstance(setting, Prior):
+                parameters[name] = setting._plain()
         if not isinstance(parameters["random_state"], int | np.integer):
             parameters["random_state"] = None
         return cls(model._kind, parameters, fitted)
 
     def estimator(self) -> BayesianModel:
         parameters = {
-            name: own.estimator() if isinstance(own, SavedModel) else own for name, own in self.parameters.items()
+            name: setting.estimator() if isinstance(setting, SavedModel) else setting
+            for name, setting in self.parameters.items()
         }
         model = BayesianModel._kinds[self.kind](**parameters)
         if self.fitted is not None:

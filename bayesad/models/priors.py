@@ -14,12 +14,13 @@ from bayesad.tables.encoding import Encoding
 
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 
-# Anomalies are expected to spread this many times as widely as a regression's response, and as a table's normal rows.
+# A regression's anomalies are expected to spread this many times as widely as its response.
 ANOMALY_BREADTH = 4.0
+# A table's anomalies are expected to spread this many times as widely as its normal rows.
 CORE_BREADTH = 6.0
-# What the width that a mixture's components have in common is worth to each of them, in rows.
+# The prior sample size, for each of a mixture's components, of the width that they share.
 SHARED_SD_ROWS = 8.0
-# What the robust core's mean and covariance are worth to a contamination mixture's one normal component, in rows.
+# The prior sample sizes of the robust core's mean and covariance, in a contamination mixture with one normal component.
 CORE_MEAN_ROWS = 1.0
 CORE_SD_ROWS = 5.0
 
@@ -70,16 +71,16 @@ class Prior:
     widen: float = 1.0
 
     def __repr__(self) -> str:
-        given = (
-            f"{part.name}={value!r}"
-            for part in fields(self)
-            if not _is_default(value := getattr(self, part.name), part.default)
-        )
+        given = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not _is_default(value, field.default):
+                given.append(f"{field.name}={value!r}")
         return f"Prior({', '.join(given)})"
 
     def _plain(self) -> "Prior":
-        mean, sd = (dict(own.items()) if isinstance(own, Mapping | pd.Series) else own for own in (self.mean, self.sd))
-        return replace(self, mean=mean, sd=sd)
+        """Return a copy that can be saved, with dicts in place of Series and other mappings."""
+        return replace(self, mean=_with_plain_mapping(self.mean), sd=_with_plain_mapping(self.sd))
 
     def for_anomalies(self) -> "Prior":
         """Fill in the defaults that anomalies have.
@@ -92,7 +93,10 @@ class Prior:
         return replace(self, mean_rows=1.0 if self.mean_rows is None else self.mean_rows)
 
     def _anchored(self) -> "Prior":
-        """For F0 under contamination. With weaker defaults it could take a tight minority and leave the rest to F1."""
+        """Return a copy with the stronger defaults that F0 has under contamination.
+
+        With weaker ones, F0 could settle on a tight minority of rows and leave the rest to F1.
+        """
         mean_rows = CORE_MEAN_ROWS if self.mean is None and self.mean_rows is None else self.mean_rows
         sd_rows = CORE_SD_ROWS if self.sd is None and self.sd_rows is None else self.sd_rows
         return replace(self, mean_rows=mean_rows, sd_rows=sd_rows)
@@ -122,14 +126,21 @@ class Prior:
         sd_rows = 1 if self.sd_rows is None else self.sd_rows
         mean = _by_column(self.mean, encoding, "mean")
         centre = scaling.forward(np.where(np.isnan(mean), scaling.centre, mean))
-        centre = centre if default_mean is None else np.where(np.isnan(mean), default_mean, centre)
+        if default_mean is not None:
+            centre = np.where(np.isnan(mean), default_mean, centre)
         sd = _by_column(self.sd, encoding, "sd") * np.exp(scaling.log_jacobian(scaling.backward(centre)))
         is_default = np.isnan(sd)
         sd = self.widen * np.where(is_default, np.sqrt(default_covariance.diagonal()), sd)
         if min(mean_rows, sd_rows, self.concentration, *sd) <= 0:
             raise InputError(f"In {self!r}, sd, mean_rows, sd_rows and concentration must all be above 0.")
         covariance = np.where(np.outer(is_default, is_default), self.widen**2 * default_covariance, np.diag(sd**2))
-        return NormalWishart(centre, float(mean_rows), sd_rows * covariance, len(sd) + 1.0 + sd_rows)
+        return NormalWishart(
+            centre=centre, centre_rows=float(mean_rows), scatter=sd_rows * covariance, dof=len(sd) + 1.0 + sd_rows
+        )
+
+
+def _with_plain_mapping(value: ByColumn) -> ByColumn:
+    return dict(value.items()) if isinstance(value, Mapping | pd.Series) else value
 
 
 def _is_default(value: object, default: object) -> bool:

@@ -40,7 +40,8 @@ class Regression(RegressorMixin, BayesianModel):
     family : {"gaussian", "student", "poisson", "negative_binomial", "binomial"}, default="gaussian"
         The likelihood. Counts have a log link, and the binomial a logit.
     prior_sd : float, default=5.0
-        Of each coefficient, for a covariate's robust spread. For a measurement it is in spreads of the response.
+        The prior standard deviation of each coefficient, per robust spread of its covariate. For a measurement it is
+        in spreads of the response.
     engine : {"direct", "nuts"}, default="direct"
         Adaptive Metropolis-Hastings, or NUTS in PyMC.
     random_state : int, Generator, RandomState or None, default=0
@@ -54,7 +55,7 @@ class Regression(RegressorMixin, BayesianModel):
     intercept_ : float
         The posterior mean of the intercept.
     coef_ : Series
-        Those of the coefficients, by term.
+        The posterior means of the coefficients, by term.
     entities_ : DataFrame
         The entities, with the one that stands out most first.
 
@@ -78,7 +79,7 @@ class Regression(RegressorMixin, BayesianModel):
     [0.5]
     """
 
-    # A `ContaminationMixture` sets these on its copy: the prior of p, and that of F1.
+    # A `ContaminationMixture` sets these on its copy: the two Beta parameters of p's prior, and the prior of F1.
     _contamination: tuple[float, float, Prior] | None = None
 
     def __init__(
@@ -90,22 +91,24 @@ class Regression(RegressorMixin, BayesianModel):
         self.random_state = random_state
 
     def _anomalies(self, response: Response, typical: float, y: np.ndarray) -> Anomalies | None:
+        """Return the model of the anomalies on the standardised scale, or None if there is no contamination."""
         if self._contamination is None:
             return None
         a, b, prior = self._contamination
         is_measured = FAMILIES[self.family].link == "identity"
-        if any(own is not None and not (is_measured and np.isscalar(own)) for own in (prior.mean, prior.sd)):
+        stated = [setting for setting in (prior.mean, prior.sd) if setting is not None]
+        if not all(is_measured and np.isscalar(setting) for setting in stated):
             raise InputError(
                 "For a regression, the anomalies' mean and sd are single numbers, and counts take only widen."
             )
         if not is_measured:
-            return Anomalies(a, b, typical, prior.widen)
+            return Anomalies(a, b, centre=typical, breadth=prior.widen)
         centre = 0 if prior.mean is None else (np.asarray(prior.mean, float) - response.centre) / response.unit
         breadth = ANOMALY_BREADTH * core_spread(y) if prior.sd is None else np.asarray(prior.sd, float) / response.unit
-        return Anomalies(a, b, float(centre), float(prior.widen * breadth))
+        return Anomalies(a, b, centre=float(centre), breadth=float(prior.widen * breadth))
 
     def _prepare(self, X: Table, given: dict[str, Any]) -> tuple[Response, GLM, Observed, pd.Index, np.ndarray]:
-        """With the complete rows, the index of all the rows, and which those are."""
+        """Check the arguments, and return the response, the model, the usable rows, the index, and a mask of those."""
         require_choice("family", self.family, FAMILIES)
         require_choice("engine", self.engine, ["direct", "nuts"])
         if not self.prior_sd > 0:
@@ -131,11 +134,17 @@ class Regression(RegressorMixin, BayesianModel):
                 raise InputError(
                     f"entity must have 2 to {MAX_ENTITIES:,} values, and has {len(present):,}. Check the column."
                 )
-            response = replace(response, entities=tuple(response.entities[own] for own in present))
+            response = replace(response, entities=tuple(response.entities[number] for number in present))
             rows = rows._replace(entity=numbers)
         typical = float(np.median(FAMILIES[self.family].linked(rows.y, rows.size)))
         means = np.r_[typical, np.zeros(rows.design.shape[1] - 1)]
-        model = GLM(self.family, means, float(self.prior_sd), has_entities, self._anomalies(response, typical, rows.y))
+        model = GLM(
+            family_name=self.family,
+            prior_means=means,
+            prior_sd=float(self.prior_sd),
+            has_entities=has_entities,
+            anomalies=self._anomalies(response, typical, rows.y),
+        )
         return response, model, rows, index, is_used
 
     def fit(
@@ -161,7 +170,7 @@ class Regression(RegressorMixin, BayesianModel):
         exposure : column name or array-like of shape (n_rows,), default=None
             For counts: the time, area or other amount that each was counted in.
         trials : column name or array-like of shape (n_rows,), default=None
-            For the binomial. The default is 1.
+            For the binomial: each row's number of trials. The default is 1.
         log_likelihood : bool, default=False
             Whether `posterior_` holds the pointwise log-likelihood however large that is.
 
@@ -210,18 +219,21 @@ class Regression(RegressorMixin, BayesianModel):
             design = replace(fitted.response.design, layout=layout and sealed(layout))
             response = replace(fitted.response, entities=(), design=design)
             fitted = replace(fitted, response=response, draws=fitted.draws.without_entities())
-        held = "draws of the parameters" + ", the entities' names and intercepts" * bool(fitted.response.entities)
+        held = "draws of the parameters"
+        if fitted.response.entities:
+            held += ", the entities' names and intercepts"
         return fitted, contents(layout, held, keep_levels) if layout else f"The file holds {held}."
 
     def _named(self, draws: GLMDraws) -> Named:
+        """Return the draws by name, in the data's units."""
         response = self.fitted_.response
         coefficients = draws.coefficients @ response.design.to_own_units * response.unit
         named = {"intercept": coefficients[:, 0] + response.centre, "coefficients": coefficients[:, 1:]}
-        named |= {name: own * (response.unit if name in _SPREADS else 1) for name, own in draws.scalars.items()}
+        named |= {name: array * (response.unit if name in _SPREADS else 1) for name, array in draws.scalars.items()}
         if draws.intercepts is not None:
             named["entity_intercepts"] = draws.intercepts[:, :-1] * response.unit
         return Named(
-            {name: own for name, own in named.items() if own.size},
+            {name: array for name, array in named.items() if array.size},
             {"coefficients": ["term"], "entity_intercepts": ["entity"]},
             {"term": response.design.terms[1:], "entity": list(response.entities)},
         )
@@ -229,7 +241,7 @@ class Regression(RegressorMixin, BayesianModel):
     def _read(
         self, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True
     ) -> tuple[Observed, pd.Index, np.ndarray]:
-        """The complete rows, the index of all the rows, and which those are."""
+        """Return the complete rows, the index of all rows, and a mask of the complete ones."""
         check_is_fitted(self, "fitted_")
         if X is None and y is None:
             return require_rows(self._rows)
@@ -241,14 +253,15 @@ class Regression(RegressorMixin, BayesianModel):
         if needs_y and "y" not in arguments.columns:
             raise InputError("These rows need their response. Give y.")
         rows = response.read(arguments)
-        return rows.part(is_complete(rows)), arguments.covariates.index, is_complete(rows)
+        is_used = is_complete(rows)
+        return rows.part(is_used), arguments.covariates.index, is_used
 
     def _by_row(self, function: Any, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True) -> np.ndarray:
-        """A function of the draws and a chunk of rows, with NaN for the rows that are not complete."""
+        """Apply `function(draws, rows)` to the complete rows in chunks, and give NaN for the other rows."""
         rows, _, is_used = self._read(X, y, columns, needs_y)
         out = np.full(len(is_used), np.nan)
         draws = self.fitted_.draws
-        out[is_used] = np.concatenate([[], *(function(draws, own) for own in rows.chunks(len(draws.coefficients)))])
+        out[is_used] = np.concatenate([[], *(function(draws, chunk) for chunk in rows.chunks(len(draws.coefficients)))])
         return out
 
     def _pointwise(self, draws: GLMDraws, rows: Observed) -> np.ndarray:
@@ -257,7 +270,7 @@ class Regression(RegressorMixin, BayesianModel):
     def _log_likelihoods(self, X: Table, y: Any, columns: dict[str, Any]) -> Iterator[np.ndarray]:
         rows = self._read(X, y, columns)[0]
         draws = self.fitted_.draws
-        return (self._pointwise(draws, own) for own in rows.chunks(len(draws.coefficients)))
+        return (self._pointwise(draws, chunk) for chunk in rows.chunks(len(draws.coefficients)))
 
     def _anomaly_probability(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
         return self._by_row(lambda draws, rows: self.fitted_.model.memberships(draws, rows).mean(axis=0), X, y, columns)
@@ -337,10 +350,13 @@ class Regression(RegressorMixin, BayesianModel):
         float
             Lower is better. It is NaN with entities, whose intercepts have no fixed count of parameters.
         """
-        sums = [(own.sum(axis=1), own.shape[1]) for own in self._log_likelihoods(X, y, columns)]
-        fit = np.max(sum(own for own, _ in sums))
-        n = sum(count for _, count in sums)
-        return np.nan if self.fitted_.model.has_entities else float(self.n_parameters_ * np.log(n) - 2 * fit)
+        log_likelihoods = np.zeros(len(self.fitted_.draws.coefficients))
+        n = 0
+        for chunk in self._log_likelihoods(X, y, columns):
+            log_likelihoods += chunk.sum(axis=1)
+            n += chunk.shape[1]
+        best = log_likelihoods.max()
+        return np.nan if self.fitted_.model.has_entities else float(self.n_parameters_ * np.log(n) - 2 * best)
 
     def score_samples(self, X: Table = None, y: Any = None, **columns: Any) -> np.ndarray:
         """Compute the log posterior predictive density of each row's response.
@@ -378,7 +394,7 @@ class Regression(RegressorMixin, BayesianModel):
         """
         family = FAMILIES[self.family]
         means = self._by_row(
-            lambda draws, rows: family.mean(draws.eta(rows), rows.size).mean(axis=0), X, None, columns, False
+            lambda draws, rows: family.mean(draws.eta(rows), rows.size).mean(axis=0), X, None, columns, needs_y=False
         )
         return self.fitted_.response.centre + self.fitted_.response.unit * means
 
@@ -400,7 +416,7 @@ class Regression(RegressorMixin, BayesianModel):
         X : array-like or DataFrame of shape (n_rows, n_columns), default=None
             The covariates. The default is the fitted rows.
         n_tables : int, default=1
-            How many times.
+            The number of simulated responses for each row.
         prior : bool, default=False
             Whether the parameters come from the prior instead of the posterior.
         random_state : int, Generator, RandomState or None, default=0
@@ -413,24 +429,23 @@ class Regression(RegressorMixin, BayesianModel):
         DataFrame of shape (n_rows, n_tables)
             Indexed like X.
         """
-        rows, index, is_used = self._read(X, None, columns, False)
+        rows, index, is_used = self._read(X, None, columns, needs_y=False)
         rng = generator(random_state)
         which = np.resize(rng.permutation(len(self.fitted_.draws.coefficients)), n_tables)
         out = np.full((len(index), n_tables), np.nan)
-        out[is_used] = self._simulate(
-            self._prior_draws(n_tables, rng) if prior else self.fitted_.draws[which], rows, rng
-        ).T
+        draws = self._prior_draws(n_tables, rng) if prior else self.fitted_.draws[which]
+        out[is_used] = self._simulate(draws, rows, rng).T
         return pd.DataFrame(out, index).rename_axis(columns="table")
 
     @property
     def entities_(self) -> pd.DataFrame:
         """A DataFrame of each entity's `intercept`, `lower` to `upper`, and `z`, its ratio to `entity_sd`."""
         check_is_fitted(self, "fitted_")
-        (draws, _, coords) = self._named(self.fitted_.draws)
+        draws, _, coords = self._named(self.fitted_.draws)
         if "entity_intercepts" not in draws:
             raise AttributeError("The model has no entities. Give entity to fit, and keep_levels=True to save.")
-        ends = np.quantile(draws["entity_intercepts"], [0.5, 0.05, 0.95], axis=0).T
-        table = pd.DataFrame(ends, pd.Index(coords["entity"], name="entity"), ["intercept", "lower", "upper"])
+        quantiles = np.quantile(draws["entity_intercepts"], [0.5, 0.05, 0.95], axis=0).T
+        table = pd.DataFrame(quantiles, pd.Index(coords["entity"], name="entity"), ["intercept", "lower", "upper"])
         table["z"] = (draws["entity_intercepts"] / draws["entity_sd"][:, None]).mean(axis=0)
         return table.sort_values("z", key=np.abs, ascending=False)
 
@@ -459,9 +474,8 @@ class Regression(RegressorMixin, BayesianModel):
 
         from bayesad.models.pymc.glm import build_glm
 
-        response, model, rows, _, _ = self._prepare(
-            X, {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
-        )
+        given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
+        response, model, rows, _, _ = self._prepare(X, given)
         with build_glm(model, rows, response.design.terms) as built:
             coefficients = built["scaled_coefficients"] @ response.design.to_own_units * response.unit
             pm.Deterministic("intercept", coefficients[0] + response.centre)
@@ -494,24 +508,24 @@ class Regression(RegressorMixin, BayesianModel):
             f"{model.prior_sd * unit:.4g})",
         ]
         spreads = model.prior_sd * unit * response.design.to_own_units.diagonal()
-        lines += [
-            f"prior of {term}: Normal(0, {own:.4g})" for term, own in zip(response.design.terms, spreads, strict=True)
-        ][1:]
+        for term, sd in zip(response.design.terms[1:], spreads[1:], strict=True):
+            lines.append(f"prior of {term}: Normal(0, {sd:.4g})")
         for name in [name for name in model.scalar_names if name != "p"]:
             shape, rate = GAMMA_PRIORS[name]
-            lines.append(
-                f"prior of {name}: {'1 + ' * (name == 'dof')}Gamma({shape:g}, rate "
-                f"{rate / (unit if name in _SPREADS else 1):.4g})"
-            )
-        if own := model.anomalies:
-            laws = {
-                "identity": f"Student-t({own.dof:g}) about {response.centre + unit * own.centre:.4g} with scale "
-                f"{unit * own.breadth:.4g}",
-                "log": f"log-logistic with median {own.breadth:g} × (1 + {np.exp(own.centre):.4g} × exposure)",
+            shift = "1 + " if name == "dof" else ""
+            if name in _SPREADS:
+                rate /= unit
+            lines.append(f"prior of {name}: {shift}Gamma({shape:g}, rate {rate:.4g})")
+        if anomalies := model.anomalies:
+            by_link = {
+                "identity": f"Student-t({anomalies.dof:g}) about {response.centre + unit * anomalies.centre:.4g} "
+                f"with scale {unit * anomalies.breadth:.4g}",
+                "log": f"log-logistic with median {anomalies.breadth:g} × "
+                f"(1 + {np.exp(anomalies.centre):.4g} × exposure)",
                 "logit": "uniform from 0 to the trials",
             }
             lines += [
-                f"the anomalies are {laws[model.family.link]}",
-                f"prior of p: Beta({own.rate_a:g}, {own.rate_b:.4g}) below 1/2",
+                f"the anomalies are {by_link[model.family.link]}",
+                f"prior of p: Beta({anomalies.rate_a:g}, {anomalies.rate_b:.4g}) below 1/2",
             ]
         return [*lines, *self.summary().to_string(float_format="{:.4g}".format).splitlines()]

@@ -23,7 +23,11 @@ SIZES = {"log": "exposure", "logit": "trials"}
 
 
 class Arguments(NamedTuple):
-    """The covariates, and by argument the other columns and the names of those that were given by name."""
+    """A regression's arguments as columns.
+
+    `columns` maps y, entity, exposure and trials to their values, and `names` maps those that came with a column name
+    to that name.
+    """
 
     covariates: pd.DataFrame
     columns: dict[str, pd.Series]
@@ -31,26 +35,29 @@ class Arguments(NamedTuple):
 
     @classmethod
     def of(cls, X: Table, given: dict[str, Any], usual: dict[str, Hashable]) -> Self:
-        """An argument that is not given is taken from its `usual` column, if the table has that."""
+        """Read the arguments. One that is not given is taken from its `usual` column, if the table has that."""
         if X is None and (given["y"] is None or is_name(given["y"])):
             raise InputError("Give the covariates as X, or at least the response as y.")
         table = as_frame(given["y"]).iloc[:, :0] if X is None else as_frame(X)
         present = {key: name for key, name in usual.items() if find_column(name, table.columns) is not None}
-        given = present | {key: own for key, own in given.items() if own is not None}
-        columns = {key: column_of(table, own, key) for key, own in given.items()}
+        given = present | {key: argument for key, argument in given.items() if argument is not None}
+        columns = {key: column_of(table, argument, key) for key, argument in given.items()}
         # A column that is passed by itself and is still in X must not also be a covariate.
-        own = {key: column.name for key, column in columns.items() if column.name in table}
-        repeated = [name for key, name in own.items() if table[name].equals(columns[key])]
+        in_table = {key: column.name for key, column in columns.items() if column.name in table}
+        repeated = [name for key, name in in_table.items() if table[name].equals(columns[key])]
         names = {key: column.name for key, column in columns.items() if is_name(given[key]) or column.name != key}
         return cls(table if usual else table.drop(columns=repeated), columns, names)
 
     def numbers(self, key: str) -> np.ndarray:
+        """Return an argument as numbers, with NaN where it is empty or censored."""
         values, censoring = read_numbers(self.columns[key].to_frame())
         return np.where(censoring[:, 0], np.nan, values[:, 0])
 
 
 def _require(is_right: np.ndarray, values: np.ndarray, index: pd.Index, need: str) -> None:
-    if len(wrong := np.flatnonzero(~is_right & ~np.isnan(values))):
+    """Raise an error that names the first row whose value is present and not right."""
+    wrong = np.flatnonzero(~is_right & ~np.isnan(values))
+    if len(wrong):
         raise InputError(
             f"{need}, and {row_names(index, wrong[:1])[0]} has {values[wrong[0]]:g}. Mend it, or empty it."
         )
@@ -78,24 +85,36 @@ class Response:
             raise InputError(
                 f"The family {family!r} takes no {misplaced.pop()}. Counts take exposure, and binomial trials."
             )
-        if len(np.unique(y := y[~np.isnan(y)])) < (2 if link == "identity" else 1):
+        y = y[~np.isnan(y)]
+        if len(np.unique(y)) < (2 if link == "identity" else 1):
             raise InputError(f"The response {given.columns['y'].name!r} must hold numbers that vary. Check the column.")
         scaling = (np.median(y), robust_scale(y), rounding_step(y)) if link == "identity" else (0, 1, 0)
         entities: list[str] = []
         if "entity" in given.columns:
             text = as_text(given.columns["entity"])
-            entities = text[~(keys := level_keys(text)).duplicated() & keys.notna()].tolist()
+            keys = level_keys(text)
+            entities = text[~keys.duplicated() & keys.notna()].tolist()
         centre, unit, step = map(float, scaling)
         has_sizes = SIZES.get(link) in given.columns
-        return cls(family, Design.fit(given.covariates), given.names, has_sizes, centre, unit, step, tuple(entities))
+        return cls(
+            family=family,
+            design=Design.fit(given.covariates),
+            names=given.names,
+            has_sizes=has_sizes,
+            centre=centre,
+            unit=unit,
+            step=step,
+            entities=tuple(entities),
+        )
 
     def _sizes(self, given: Arguments, link: str) -> np.ndarray:
+        """Return each row's exposure, number of trials or rounding step, whichever the link takes."""
         index = given.covariates.index
         key = SIZES.get(link)
         if key is None or key not in given.columns:
             if self.has_sizes:
                 raise InputError(f"The model was fitted with {key}. Give it for these rows too.")
-            # An exact fit needs some floor on its scale.
+            # A measurement's size is its rounding step. The floor keeps sigma above 0 when the fit is exact.
             return np.full(len(index), 1.0 if key else max(self.step / self.unit, 1e-7))
         size = given.numbers(key)
         _require(size > 0, size, index, f"{key} must be above 0")
@@ -103,7 +122,7 @@ class Response:
         return size
 
     def read(self, given: Arguments) -> Observed:
-        """NaN marks what is empty. Without a response, that is 0."""
+        """Return the rows as arrays, with NaN for empty cells. If no response is given, y is 0."""
         link = FAMILIES[self.family].link
         index = given.covariates.index
         y = (given.numbers("y") - self.centre) / self.unit if "y" in given.columns else np.zeros(len(index))
@@ -131,6 +150,8 @@ def is_complete(rows: Observed) -> np.ndarray:
 @saved_as("fitted_regression")
 @dataclass(frozen=True)
 class FittedRegression:
+    """Everything that a fitted regression keeps and saves."""
+
     response: Response
     model: GLM
     draws: GLMDraws

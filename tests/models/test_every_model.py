@@ -54,7 +54,7 @@ def test_a_model_is_saved_without_its_rows_and_exported_with_them(model, tmp_pat
     loaded = load(tmp_path / "model")
     assert repr(loaded) == repr(model) and set(loaded.posterior_.children) == {"posterior", "prior", "log_prior"}
     with np.load(tmp_path / "model") as archive:
-        assert not any(np.isin(own, X["a"]).sum() > 2 for name, own in archive.items() if name != "description")
+        assert not any(np.isin(array, X["a"]).sum() > 2 for name, array in archive.items() if name != "description")
     model.to_netcdf(tmp_path / "model.nc")
     exported = az.from_netcdf(tmp_path / "model.nc")
     assert all(exported[group].equals(model.posterior_[group]) for group in model.posterior_.children)
@@ -64,7 +64,8 @@ def test_the_log_prior_of_a_gaussian_is_scipys():
     model = models.Gaussian(prior=models.Prior(mean=1, sd=2, mean_rows=3, sd_rows=4)).fit(X)
     draws = model.posterior_["posterior"]
     theirs = [
-        stats.invwishart(7, 16 * np.eye(2)).logpdf(own) + stats.multivariate_normal([1, 1], own / 3).logpdf(mean)
-        for mean, own in zip(draws["mean"][0, :9].to_numpy(), draws["covariance"][0, :9].to_numpy(), strict=True)
+        stats.invwishart(7, 16 * np.eye(2)).logpdf(covariance)
+        + stats.multivariate_normal([1, 1], covariance / 3).logpdf(mean)
+        for mean, covariance in zip(draws["mean"][0, :9].to_numpy(), draws["covariance"][0, :9].to_numpy(), strict=True)
     ]
     assert np.ptp(model.posterior_["log_prior"]["parameters"][0, :9].to_numpy() - theirs) < 1e-8

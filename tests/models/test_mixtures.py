@@ -124,8 +124,8 @@ def test_the_interval_for_p_covers_and_the_probabilities_are_reliable(rng):
         observed = np.r_[observed, is_anomaly]
     assert stats.binomtest(sum(covered), 60, 0.9).pvalue > 0.01
     for low, high in (0, 0.05), (0.05, 0.3), (0.3, 0.8), (0.8, 1.01):
-        own = (stated >= low) & (stated < high)
-        assert observed[own].mean() == pytest.approx(stated[own].mean(), abs=0.06)
+        in_bin = (stated >= low) & (stated < high)
+        assert observed[in_bin].mean() == pytest.approx(stated[in_bin].mean(), abs=0.06)
 
 
 def test_a_lone_far_value_is_an_anomaly_and_not_a_component(rng):

@@ -71,7 +71,7 @@ def test_quine_matches_venables_and_ripley_and_a_subject_of_epil_stands_out():
 
 
 def test_entities_are_pooled_and_their_names_are_saved_only_with_consent(rng, tmp_path):
-    names = np.repeat([f"Person {own}" for own in range(30)], 4)
+    names = np.repeat([f"Person {number}" for number in range(30)], 4)
     table = pd.DataFrame({"who": names, "y": np.repeat(rng.normal(0, 3, 30), 4) + rng.normal(size=120)})
     model = Regression().fit(table, "y", "who")
     means = table.groupby("who")["y"].transform("mean")

@@ -33,8 +33,8 @@ def test_criteria_do_not_depend_on_chunks(rng):
 def test_the_monte_carlo_error_is_the_spread_over_runs(rng):
     for criterion in criteria.waic, criteria.loo:
         runs = [criterion([-((rng.normal(0, 0.3, (400, 1)) - np.linspace(-1, 2, 5)) ** 2)]) for _ in range(150)]
-        errors = np.sqrt(np.mean([own.monte_carlo_error**2 for own in runs]))
-        assert errors == pytest.approx(np.std([own.deviance for own in runs]), rel=0.2)
+        errors = np.sqrt(np.mean([run.monte_carlo_error**2 for run in runs]))
+        assert errors == pytest.approx(np.std([run.deviance for run in runs]), rel=0.2)
     assert repr(runs[0]).splitlines()[1].split()[:2] == ["LOO", f"{runs[0].deviance:.1f}"]
 
 

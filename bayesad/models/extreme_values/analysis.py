@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,11 @@ BLOCKS_PER_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 365.25 / 7, "da
 
 @dataclass(frozen=True)
 class _Record:
-    """The rows that have a value, in order of time. `values` is (n, columns), and `spans` the years of each."""
+    """The rows that have a value, in order of time.
+
+    `values` is (n, columns), `years` is each row's time in years, and `spans` is the number of years that it stands
+    for. `is_regular` says whether the rows are readings at a set pace.
+    """
 
     series: pd.Series
     values: np.ndarray
@@ -50,12 +54,15 @@ class _Record:
         has_value = ~np.isnan(values).all(axis=1)
         if time is not None:
             times = read_times(table[time]).rename(time).reset_index(drop=True)
-            if (untimed := times.isna() & has_value).any():
+            untimed = times.isna() & has_value
+            if untimed.any():
                 raise InputError(
                     f"Row {untimed.idxmax() + 1} has a value but no {time!r}. Fill it in, or drop the row."
                 )
             times = times.dropna().sort_values(kind="stable")
-            rows, index, years = times.index.to_numpy(), pd.Index(times), in_years(times)  # type: ignore[assignment]
+            rows = times.index.to_numpy()
+            index = pd.Index(times)  # type: ignore[assignment]
+            years = in_years(times)
             if years is not None and np.ptp(years) > 0:
                 spans, is_regular = durations(years, times)
         known = pd.DataFrame(read_numbers(table[covariates])[0][rows], columns=list(map(str, covariates)))
@@ -63,14 +70,23 @@ class _Record:
         return cls(series, values[rows], known, years, spans, is_regular)[has_value[rows]]
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        years, spans = (None if own is None else own[rows] for own in (self.years, self.spans))
+        years = None if self.years is None else self.years[rows]
+        spans = None if self.spans is None else self.spans[rows]
         covariates = self.covariates.iloc[rows].reset_index(drop=True)
         return type(self)(self.series.iloc[rows], self.values[rows], covariates, years, spans, self.is_regular)
+
+    @property
+    def time_name(self) -> Hashable:
+        """The name of the variable along which a trend runs."""
+        if self.years is None:
+            return "row"
+        return "year" if isinstance(self.series.index, pd.DatetimeIndex) else self.series.index.name
 
     def by_block(self, block: str, model: GeneralizedExtremeValue) -> Self:
         """Each calendar block's extremes. Blocks that the record covers only in part are left out."""
         require_choice("block", block, CALENDAR_BLOCKS)
-        if isinstance(index := self.series.index, pd.DatetimeIndex):
+        index = self.series.index
+        if isinstance(index, pd.DatetimeIndex):
             keys = index.tz_localize(None).to_period(CALENDAR_BLOCKS[block])
         elif block == "year" and self.years is not None:
             keys = np.floor(self.years)
@@ -80,13 +96,12 @@ class _Record:
             )
         groups = pd.Series(np.ones(len(index)) if self.spans is None else self.spans).groupby(keys)
         covered = groups.sum().to_numpy()
-        is_partial = covered < MIN_FILLED * min(
-            np.quantile(covered, 0.75 if self.is_regular else 0.25), 1 / BLOCKS_PER_YEAR[block]
-        )
+        full_coverage = min(np.quantile(covered, 0.75 if self.is_regular else 0.25), 1 / BLOCKS_PER_YEAR[block])
+        is_partial = covered < MIN_FILLED * full_coverage
+        # In a record of irregular events, only the first and the last block can be partial.
         is_partial[1:-1] &= self.is_regular
-        blocks = [
-            own for (_, own), partial in zip(sorted(groups.indices.items()), is_partial, strict=True) if not partial
-        ]
+        all_blocks = [rows for _, rows in sorted(groups.indices.items())]
+        blocks = [rows for rows, partial in zip(all_blocks, is_partial, strict=True) if not partial]
         picks, largest = largest_by_block(model._sign * self.values[:, 0], blocks, model.r, model._given_run_length)
         return replace(self[picks], values=model._sign * largest)
 
@@ -94,12 +109,15 @@ class _Record:
 def _offer_terms(
     terms: Terms, record: _Record, per_year: float | None, trend: bool | None, season: bool | None
 ) -> None:
-    """The season first, since it would hide the others."""
+    """Test a season, the covariates, a trend and effects on the scale, in that order.
+
+    The season comes first, because it would hide the others.
+    """
     years = record.years
     n = len(record.series)
-    moments = np.arange(1.0, n + 1) if years is None else years
+    times = np.arange(1.0, n + 1) if years is None else years
     has_order = years is not None or not is_sorted(record.values[:, 0])
-    cycles = years if years is not None else moments / per_year if per_year else None
+    cycles = times / per_year if years is None and per_year else years
     per_cycle = (per_year or 0) / getattr(terms.model, "block_size", 1)
     if cycles is not None and per_cycle > 3.5 and np.ptp(cycles) > 1.5 and has_order:
         if terms.offer(SEASON, harmonic(cycles, 1), season) and per_cycle > 11:
@@ -110,17 +128,17 @@ def _offer_terms(
         )
     for name, column in record.covariates.items():
         terms.offer(f"an effect of {name}", {str(name): column.to_numpy()}, True)
-    is_covariate = any(abs(np.corrcoef(own, moments)[0, 1]) > 0.999 for _, own in record.covariates.items())
-    if (has_order or trend) and not is_covariate and np.ptp(moments):
-        name = (
-            "row"
-            if years is None
-            else "year"
-            if isinstance(record.series.index, pd.DatetimeIndex)
-            else record.series.index.name
-        )
-        terms.offer("a trend", {f"{name}{' of record' * (name in terms.kept)}": moments}, trend)
+    is_time_a_covariate = any(abs(np.corrcoef(column, times)[0, 1]) > 0.999 for _, column in record.covariates.items())
+    if (has_order or trend) and not is_time_a_covariate and np.ptp(times):
+        name = record.time_name
+        terms.offer("a trend", {f"{name} of record" if name in terms.kept else str(name): times}, trend)
     terms.offer_scale()
+
+
+def _named_columns(table: pd.DataFrame, given: Any, setting: str) -> list[Hashable]:
+    """Return the columns that a setting names, whether it holds one name, several or None."""
+    names = given if isinstance(given, str | list | tuple | None) else [given]
+    return require_columns(names, table.columns, setting)
 
 
 def analyse_extremes(
@@ -202,10 +220,9 @@ def analyse_extremes(
     require_choice("tail", tail, ["upper", "lower"])
     table = as_frame(X)
     table = table.reset_index() if isinstance(table.index, pd.DatetimeIndex) else table
-    columns, times, covariates = (
-        require_columns(given if isinstance(given, str | list | tuple | None) else [given], table.columns, setting)  # type: ignore[arg-type]
-        for setting, given in [("column", column), ("time", time), ("covariate", covariate)]
-    )
+    columns = _named_columns(table, column, "column")
+    times = _named_columns(table, time, "time")
+    covariates = _named_columns(table, covariate, "covariate")
     layout = Layout.fit(table, roles=dict.fromkeys(times, "timestamp"), transform=False, sort=False)
     columns = columns or [name for name in layout.judged.continuous if name not in covariates]
     if len(columns) != 1 and not (1 < r <= len(columns) and block is None):
@@ -218,7 +235,12 @@ def analyse_extremes(
             block = 1
             per_year = 1.0
     if block is None and r != 1:
-        block = 1 if len(columns) > 1 else round(per_year) if per_year and record.years is None else "year"
+        if len(columns) > 1:
+            block = 1
+        elif per_year and record.years is None:
+            block = round(per_year)
+        else:
+            block = "year"
     settings = {"run_length": run_length, "effects": effects, "bound": bound, "random_state": random_state}
     model: GeneralizedPareto | GeneralizedExtremeValue
     if block is None:
@@ -231,10 +253,14 @@ def analyse_extremes(
         model = GeneralizedExtremeValue(block, tail, r=r).set_params(**settings)
 
     with serial_blas():
-        _offer_terms(
-            terms := Terms(model, record.values, record.covariates.iloc[:, :0]), record, per_year, trend, season
-        )
+        terms = Terms(model, record.values, kept=record.covariates.iloc[:, :0])
+        _offer_terms(terms, record, per_year, trend, season)
     model.fit(record.values, covariate=terms.covariates)
     return Extremes(
-        model, record.series, "years" if per_year else "observations", per_year or 1.0, terms.kept, terms.table
+        model=model,
+        series=record.series,
+        unit="years" if per_year else "observations",
+        per_unit=per_year or 1.0,
+        covariates=terms.kept,
+        comparison=terms.table,
     )

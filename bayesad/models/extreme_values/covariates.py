@@ -35,7 +35,7 @@ def one_column(X: Table) -> np.ndarray:
 @saved_as("covariates_of_extremes")
 @dataclass(frozen=True)
 class Covariates:
-    """Their names, means and standard deviations."""
+    """The covariates' names, and the means and standard deviations by which they are standardised."""
 
     names: tuple[str, ...]
     centres: np.ndarray
@@ -43,7 +43,7 @@ class Covariates:
 
     @classmethod
     def fit(cls, covariate: Table, is_needed: np.ndarray) -> tuple[Self, np.ndarray]:
-        """With the design of the rows, of which some are needed."""
+        """Learn the scaling from the rows marked `is_needed`, and return it with the design matrix of all rows."""
         table = pd.DataFrame(index=range(len(is_needed))) if covariate is None else as_frame(covariate)
         if table.shape[1] > MAX_COVARIATES:
             raise InputError(
@@ -54,18 +54,22 @@ class Covariates:
                 f"The covariates have {len(table):,} rows. Give one for each of the {len(is_needed):,} values."
             )
         known = read_numbers(table)[0][is_needed]
-        if wrong := [name for name, own in zip(table, known.T, strict=True) if not own.std() > 0]:
+        wrong = [name for name, column in zip(table, known.T, strict=True) if not column.std() > 0]
+        if wrong:
             raise InputError(
                 f"A covariate must vary, and have a number beside each value. Mend {listing(map(repr, wrong))}."
             )
-        own = cls(tuple(map(str, table.columns)), known.mean(axis=0), known.std(axis=0))
-        return own, np.nan_to_num(own._standard(read_numbers(table, quietly=True)[0]))
+        covariates = cls(tuple(map(str, table.columns)), known.mean(axis=0), known.std(axis=0))
+        return covariates, np.nan_to_num(covariates._standard(read_numbers(table, quietly=True)[0]))
 
     def _standard(self, values: np.ndarray) -> np.ndarray:
         return np.c_[np.ones(len(values)), (values - self.centres) / self.units]
 
     def design(self, covariate: Table) -> np.ndarray:
-        """For some rows of values. None stands for the means, as does a covariate that a mapping leaves out."""
+        """Return the design matrix for some values of the covariates.
+
+        None stands for their means, and a covariate that a mapping leaves out is set to its mean.
+        """
         if covariate is None:
             return np.eye(1, 1 + len(self.names))
         if not self.names:

@@ -18,7 +18,7 @@ from bayesad.stats.robust.scale import robust_scale
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.tables.layout import Layout
 
-# A block with fewer of its values than this would give too low a maximum.
+# A block with less than this share of its values would give too low a maximum.
 MIN_FILLED = 0.8
 
 
@@ -111,8 +111,9 @@ class GeneralizedExtremeValue(TailModel):
 
     def _values(self, X: Table) -> np.ndarray:
         for name in "block_size", "r":
-            if not isinstance(own := getattr(self, name), Integral) or int(own) < 1:
-                raise InputError(f"{name} must be a whole number from 1 up, not {own!r}.")
+            setting = getattr(self, name)
+            if not isinstance(setting, Integral) or int(setting) < 1:
+                raise InputError(f"{name} must be a whole number from 1 up, not {setting!r}.")
         if self.r == 1 or self.block_size > 1:
             return super()._values(X)
         table = as_frame(X)
@@ -130,7 +131,7 @@ class GeneralizedExtremeValue(TailModel):
         largest = values[is_observed]
         if self.block_size > 1:
             blocks = pd.Series(positions).groupby(positions // self.block_size).indices.values()
-            filled = [positions[own] for own in blocks if len(own) >= MIN_FILLED * self.block_size]
+            filled = [positions[block] for block in blocks if len(block) >= MIN_FILLED * self.block_size]
             positions, largest = largest_by_block(values[:, 0], filled, self.r, self._given_run_length)
         if len(positions) < MIN_EXCEEDANCES or len(np.unique(largest[:, 0])) < 4:
             raise InputError(
@@ -138,7 +139,7 @@ class GeneralizedExtremeValue(TailModel):
                 f"{MIN_EXCEEDANCES} are needed, 4 of them different. Use shorter blocks, or peaks over a threshold."
             )
         facts = {"spacing_": float(self.block_size), "n_blocks_": len(positions)}
-        return Selected(positions, largest, is_observed, np.zeros(1), facts)
+        return Selected(positions, largest, is_observed, threshold=np.zeros(1), facts=facts)
 
     def _intercept_priors(self, selected: Selected, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         centre = np.median(selected.values[:, 0])
@@ -167,7 +168,8 @@ class GeneralizedExtremeValue(TailModel):
         ndarray of shape (n_values,)
             The posterior predictive chance.
         """
-        return self._mean_chances(X, covariate, False, self.n_jobs)[2]
+        _, _, chances = self._mean_chances(X, covariate, per_observation=False, n_jobs=self.n_jobs)
+        return chances
 
     def describe_data(self) -> str:
         if self.r > 1:
@@ -180,12 +182,14 @@ class GeneralizedExtremeValue(TailModel):
 def largest_by_block(
     values: np.ndarray, blocks: list[np.ndarray], r: int, run_length: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For blocks of positions: that of each one's maximum, and its r largest separate values, with NaN for any it
-    lacks.
+    """Return the position of each block's maximum, and its r largest separate values, padded with NaN.
+
+    Each block is an array of positions. If `run_length` is None, it is chosen from the clusters of high values.
     """
     if run_length is None:
-        is_tied = np.count_nonzero(values > (high := np.nanquantile(values, 0.95))) < MIN_EXCEEDANCES
+        high = np.nanquantile(values, 0.95)
+        is_tied = np.count_nonzero(values > high) < MIN_EXCEEDANCES
         run_length = 0 if r == 1 or is_tied else peaks_over(values, high, None)[1]
-    picks = [own[largest_apart(values[own], r, run_length)] for own in blocks]
-    largest = [np.pad(values[own], (0, r - len(own)), constant_values=np.nan) for own in picks]
-    return np.array([own[0] for own in picks], int), np.array(largest).reshape(-1, r)
+    picks = [block[largest_apart(values[block], r, run_length)] for block in blocks]
+    largest = [np.pad(values[positions], (0, r - len(positions)), constant_values=np.nan) for positions in picks]
+    return np.array([positions[0] for positions in picks], int), np.array(largest).reshape(-1, r)

@@ -142,7 +142,8 @@ class GeneralizedPareto(TailModel):
         if not isinstance(self.threshold, Real):
             raise InputError(f'threshold must be a number or "auto", not {self.threshold!r}.')
         threshold = self._sign * float(self.threshold)
-        if (count := int((present > threshold).sum())) < MIN_EXCEEDANCES:
+        count = int((present > threshold).sum())
+        if count < MIN_EXCEEDANCES:
             remedy = "Give more data."
             if len(present) > MIN_EXCEEDANCES:
                 workable = thresholds.threshold_leaving(
@@ -158,11 +159,12 @@ class GeneralizedPareto(TailModel):
         return threshold
 
     def _select(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> Selected:
-        moves = "threshold" in self._effects and design.shape[1] > 1
+        is_moving = "threshold" in self._effects and design.shape[1] > 1
         is_observed = ~np.isnan(values[:, 0])
-        slopes = thresholds.threshold_slopes(values[:, 0], design) if moves else np.zeros(design.shape[1])
-        level = self._choose_threshold(adjusted := values[:, 0] - design @ slopes, design, rng)
-        peaks, run_length, index = thresholds.peaks_over(adjusted, level, self._given_run_length)
+        slopes = thresholds.threshold_slopes(values[:, 0], design) if is_moving else np.zeros(design.shape[1])
+        adjusted = values[:, 0] - design @ slopes
+        level = self._choose_threshold(adjusted, design, rng)
+        peaks, run_length, extremal_index = thresholds.peaks_over(adjusted, level, self._given_run_length)
         present = np.sort(adjusted[is_observed])
         count = int(np.count_nonzero(adjusted > level))
         if len(peaks) < MIN_EXCEEDANCES:
@@ -171,13 +173,18 @@ class GeneralizedPareto(TailModel):
                 "Lower the threshold, or set the run length to 0 to fit every exceedance."
             )
         knots = np.unique(np.minimum(np.quantile(present, np.linspace(0, 1, min(500, len(present) // 4))), level))
-        facts = {"threshold_": self._sign * level, "extremal_index_": index, "run_length_": run_length}
-        facts |= {"n_exceedances_": count, "n_peaks_": len(peaks), "n_values_": len(present)}
-        bulk = {"bulk_": np.array([knots - level, 1 - np.searchsorted(present, knots) / len(present)])}
-        threshold = np.r_[level, slopes[1:]]
-        return Selected(
-            peaks, values[peaks], is_observed, threshold, {**facts, **bulk, "spacing_": len(present) / len(peaks)}
-        )
+        facts = {
+            "threshold_": self._sign * level,
+            "extremal_index_": extremal_index,
+            "run_length_": run_length,
+            "n_exceedances_": count,
+            "n_peaks_": len(peaks),
+            "n_values_": len(present),
+            # The empirical survival function up to the threshold, against the distance from the threshold.
+            "bulk_": np.array([knots - level, 1 - np.searchsorted(present, knots) / len(present)]),
+            "spacing_": len(present) / len(peaks),
+        }
+        return Selected(peaks, values[peaks], is_observed, threshold=np.r_[level, slopes[1:]], facts=facts)
 
     def _intercept_priors(self, selected: Selected, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         typical = np.median(selected.values[:, 0] - design[:, : len(selected.threshold)] @ selected.threshold)
@@ -229,7 +236,7 @@ class GeneralizedPareto(TailModel):
         ndarray of shape (n_values,)
             By rank up to the threshold, and by the tail beyond it.
         """
-        values, design, chances = self._mean_chances(X, covariate, True)
+        values, design, chances = self._mean_chances(X, covariate, per_observation=True)
         by_rank = np.interp(values - design @ self.fitted_.law.location[0], self.bulk_[0], self.bulk_[1], left=1.0)
         return np.where(np.isnan(chances), by_rank, np.minimum(chances * self.n_exceedances_ / self.n_peaks_, 1))
 
@@ -250,16 +257,15 @@ class GeneralizedPareto(TailModel):
             standard error, the posterior median and 90% interval of the `shape`, and the `misfit`, which is the
             Anderson-Darling statistic.
         """
-        values = self._sign * (
-            one_column(X) - (0 if covariate is None else self.threshold_at(covariate) - self.threshold_)
-        )
+        shift = 0 if covariate is None else self.threshold_at(covariate) - self.threshold_
+        values = self._sign * (one_column(X) - shift)
         design = np.ones((1, 1)) if covariate is None else self._at(covariate)[1]
         scan = self._scan(values, design, generator(self.random_state))
         return scan.assign(threshold=self._sign * scan["threshold"])
 
     def describe_data(self) -> str:
         clusters = f", which form {self.n_peaks_:,} clusters" if self.run_length_ else ""
-        moves = "a moving threshold whose mean is " * bool(self.fitted_.prior.fixed[0, 1:].any())
+        moves = "a moving threshold whose mean is " if self.fitted_.prior.fixed[0, 1:].any() else ""
         return (
             f"the {self.n_exceedances_:,} of {self.n_values_:,} values beyond {moves}{self.threshold_:.6g}{clusters} "
             f"(extremal index {self.extremal_index_:.2f})"

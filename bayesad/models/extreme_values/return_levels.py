@@ -13,7 +13,7 @@ from bayesad.models.extreme_values.maxima import GeneralizedExtremeValue
 from bayesad.models.extreme_values.pareto import GeneralizedPareto
 from bayesad.models.extreme_values.stationarity import ON_SCALE, SECOND_HARMONIC, SIGNIFICANCE
 
-# A year is taken as this many of its observed days.
+# A seasonal cycle is represented by this many observed rows, at even quantiles of the time of year.
 SEASON_ROWS = 36
 
 
@@ -51,8 +51,10 @@ class Extremes:
 
     @property
     def last_values(self) -> dict[str, float]:
-        """Of the covariates other than the season, at which levels are stated."""
-        return {str(name): float(own.iloc[-1]) for name, own in self.covariates.loc[:, ~self._is_seasonal].items()}
+        """The last value of each covariate other than the season. Levels are stated at these values."""
+        return {
+            str(name): float(column.iloc[-1]) for name, column in self.covariates.loc[:, ~self._is_seasonal].items()
+        }
 
     @property
     def is_stationary(self) -> bool:
@@ -71,19 +73,18 @@ class Extremes:
 
     @property
     def shortest_period(self) -> float:
-        """Within a year, a seasonal model says nothing of levels that are short of some season's threshold."""
+        """The shortest period for which a level can be given.
+
+        With a season it is at least a year, since the level for a shorter one may lie below some season's threshold.
+        """
         return max(1.2 * self.model.spacing_ / self.per_unit, float(self._is_seasonal.any()))
 
     def usual_periods(self) -> list[float]:
         """Round periods, from a few extremes' worth to about ten times the length of the record."""
         shortest = 1.6 * self.shortest_period
         longest = 10 * len(self.series) / self.per_unit
-        return [
-            step * 10.0**power
-            for power in range(-3, 12)
-            for step in (1, 2, 5)
-            if shortest <= step * 10.0**power <= longest
-        ][-7:]
+        round_periods = [step * 10.0**power for power in range(-3, 12) for step in (1, 2, 5)]
+        return [period for period in round_periods if shortest <= period <= longest][-7:]
 
     def return_levels(
         self, periods: Sequence[float] | None = None, at: Mapping[str, float] | None = None
@@ -101,36 +102,43 @@ class Extremes:
         return pd.DataFrame(periods, pd.Index(levels, name="level"), [f"period in {self.unit}", "lower", "upper"])
 
     def _verdict(self) -> list[str]:
+        """Return the sentences that say whether the data reject the stationary model."""
         tests = self.comparison.drop([SECOND_HARMONIC, ON_SCALE], errors="ignore")
-        shown = tests[tests["p_value"] < SIGNIFICANCE]
-        words = [f"{name} (p {'' if p < 1e-9 else '= '}{format_p_value(p)})" for name, p in shown["p_value"].items()]
+        significant = tests[tests["p_value"] < SIGNIFICANCE]
+        words = [
+            f"{name} (p {'' if p < 1e-9 else '= '}{format_p_value(p)})" for name, p in significant["p_value"].items()
+        ]
         if not words:
-            return [f"The data accept the stationary model, against {' or '.join(tests.index)}."] * bool(len(tests))
-        remedy = (
-            "The levels allow for that."
-            if shown["fitted"].all()
-            else f"Do not rely on the levels, which leave out {listing(shown.index[~shown['fitted']])} as you asked."
-        )
+            return [f"The data accept the stationary model, against {' or '.join(tests.index)}."] if len(tests) else []
+        if significant["fitted"].all():
+            remedy = "The levels allow for that."
+        else:
+            left_out = significant.index[~significant["fitted"]]
+            remedy = f"Do not rely on the levels, which leave out {listing(left_out)} as you asked."
         return [
             f"The data reject the stationary model: the extremes of {self.series.name} show {listing(words)}.",
             remedy,
         ]
 
     def findings(self) -> list[str]:
-        """Sentences, with the one that matters most first."""
+        """Return the findings as sentences, the most important first."""
         shape = self.model.summary().loc["shape"]
         verdict = self._verdict()
-        kind = (
-            "heavy" if shape["lower"] > 0 else "bounded" if shape["upper"] < 0 else "consistent with an exponential one"
-        )
+        if shape["lower"] > 0:
+            kind = "heavy"
+        elif shape["upper"] < 0:
+            kind = "bounded"
+        else:
+            kind = "consistent with an exponential one"
         lines = [
             f"The {self.model.tail} tail of {self.series.name} is {kind}: shape {shape['median']:.2f} "
             f"(90% interval {shape['lower']:.2f} to {shape['upper']:.2f}).",
             f"Fitted to {self.model.describe_data()}.",
         ]
+        # A rejection, which has two sentences, matters more than the shape.
         lines = [*lines, *verdict] if len(verdict) < 2 else [*verdict, *lines]
         if last := self.last_values:
-            values = ", and ".join(f"{name} at its last value, {own:.6g}" for name, own in last.items())
+            values = ", and ".join(f"{name} at its last value, {last_value:.6g}" for name, last_value in last.items())
             lines.append(f"Levels and periods are for {values}.")
         if self._is_seasonal.any():
             lines.append("Levels and periods count the passes in all seasons together.")

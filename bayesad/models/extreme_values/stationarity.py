@@ -20,14 +20,15 @@ ON_SCALE = "these acting on the scale too"
 
 
 def harmonic(years: np.ndarray, order: int) -> pd.DataFrame:
+    """Return the cosine and sine of the given harmonic of the yearly cycle."""
     angles = 2 * np.pi * order * years
-    suffix = f" {order}" * (order > 1)
+    suffix = f" {order}" if order > 1 else ""
     return pd.DataFrame({f"season cos{suffix}": np.cos(angles), f"season sin{suffix}": np.sin(angles)})
 
 
 @dataclass
 class Terms:
-    """Builds up a model's covariates. A term is tested on the extremes that the model without it would fit."""
+    """Forward selection of a model's covariates. A term is tested on the extremes that the model without it fits."""
 
     model: TailModel
     values: np.ndarray
@@ -40,22 +41,30 @@ class Terms:
         return self.kept if self.kept.shape[1] else None
 
     def _test(self, name: str, columns: pd.DataFrame, effects: list[str], is_wanted: bool | None) -> bool:
+        """Record the likelihood-ratio test of adding `columns` with these `effects`, and return whether to keep it."""
         model = self.model
         if self._prepared is None:
             self._prepared = model._prepare(self.values, self.covariates, generator(model.random_state))
         _, design, selected, bound = self._prepared
-        wider = Covariates.fit(self.kept.join(columns), selected.is_observed)[1]
-        before, fewer = model._greatest_log_likelihood(selected, design, bound, model._effects)
-        after, more = model._greatest_log_likelihood(selected, wider, bound, effects)
-        gain = max(2 * (after - before), 0.0)
-        p_value = float(chdtrc(more - fewer, gain))
+        wider_design = Covariates.fit(self.kept.join(columns), selected.is_observed)[1]
+        null_log_likelihood, n_null_parameters = model._greatest_log_likelihood(selected, design, bound, model._effects)
+        log_likelihood, n_parameters = model._greatest_log_likelihood(selected, wider_design, bound, effects)
+        deviance = max(2 * (log_likelihood - null_log_likelihood), 0.0)
+        p_value = float(chdtrc(n_parameters - n_null_parameters, deviance))
         is_kept = p_value < SIGNIFICANCE if is_wanted is None else is_wanted
-        self.tests[name] = {"parameters": more - fewer, "deviance": gain, "p_value": p_value, "fitted": is_kept}
+        self.tests[name] = {
+            "parameters": n_parameters - n_null_parameters,
+            "deviance": deviance,
+            "p_value": p_value,
+            "fitted": is_kept,
+        }
         return is_kept
 
     def offer(self, name: str, columns: pd.DataFrame | Mapping[str, np.ndarray], is_wanted: bool | None) -> bool:
         """Add the term if it is wanted or, where that is None, if the data call for it."""
-        if is_kept := self._test(name, columns := pd.DataFrame(columns), self.model._effects, is_wanted):
+        columns = pd.DataFrame(columns)
+        is_kept = self._test(name, columns, self.model._effects, is_wanted)
+        if is_kept:
             self.kept = self.kept.join(columns)
             self._prepared = None
         return is_kept

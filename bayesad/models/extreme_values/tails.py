@@ -24,7 +24,7 @@ from bayesad.workers import announce, run_tasks, serial_blas
 
 
 class Selected(NamedTuple):
-    """The extremes of a series, upward.
+    """The peaks or block maxima of a series, oriented as an upper tail.
 
     Attributes
     ----------
@@ -44,6 +44,8 @@ class Selected(NamedTuple):
 @saved_as("fitted_extremes")
 @dataclass(frozen=True)
 class FittedTail:
+    """Everything that a fitted model of extremes keeps and saves."""
+
     covariates: Covariates
     prior: TailPrior
     law: Law
@@ -95,22 +97,29 @@ class TailModel(BayesianModel):
     @property
     def _effects(self) -> list[str]:
         given = self._usual_effects() if self.effects is None else self.effects
-        for effect in (names := [own.strip() for own in (given.split(",") if isinstance(given, str) else given)]):
+        listed = given.split(",") if isinstance(given, str) else given
+        names = [name.strip() for name in listed]
+        for effect in names:
             require_choice("An effect", effect, self._EFFECTS)
         return names
 
     def _values(self, X: Table) -> np.ndarray:
-        """(n, columns), upward."""
+        """Return the values as an (n, columns) array, negated for a lower tail."""
         return self._sign * one_column(X)[:, None]
 
     @abstractmethod
-    def _select(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> Selected: ...
+    def _select(self, values: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> Selected:
+        """Pick the extremes that the model is fitted to."""
 
     @abstractmethod
     def _intercept_priors(self, selected: Selected, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """The means and deviations for the location and the log scale, NaN for a fixed one; and the values' spread."""
+        """Return the intercepts' prior means and standard deviations, and the extremes' spread.
+
+        The intercepts are those of the location and the log scale. NaN marks one that is fixed.
+        """
 
     def _upward_bound(self, values: np.ndarray) -> float:
+        """Return the bound, negated for a lower tail, or infinity if there is none."""
         if self.bound is None or self.bound == "auto":
             return 0.0 if self.bound and self.tail == "lower" and np.nanmax(values) <= 0 else np.inf
         if not isinstance(self.bound, Real):
@@ -124,6 +133,7 @@ class TailModel(BayesianModel):
     def _prepare(
         self, X: Table, covariate: Table, rng: np.random.Generator
     ) -> tuple[Covariates, np.ndarray, Selected, float]:
+        """Check the settings, and return the covariates, the design matrix, the extremes and the bound."""
         require_choice("tail", self.tail, ["upper", "lower"])
         require_choice("engine", self.engine, ["direct", "nuts"])
         if not self.shape_sd > 0:
@@ -133,7 +143,7 @@ class TailModel(BayesianModel):
         return covariates, design, self._select(values, design, rng), self._upward_bound(values)
 
     def _posterior(self, selected: Selected, design: np.ndarray, bound: float, effects: Sequence[str]) -> TailPosterior:
-        """`design` may have more columns than the threshold."""
+        """Return the posterior given these extremes. `design` may have more columns than the threshold depends on."""
         at_extremes = design[selected.positions]
         q = design.shape[1] - 1
         fixed = np.array([np.pad(selected.threshold, (0, 1 + q - len(selected.threshold))), np.zeros(1 + q)])
@@ -143,20 +153,20 @@ class TailModel(BayesianModel):
         sds = np.c_[sds, np.outer([spread, 1], np.full(q, TREND_SD))]
         means = np.r_[means[is_free], self.shape_mean]
         sds = np.r_[sds[is_free], self.shape_sd]
-        return TailPosterior(
-            TailPrior(not is_free[0, 0], is_free, fixed, means, sds, bound), selected.values, at_extremes
-        )
+        prior = TailPrior(is_pareto=not is_free[0, 0], is_free=is_free, fixed=fixed, means=means, sds=sds, bound=bound)
+        return TailPosterior(prior, selected.values, at_extremes)
 
     def _greatest_log_likelihood(
         self, selected: Selected, design: np.ndarray, bound: float, effects: Sequence[str]
     ) -> tuple[float, int]:
-        """At the posterior's mode, with the number of parameters."""
+        """Return the log-likelihood at the posterior mode, and the number of parameters."""
         posterior = self._posterior(selected, design, bound, effects)
-        rates = [RatePosterior(posterior.design, design[selected.is_observed])] * posterior.prior.is_pareto
-        parts: list[Any] = [posterior, *rates]
-        return sum(own.log_likelihood(own.mode.centre[None])[0] for own in parts), sum(
-            len(own.mode.centre) for own in parts
-        )
+        factors: list[TailPosterior | RatePosterior] = [posterior]
+        if posterior.prior.is_pareto:
+            factors.append(RatePosterior(posterior.design, design[selected.is_observed]))
+        log_likelihood = sum(factor.log_likelihood(factor.mode.centre[None])[0] for factor in factors)
+        n_parameters = sum(len(factor.mode.centre) for factor in factors)
+        return log_likelihood, n_parameters
 
     @abstractmethod
     def _sample(self, posterior: TailPosterior, rng: np.random.Generator) -> tuple[Law, Convergence]: ...
@@ -181,8 +191,9 @@ class TailModel(BayesianModel):
             This model, fitted.
         """
         self._forget(log_likelihood)
+        rng = generator(self.random_state)
         with serial_blas():
-            covariates, design, selected, bound = self._prepare(X, covariate, rng := generator(self.random_state))
+            covariates, design, selected, bound = self._prepare(X, covariate, rng)
             posterior = self._posterior(selected, design, bound, self._effects)
             announce("Sampling")
             if self.engine == "nuts":
@@ -207,6 +218,7 @@ class TailModel(BayesianModel):
         self.fitted_ = fitted
         self.convergence_ = fitted.convergence
         self._data = None
+        # Adding 0.0 turns a negated zero into a plain one.
         self.bound_ = self._sign * fitted.law.bound + 0.0 if np.isfinite(fitted.law.bound) else None
         for name, value in fitted.facts.items():
             setattr(self, name, value)
@@ -238,26 +250,27 @@ class TailModel(BayesianModel):
         return build_tail(self._posterior(selected, design, bound, self._effects), covariates.units)
 
     def _at(self, covariate: Table) -> tuple[Law, np.ndarray]:
+        """Return the fitted law, and the design matrix at these values of the covariates."""
         check_is_fitted(self, "fitted_")
         return self.fitted_.law, self.fitted_.covariates.design(covariate)
 
     def _named(self, law: Law) -> Named:
+        """Return the draws by name, in the units of the values and the covariates."""
         prior = self.fitted_.prior
         covariates = self.fitted_.covariates
         named = {} if law.is_pareto else {"location": self._sign * law.location[:, 0]}
         named |= {"scale": np.exp(law.log_scale[:, 0]), "shape": law.shape[:, 0]}
-        slopes = [
-            own
-            for own, is_free in zip([self._sign * law.location, law.log_scale], prior.is_free, strict=True)
-            if is_free[1:].any()
-        ]
-        trends = dict(zip(["trend", "scale_trend"], slopes, strict=False))
-        trends |= {"rate_trend": law.log_rate} if law.is_pareto and covariates.names else {}
-        named |= {name: own[:, 1:] / covariates.units for name, own in trends.items()}
+        coefficients = [self._sign * law.location, law.log_scale]
+        with_slopes = [coefficients[row] for row in np.flatnonzero(prior.is_free[:, 1:].any(axis=1))]
+        trends = dict(zip(["trend", "scale_trend"], with_slopes, strict=False))
+        if law.is_pareto and covariates.names:
+            trends["rate_trend"] = law.log_rate
+        named |= {name: draws[:, 1:] / covariates.units for name, draws in trends.items()}
         if len(covariates.names) == 1:
-            named = {name: own.ravel() for name, own in named.items()}
+            named = {name: draws.ravel() for name, draws in named.items()}
             trends = {}
-        named |= {"rate": np.exp(law.log_rate[:, 0])} if law.is_pareto else {}
+        if law.is_pareto:
+            named["rate"] = np.exp(law.log_rate[:, 0])
         return Named(named, {name: ["covariate"] for name in trends}, {"covariate": list(covariates.names)})
 
     def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
@@ -266,7 +279,7 @@ class TailModel(BayesianModel):
         if prior:
             # Jeffreys' prior on the rate is no part of the model of the extremes' sizes.
             named = named._replace(
-                draws={name: own for name, own in named.draws.items() if not name.startswith("rate")}
+                draws={name: draws for name, draws in named.draws.items() if not name.startswith("rate")}
             )
 
         def rows() -> np.ndarray:
@@ -382,7 +395,8 @@ class TailModel(BayesianModel):
             Posterior draws of the period, which is infinite past the end of a short tail.
         """
         law, design = self._at(covariate)
-        if law.is_pareto and not self._sign * level >= (highest := (design @ law.location[0]).max()):
+        highest = (design @ law.location[0]).max()
+        if law.is_pareto and not self._sign * level >= highest:
             raise InputError(
                 f"The level {level:g} is short of the threshold, {self._sign * highest:g}. Ask for one beyond it."
             )
@@ -392,7 +406,11 @@ class TailModel(BayesianModel):
     def _mean_chances(
         self, X: Table, covariate: Table, per_observation: bool, n_jobs: int | None = 1
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each value upward, its row of the design, and its predictive chance of being passed."""
+        """Return the values oriented as an upper tail, their design matrix, and their predictive exceedance chances.
+
+        A chance is per observation if `per_observation`, and otherwise per peak or block. It is NaN for a value that
+        does not pass the threshold.
+        """
         law, design = self._at(covariate)
         values = self._sign * one_column(X)
         if len(design) not in (1, len(values)):
@@ -406,9 +424,8 @@ class TailModel(BayesianModel):
             weights = law.rate(design[rows]) if per_observation else 1
             return np.maximum((weights * law.chance_beyond(values[rows], design[rows])).mean(axis=0), 1e-300)
 
-        chances[wanted] = np.concatenate(
-            run_tasks(mean_chance, np.array_split(wanted, len(wanted) // 1000 + 1), n_jobs)
-        )
+        chunks = np.array_split(wanted, len(wanted) // 1000 + 1)
+        chances[wanted] = np.concatenate(run_tasks(mean_chance, chunks, n_jobs))
         return values, design, chances
 
     def sample_predictive(self, size: int, prior: bool = False, random_state: Seed = 0) -> np.ndarray:
@@ -417,7 +434,7 @@ class TailModel(BayesianModel):
         Parameters
         ----------
         size : int
-            How many.
+            The number of values to simulate.
         prior : bool, default=False
             Whether the parameters come from the prior instead of the posterior.
         random_state : int, Generator, RandomState or None, default=0
@@ -466,11 +483,9 @@ class TailModel(BayesianModel):
             else:
                 lines.append(f"prior of the location: Normal({self._sign * mean:.4g}, {sd:.4g})")
         lines.append(f"prior of the shape: Normal({self.shape_mean:g}, {self.shape_sd:g}) above -1")
-        return [
-            *lines,
-            *[f"the tail is cut off at {self.bound_ or 0:g}"] * (self.bound_ is not None),
-            str(self.convergence_),
-        ]
+        if self.bound_ is not None:
+            lines.append(f"the tail is cut off at {self.bound_:g}")
+        return [*lines, str(self.convergence_)]
 
     def _description(self) -> list[str]:
         table = self.summary().to_string(float_format="{:.4g}".format)

@@ -31,7 +31,7 @@ DRAWS_FOR_PROBABILITY = 1000
 
 
 def _or_regression(method: Callable[..., Any], name: str = "") -> Any:
-    """The method, or that of the fitted regression if F0 is one."""
+    """Wrap a method so that, if F0 is a regression, the call goes to that regression's method of this `name`."""
 
     @wraps(method)
     def either(self: "ContaminationMixture", *arguments: Any, **options: Any) -> Any:
@@ -154,6 +154,7 @@ class ContaminationMixture(DensityModel):
         return self._normal._component_counts()
 
     def _rate_prior(self) -> tuple[float, float]:
+        """Return the two parameters of the Beta prior of p."""
         require_share("prior_rate", self.prior_rate, below=0.5)
         rows = 1 / self.prior_rate if self.prior_rate_rows is None else self.prior_rate_rows
         if rows <= 0:
@@ -166,7 +167,10 @@ class ContaminationMixture(DensityModel):
         return Core.fit(cells)
 
     def _mixture(self, k: int, encoding: Encoding, core: Core | None = None) -> MixtureModel:
-        """F1 is shaped like the normal rows. A round one would waste its mass where correlated columns never go."""
+        """Return F0's model with F1 added.
+
+        F1 is shaped like the normal rows. A spherical one would waste its mass where correlated columns never go.
+        """
         assert core is not None
         model = self._normal._mixture(k, encoding, core)
         mean, covariance = core.moments(k, model.diagonal)
@@ -190,15 +194,16 @@ class ContaminationMixture(DensityModel):
             table = pd.DataFrame({name: columns[name] for name in names})
             encoding = Layout.fit(table, roles=dict.fromkeys(names, "number"), transform=False, sort=False).judged
             normal = Gaussian() if callable(self.normal) or self.normal is None else self.normal
-            ours = clone(self).set_params(
+            built_in = clone(self).set_params(
                 normal=normal, anomaly=None if callable(self.anomaly) else self.anomaly, engine="gibbs"
             )
-            counts = ours._component_counts()
+            counts = built_in._component_counts()
             cells = encoding.encode(table)[0]
-            k = counts[0] if len(counts) == 1 else ours.fit_cells(cells, encoding, rng).draws.n_normal
-            return ours._mixture(k, encoding, ours._core(cells)), encoding
+            k = counts[0] if len(counts) == 1 else built_in.fit_cells(cells, encoding, rng).draws.n_normal
+            return built_in._mixture(k, encoding, built_in._core(cells)), encoding
 
-        normal, anomaly = (part if callable(part) else None for part in (self.normal, self.anomaly))
+        normal = self.normal if callable(self.normal) else None
+        anomaly = self.anomaly if callable(self.anomaly) else None
         return build_custom(normal, anomaly, columns, self._rate_prior(), built_in_for)
 
     def _sample_custom(self, columns: dict[str, np.ndarray], rng: np.random.Generator) -> Any:
@@ -211,21 +216,26 @@ class ContaminationMixture(DensityModel):
 
     @staticmethod
     def _columns(layout: Layout, X: Table) -> dict[str, np.ndarray]:
-        return columns_of(*layout.encode(layout.align(as_frame(X))), layout.judged)
+        cells, values = layout.encode(layout.align(as_frame(X)))
+        return columns_of(cells, values, layout.judged)
 
     def _fit_custom(self, table: pd.DataFrame) -> None:
         self.layout_ = layout_for_pymc(table)
         self.n_features_in_ = table.shape[1]
         self.n_rows_ = len(table)
         self.custom_ = self._sample_custom(self._columns(self.layout_, table), generator(self.random_state))
-        self.contamination_, self.convergence_, self._table = self.custom_.flat["p"], self.custom_.convergence, table
+        self.contamination_ = self.custom_.flat["p"]
+        self.convergence_ = self.custom_.convergence
+        self._table = table
 
     def _regression(self) -> Regression:
+        """Return an unfitted copy of the regression that is F0, with this model's contamination added."""
         if callable(self.anomaly):
             raise InputError("With a Regression as F0, F1 cannot be PyMC code. Write both in PyMC, or give a Prior.")
-        own = clone(self.normal).set_params(random_state=self.random_state)
-        own._contamination = *self._rate_prior(), self.anomaly or Prior()
-        return own.set_params(engine="nuts") if self.engine == "nuts" else own
+        regression = clone(self.normal).set_params(random_state=self.random_state)
+        rate_a, rate_b = self._rate_prior()
+        regression._contamination = rate_a, rate_b, self.anomaly or Prior()
+        return regression.set_params(engine="nuts") if self.engine == "nuts" else regression
 
     def _adopt(self, regression: Regression) -> None:
         self.regression_ = regression
@@ -235,7 +245,8 @@ class ContaminationMixture(DensityModel):
 
     def _restore(self, fitted: Any) -> None:
         if isinstance(self.normal, Regression):
-            (regression := self._regression())._restore(fitted)
+            regression = self._regression()
+            regression._restore(fitted)
             self._adopt(regression)
         else:
             super()._restore(fitted)
@@ -276,7 +287,9 @@ class ContaminationMixture(DensityModel):
 
     log_likelihood = _or_regression(DensityModel.log_likelihood)
     predict = _or_regression(DensityModel.predict)
-    waic, loo, bic = map(_or_regression, (DensityModel.waic, DensityModel.loo, DensityModel.bic))
+    waic = _or_regression(DensityModel.waic)
+    loo = _or_regression(DensityModel.loo)
+    bic = _or_regression(DensityModel.bic)
 
     @property
     def n_parameters_(self) -> int:
@@ -284,7 +297,7 @@ class ContaminationMixture(DensityModel):
 
     @property
     def entities_(self) -> pd.DataFrame:
-        """Those of a regression, as a DataFrame."""
+        """The regression's entities, as a DataFrame, if F0 is a regression."""
         return self.regression_.entities_
 
     def score(self, X: Table, y: Any = None) -> float:
@@ -303,16 +316,16 @@ class ContaminationMixture(DensityModel):
     def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
         if not hasattr(self, "custom_"):
             return super()._simulation(rng, prior)
-        own = self.custom_
-        draws = own.prior_draws(len(self.contamination_), rng) if prior else own.flat
-        dims = {name: list(each) for name, each in own.model.named_vars_to_dims.items()}
-        coords = {name: list(each) for name, each in own.model.coords.items() if each is not None}
+        posterior = self.custom_
+        draws = posterior.prior_draws(len(self.contamination_), rng) if prior else posterior.flat
+        dims = {name: list(labels) for name, labels in posterior.model.named_vars_to_dims.items()}
+        coords = {name: list(labels) for name, labels in posterior.model.coords.items() if labels is not None}
 
         def rows() -> np.ndarray:
-            values = own.simulate(draws, self._columns(self.layout_, self._table), rng)
-            return values if len(own.described) > 1 else values[..., 0]
+            values = posterior.simulate(draws, self._columns(self.layout_, self._table), rng)
+            return values if len(posterior.described) > 1 else values[..., 0]
 
-        return Simulation(Named(draws, dims, coords | {"column": own.described}), rows)
+        return Simulation(Named(draws, dims, coords | {"column": posterior.described}), rows)
 
     @_or_regression
     def _log_prior(self) -> np.ndarray:
@@ -323,9 +336,8 @@ class ContaminationMixture(DensityModel):
         if not hasattr(self, "custom_"):
             return super()._fitted_rows()
         table = require_rows(self._table)
-        values = (
-            pd.DataFrame(self._columns(self.layout_, table))[self.custom_.described].squeeze(axis=1).to_numpy(float)
-        )
+        described = pd.DataFrame(self._columns(self.layout_, table))[self.custom_.described]
+        values = described.squeeze(axis=1).to_numpy(float)
         return FittedRows(table.index, values, lambda: self.log_likelihood(table))
 
     def _attributes(self) -> dict[str, Any]:
@@ -337,14 +349,18 @@ class ContaminationMixture(DensityModel):
     ) -> pd.DataFrame:
         if not hasattr(self, "custom_"):
             return super().sample_predictive(n_rows, n_tables, prior, random_state)
-        own = self.custom_
+        posterior = self.custom_
         rng = generator(random_state)
         which = np.resize(rng.permutation(len(self.contamination_)), n_tables)
-        draws = own.prior_draws(n_tables, rng) if prior else {name: each[which] for name, each in own.flat.items()}
+        draws = (
+            posterior.prior_draws(n_tables, rng)
+            if prior
+            else {name: array[which] for name, array in posterior.flat.items()}
+        )
         # The covariates are those of the fitted rows, in turn.
-        columns = {name: np.resize(each, n_rows) for name, each in self._columns(self.layout_, self._table).items()}
-        table = pd.DataFrame({name: np.tile(columns[name], n_tables) for name in columns if name in own.data})
-        table[own.described] = own.simulate(draws, columns, rng).reshape(len(table), -1)
+        columns = {name: np.resize(array, n_rows) for name, array in self._columns(self.layout_, self._table).items()}
+        table = pd.DataFrame({name: np.tile(columns[name], n_tables) for name in columns if name in posterior.data})
+        table[posterior.described] = posterior.simulate(draws, columns, rng).reshape(len(table), -1)
         return table.set_axis(pd.MultiIndex.from_product([range(n_tables), range(n_rows)], names=["table", "row"]))
 
     @property
@@ -363,8 +379,8 @@ class ContaminationMixture(DensityModel):
     def _log_likelihoods(self, X: Table) -> Iterator[np.ndarray]:
         if not hasattr(self, "custom_"):
             return super()._log_likelihoods(X)
-        parts = self.custom_.by_draw(self._columns(self.layout_, X))
-        return (np.logaddexp(np.log1p(-p) + normal, np.log(p) + odd) for normal, odd, p in parts)
+        chunks = self.custom_.by_draw(self._columns(self.layout_, X))
+        return (np.logaddexp(np.log1p(-p) + normal, np.log(p) + anomalous) for normal, anomalous, p in chunks)
 
     @_or_regression
     def score_samples(self, X: Table) -> np.ndarray:
@@ -374,8 +390,10 @@ class ContaminationMixture(DensityModel):
 
     def _probability(self, X: Table, quietly: bool) -> np.ndarray:
         if hasattr(self, "custom_"):
-            parts = self.custom_.by_draw(self._columns(self.layout_, X), DRAWS_FOR_PROBABILITY)
-            return np.concatenate([expit(logit(p) + odd - normal).mean(axis=0) for normal, odd, p in parts])
+            chunks = self.custom_.by_draw(self._columns(self.layout_, X), DRAWS_FOR_PROBABILITY)
+            return np.concatenate(
+                [expit(logit(p) + anomalous - normal).mean(axis=0) for normal, anomalous, p in chunks]
+            )
         cells = self._encode(X, quietly)[0]
         return np.where(cells.is_blank(), np.nan, self._draws.thinned(DRAWS_FOR_PROBABILITY).memberships(cells)[:, -1])
 

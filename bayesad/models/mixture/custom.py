@@ -9,14 +9,13 @@ from bayesad.tables.layout import Layout
 
 
 def layout_for_pymc(table: pd.DataFrame) -> Layout:
-    """The user's code chooses its columns, so even one that counts the rows is on offer."""
+    """Return a layout that keeps every numeric column, even a row counter, since the user's code picks its columns."""
     roles = dict.fromkeys(table.select_dtypes("number").dropna(axis=1, how="all"), "number")
     return Layout.fit(table, roles=roles, transform=False, sort=False)
 
 
 def columns_of(cells: Cells, values: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
-    """Coordinates in their units, NaN unless exact, and codes as whole numbers."""
+    """Return the columns by name: numbers in their units, NaN unless exact, and categories as integer codes."""
     numbers = dict(zip(map(str, encoding.coordinates), np.where(cells.is_exact, values, np.nan).T, strict=True))
-    return numbers | {
-        str(own.name): cells.codes[:, own.code].astype(int) for own in encoding.columns if own.code is not None
-    }
+    coded = [column for column in encoding.columns if column.code is not None]
+    return numbers | {str(column.name): cells.codes[:, column.code].astype(int) for column in coded}

@@ -37,7 +37,7 @@ MAX_SAMPLED_COLUMNS = 100
 @saved_as("fitted_density")
 @dataclass(frozen=True)
 class FittedDensity:
-    """`log_jacobian` is summed over the fitted rows."""
+    """Everything that a fitted density model keeps and saves. `log_jacobian` is summed over the fitted rows."""
 
     layout: Layout
     fit: Fit
@@ -78,6 +78,7 @@ class DensityModel(DensityMixin, BayesianModel):
         return None
 
     def _mixture(self, k: int, encoding: Encoding, core: Core | None = None) -> MixtureModel:
+        """Return the model with `k` normal components, with its priors on the models' scale."""
         require_choice("covariance", self.covariance, ["full", "diag"])
         prior = self.prior or Prior()
         shared_scale = k > 1 and prior.sd is None
@@ -86,11 +87,22 @@ class DensityModel(DensityMixin, BayesianModel):
         diagonal = self.covariance == "diag"
         concentration = float(prior.concentration)
         if core is not None and k == 1:
-            distribution = prior._anchored().on_model_scale(encoding, *core.moments(k, diagonal))
+            mean, covariance = core.moments(k, diagonal)
+            distribution = prior._anchored().on_model_scale(encoding, mean, covariance)
         else:
             distribution = prior.on_model_scale(encoding, None, np.diag((encoding.scaling.core / k) ** 2))
         return MixtureModel(
-            k, self._student, diagonal, concentration, distribution, shared_scale, False, distribution, 1.0, 1.0
+            n_normal=k,
+            student=self._student,
+            diagonal=diagonal,
+            concentration=concentration,
+            normal=distribution,
+            shared_scale=shared_scale,
+            # Without contamination, the anomalies' prior and that of p are placeholders.
+            contaminated=False,
+            anomaly=distribution,
+            rate_a=1.0,
+            rate_b=1.0,
         )
 
     def fit_cells(self, cells: Cells, encoding: Encoding, rng: np.random.Generator, k: int | None = None) -> Fit:
@@ -154,14 +166,14 @@ class DensityModel(DensityMixin, BayesianModel):
             This model, fitted.
         """
         self._forget(log_likelihood)
-        self.layout_ = self._learn_layout(table := as_frame(X))
+        table = as_frame(X)
+        self.layout_ = self._learn_layout(table)
         cells, jacobians = self._encode(table)
         present = ~cells.is_blank()
         with serial_blas():
             fit = self.fit_cells(cells[present], self.layout_.judged, generator(self.random_state))
-        self._restore(
-            FittedDensity(self.layout_, fit, int(present.sum()), float(jacobians[present].mean() * fit.n_rows))
-        )
+        log_jacobian = float(jacobians[present].mean() * fit.n_rows)
+        self._restore(FittedDensity(self.layout_, fit, rows_given=int(present.sum()), log_jacobian=log_jacobian))
         self._table: pd.DataFrame | None = table if present.all() else table[present]
         if not self.convergence_.met:
             remedy = "Raise max_sweeps, or try fewer components." if self.engine == "gibbs" else 'Try engine="gibbs".'
@@ -207,17 +219,20 @@ class DensityModel(DensityMixin, BayesianModel):
         draws = self._draws
         model = self.fit_.model
         encoding = self.layout_.judged
-        draws = independent_draws(model, model.normal, len(draws), rng).in_order() if prior else draws
+        if prior:
+            draws = independent_draws(model, model.normal, len(draws), rng).in_order()
         named = parameters_of(draws, encoding)
         dims = DIMENSIONS
-        columns = [str(own) for own in encoding.coordinates]
+        columns = [str(name) for name in encoding.coordinates]
         if model.diagonal:
             del named["covariance"]
         if self._component_counts() == range(1, 2) and not hasattr(self, "n_components"):
+            # A model that can only have one component needs no dimension for components.
             named = {
-                name: own[:, 0] if "mixture_component" in dims.get(name, ()) else own for name, own in named.items()
+                name: array[:, 0] if "mixture_component" in dims.get(name, ()) else array
+                for name, array in named.items()
             }
-            dims = {name: [dim for dim in own if dim != "mixture_component"] for name, own in dims.items()}
+            dims = {name: [dim for dim in axes if dim != "mixture_component"] for name, axes in dims.items()}
 
         def rows() -> np.ndarray:
             n = self.fitted_.rows_given
@@ -230,7 +245,8 @@ class DensityModel(DensityMixin, BayesianModel):
         return log_prior(self._fit.model, self._draws)
 
     def _fitted_rows(self) -> FittedRows | None:
-        if (table := self._table) is None:
+        table = self._table
+        if table is None:
             return None
         values = self.layout_.encode(table, quietly=True)[1]
         return FittedRows(
@@ -250,7 +266,9 @@ class DensityModel(DensityMixin, BayesianModel):
         cells, jacobians = self._encode(X, quietly=True)
         start = 0
         for chunk in self._draws.log_likelihoods(cells):
-            yield chunk + jacobians[start : (start := start + chunk.shape[1])]
+            end = start + chunk.shape[1]
+            yield chunk + jacobians[start:end]
+            start = end
 
     def log_likelihood(self, X: Table) -> np.ndarray:
         """Compute the pointwise log-likelihood.
@@ -337,9 +355,9 @@ class DensityModel(DensityMixin, BayesianModel):
         .. [1] Schwarz, G. (1978). Estimating the dimension of a model. Annals of Statistics 6, 461-464.
         """
         cells, jacobians = self._encode(X, quietly=True)
-        points = self._draws.averaged(), self._draws.thinned(200)
-        fit = max(np.max(sum(chunk.sum(axis=1) for chunk in point.log_likelihoods(cells))) for point in points)
-        return float(self.n_parameters_ * np.log(np.count_nonzero(~cells.is_blank())) - 2 * (fit + jacobians.sum()))
+        candidates = self._draws.averaged(), self._draws.thinned(200)
+        best = max(np.max(sum(chunk.sum(axis=1) for chunk in draws.log_likelihoods(cells))) for draws in candidates)
+        return float(self.n_parameters_ * np.log(np.count_nonzero(~cells.is_blank())) - 2 * (best + jacobians.sum()))
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Compute the log posterior predictive density of each row.

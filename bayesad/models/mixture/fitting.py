@@ -26,7 +26,7 @@ DRAWS_FOR_WAIC = 1000
 @saved_as("mixture_fit")
 @dataclass(frozen=True)
 class Fit:
-    """A posterior on the models' scale. `exact` is its closed form, if it has one."""
+    """A mixture's posterior, on the models' scale. `exact` is its closed form, if it has one."""
 
     model: MixtureModel
     draws: Draws
@@ -39,13 +39,14 @@ class Fit:
         if self.exact and not cells.censoring.any():
             return conjugate.log_predictive(self.exact, self.model.diagonal, cells.values)
         unrounded = replace(cells, steps=np.zeros(cells.n_numbers))
-        return np.concatenate(
-            [criteria.log_mean(chunk) for chunk in self.draws.thinned(500).log_likelihoods(unrounded)]
-        )
+        chunks = self.draws.thinned(500).log_likelihoods(unrounded)
+        return np.concatenate([criteria.log_mean(chunk) for chunk in chunks])
 
 
 @dataclass(frozen=True)
 class _Candidate:
+    """One model in the search over the number of components, with its latest draws."""
+
     model: MixtureModel
     draws: Draws
     convergence: Convergence
@@ -62,12 +63,12 @@ class _Candidate:
 
     @property
     def is_eligible(self) -> bool:
-        """With contamination, a small component is a group of anomalies that F0 must not absorb."""
+        """Whether the model may be chosen. Under contamination, a small component is anomalies that F0 has absorbed."""
         n = len(self.waic.pointwise)
         weights = np.sort(self.draws.normal_only().weights).mean(axis=0)
         prior_rows = self.model.concentration
         sizes = weights * (n * (1 - self.draws.rates.mean()) + len(weights) * prior_rows) - prior_rows
-        # Less half a row, so that Monte Carlo error cannot decide on a group whose size is just the limit.
+        # Half a row is subtracted, so that Monte Carlo error cannot decide for a group whose size is exactly the limit.
         return not self.model.contaminated or bool(is_large(sizes - 0.5, n).all())
 
 
@@ -76,23 +77,24 @@ def _waic(draws: Draws, cells: Cells) -> criteria.Criterion:
 
 
 def _comparison(candidates: Sequence[_Candidate], chosen: _Candidate) -> dict[str, np.ndarray]:
+    """Return the columns of the table that compares the candidates by WAIC."""
     best = min((candidate.waic for candidate in candidates), key=lambda waic: waic.deviance)
     rows = [
         {
-            "K": own.model.n_normal,
-            "waic": own.waic.deviance,
-            "mcse": own.waic.monte_carlo_error,
-            "p_waic": own.waic.parameters,
-            "difference": own.waic.deviance - best.deviance,
-            "se_difference": own.waic.error_of_difference(best),
-            "unreliable_rows": len(own.waic.unreliable),
-            "r_hat": own.convergence.r_hat,
-            "ess": own.convergence.ess,
-            "converged": own.convergence.met,
-            "eligible": own.is_eligible,
-            "chosen": own is chosen,
+            "K": candidate.model.n_normal,
+            "waic": candidate.waic.deviance,
+            "mcse": candidate.waic.monte_carlo_error,
+            "p_waic": candidate.waic.parameters,
+            "difference": candidate.waic.deviance - best.deviance,
+            "se_difference": candidate.waic.error_of_difference(best),
+            "unreliable_rows": len(candidate.waic.unreliable),
+            "r_hat": candidate.convergence.r_hat,
+            "ess": candidate.convergence.ess,
+            "converged": candidate.convergence.met,
+            "eligible": candidate.is_eligible,
+            "chosen": candidate is chosen,
         }
-        for own in candidates
+        for candidate in candidates
     ]
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
@@ -115,19 +117,20 @@ def sample_model(
 
     generators = rng.spawn(len(models))
     chains = {
-        model.n_normal: Chains(model, cells, own, core=core).within(max_sweeps)
-        for model, own in zip(models, generators, strict=True)
+        model.n_normal: Chains(model, cells, model_rng, core=core).within(max_sweeps)
+        for model, model_rng in zip(models, generators, strict=True)
     }
 
-    def candidate(own: Chains) -> _Candidate:
-        is_settled = own.convergence.met or own.sweeps + own.cost > max_sweeps
-        return _Candidate(own.model, own.draws, own.convergence, _waic(own.draws, cells), is_settled)
+    def candidate(sampler: Chains) -> _Candidate:
+        is_settled = sampler.convergence.met or sampler.sweeps + sampler.cost > max_sweeps
+        return _Candidate(sampler.model, sampler.draws, sampler.convergence, _waic(sampler.draws, cells), is_settled)
 
     def run(counts: Sequence[int]) -> list[_Candidate]:
-        advance(group := [chains[count] for count in counts], n_jobs)
+        group = [chains[count] for count in counts]
+        advance(group, n_jobs)
         return run_tasks(candidate, group, n_jobs)
 
-    candidates, chosen = search_components(run, lambda own: run([own.n_components])[0], list(chains))
+    candidates, chosen = search_components(run, lambda chosen: run([chosen.n_components])[0], list(chains))
     draws = chosen.draws.relabelled(chains[chosen.n_components].best_draw)
     return Fit(chosen.model, draws, chosen.convergence, len(cells), _comparison(candidates, chosen))
 

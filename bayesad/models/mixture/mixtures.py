@@ -137,7 +137,9 @@ class GaussianMixture(DensityModel):
         self.random_state = random_state
 
     def _component_counts(self) -> range:
-        first, last = (1, self.max_components) if self.n_components == "waic" else (self.n_components,) * 2
+        is_searched = self.n_components == "waic"
+        first = 1 if is_searched else self.n_components
+        last = self.max_components if is_searched else self.n_components
         if not isinstance(first, Integral) or not isinstance(last, Integral) or int(last) < 1:
             raise InputError(f'The number of components must be a whole number from 1 up, or "waic", not {last!r}.')
         return range(int(first), int(last) + 1)

@@ -17,7 +17,10 @@ DIMENSIONS = {
 
 
 def parameters_of(draws: Draws, encoding: Encoding) -> dict[str, np.ndarray]:
-    """Draws by name. For a transformed column, `mean` is the median, and spreads are those near it."""
+    """Return the draws by name, in the table's units.
+
+    For a transformed column, `mean` is the median, and the spreads are linearised at it.
+    """
     k = draws.n_normal
     means = encoding.scaling.backward(draws.means)
     units = np.exp(-encoding.scaling.log_jacobian(means))

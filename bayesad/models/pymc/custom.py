@@ -43,7 +43,9 @@ class _Data(dict):
 
 
 def _complete(name: str, columns: Columns) -> np.ndarray:
-    if (empty := np.isnan(columns[name])).any():
+    """Return a column, or raise if it has an empty or censored cell."""
+    empty = np.isnan(columns[name])
+    if empty.any():
         raise InputError(
             f"A model written in PyMC needs exact cells, and {name!r} has {empty.sum()} empty or censored. Drop those "
             "rows."
@@ -59,6 +61,7 @@ class _Part(NamedTuple):
 
 
 def _defined(definition: Definition, data: _Data) -> _Part:
+    """Call the user's function, and return the F0 or F1 that it defines."""
     distributions = definition(data)
     if not isinstance(distributions, Mapping) or not distributions:
         raise InputError(
@@ -70,12 +73,15 @@ def _defined(definition: Definition, data: _Data) -> _Part:
         value = pt.stack([data[name] for name in key], axis=1) if isinstance(key, tuple) else data[key]
         terms.append(pm.logp(distribution, value.astype(distribution.dtype)))
         drawn = change_dist_size(distribution, value.shape[:1], expand=distribution.ndim < value.ndim)
-        simulated |= {name: drawn[:, j] for j, name in enumerate(key)} if isinstance(key, tuple) else {key: drawn}
+        if isinstance(key, tuple):
+            simulated |= {name: drawn[:, j] for j, name in enumerate(key)}
+        else:
+            simulated[key] = drawn
     return _Part(sum(terms[1:], terms[0]), simulated)
 
 
 def _built_in(model: MixtureModel, is_normal: bool, encoding: Encoding, data: _Data) -> _Part:
-    """Our own F0 or F1, in the table's units."""
+    """Return the built-in F0 or F1, in the table's units."""
     scaling = encoding.scaling
     rows = (pt.stack([data[str(name)] for name in encoding.coordinates], axis=1) - scaling.centre) / scaling.unit
     if is_normal:
@@ -90,7 +96,8 @@ def _built_in(model: MixtureModel, is_normal: bool, encoding: Encoding, data: _D
     inverses: Any = pt.linalg.inv(whiteners)
     labels = pm.Categorical.dist(weights, size=rows.shape[0]) if len(terms) > 1 else pt.zeros(rows.shape[0], int)
     noise = pm.Normal.dist(size=rows.shape)
-    noise = noise if dof is None else noise * pt.sqrt(dof / pm.ChiSquared.dist(dof, size=(rows.shape[0], 1)))
+    if dof is not None:
+        noise = noise * pt.sqrt(dof / pm.ChiSquared.dist(dof, size=(rows.shape[0], 1)))
     drawn = scaling.centre + scaling.unit * (means[labels] + (inverses[labels] * noise[:, None]).sum(axis=2))
     simulated = {str(name): drawn[:, j] for j, name in enumerate(encoding.coordinates)}
     return _Part(pt.logsumexp(pt.stack(terms), axis=0) - np.log(scaling.unit).sum(), simulated)
@@ -98,8 +105,11 @@ def _built_in(model: MixtureModel, is_normal: bool, encoding: Encoding, data: _D
 
 @dataclass
 class CustomPosterior:
-    """The PyMC model and, once sampled, its draws. `log_densities` are those of F0 and F1 at the rows in `data`, and
-    `simulated` is a random draw of the `described` columns there."""
+    """The PyMC model and, once it is sampled, its draws.
+
+    `log_densities` are those of F0 and F1 at the rows in `data`, and `simulated` is a random draw of the `described`
+    columns there.
+    """
 
     model: Any
     data: _Data
@@ -111,10 +121,10 @@ class CustomPosterior:
     def sample(self, rng: np.random.Generator) -> None:
         self.draws, divergences = sample_named(self.model, None, rng)
         traces = {
-            f"{name}{list(place) if place else ''}": values[:, :, *place]
+            f"{name}{list(index) if index else ''}": values[:, :, *index]
             for name, values in self.draws.items()
-            for place in np.ndindex(values.shape[2:])
-            # Components of our own F0 may swap labels.
+            for index in np.ndindex(values.shape[2:])
+            # Components of the built-in F0 may swap labels.
             if not name.startswith(("scaled_", "weights"))
         }
         self.convergence = Convergence.of(traces, divergences)
@@ -127,20 +137,22 @@ class CustomPosterior:
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         drawn = pm.draw([self.model[name] for name in self.draws], max(size, 2), random_seed=rng, mode=INTERPRETED)
-        return {name: own[:size] for name, own in zip(self.draws, drawn, strict=True)}
+        return {name: values[:size] for name, values in zip(self.draws, drawn, strict=True)}
 
     def _at_each(self, output: Any, draws: dict[str, np.ndarray], seed: int = 0) -> np.ndarray:
+        """Evaluate the graph `output` at each of the draws."""
         free = self.model.free_RVs
         evaluate = pm.compile(free, output, random_seed=seed, mode=INTERPRETED, on_unused_input="ignore")
-        return np.array([evaluate(*values) for values in zip(*(draws[own.name] for own in free), strict=True)])
-
-    def log_prior(self) -> np.ndarray:
-        return self._at_each(
-            pt.sum([pm.logp(own, own, warn_rvs=False).sum() for own in self.model.free_RVs]), self.flat
+        return np.array(
+            [evaluate(*values) for values in zip(*(draws[variable.name] for variable in free), strict=True)]
         )
 
+    def log_prior(self) -> np.ndarray:
+        terms = [pm.logp(variable, variable, warn_rvs=False).sum() for variable in self.model.free_RVs]
+        return self._at_each(pt.sum(terms), self.flat)
+
     def simulate(self, draws: dict[str, np.ndarray], columns: Columns, rng: np.random.Generator) -> np.ndarray:
-        """The (draws, rows, described) values, at the covariates in `columns`."""
+        """Simulate (draws, rows, described) values at the covariates in `columns`."""
         with _swapping:
             for name, variable in self.data.items():
                 variable.set_value(_complete(name, columns))
@@ -149,8 +161,11 @@ class CustomPosterior:
     def by_draw(self, columns: Columns, most: int | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each chunk of rows: the (draws, rows) log densities of F0 and F1, and the (draws, 1) values of p."""
         flat = self.flat
-        picks = np.arange(len(flat["p"]))[:: max(len(flat["p"]) // (most or len(flat["p"])), 1)]
-        for start in range(0, len(next(iter(columns.values()))), CHUNK_ROWS):
+        n_draws = len(flat["p"])
+        thin = max(n_draws // most, 1) if most else 1
+        picks = np.arange(0, n_draws, thin)
+        n_rows = len(next(iter(columns.values())))
+        for start in range(0, n_rows, CHUNK_ROWS):
             with _swapping:
                 for name, variable in self.data.items():
                     variable.set_value(_complete(name, columns)[start : start + CHUNK_ROWS])
@@ -161,7 +176,10 @@ class CustomPosterior:
     def log_predictives(self, columns: Columns) -> np.ndarray:
         """The (2, n) log posterior predictive densities of F0 and F1."""
         return np.hstack(
-            [(log_mean(first), log_mean(second)) for first, second, _ in self.by_draw(columns, DRAWS_FOR_SCORES)]
+            [
+                (log_mean(normal), log_mean(anomalous))
+                for normal, anomalous, _ in self.by_draw(columns, DRAWS_FOR_SCORES)
+            ]
         )
 
 
@@ -172,7 +190,7 @@ def build_custom(
     rate_prior: tuple[float, float],
     built_in_for: Callable[[list[str]], tuple[MixtureModel, Encoding]],
 ) -> CustomPosterior:
-    """The part that is None is our own, over the columns that the user's part describes."""
+    """Build the PyMC model. A definition that is None stands for the built-in one, over the other's columns."""
     with pm.Model() as model:
         data = _Data(columns)
         rate = rate_variable(*rate_prior)
@@ -182,14 +200,22 @@ def build_custom(
             raise InputError(
                 f"F0 describes {listing(described[0])} and F1 {listing(described[1])}. They must be the same."
             )
-        whole = []
+        both_parts = []
         for is_normal, part in zip((True, False), parts, strict=True):
             if part is None:
                 mixture, encoding = built_in_for(described[0])
                 part = _built_in(mixture, is_normal, encoding, data)
-            whole.append(part)
-        logs = [part.log_density for part in whole]
-        pm.Potential("rows", pt.logaddexp(pt.log1p(-rate) + logs[0], pt.log(rate) + logs[1]))
-    normal_rows, odd_rows = (pt.stack([part.simulated[name] for name in described[0]], axis=1) for part in whole)
-    is_odd = pm.Bernoulli.dist(rate, size=(normal_rows.shape[0], 1))
-    return CustomPosterior(model, data, logs, described[0], pt.where(is_odd, odd_rows, normal_rows))
+            both_parts.append(part)
+        log_densities = [part.log_density for part in both_parts]
+        pm.Potential("rows", pt.logaddexp(pt.log1p(-rate) + log_densities[0], pt.log(rate) + log_densities[1]))
+    normal_rows, anomalous_rows = (
+        pt.stack([part.simulated[name] for name in described[0]], axis=1) for part in both_parts
+    )
+    is_anomaly = pm.Bernoulli.dist(rate, size=(normal_rows.shape[0], 1))
+    return CustomPosterior(
+        model,
+        data,
+        log_densities=log_densities,
+        described=described[0],
+        simulated=pt.where(is_anomaly, anomalous_rows, normal_rows),
+    )

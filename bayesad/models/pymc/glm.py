@@ -1,4 +1,4 @@
-"""The regressions in PyMC, with the priors and likelihood of `inference.glm`."""
+"""The regressions in PyMC, with the priors and likelihood of `bayesad.stats.glm`."""
 
 from typing import Any
 
@@ -13,34 +13,39 @@ from bayesad.stats.glm.model import GLM, GLMDraws, Observed
 from bayesad.stats.sampling.convergence import CHAINS, Convergence
 
 
-def _normal_log_density(name: str, y: Any, eta: Any, size: np.ndarray, own: dict[str, Any]) -> Any:
-    if name == "binomial":
+def _normal_log_density(family: str, y: Any, eta: Any, size: np.ndarray, scalars: dict[str, Any]) -> Any:
+    """Return the log density of F0, the normal rows' distribution, for the named family."""
+    if family == "binomial":
         return pm.logp(pm.Binomial.dist(size, logit_p=eta), y)
-    if name == "poisson":
+    if family == "poisson":
         return pm.logp(pm.Poisson.dist(size * pt.exp(eta)), y)
-    if name == "negative_binomial":
-        return pm.logp(pm.NegativeBinomial.dist(mu=size * pt.exp(eta), alpha=own["overdispersion"] ** -2), y)
-    law = pm.StudentT.dist(own["dof"], sigma=own["sigma"]) if name == "student" else pm.Normal.dist(sigma=own["sigma"])
-    return pm.logp(law, pt.sqrt((y - eta) ** 2 + size**2 / 12 + 1e-300))
+    if family == "negative_binomial":
+        return pm.logp(pm.NegativeBinomial.dist(mu=size * pt.exp(eta), alpha=scalars["overdispersion"] ** -2), y)
+    residual = (
+        pm.StudentT.dist(scalars["dof"], sigma=scalars["sigma"])
+        if family == "student"
+        else pm.Normal.dist(sigma=scalars["sigma"])
+    )
+    return pm.logp(residual, pt.sqrt((y - eta) ** 2 + size**2 / 12 + 1e-300))
 
 
 def build_glm(model: GLM, rows: Observed, terms: list[str]) -> Any:
-    """The variables whose names begin with `scaled_`, and `rows`, are on the models' scale."""
+    """Build the PyMC model. `rows` and the variables whose names begin with `scaled_` are on the models' scale."""
     n_entities = int(rows.entity.max()) + 1
     names = model.scalar_names
 
     def logp(y: Any, eta: Any, *scalars: Any) -> Any:
-        own = dict(zip(names, scalars, strict=True))
-        normal = _normal_log_density(model.family_name, y, eta, rows.size, own)
+        by_name = dict(zip(names, scalars, strict=True))
+        normal = _normal_log_density(model.family_name, y, eta, rows.size, by_name)
         if not model.anomalies:
             return normal
-        odd = model.family.anomaly_log_density(rows.y, rows.size, model.anomalies)
-        return pt.logaddexp(pt.log1p(-own["p"]) + normal, pt.log(own["p"]) + odd)
+        anomalous = model.family.anomaly_log_density(rows.y, rows.size, model.anomalies)
+        return pt.logaddexp(pt.log1p(-by_name["p"]) + normal, pt.log(by_name["p"]) + anomalous)
 
     def random(eta: np.ndarray, *scalars: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
-        own = {name: np.ravel(value) for name, value in zip(names, scalars, strict=True)}
-        given = rows._replace(design=np.ravel(eta)[:, None])
-        return model.simulate(GLMDraws(np.ones((1, 1)), own, None), given, rng)[0]
+        by_name = {name: np.ravel(value) for name, value in zip(names, scalars, strict=True)}
+        at_eta = rows._replace(design=np.ravel(eta)[:, None])
+        return model.simulate(GLMDraws(np.ones((1, 1)), by_name, None), at_eta, rng)[0]
 
     with pm.Model(coords={"term": terms, "row": range(len(rows.y))}) as built:
         eta = rows.design @ pm.Normal("scaled_coefficients", model.prior_means, model.prior_sd, dims="term")
@@ -48,7 +53,7 @@ def build_glm(model: GLM, rows: Observed, terms: list[str]) -> Any:
             name: int(name == "dof") + pm.Gamma(f"scaled_{name}", *GAMMA_PRIORS[name]) for name in names if name != "p"
         }
         if model.anomalies:
-            scalars["p"] = rate_variable(*model.anomalies[:2])
+            scalars["p"] = rate_variable(model.anomalies.rate_a, model.anomalies.rate_b)
         if model.has_entities:
             eta += (scalars["entity_sd"] * pm.Normal("scaled_entities", shape=n_entities))[rows.entity]
         pm.CustomDist("rows", eta, *scalars.values(), logp=logp, random=random, observed=rows.y, dims="row")
@@ -56,8 +61,10 @@ def build_glm(model: GLM, rows: Observed, terms: list[str]) -> Any:
 
 
 def point_of(draws: GLMDraws, s: int) -> dict[str, np.ndarray]:
-    """The free variables at one draw."""
-    point = {name if name == "p" else f"scaled_{name}": own[s] - (name == "dof") for name, own in draws.scalars.items()}
+    """Return the values of the PyMC model's free variables at draw `s`."""
+    point = {
+        name if name == "p" else f"scaled_{name}": scalar[s] - (name == "dof") for name, scalar in draws.scalars.items()
+    }
     if draws.intercepts is not None:
         point["scaled_entities"] = draws.intercepts[s, :-1] / draws.scalars["entity_sd"][s]
     return point | {"scaled_coefficients": draws.coefficients[s]}
@@ -66,14 +73,14 @@ def point_of(draws: GLMDraws, s: int) -> dict[str, np.ndarray]:
 def sample_by_nuts(
     model: GLM, rows: Observed, terms: list[str], near: GLMDraws, rng: np.random.Generator
 ) -> tuple[GLMDraws, Convergence]:
-    """Chains start at some of the draws `near`, because NUTS cannot leave a poor mode."""
+    """Sample the posterior by NUTS. Chains start at some of the draws `near`, as NUTS cannot leave a poor mode."""
     starts = [point_of(near, s) for s in rng.choice(len(near.coefficients), CHAINS)]
-    found, divergences = sample_named(build_glm(model, rows, terms), None, rng, starts)
-    flat = {name.removeprefix("scaled_"): np.concatenate(own) for name, own in found.items()}
+    posterior, divergences = sample_named(build_glm(model, rows, terms), None, rng, starts)
+    flat = {name.removeprefix("scaled_"): np.concatenate(by_chain) for name, by_chain in posterior.items()}
     scalars = {name: flat[name] + (name == "dof") for name in model.scalar_names}
     intercepts = None
     if model.has_entities:
         intercepts = np.c_[flat["entities"], rng.standard_normal(len(flat["entities"]))] * scalars["entity_sd"][:, None]
     traces = dict(zip(terms, flat["coefficients"].T, strict=True)) | scalars
-    convergence = Convergence.of({name: own.reshape(CHAINS, -1) for name, own in traces.items()}, divergences)
+    convergence = Convergence.of({name: trace.reshape(CHAINS, -1) for name, trace in traces.items()}, divergences)
     return GLMDraws(flat["coefficients"], scalars, intercepts), convergence

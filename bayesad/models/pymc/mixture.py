@@ -29,7 +29,7 @@ def _components(prefix: str, distribution: NormalWishart, count: int, diagonal: 
     rows, columns = np.tril_indices(d, -1)
     triangle, variances = _factored(distribution.scatter)
     roots = pt.sqrt(variances * factor)
-    # The entries are given their priors in place, not scaled afterwards, because the data pin them down in place.
+    # The parameterisation is centred, because the data pin down the entries themselves, not their standardised values.
     pivots = pm.Gamma(
         f"{prefix}pivots",
         (distribution.dof - d + 1 + np.arange(d) * (not diagonal)) / 2,
@@ -56,7 +56,7 @@ def _components(prefix: str, distribution: NormalWishart, count: int, diagonal: 
 
 
 def log_density(rows: Any, mean: Any, whitener: Any, dof: Any, rounding: np.ndarray) -> Any:
-    """One Gaussian, if `dof` is None, or Student-t component at (n, d) rows."""
+    """Return one component's log density at (n, d) rows. It is Gaussian if `dof` is None, and otherwise Student-t."""
     d = len(rounding)
     distances = (((rows - mean) @ whitener.T) ** 2).sum(axis=-1) + (whitener**2 * rounding).sum()
     log_scale = pt.log((whitener * np.eye(d)).sum(axis=-1)).sum()
@@ -77,20 +77,25 @@ def normal_variables(model: MixtureModel) -> tuple[Any, Any, Any, Any]:
     factor = pm.Exponential("shared_scale", 1.0, shape=d) if model.shared_scale else pt.ones(d)
     weights = pm.Dirichlet("weights", np.full(k, model.concentration)) if k > 1 else pt.ones(1)
     dof = pm.Deterministic("dof", 1 + pm.Gamma("dof_above_1", DOF_SHAPE, DOF_RATE)) if model.student else None
-    return weights, *_components("scaled_", model.normal, k, model.diagonal, factor), dof
+    means, whiteners = _components("scaled_", model.normal, k, model.diagonal, factor)
+    return weights, means, whiteners, dof
 
 
 def anomaly_variables(distribution: NormalWishart, diagonal: bool) -> tuple[Any, Any, Any]:
     """F1's mean, whitener and degrees of freedom, the first two with a leading axis of one."""
     dof = pm.Deterministic("anomaly_dof", 1 + pm.Gamma("anomaly_dof_above_1", DOF_SHAPE, DOF_RATE))
-    return *_components("anomaly_scaled_", distribution, 1, diagonal, pt.ones(len(distribution.centre))), dof
+    mean, whitener = _components("anomaly_scaled_", distribution, 1, diagonal, pt.ones(len(distribution.centre)))
+    return mean, whitener, dof
 
 
 def _with_hidden_cells(cells: Cells) -> Any:
+    """Return the rows as a tensor in which empty and censored cells are free variables."""
     rows = pt.as_tensor(np.nan_to_num(cells.values))
-    if len((empty := np.nonzero(np.isnan(cells.values)))[0]):
+    empty = np.nonzero(np.isnan(cells.values))
+    if len(empty[0]):
         rows = pt.set_subtensor(rows[empty], pm.Flat("empty_cells", shape=len(empty[0])))
-    if len((censored := np.nonzero(cells.censoring))[0]):
+    censored = np.nonzero(cells.censoring)
+    if len(censored[0]):
         depths = pm.HalfFlat("depth_past_limit", shape=len(censored[0]), initval=np.full(len(censored[0]), 0.3))
         rows = pt.inc_subtensor(rows[censored], cells.censoring[censored] * depths)
     return rows
@@ -98,14 +103,19 @@ def _with_hidden_cells(cells: Cells) -> Any:
 
 def _unbatched(parameters: tuple[Any, ...]) -> list[Any]:
     """Weights, means, whiteners and dofs without the leading axes of length one that PyMC adds for the rows."""
-    return [part[(0,) * (part.ndim - rank)] for part, rank in zip(parameters, (1, 2, 3, 1), strict=True)]
+    return [parameter[(0,) * (parameter.ndim - rank)] for parameter, rank in zip(parameters, (1, 2, 3, 1), strict=True)]
 
 
 def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
-    """`rows` is observed on the models' scale. `mean`, `sd` and `covariance` are in the table's units."""
+    """Build the PyMC model of a mixture.
+
+    `rows` is observed on the models' scale. `mean`, `sd` and `covariance` are in the table's units.
+    """
     k = model.n_normal
     names = [str(name) for name in encoding.coordinates]
-    is_student = [model.student] * k + [True] * model.contaminated
+    is_student = [model.student] * k
+    if model.contaminated:
+        is_student.append(True)
 
     def logp(rows: Any, *parameters: Any) -> Any:
         weights, means, whiteners, dofs = _unbatched(parameters)
@@ -117,8 +127,9 @@ def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
         return pt.logsumexp(pt.stack(terms), axis=0)
 
     def random(*parameters: np.ndarray, rng: np.random.Generator, size: tuple) -> np.ndarray:
-        weights, means, whiteners, dofs = (part[None] for part in _unbatched(parameters))
-        rows, _ = Draws(weights, means, whiteners, dofs, k, 1).simulate(np.zeros(np.prod(size), int), rng)
+        weights, means, whiteners, dofs = (parameter[None] for parameter in _unbatched(parameters))
+        draw = Draws(weights, means, whiteners, dofs, n_normal=k, n_chains=1)
+        rows, _ = draw.simulate(np.zeros(np.prod(size), int), rng)
         return rows.reshape(*size, -1)
 
     coords = {"row": range(len(cells)), "column": names, "column_2": names, "component": range(k)}
@@ -128,13 +139,13 @@ def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
         dofs = pt.full(k, np.inf if dof is None else dof, "float64")
         if model.contaminated:
             rate = rate_variable(model.rate_a, model.rate_b)
-            mean, whitener, own_dof = anomaly_variables(model.anomaly, model.diagonal)
+            mean, whitener, anomaly_dof = anomaly_variables(model.anomaly, model.diagonal)
             weights = pt.concatenate([weights * (1 - rate), [rate]])
-            dofs = pt.concatenate([dofs, [own_dof]])
+            dofs = pt.concatenate([dofs, [anomaly_dof]])
             means = pt.concatenate([means, mean])
             whiteners = pt.concatenate([whiteners, whitener])
         named = zip(("weights", "means", "whiteners", "dofs"), (weights, means, whiteners, dofs), strict=True)
-        parameters = [pm.Deterministic(f"all_scaled_{name}", part) for name, part in named]
+        parameters = [pm.Deterministic(f"all_scaled_{name}", parameter) for name, parameter in named]
         if cells.is_exact.all():
             signature = "(c),(c,d),(c,d,d),(c)->(d)"
             pm.CustomDist(
@@ -152,6 +163,7 @@ def build_model(model: MixtureModel, cells: Cells, encoding: Encoding) -> Any:
 
 
 def _add_in_user_units(means: Any, whiteners: Any, encoding: Encoding) -> None:
+    """Add `mean`, `sd` and `covariance` in the table's units, unless a column is transformed nonlinearly."""
     scaling = encoding.scaling
     if not scaling.bend.any():
         roots = pt.stack([pt.linalg.inv(whiteners[c]) for c in range(len(pm.modelcontext(None).coords["component"]))])
@@ -163,14 +175,17 @@ def _add_in_user_units(means: Any, whiteners: Any, encoding: Encoding) -> None:
 
 
 def start_at(model: MixtureModel, draws: Draws, s: int, built: Any) -> dict[str, np.ndarray]:
-    """The free variables of `built` at one draw."""
+    """Return the values of the free variables of `built` at draw `s`."""
     k = draws.n_normal
     below = np.tril_indices(draws.means.shape[2], -1)
     start = {"weights": draws.weights[s, :k] / draws.weights[s, :k].sum(), "p": draws.rates[s]}
     start |= {"dof_above_1": draws.dofs[s, 0] - 1, "anomaly_dof_above_1": draws.dofs[s, -1] - 1}
-    for prefix, prior, part in ("scaled_", model.normal, slice(k)), ("anomaly_scaled_", model.anomaly, slice(k, None)):
-        whiteners = draws.whiteners[s, part] @ _factored(prior.scatter)[0]
-        start |= {f"{prefix}means": draws.means[s, part], f"{prefix}slopes": whiteners[:, *below]}
+    for prefix, prior, components in (
+        ("scaled_", model.normal, slice(k)),
+        ("anomaly_scaled_", model.anomaly, slice(k, None)),
+    ):
+        whiteners = draws.whiteners[s, components] @ _factored(prior.scatter)[0]
+        start |= {f"{prefix}means": draws.means[s, components], f"{prefix}slopes": whiteners[:, *below]}
         start[f"{prefix}pivots"] = np.diagonal(whiteners, axis1=1, axis2=2) ** 2
     return {variable.name: start[variable.name] for variable in built.free_RVs if variable.name in start}
 
@@ -178,10 +193,11 @@ def start_at(model: MixtureModel, draws: Draws, s: int, built: Any) -> dict[str,
 def sample_mixture(
     model: MixtureModel, cells: Cells, encoding: Encoding, near: Draws, rng: np.random.Generator
 ) -> tuple[Draws, Convergence]:
+    """Sample the posterior by NUTS, with chains that start at some of the draws `near`."""
     built = build_model(model, cells, encoding)
     starts = [start_at(model, near, s, built) for s in rng.choice(len(near), CHAINS)]
     names = [f"all_scaled_{name}" for name in ("weights", "means", "whiteners", "dofs")]
-    found, divergences = sample_named(built, names, rng, starts)
-    weights, means, whiteners, dofs = (np.ascontiguousarray(np.concatenate(found[name])) for name in names)
+    posterior, divergences = sample_named(built, names, rng, starts)
+    weights, means, whiteners, dofs = (np.ascontiguousarray(np.concatenate(posterior[name])) for name in names)
     draws = Draws(weights, means, whiteners, dofs, model.n_normal, CHAINS)
     return draws, Convergence.of(invariant_traces(draws), divergences)

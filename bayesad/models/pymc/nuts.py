@@ -21,8 +21,9 @@ def sample_named(
     rng: np.random.Generator,
     starts: list[dict[str, np.ndarray]] | None = None,
 ) -> tuple[dict[str, np.ndarray], int]:
-    """(chain, draw, ...) arrays of those `names` that the model has, or of all, and the number of divergences.
+    """Run NUTS, and return (chain, draw, ...) arrays by name and the number of divergences.
 
+    The arrays are for those `names` that the model has, or for all its variables if `names` is None.
     Chains run one after another: worker processes would compile again, and would need a script to guard its main.
     """
     announce("Compiling and sampling with PyMC")
@@ -48,5 +49,5 @@ def sample_named(
     finally:
         logger.setLevel(level)
     posterior = tree["posterior"]
-    found = {name: posterior[name].to_numpy() for name in names or posterior.data_vars if name in posterior}
-    return found, int(tree["sample_stats"]["diverging"].sum())
+    draws = {name: posterior[name].to_numpy() for name in names or posterior.data_vars if name in posterior}
+    return draws, int(tree["sample_stats"]["diverging"].sum())

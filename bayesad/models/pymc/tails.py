@@ -22,6 +22,7 @@ def _log_intensity(standard: Any, shape: Any) -> Any:
 
 
 def _bounded_shape(standard: Any, mean: float, sd: float) -> Any:
+    """Return the shape variable, confined to where all the standardised extremes are possible."""
     lowest = pt.maximum(-1 / pt.maximum(standard.max(), 1e-9), -1)
     highest = pt.minimum(1 / pt.maximum(-standard.min(), 1e-9), mean + 8 * sd)
     position = pm.Uniform("shape_within_bounds", 0, 1)
@@ -31,7 +32,11 @@ def _bounded_shape(standard: Any, mean: float, sd: float) -> Any:
 
 
 def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
-    """`rows` has the upward maxima, or the excesses. Trends are for covariates whose deviations are `units`."""
+    """Build the PyMC model of a tail.
+
+    `rows` holds the excesses, or the maxima oriented as an upper tail. `units` are the covariates' standard deviations,
+    by which the trends are converted to the covariates' original units.
+    """
     prior = posterior.prior
     design = posterior.design
     is_given = ~np.isnan(posterior.values)
@@ -42,14 +47,25 @@ def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
         largest = pt.concatenate([top[:, None], values[:, 1:]], axis=1)
         logs = _log_intensity((largest - location[:, None]) / scale[:, None], shape.ravel()[0])
         total = (((1 + shape.ravel()[0]) * logs - pt.log(scale)[:, None]) * is_given).sum(axis=1)
-        lost = pt.exp(_log_intensity((prior.bound - shift - location) / scale, shape)) if prior.bound < np.inf else 0.0
-        return total - (pt.log1p(-lost) if prior.is_pareto else pt.exp(logs.max(axis=1)) - lost)
+        beyond_bound = (
+            pt.exp(_log_intensity((prior.bound - shift - location) / scale, shape)) if prior.bound < np.inf else 0.0
+        )
+        return total - (pt.log1p(-beyond_bound) if prior.is_pareto else pt.exp(logs.max(axis=1)) - beyond_bound)
 
     def random(
         location: np.ndarray, scale: np.ndarray, shape: np.ndarray, rng: np.random.Generator, size: tuple
     ) -> np.ndarray:
-        columns = (np.broadcast_to(own, size).reshape(-1, 1) for own in (location + shift, np.log(scale), shape, 0.0))
-        law = Law(prior.is_pareto, *columns, prior.bound)  # type: ignore[call-arg, arg-type]
+        def as_column(parameter: np.ndarray | float) -> np.ndarray:
+            return np.broadcast_to(parameter, size).reshape(-1, 1)
+
+        law = Law(
+            is_pareto=prior.is_pareto,
+            location=as_column(location + shift),
+            log_scale=as_column(np.log(scale)),
+            shape=as_column(shape),
+            log_rate=as_column(0.0),
+            bound=prior.bound,
+        )
         return law.level_at(rng.random(law.shape.shape), np.ones((1, 1))).reshape(size) - shift
 
     with pm.Model(coords={"row": range(len(values))}) as model:
@@ -59,8 +75,9 @@ def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
         if not prior.is_pareto:
             pm.Deterministic("location", coefficients[0, 0])
         pm.Deterministic("scale", pt.exp(coefficients[1, 0]))
-        for name, own in zip(["trend", "scale_trend"], np.flatnonzero(prior.is_free[:, 1:].any(axis=1)), strict=False):
-            pm.Deterministic(name, (coefficients[own, 1:] / units).squeeze())
+        with_trends = np.flatnonzero(prior.is_free[:, 1:].any(axis=1))
+        for name, row in zip(["trend", "scale_trend"], with_trends, strict=False):
+            pm.Deterministic(name, (coefficients[row, 1:] / units).squeeze())
         location = design @ coefficients[0]
         scale = pt.exp(design @ coefficients[1])
         shape = _bounded_shape((values - location[:, None]) / scale[:, None], prior.means[-1], prior.sds[-1])
@@ -69,9 +86,9 @@ def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
 
 
 def sample_by_nuts(posterior: TailPosterior, units: np.ndarray, rng: np.random.Generator) -> tuple[Law, Convergence]:
-    found, divergences = sample_named(build_tail(posterior, units), ["standard_coefficients", "shape"], rng)
+    draws, divergences = sample_named(build_tail(posterior, units), ["standard_coefficients", "shape"], rng)
     prior = posterior.prior
-    shapes = found["shape"].ravel()
-    points = np.c_[np.concatenate(found["standard_coefficients"]), (shapes - prior.means[-1]) / prior.sds[-1]]
-    traces = {f"parameter {j + 1}": own.reshape(CHAINS, -1) for j, own in enumerate(points.T)}
+    shapes = draws["shape"].ravel()
+    points = np.c_[np.concatenate(draws["standard_coefficients"]), (shapes - prior.means[-1]) / prior.sds[-1]]
+    traces = {f"parameter {j + 1}": trace.reshape(CHAINS, -1) for j, trace in enumerate(points.T)}
     return prior.law(points), Convergence.of(traces, divergences)
