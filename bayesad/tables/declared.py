@@ -23,13 +23,15 @@ type Codes = Mapping[Hashable, Any] | Iterable[float | str] | float | str | None
 
 
 def _codes(given: Any) -> tuple[float | str, ...]:
+    """Return one missing-value code, or several, as a tuple of floats and strings."""
     codes = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if wrong := [own for own in codes if not isinstance(own, Real | str)]:
+    if wrong := [code for code in codes if not isinstance(code, Real | str)]:
         raise InputError(f"missing takes numbers and words, as in {{'insulin': [0, 'ND']}}, not {wrong[0]!r}.")
-    return tuple(own if isinstance(own, str) else float(own) for own in codes)
+    return tuple(code if isinstance(code, str) else float(code) for code in codes)
 
 
 def _is_among(column: pd.Series, codes: tuple[float | str, ...]) -> np.ndarray:
+    """Return which cells equal one of the codes, as an uncensored number or as text."""
     words = as_text(pd.Series(codes, dtype=object))
     numbers = pd.to_numeric(words, errors="coerce").dropna()
     if column.dtype.kind in "iuf":
@@ -42,7 +44,10 @@ def _is_among(column: pd.Series, codes: tuple[float | str, ...]) -> np.ndarray:
 @saved_as("declared")
 @dataclass(frozen=True)
 class Declared:
-    """`missing` has the codes by column or, in a long table, by test. Those under None hold for every column."""
+    """The missing-value codes and the validity rules of a table.
+
+    `missing` has the codes by column or, in a long table, by test. Those under None hold for every column.
+    """
 
     missing: dict[Hashable, tuple[float | str, ...]] = field(default_factory=dict)
     rules: tuple[Condition, ...] = ()
@@ -52,10 +57,12 @@ class Declared:
         tests = long.tests_in(table) if long else []
         names = table.columns.append(pd.Index(tests, object)).unique()
         codes: dict[Hashable, tuple[float | str, ...]] = {}
-        for name, own in (
-            missing if isinstance(missing, Mapping) else {} if missing is None else {None: missing}
-        ).items():
-            codes |= dict.fromkeys([None] if name is None else require_columns([name], names, "missing"), _codes(own))
+        by_name: Mapping[Hashable, Any] = {}
+        if missing is not None:
+            by_name = missing if isinstance(missing, Mapping) else {None: missing}
+        for name, given in by_name.items():
+            keys = [None] if name is None else require_columns([name], names, "missing")
+            codes |= dict.fromkeys(keys, _codes(given))
         return cls(codes, tuple(Condition.of(text, table, tests) for text in rule_texts(rules)))
 
     def __bool__(self) -> bool:
@@ -71,21 +78,27 @@ class Declared:
         return {"rules": tuple(rule.text for rule in self.rules), "missing": self.missing or None}
 
     def masked(self, table: pd.DataFrame, long: LongForm | None = None) -> pd.DataFrame:
-        """The table with the codes as empty cells."""
+        """Return the table with every missing-value code replaced by an empty cell."""
         table = table.copy(deep=False) if self.missing else table
         for name, codes in self.missing.items():
-            everywhere = [long.value] if long else [own for own in table if table[own].dtype.kind not in "bmM"]
-            column = find_column(name, table.columns)
-            for own in everywhere if name is None or (long and column is None) else [column] * (column is not None):
-                is_code = _is_among(table[own], codes)
-                if long and name is not None and column is None:
+            named_column = find_column(name, table.columns)
+            is_test = long is not None and name is not None and named_column is None
+            if name is None or is_test:
+                columns = (
+                    [long.value] if long else [column for column in table if table[column].dtype.kind not in "bmM"]
+                )
+            else:
+                columns = [] if named_column is None else [named_column]
+            for column in columns:
+                is_code = _is_among(table[column], codes)
+                if long and is_test:
                     is_code = is_code & long.is_of(table, name)
                 if is_code.any():
-                    table[own] = table[own].mask(is_code)
+                    table[column] = table[column].mask(is_code)
         return table
 
     def idle_codes(self, table: pd.DataFrame, long: LongForm | None) -> list[str]:
-        """The codes that match no cell, in words. Those that are read as empty anyway have done their work."""
+        """Describe the codes that match no cell, leaving out those that the parser reads as empty anyway."""
         n_filled = table.count().sum() if self.missing else 0
         return [
             cell_words(code) + ("" if name is None else f" in {name}")
@@ -96,18 +109,18 @@ class Declared:
         ]
 
     def breaches(self, masked: pd.DataFrame, long: LongForm | None = None) -> np.ndarray:
-        """Which of the (n, rules) are broken. A rule that names tests is broken on those tests' lines."""
+        """Return an (n, rules) mask of broken rules. A rule that names tests is broken only on their lines."""
         tests = [name for name in self.ruled if name not in masked]
         table = pd.concat([masked.reset_index(drop=True), long.pivoted(masked, tests)], axis=1) if long else masked
-        out = np.zeros((len(masked), len(self.rules)), bool)
+        is_broken = np.zeros((len(masked), len(self.rules)), bool)
         for place, rule in enumerate(self.rules):
-            out[:, place] = rule.is_broken(table)
-            if long and (named := [name for name in rule.columns.values() if name in tests]):
-                out[:, place] &= np.any([long.is_of(masked, name) for name in named], axis=0)
-        return out
+            is_broken[:, place] = rule.is_broken(table)
+            if long and (named_tests := [name for name in rule.columns.values() if name in tests]):
+                is_broken[:, place] &= np.any([long.is_of(masked, name) for name in named_tests], axis=0)
+        return is_broken
 
     def broken_rows(self, breaches: np.ndarray) -> np.ndarray:
-        """Which rows of a table to be fitted break a rule. Enough must be left."""
+        """Return which rows break a rule. Raise an error if too few valid rows are left to fit."""
         is_broken = breaches.any(axis=1)
         if is_broken.any() and np.count_nonzero(~is_broken) < MIN_VALID_ROWS:
             counts = breaches.sum(axis=0)
@@ -118,12 +131,12 @@ class Declared:
         return is_broken
 
     def words(self, breaches: np.ndarray, table: pd.DataFrame, row: int, long: LongForm | None = None) -> str:
-        """The rules that one row breaks, with its cells."""
-        parts = []
+        """Describe the rules that one row breaks, with the cells that they name. `breaches` is that row's mask."""
+        clauses = []
         for rule in (rule for rule, is_broken in zip(self.rules, breaches, strict=True) if is_broken):
             cells = {name: table[name].iloc[row] for name in rule.columns.values() if name in table}
             seen = ", ".join(f"{name} {cell_words(cell)}" for name, cell in cells.items())
             if long and len(cells) < len(set(rule.columns.values())):
                 seen = " ".join(cell_words(table[name].iloc[row]) for name in long.columns)
-            parts.append(f"breaks the rule {rule.text}" + f" ({seen})" * bool(seen))
-        return "; ".join(parts)
+            clauses.append(f"breaks the rule {rule.text}" + (f" ({seen})" if seen else ""))
+        return "; ".join(clauses)

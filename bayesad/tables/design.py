@@ -23,7 +23,7 @@ def is_name(given: Any) -> bool:
 
 
 def column_of(table: pd.DataFrame, given: Any, setting: str) -> pd.Series:
-    """The column that is named, or the values that are given, in the order of the table's rows."""
+    """Return the column that `given` names, or the values that it holds, indexed like the table."""
     if is_name(given):
         return table[require_columns([given], table.columns, setting)[0]]
     values = as_frame(given)
@@ -39,41 +39,43 @@ def column_of(table: pd.DataFrame, given: Any, setting: str) -> pd.Series:
 @saved_as("design")
 @dataclass(frozen=True)
 class Design:
-    """Numbers are centred and scaled robustly. A category's levels are contrasted with the first in sorted order.
+    """The recipe for a regression's design matrix.
 
-    Levels that only one row had share a term. `layout` is None if there is no covariate.
+    Numbers are centred and scaled robustly. Categories get treatment contrasts against the first level in sorted order,
+    and levels that only one row had share a term. `layout` is None if there is no covariate.
     """
 
     layout: Layout | None
 
     @classmethod
     def fit(cls, table: pd.DataFrame) -> Self:
-        """Every numeric column is a covariate, even one that looks like a time or a counter."""
+        """Learn the design. Every numeric column is a covariate, even one that looks like a time or a counter."""
         roles = dict.fromkeys(table.select_dtypes("number").dropna(axis=1, how="all"), "number")
         guessed = GivenRoles.read(table.columns, (), (), roles).of(table)
         if left_out := [name for name, (role, _) in guessed.items() if role in (*CARRIED, "empty")]:
             warn(f"These columns are neither numbers nor categories, and are not covariates: {listing(left_out)}.")
         if len(left_out) == table.shape[1]:
             return cls(None)
-        own = cls(Layout.fit(table, roles=roles, transform=False, sort=False))
-        if len(own.terms) > MAX_TERMS:
+        design = cls(Layout.fit(table, roles=roles, transform=False, sort=False))
+        if len(design.terms) > MAX_TERMS:
             raise InputError(
-                f"A regression takes up to {MAX_TERMS} terms, and these covariates make {len(own.terms):,}. Leave some "
-                "out, or give a category with many levels as entity."
+                f"A regression takes up to {MAX_TERMS} terms, and these covariates make {len(design.terms):,}. Leave "
+                "some out, or give a category with many levels as entity."
             )
-        return own
+        return design
 
     @cached_property
     def _contrasts(self) -> list[tuple[str, int, int]]:
-        """Each term of a category: its name, its column's place among the codes, and the code that sets it to 1."""
-        found = []
+        """The indicator terms, each as its name, its column's place among the codes, and the code that it marks."""
+        contrasts = []
         for column in self.layout.judged.columns if self.layout else ():
             if isinstance(column.kind, Categories) and column.code is not None:
                 levels = column.kind.levels[column.place]
-                ordered = [*sorted((name, code) for code, name in enumerate(levels.names))]
-                ordered += [("rare levels", len(levels.names))] * bool(levels.n_single)
-                found += [(f"{column.name}={name}", column.code, code) for name, code in ordered[1:]]
-        return found
+                ordered = sorted((name, code) for code, name in enumerate(levels.names))
+                if levels.n_single:
+                    ordered.append(("rare levels", len(levels.names)))
+                contrasts += [(f"{column.name}={name}", column.code, code) for name, code in ordered[1:]]
+        return contrasts
 
     @cached_property
     def _varies(self) -> np.ndarray:
@@ -83,10 +85,13 @@ class Design:
     def terms(self) -> list[str]:
         names: tuple[Hashable, ...] = self.layout.judged.coordinates if self.layout else ()
         numbers = [str(name) for name, varies in zip(names, self._varies, strict=True) if varies]
-        return ["intercept", *numbers, *(own[0] for own in self._contrasts)]
+        return ["intercept", *numbers, *(name for name, _, _ in self._contrasts)]
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
-        """NaN where a cell is empty or censored, or has a level that was not fitted."""
+        """Return the (n, terms) design matrix.
+
+        A row holds a NaN if one of its cells is empty or censored, or has a level that was not fitted.
+        """
         if self.layout is None:
             return np.ones((len(table), 1))
         cells = self.layout.encode(self.layout.align(table))[0]
@@ -102,7 +107,7 @@ class Design:
 
     @cached_property
     def to_own_units(self) -> np.ndarray:
-        """The matrix that takes rows of coefficients to those for the covariates as they were given."""
+        """The matrix that converts rows of standardised coefficients to the covariates' original units."""
         matrix = np.eye(len(self.terms))
         if self.layout:
             scaling = self.layout.judged.scaling

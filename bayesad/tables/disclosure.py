@@ -8,12 +8,12 @@ from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.layout import Layout
 from bayesad.tables.scaling import LONG
 
-# A whole number with fewer significant digits than this is no one's key.
+# A whole number with fewer significant digits than this is not taken for an identifier.
 KEY_DIGITS = 5
 
 
 def _constant_keys(layout: Layout) -> list[Hashable]:
-    """A constant must be kept exactly, and a long whole one could be an identifier."""
+    """Return the constant columns whose value, which is saved exactly, is long enough to be an identifier."""
     return [
         column.name
         for encoding in filter(None, [layout.judged, layout.context])
@@ -25,7 +25,7 @@ def _constant_keys(layout: Layout) -> list[Hashable]:
 
 
 def sealed(layout: Layout) -> Layout:
-    """The layout as it is saved without consent."""
+    """Return the layout as it is saved without consent, with fingerprints in place of the levels' text."""
     if keys := _constant_keys(layout):
         raise InputError(
             f"The model needs the one long number in {listing(map(repr, keys))}, which could be an identifier, and "
@@ -35,25 +35,28 @@ def sealed(layout: Layout) -> Layout:
 
 
 def contents(layout: Layout, rows: str, keeps_levels: bool, entity: Hashable | None = None) -> str:
-    """What the file holds, in sentences. `rows` says which rows, and `entity` is a column whose names it holds."""
+    """Describe in sentences what a saved file holds.
+
+    `rows` is a phrase for the rows that it holds, and `entity` is the column, if any, whose names it holds.
+    """
     columns = layout.judged.columns + (layout.context.columns if layout.context else [])
-    worded = [column.name for column in columns if isinstance(column.kind, Categories)]
-    worded += layout.structure.long.columns if layout.structure.long else ()
+    with_levels = [column.name for column in columns if isinstance(column.kind, Categories)]
+    with_levels += layout.structure.long.columns if layout.structure.long else ()
     text = f"The file holds the column names, summaries of the numbers, and {rows}."
-    if worded and keeps_levels:
-        text += f" It holds the levels of {_listed(layout, worded)} as text."
-    elif worded:
+    if with_levels and keeps_levels:
+        text += f" It holds the levels of {_listed(layout, with_levels)} as text."
+    elif with_levels:
         text += (
-            f" It holds the levels of {_listed(layout, worded)} as salted fingerprints, which cannot be read but would "
-            "confirm a guess."
+            f" It holds the levels of {_listed(layout, with_levels)} as salted fingerprints, which cannot be read but "
+            "would confirm a guess."
         )
     if entity is not None:
         text += f" It holds every name in {layout.label(entity)} as text."
-    if held := [own.noun for own in layout.judged.kinds if isinstance(own, Oddness)]:
-        text += f" It holds the normal {' and '.join(held)} themselves."
+    if held_nouns := [kind.noun for kind in layout.judged.kinds if isinstance(kind, Oddness)]:
+        text += f" It holds the normal {' and '.join(held_nouns)} themselves."
     if layout.structure.declared:
         text += " It holds any rules and missing codes as they were written."
-    used = {entity, *worded, *(column.name for column in columns)}
+    used = {entity, *with_levels, *(column.name for column in columns)}
     if carried := [name for name in layout.names if name not in used]:
         text += f" It holds no value of {_listed(layout, carried)}."
     return text

@@ -21,7 +21,7 @@ MAX_SCALED_ROWS = 50_000
 
 
 class Column(NamedTuple):
-    """Where a column is: among its kind's, among the coordinates, and among the codes if it has one."""
+    """A column's position among the columns of its kind, among the coordinates, and among the codes if it has one."""
 
     name: Hashable
     kind: ColumnKind
@@ -31,16 +31,17 @@ class Column(NamedTuple):
 
 
 def _read(kinds: Sequence[ColumnKind], table: pd.DataFrame, quietly: bool) -> Readings:
-    parts = [kind.read(table[list(kind.needed)], quietly) for kind in kinds] or [
-        Readings.of_values(np.empty((len(table), 0)))
-    ]
-    return parts[0] if len(parts) == 1 else Readings(*map(np.hstack, zip(*parts, strict=True)))
+    """Read the columns of every kind, and join the results side by side."""
+    if not kinds:
+        return Readings.of_values(np.empty((len(table), 0)))
+    by_kind = [kind.read(table[list(kind.needed)], quietly) for kind in kinds]
+    return by_kind[0] if len(by_kind) == 1 else Readings(*map(np.hstack, zip(*by_kind, strict=True)))
 
 
 @saved_as("encoding")
 @dataclass(frozen=True)
 class Encoding:
-    """How some columns become `Cells`: each kind reads its own, and all their coordinates are then scaled."""
+    """The conversion of some columns to `Cells`: each kind reads its columns, and all coordinates are then scaled."""
 
     kinds: tuple[ColumnKind, ...]
     scaling: Scaling
@@ -56,25 +57,25 @@ class Encoding:
         find_codes: bool = False,
         learning: Learning | None = None,
     ) -> Self:
-        """Encode the columns that `roles` names, in its order within each kind."""
-        by_kind = {kind: [name for name, own in roles.items() if own == role] for role, kind in KINDS.items()}
+        """Learn to encode the columns that `roles` names, which keep its order within each kind."""
+        by_kind = {kind: [name for name in roles if roles[name] == role] for role, kind in KINDS.items()}
         kinds = tuple(
             kind.fit(table[names], is_context).learnt(table, learning or Learning())
             for kind, names in by_kind.items()
             if names
         )
-        kinds = tuple(kind.with_codes(table[list(kind.names)]) for kind in kinds) if find_codes else kinds
+        if find_codes:
+            kinds = tuple(kind.with_codes(table[list(kind.names)]) for kind in kinds)
         values, censoring, _ = _read([kind for kind in kinds if kind.parts], table, quietly=True)
         if (empty := np.isnan(values).all(axis=0)).any():
             name = [name for kind in kinds for name in kind.names for _ in kind.parts][empty.argmax()]
             raise InputError(f"Column {name!r} holds no number. Give it another role, or ignore it.")
-        # A sample settles the scales, with a row added for any column that it finds empty.
-        rows = np.union1d(
-            np.random.default_rng(0).permutation(len(table))[:MAX_SCALED_ROWS], np.isnan(values).argmin(axis=0)
-        )
+        # The scales are fitted on a sample. Each coordinate's first filled row is added, so that none is empty in it.
+        sample = np.random.default_rng(0).permutation(len(table))[:MAX_SCALED_ROWS]
+        rows = np.union1d(sample, np.isnan(values).argmin(axis=0))
         design = Basis.fit(context).design(context[rows])[0] if context else None
-        own = cls(kinds, Scaling.fit(values[rows], censoring[rows], transform, design))
-        return cls(kinds, own.scaling.unchanged_at(own.one_sided))
+        encoding = cls(kinds, Scaling.fit(values[rows], censoring[rows], transform, design))
+        return cls(kinds, encoding.scaling.unchanged_at(encoding.one_sided))
 
     @classmethod
     def of_numbers(cls, names: Iterable[Hashable], scaling: Scaling) -> Self:
@@ -87,11 +88,11 @@ class Encoding:
         n_codes = 0
         for kind in self.kinds:
             for place, name in enumerate(kind.names):
-                columns.append(
-                    Column(name, kind, place, slice(start, start + len(kind.parts)), None if kind.parts else n_codes)
-                )
-                start = start + len(kind.parts)
-                n_codes = n_codes + (not kind.parts)
+                coordinates = slice(start, start + len(kind.parts))
+                columns.append(Column(name, kind, place, coordinates, code=None if kind.parts else n_codes))
+                start += len(kind.parts)
+                if not kind.parts:
+                    n_codes += 1
         return columns
 
     @cached_property
@@ -100,7 +101,7 @@ class Encoding:
 
     @property
     def codes(self) -> dict[Hashable, float]:
-        """By column, the value that is read as missing."""
+        """The value that is read as missing, for each column that has one."""
         return {
             kind.names[place]: code
             for kind in self.kinds
@@ -120,18 +121,19 @@ class Encoding:
 
     @cached_property
     def one_sided(self) -> np.ndarray:
-        """Which coordinates say how odd a text, an event or a photograph is."""
-        return np.array([isinstance(own.kind, Oddness) for own in self.owners], bool)
+        """A mask of the oddness scores of texts, events and photographs, of which only high values are evidence."""
+        return np.array([isinstance(column.kind, Oddness) for column in self.owners], bool)
 
     @cached_property
     def coordinates(self) -> tuple[Hashable, ...]:
         """A label for each coordinate. A plain number's is its column's name."""
-        return tuple(f"{own.name} ({part})" if part else own.name for own in self.columns for part in own.kind.parts)
+        return tuple(
+            f"{column.name} ({part})" if part else column.name for column in self.columns for part in column.kind.parts
+        )
 
     def encode(self, table: pd.DataFrame, quietly: bool = False) -> tuple[Cells, np.ndarray]:
-        """The cells, and the (n, d) coordinates in their own units."""
+        """Return the scaled cells, and the (n, d) coordinates in their original units."""
         values, censoring, codes = _read(self.kinds, table, quietly)
         n_levels = tuple(size for kind in self.kinds for size in kind.n_levels)
-        return Cells(
-            np.ascontiguousarray(self.scaling.forward(values)), censoring, codes, self.scaling.step, n_levels
-        ), values
+        scaled = np.ascontiguousarray(self.scaling.forward(values))
+        return Cells(scaled, censoring, codes, steps=self.scaling.step, n_levels=n_levels), values

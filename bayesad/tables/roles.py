@@ -21,8 +21,9 @@ from bayesad.tables.kinds.registry import KINDS
 
 # The roles that users may assign, beside those of the kinds that are judged.
 CARRIED = ("identifier", "timestamp", "ignored")
+# With fewer values than this, their pattern says nothing about a column's role.
 MIN_TO_TELL = 5
-# Text with this many different values, each in this few rows on average, identifies what the rows are about.
+# Text is an identifier with at least `MANY_KEYS` distinct values and at most `ROWS_PER_KEY` rows each on average.
 MANY_KEYS = 25
 ROWS_PER_KEY = 8
 # An e-mail address or a telephone number.
@@ -39,18 +40,19 @@ def _keeps_time(values: np.ndarray) -> bool:
 
 
 def _role_by_name(name: Hashable, n_distinct: int, n_rows: int) -> tuple[str, str] | None:
-    """For whole numbers and for text."""
+    """Return the role and grounds that the name of a column of whole numbers or text implies, if any."""
     if names.is_category_code(name) and n_distinct <= min(n_rows / 2, MAX_LEVELS):
         return "category", "codes, by its name"
     return ("identifier", "by its name") if names.is_key(name) or names.is_personal(name) else None
 
 
 def _role_of_numbers(name: Hashable, values: np.ndarray) -> tuple[str, str]:
+    """Tell a measurement from a timestamp, an identifier or a category code, and give the grounds."""
     values = values[np.isfinite(values)]
     gaps = np.diff(values)
     is_whole = bool((values == np.round(values)).all())
-    distinct = len(np.unique(values)) if is_whole or names.is_serial(name) else 0
-    if is_whole and (role := _role_by_name(name, distinct, len(values))):
+    n_distinct = len(np.unique(values)) if is_whole or names.is_serial(name) else 0
+    if is_whole and (role := _role_by_name(name, n_distinct, len(values))):
         return role
     if len(values) < MIN_TO_TELL or values.min() == values.max():
         return "number", ""
@@ -64,19 +66,22 @@ def _role_of_numbers(name: Hashable, values: np.ndarray) -> tuple[str, str]:
         return ("timestamp" if names.mentions_time(name) else "identifier"), "counts the rows"
     if is_whole and is_sorted and names.is_group(name):
         return "identifier", "counts groups of rows"
-    if is_whole and distinct > 0.97 * len(values):
-        # Measurements as close together as these would repeat.
-        if len(values) >= 20 and np.ptp(values) < 0.02 * distinct**2 and np.ptp(values) < 20 * distinct:
+    if is_whole and n_distinct > 0.97 * len(values):
+        # Measurements that are packed into so narrow a range would have ties.
+        if len(values) >= 20 and np.ptp(values) < 0.02 * n_distinct**2 and np.ptp(values) < 20 * n_distinct:
             return "identifier", "whole numbers that do not repeat"
         if names.is_serial(name):
             return "identifier", "by its name and values"
-    if is_whole and values.min() >= 1e8 and np.ptp(values) < 1e-4 * values.min() and distinct >= MIN_TO_TELL:
+    if is_whole and values.min() >= 1e8 and np.ptp(values) < 1e-4 * values.min() and n_distinct >= MIN_TO_TELL:
         return "identifier", "long numbers with a common start"
     return "number", ""
 
 
 def _role_of_numerals(name: Hashable, cells: Numerals) -> tuple[str, str]:
-    """Numbers that came as text. One leading zero says little, but a key's name or a telephone's length says much."""
+    """Return the role and grounds of numbers that came as text.
+
+    One leading zero is weak evidence of an identifier. The name of a key, or a telephone number's length, is strong.
+    """
     text = cells.text[cells.is_number]
     if names.is_key(name) or names.is_serial(name) or names.is_personal(name):
         return _role_by_name(name, text.nunique(), len(text)) or ("identifier", "by its name")
@@ -86,6 +91,7 @@ def _role_of_numerals(name: Hashable, cells: Numerals) -> tuple[str, str]:
 
 
 def _is_structured(column: pd.Series) -> bool:
+    """Whether the cells are bytes, lists or other nested values."""
     if isinstance(column.dtype, pd.ArrowDtype):
         kind = column.dtype.pyarrow_dtype
         return pa.types.is_nested(kind) or "binary" in str(kind)
@@ -93,7 +99,10 @@ def _is_structured(column: pd.Series) -> bool:
 
 
 def guess_role(name: Hashable, column: pd.Series, may_be_serial: bool) -> tuple[str, str]:
-    """The role and the grounds for it. Names and repeating values make an identifier only if `may_be_serial`."""
+    """Return a column's likely role and the grounds for it.
+
+    Its name, or the way its values repeat, can make it an identifier only if `may_be_serial`.
+    """
     if column.isna().all():
         return "empty", ""
     if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
@@ -126,7 +135,7 @@ def guess_role(name: Hashable, column: pd.Series, may_be_serial: bool) -> tuple[
     return "category", ""
 
 
-# By column, its role and the grounds for that.
+# Each column's role, and the grounds for it.
 type Assigned = dict[Hashable, tuple[str, str]]
 
 
@@ -155,7 +164,7 @@ class GivenRoles:
         return cls(context, given)
 
     def of(self, table: pd.DataFrame) -> Assigned:
-        """With a guess for every other column."""
+        """Return every column's role and grounds, with a guess wherever none was given."""
         ignored = [name for name, role in self.roles.items() if role == "ignored"]
         may_be_serial = not is_unnamed(table.columns) and table.shape[1] - len({*ignored, *self.context}) > 1
         assigned = {}

@@ -3,7 +3,6 @@
 import operator
 import os
 from collections.abc import Hashable, Iterable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
 from pathlib import Path
@@ -81,8 +80,10 @@ def _tree(text: str) -> Any:
     from lark import UnexpectedInput
 
     try:
-        if len(text) <= MAX_LENGTH and _depth(tree := _parser().parse(text)) <= MAX_DEPTH:
-            return tree
+        if len(text) <= MAX_LENGTH:
+            tree = _parser().parse(text)
+            if _depth(tree) <= MAX_DEPTH:
+                return tree
     except UnexpectedInput as error:
         raise InputError(
             f"The rule {text!r} cannot be read from {text[error.pos_in_stream :][:30]!r} on. Write it like {EXAMPLES}. "
@@ -91,32 +92,42 @@ def _tree(text: str) -> Any:
     raise InputError(f"The rule that starts {text[:40]!r} is too long or too deeply nested. Split it into several.")
 
 
+def _text_of(source: str | os.PathLike) -> str:
+    """Return the contents of a file of rules, or `source` itself if it is not a path."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A rule is text, such as 'glucose > 0', or the path of a file of rules, not {source!r}.")
+    if isinstance(source, str) and not os.path.isfile(source) and not source.lower().endswith((".txt", ".rules")):  # noqa: PTH113
+        return str(source)
+    if not Path(source).is_file():
+        raise InputError(f"There is no file of rules at {source}. Check the path.")
+    if not Path(source).stat().st_size:
+        raise InputError(f"The file of rules at {source} is empty. Write a rule on each line, or leave the file out.")
+    with opened(source) as file:
+        return decoded(file, None)[0].read()
+
+
 def rule_texts(source: RuleSource) -> tuple[str, ...]:
-    """From rules, and from files that have one on each line. A line that starts with # is a comment."""
+    """Return the distinct rules in some texts and files, one to a line. A line that starts with # is a comment."""
     lines: list[str] = []
-    for own in [source] if isinstance(source, str | os.PathLike) else source or ():
-        if not isinstance(own, str | os.PathLike):
-            raise InputError(f"A rule is text, such as 'glucose > 0', or the path of a file of rules, not {own!r}.")
-        is_path = not isinstance(own, str) or os.path.isfile(own) or own.lower().endswith((".txt", ".rules"))  # noqa: PTH113
-        if is_path and not Path(own).is_file():
-            raise InputError(f"There is no file of rules at {own}. Check the path.")
-        if is_path and not Path(own).stat().st_size:
-            raise InputError(f"The file of rules at {own} is empty. Write a rule on each line, or leave the file out.")
-        with opened(own) if is_path else nullcontext() as file:
-            lines += (decoded(file, None)[0].read() if file else str(own)).splitlines()
+    for rule_or_path in [source] if isinstance(source, str | os.PathLike) else source or ():
+        lines += _text_of(rule_or_path).splitlines()
     stripped = (line.strip("\ufeff").strip() for line in lines)
     return tuple(dict.fromkeys(line for line in stripped if line and not line.startswith("#")))
 
 
 class _Value(NamedTuple):
-    """Numbers, or days since 1970, with NaN for none; and the cells as text, if they came from a column or quotes."""
+    """An operand of a rule.
+
+    `numbers` holds numbers, or dates as days since 1970, and NaN for any other cell. `text` holds the original cells,
+    if they came from a column or from quotes.
+    """
 
     numbers: np.ndarray
     text: pd.Series | None = None
 
     @classmethod
     def of(cls, column: pd.Series, reach: float) -> Self:
-        """A censored cell is taken `reach` times its limit's size beyond that limit."""
+        """Read a column. A censored cell is placed beyond its limit, by `reach` times the size of that limit."""
         if column.dtype.kind in "biuf":
             return cls(column.to_numpy(float, na_value=np.nan), column)
         if column.dtype.kind in "mM" or looks_like_dates(as_text(column)):
@@ -127,13 +138,17 @@ class _Value(NamedTuple):
 
     @property
     def keys(self) -> np.ndarray:
+        """The cells as normalised text for tests of equality, with "" for an empty one."""
         text = as_text(pd.Series(self.numbers) if self.text is None else self.text)
         return level_keys(text).replace(_TRUTHS).to_numpy(object, na_value="")
 
 
 @dataclass(frozen=True)
 class _Evaluation:
-    """Truth is 1, 0, or a half where an empty cell leaves it open. So `and` is a minimum, and `or` a maximum."""
+    """The evaluation of one rule in Kleene's three-valued logic.
+
+    Truth is 1, 0, or a half where an empty cell leaves it unknown. So `and` is a minimum, and `or` a maximum.
+    """
 
     rule: str
     columns: Mapping[str, pd.Series]
@@ -156,20 +171,23 @@ class _Evaluation:
             case "absolute":
                 return _Value(np.abs(self.value(first).numbers))
             case "computed":
-                left, right = (self.value(own).numbers for own in tree.children[::2])
+                left, right = (self.value(operand).numbers for operand in tree.children[::2])
                 return _Value(_ARITHMETIC[tree.children[1]](left, right))
         raise self._refuse("uses a condition as a number. Join conditions with and, or, or if ... then.")
 
     def _compared(self, left: _Value, comparison: str, right: _Value) -> np.ndarray:
+        """Return the truth of a comparison. Equality falls back on the text where a side is not a number."""
         gap = left.numbers - right.numbers
         signs = _SIGNS[comparison]
         # Days since 1970 are large, and must still be told apart to the second.
         is_equal = np.abs(gap) <= np.minimum(TOLERANCE * np.minimum(np.abs(left.numbers), np.abs(right.numbers)), 1e-6)
         truth = np.where(np.isnan(gap), 0.5, np.isin(np.where(is_equal, 0, np.sign(gap)), signs))
         if signs in ((0,), (-1, 1)) and np.isnan(gap).any():
-            ours = left.keys
-            theirs = right.keys
-            as_words = np.where((ours == "") | (theirs == ""), 0.5, (ours == theirs) == (signs == (0,)))
+            left_keys = left.keys
+            right_keys = right.keys
+            as_words = np.where(
+                (left_keys == "") | (right_keys == ""), 0.5, (left_keys == right_keys) == (signs == (0,))
+            )
             return np.where(np.isnan(gap), as_words, truth)
         for side in left, right:
             if side.text is not None and len(side.text) >= 10 and np.isnan(side.numbers).all() and any(side.keys):
@@ -186,15 +204,17 @@ class _Evaluation:
             case "negated":
                 return 1 - self.truth(first)
             case "compared":
-                values = [self.value(own) for own in tree.children[::2]]
+                values = [self.value(operand) for operand in tree.children[::2]]
                 return reduce(np.minimum, map(self._compared, values, others[::2], values[1:]))
             case "between":
                 value, low, high = map(self.value, tree.children)
                 return np.minimum(self._compared(low, "<=", value), self._compared(value, "<=", high))
             case "among" | "outside":
                 value = self.value(first)
-                found = reduce(np.maximum, (self._compared(value, "=", self.value(own)) for own in others[0].children))
-                return found if tree.data == "among" else 1 - found
+                is_among = reduce(
+                    np.maximum, (self._compared(value, "=", self.value(choice)) for choice in others[0].children)
+                )
+                return is_among if tree.data == "among" else 1 - is_among
             case "empty" | "filled":
                 value = self.value(first)
                 absent = np.isnan(value.numbers) if value.text is None else is_empty(as_text(value.text))
@@ -205,33 +225,35 @@ class _Evaluation:
 
 
 def _words_for_levels(tree: Any, known: Mapping[str, Hashable], is_text: Mapping[Hashable, bool]) -> set[str]:
-    """The bare words that stand for text: those in a set, and those that a column of text is said to equal."""
-    words = [own for node in tree.find_data("choices") for own in node.children]
+    """Return the unquoted words that stand for text: those in a set, and those compared with a text column."""
+    words = [choice for node in tree.find_data("choices") for choice in node.children]
     for node in tree.find_data("compared"):
         left, comparison, right = node.children[:3]
         if left.data == "name" and _SIGNS[comparison] in ((0,), (-1, 1)):
             is_truth = right.data == "name" and right.children[0].lower() in _TRUTHS
-            words += [right] * bool(is_truth or is_text.get(known.get(left.children[0])))
-    return {str(own.children[0]) for own in words if own.data == "name"}
+            if is_truth or is_text.get(known.get(left.children[0])):
+                words.append(right)
+    return {str(word.children[0]) for word in words if word.data == "name"}
 
 
 @saved_as("rule")
 @dataclass(frozen=True)
 class Condition:
-    """One rule. `columns` has the column for each word of it that names one."""
+    """One validity rule. `columns` maps each word of it that names a column to that column."""
 
     text: str
     columns: dict[str, Hashable]
 
     @classmethod
     def of(cls, text: str, table: pd.DataFrame, tests: Iterable[str] = ()) -> Self:
-        """A rule may also name the `tests` of a long table."""
+        """Parse a rule and resolve its names, which are columns or, in a long table, also `tests`."""
         tree = _tree(text)
         names = table.columns.append(pd.Index(tests, object)).unique()
         words = [str(node.children[0]) for node in tree.iter_subtrees_topdown() if node.data == "name"]
         known = {word: name for word in words if (name := find_column(word.strip("`"), names)) is not None}
         is_text = {name: name not in table or table[name].dtype.kind not in "iuf" for name in known.values()}
-        if unknown := [word for word in words if word not in {*known, *_words_for_levels(tree, known, is_text)}]:
+        understood = {*known, *_words_for_levels(tree, known, is_text)}
+        if unknown := [word for word in words if word not in understood]:
             raise InputError(
                 f"The rule {text!r} names {unknown[0]!r}, which is not a column. If it is text, put it in quotes. "
                 f"{suggestion(unknown[0].strip('`'), names)}"
@@ -241,12 +263,13 @@ class Condition:
         return cls(text, known)
 
     def is_broken(self, table: pd.DataFrame) -> np.ndarray:
-        """A censored cell breaks a rule only if its value does both at the limit and far beyond it."""
+        """Return which rows make the rule false.
+
+        A censored cell breaks it only if it is false both just beyond the limit and far beyond it.
+        """
         columns = {word: table[name] for word, name in self.columns.items()}
-        may_be_censored = any(own.dtype.kind not in "biufmM" for own in columns.values())
+        may_be_censored = any(column.dtype.kind not in "biufmM" for column in columns.values())
+        reaches = (1e-6, 1e6) if may_be_censored else (1e-6,)
         with np.errstate(all="ignore"):
-            truths = [
-                _Evaluation(self.text, columns, reach).truth(_tree(self.text))
-                for reach in (1e-6, 1e6)[: 1 + may_be_censored]
-            ]
+            truths = [_Evaluation(self.text, columns, reach).truth(_tree(self.text)) for reach in reaches]
         return np.broadcast_to(np.max(truths, axis=0) == 0, len(table))

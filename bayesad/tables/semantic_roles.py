@@ -14,19 +14,22 @@ from bayesad.tables.roles import Assigned, GivenRoles
 def semantic_roles(
     table: pd.DataFrame, assigned: Assigned, given: GivenRoles, learning: Learning, compresses: bool
 ) -> Assigned:
-    """Free text counts only if an embedding or the method `compression` asks for it, or nothing else is judged."""
+    """Return the columns that should be judged as texts, photographs or events, with those roles.
+
+    Free text is judged only if an embedding or the method `compression` asks for it, or if nothing else is judged.
+    """
     free = [name for name in table if name not in given.roles and name not in given.context and name != learning.entity]
     worded = [
         name for name in free if assigned[name][0] in ("identifier", "category") and table[name].dtype.kind == "O"
     ]
     embedding = learning.embedding
-    found = {}
-    wanted = "image" if embedding and embedding.takes_images else "text"
-    is_bare = not any(role in KINDS for name, (role, _) in assigned.items() if name not in given.context)
-    if wanted not in given.roles.values() and (embedding or compresses or is_bare):
+    roles: Assigned = {}
+    role = "image" if embedding and embedding.takes_images else "text"
+    nothing_is_judged = not any(assigned[name][0] in KINDS for name in assigned if name not in given.context)
+    if role not in given.roles.values() and (embedding or compresses or nothing_is_judged):
         pictured = [name for name in worded if table[name].dropna()[:50].map(is_photograph).all()][-1:]
-        if wanted == "image" or (pictured and is_bare and not embedding):
-            wanted = "image"
+        if role == "image" or (pictured and nothing_is_judged and not embedding):
+            role = "image"
             chosen = pictured
         else:
             chosen = [
@@ -36,10 +39,11 @@ def semantic_roles(
             ]
         if embedding and not chosen:
             raise InputError(
-                f"The embedding is for {wanted}s, and no column evidently holds any. Give one the role {wanted}."
+                f"The embedding is for {role}s, and no column evidently holds any. Give one the role {role}."
             )
-        found = dict.fromkeys(chosen, (wanted, ""))
-    for name in free if compresses else ():
-        if assigned[name][0] == "category" and EventModel.fit(table, name, learning).is_sequence:
-            found[name] = "event", ""
-    return found
+        roles = dict.fromkeys(chosen, (role, ""))
+    if compresses:
+        for name in free:
+            if assigned[name][0] == "category" and EventModel.fit(table, name, learning).is_sequence:
+                roles[name] = "event", ""
+    return roles

@@ -1,5 +1,6 @@
 """The shape of a table beyond its columns' roles: entities, a long form, and what experts declare."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +27,10 @@ MAX_TRIED_TESTS = 20
 @saved_as("structure")
 @dataclass(frozen=True)
 class Structure:
-    """`hints` name the options that the fitted table might have wanted."""
+    """A table's declared codes and rules, its entities and its long form.
+
+    `hints` are sentences that suggest options which the fitted table may have needed.
+    """
 
     declared: Declared = field(default_factory=Declared)
     entities: Entities | None = None
@@ -44,22 +48,24 @@ class Structure:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that would give this structure again."""
+        """The estimator's parameters that would give this structure again."""
         entity = self.entities and self.entities.column
         long = self.long and self.long.columns
         return self.declared.settings | {"entity": entity if self.entities else False, "long": long or False}
 
     def announcements(self) -> list[str]:
+        """Return sentences that tell the user of a long form or of entities."""
         lines = [self.long.describe()] if self.long else []
-        if own := self.entities:
-            order = "" if own.time is None else f", in order of {own.time}"
-            lines.append(f"Each row is judged against all rows, and against the others with its {own.column}{order}.")
+        if self.entities:
+            column = self.entities.column
+            order = "" if self.entities.time is None else f", in order of {self.entities.time}"
+            lines.append(f"Each row is judged against all rows, and against the others with its {column}{order}.")
         return lines
 
 
 @dataclass(frozen=True)
 class Shaping:
-    """What the user said of a table's shape. None leaves a thing to be recognised, and False rules it out."""
+    """What the user said of a table's shape. For `entity` and `long`, None means detect it, and False rules it out."""
 
     given: GivenRoles
     entity: Any = False
@@ -70,77 +76,104 @@ class Shaping:
     learning: Learning | None = None
     compresses: bool = False
 
+    def _with_context(self, assigned: Assigned) -> dict[Hashable, str]:
+        """Return each column's role, with "context" for the context columns."""
+        return {name: "context" if name in self.given.context else role for name, (role, _) in assigned.items()}
+
     def _long_form(self, table: pd.DataFrame) -> tuple[LongForm | None, list[str]]:
+        """Return the long form, if it is given or evident, and a hint if it is only possible."""
         free = [name for name in table if name not in self.given.context and self.given.roles.get(name) != "ignored"]
-        if self.long is not None:
-            return None if self.long is False else LongForm.given(table, self.long, free), []
-        if not (possible := LongForm.possible([name for name in free if name != self.entity])):
+        if self.long is False:
             return None, []
-        roles = {
-            name: "context" if name in self.given.context else own for name, (own, _) in self.given.of(table).items()
-        }
-        if evident := [own for own in possible if own.test not in self.given.roles and own.is_evident(table, roles)]:
+        if self.long is not None:
+            return LongForm.given(table, self.long, free), []
+        possible = LongForm.possible([name for name in free if name != self.entity])
+        if not possible:
+            return None, []
+        roles = self._with_context(self.given.of(table))
+        if evident := [
+            form for form in possible if form.test not in self.given.roles and form.is_evident(table, roles)
+        ]:
             return evident[0], []
         return None, [
-            f"If each row is one result, with its test in {own.test}, give long=({own.test!r}, {own.value!r}) or "
-            f"--long {own.test},{own.value}."
-            for own in possible
-            if 1 < table[own.test].nunique() < len(table) / 3
+            f"If each row is one result, with its test in {form.test}, give long=({form.test!r}, {form.value!r}) or "
+            f"--long {form.test},{form.value}."
+            for form in possible
+            if 1 < table[form.test].nunique() < len(table) / 3
         ][:1]
 
     def _entities(
         self, table: pd.DataFrame, assigned: Assigned, long: LongForm | None
     ) -> tuple[Entities | None, list[str]]:
-        roles = {name: "context" if name in self.given.context else role for name, (role, _) in assigned.items()}
+        """Return the entities, if they are given or evident, and a hint if a key merely repeats."""
+        roles = self._with_context(assigned)
         others = table.drop(columns=list(long.columns)) if long else table
+        if self.entity is False:
+            return None, []
         if self.entity is not None:
-            return None if self.entity is False else Entities.given(others, self.entity, roles, bool(long)), []
+            return Entities.given(others, self.entity, roles, bool(long)), []
         # A column that the user calls a number or a category is to be judged.
         judged = [name for name, role in self.given.roles.items() if role != "identifier" and name in others]
-        if not (keys := repeating_keys(others.drop(columns=judged), roles)):
+        keys = repeating_keys(others.drop(columns=judged), roles)
+        if not keys:
             return None, []
         if long:
             values = long.spread_out(table, numbers_of(table[long.value])[0], MAX_TRIED_TESTS)
         else:
             numbers = [name for name in table if roles[name] == "number"][:MAX_TRIED_COLUMNS]
             values = pd.DataFrame(read_numbers(table[numbers], quietly=True)[0], columns=pd.Index(numbers, object))
-        if found := Entities.evident(others, keys, values, roles, bool(long)):
-            return found, []
-        name = max(keys, key=lambda own: names.is_entity(own) or names.is_personal(own))
+        if entities := Entities.evident(others, keys, values, roles, bool(long)):
+            return entities, []
+        name = max(keys, key=lambda key: names.is_entity(key) or names.is_personal(key))
         hint = (
             f"{name} repeats. To judge each row against the others with its {name}, give entity={name!r} or --entity."
         )
-        return None, [hint] * (not long or names.is_entity(name))
+        return None, ([hint] if not long or names.is_entity(name) else [])
 
     def of(self, table: pd.DataFrame) -> tuple[Structure, Assigned, pd.DataFrame]:
-        """The structure, each column's role, and the table with its missing codes as empty cells."""
+        """Return the structure, each column's role, and the table with its missing-value codes as empty cells."""
         long, hints = self._long_form(table)
         declared = Declared.of(table, self.missing, self.rules, long)
         table = declared.masked(table, long)
         assigned = self.given.of(table)
-        for name, (role, _) in assigned.items() if self.guesses_angles and not long else ():
-            if role == "number" and name not in self.given.roles and is_angle(name, table[name]):
-                assigned[name] = "angle", ""
-        if self.learning and not long:
-            entity = require_columns([self.entity], table.columns, "entity")[0] if self.entity else None
-            learning = self.learning._replace(entity=entity, roles={name: own[0] for name, own in assigned.items()})
-            assigned |= semantic_roles(table, assigned, self.given, learning, self.compresses)
-        entities, more_hints = self._entities(table, assigned, long)
+        if not long:
+            self._assign_special_kinds(table, assigned)
+        entities, entity_hints = self._entities(table, assigned, long)
         if entities:
-            if entities.column in self.given.context:
-                raise InputError(f"Column {entities.column!r} is given as context and as the entity. Choose one.")
-            assigned[entities.column] = "identifier", "the entity"
-            if entities.time is not None:
-                assigned[entities.time] = "timestamp", "orders an entity's rows"
-            # New entities come from new sites, and that is no anomaly.
-            for name in filter(names.is_site, assigned):
-                if assigned[name][0] == "category" and name not in [*self.given.context, *self.given.roles]:
-                    assigned[name] = "identifier", "groups the entities"
+            self._assign_entity_roles(assigned, entities)
         if long:
             usable = [name for name, (role, _) in assigned.items() if role != "ignored" and not names.is_result(name)]
             long = long.with_specimens(table, usable, entities and entities.column)
+            self._assign_long_roles(assigned, long)
+        return Structure(declared, entities, long, (*hints, *entity_hints)), assigned, table
+
+    def _assign_special_kinds(self, table: pd.DataFrame, assigned: Assigned) -> None:
+        """Mark the columns of angles, texts, events and photographs in `assigned`."""
+        if self.guesses_angles:
             for name, (role, _) in assigned.items():
-                if role in ("number", "category") and name not in self.given.context:
-                    assigned[name] = "carried", ""
-            assigned |= zip(long.columns, [("test", ""), ("number", "judged by test"), ("unit", "")], strict=False)
-        return Structure(declared, entities, long, (*hints, *more_hints)), assigned, table
+                if role == "number" and name not in self.given.roles and is_angle(name, table[name]):
+                    assigned[name] = "angle", ""
+        if self.learning:
+            entity = require_columns([self.entity], table.columns, "entity")[0] if self.entity else None
+            roles = {name: role for name, (role, _) in assigned.items()}
+            learning = self.learning._replace(entity=entity, roles=roles)
+            assigned |= semantic_roles(table, assigned, self.given, learning, self.compresses)
+
+    def _assign_entity_roles(self, assigned: Assigned, entities: Entities) -> None:
+        """Mark the columns of the entity, its time and its site in `assigned`, so that they are not judged."""
+        if entities.column in self.given.context:
+            raise InputError(f"Column {entities.column!r} is given as context and as the entity. Choose one.")
+        assigned[entities.column] = "identifier", "the entity"
+        if entities.time is not None:
+            assigned[entities.time] = "timestamp", "orders an entity's rows"
+        # New entities come from new sites, and that is no anomaly.
+        for name in filter(names.is_site, assigned):
+            if assigned[name][0] == "category" and name not in [*self.given.context, *self.given.roles]:
+                assigned[name] = "identifier", "groups the entities"
+
+    def _assign_long_roles(self, assigned: Assigned, long: LongForm) -> None:
+        """Mark the columns of a long table in `assigned`. Only its values are judged."""
+        for name, (role, _) in assigned.items():
+            if role in ("number", "category") and name not in self.given.context:
+                assigned[name] = "carried", ""
+        assigned |= zip(long.columns, [("test", ""), ("number", "judged by test"), ("unit", "")], strict=False)

@@ -5,11 +5,12 @@ import pandas as pd
 
 # In a record of events, a gap this many times the mean is an outage.
 OUTAGE = 15.0
+# The local sampling step is estimated in a rolling window of this many gaps.
 LOCAL_ROWS = 15
 
 
 def in_years(times: pd.Series) -> np.ndarray | None:
-    """Such as 1987.5, whose fraction is the season. None if the times are neither dates nor years."""
+    """Return the times as decimal years, such as 1987.5, or None if they are neither dates nor years."""
     if times.dtype.kind == "M":
         days = times.dt.day_of_year - 1 + (times - times.dt.normalize()) / pd.Timedelta(days=1)
         return (times.dt.year + days / (365 + times.dt.is_leap_year)).to_numpy(float)
@@ -17,23 +18,27 @@ def in_years(times: pd.Series) -> np.ndarray | None:
 
 
 def _share_on_schedule(times: pd.Series, step: float) -> float:
-    """Of the calendar. Hours, weekdays or months in which there is never a reading are no outage."""
+    """Return the share of the calendar in which readings are taken, given their `step` in years.
+
+    Hours, weekdays or months that hardly ever have a reading are off the schedule, and do not count as outages.
+    """
     if times.dtype.kind != "M":
         return 1.0
     share = 1.0
     days = (times - times.iloc[0]) / pd.Timedelta(days=1)
-    for part, count, length in (times.dt.hour, 24, 1), (times.dt.day_of_week, 7, 7), (times.dt.month, 12, 365):
-        if step * 365 < 1.1 * length / count and (days // length).nunique() >= 3:
-            sizes = part.value_counts()
-            share *= np.count_nonzero(sizes > sizes.max() / 20) / count
+    cycles = (times.dt.hour, 24, 1), (times.dt.day_of_week, 7, 7), (times.dt.month, 12, 365)
+    for slots, n_slots, cycle_days in cycles:
+        if step * 365 < 1.1 * cycle_days / n_slots and (days // cycle_days).nunique() >= 3:
+            counts = slots.value_counts()
+            share *= np.count_nonzero(counts > counts.max() / 20) / n_slots
     return share
 
 
 def durations(years: np.ndarray, times: pd.Series) -> tuple[np.ndarray, bool]:
-    """The years that each row of a sorted record stands for, and whether the rows are readings at a set pace.
+    """Return the exposure in years of each row of a sorted record, and whether the rows are regular readings.
 
-    A reading stands for one step of the pace around it, so gaps count for nothing. An event stands for the time since
-    the last, unless that was an outage.
+    A reading stands for one local sampling step, so gaps count for nothing. An event stands for the time since the last
+    one, unless that was an outage.
     """
     moments, places, counts = np.unique(years, return_inverse=True, return_counts=True)
     gaps = np.diff(moments)[np.r_[0, : len(moments) - 1]]

@@ -13,9 +13,10 @@ from bayesad.stats.cells import Cells
 from bayesad.tables.layout import Layout
 from bayesad.tables.roles import CARRIED
 
-# The number of rows that have each gap, by its kind and what it is in. These add up over the partitions of a table.
+# Counts of rows, keyed by the kind of gap and the column or test that has it. They add up over a table's partitions.
 type Gaps = Counter[tuple[str, Hashable]]
 
+# The key of `Gaps` under which all rows are counted.
 ROWS = "", ""
 EMPTY = "Cells that are empty or unreadable, and so not judged"
 NO_CONTEXT = "Rows that are judged without their context, since it is empty"
@@ -26,7 +27,7 @@ MOST_NAMED = 12
 
 
 def unused_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
-    """Sentences on the columns of a table that play no part, and on those of the model that it does without."""
+    """Return sentences on the table's columns that are not judged, and on the model's that the table lacks."""
     roles = dict(zip(layout.names, layout.roles, strict=True))
     known = pd.Index(layout.names, tupleize_cols=False)
     unused = defaultdict(list)
@@ -38,11 +39,13 @@ def unused_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
             unused["empty" if column.isna().all() else "empty in fitting"].append(layout.label(name))
         elif len(column) and column.isna().all():
             unused["empty"].append(layout.label(name))
-    kinds = "; ".join(f"{listing(names, MOST_NAMED)} ({why})" for why, names in unused.items())
-    return [f"Not judged: {kinds}."] * bool(unused) + _absent_columns(layout, aligned)
+    listed = "; ".join(f"{listing(names, MOST_NAMED)} ({why})" for why, names in unused.items())
+    sentences = [f"Not judged: {listed}."] if unused else []
+    return sentences + _absent_columns(layout, aligned)
 
 
 def _absent_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
+    """Return a sentence on the effect of each entity, time or specimen column that the table lacks."""
     entities = layout.structure.entities
     form = layout.structure.long
     effects = dict.fromkeys(form.specimen if form else (), "each line is taken as a specimen by itself")
@@ -57,21 +60,20 @@ def _absent_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
 
 
 def untimed(step: float, times: pd.Series | None) -> list[str]:
-    """A sentence for a stream without times, if its reference had a usual `step` between them."""
-    lacks_times = step and times is None
-    return ["The stream lacks the times that its reference had, so its rows are taken as one step apart."] * bool(
-        lacks_times
-    )
+    """Return a sentence if a stream has no times although its reference had a usual `step` between them."""
+    if step and times is None:
+        return ["The stream lacks the times that its reference had, so its rows are taken as one step apart."]
+    return []
 
 
 def empty_cells(layout: Layout, cells: Cells) -> Gaps:
-    """Of the judged columns of a wide table, and of the context."""
+    """Count the empty cells in each context column and, in a wide table, each judged column."""
     gaps: Gaps = Counter()
     wide = None if layout.structure.long else layout.judged
-    for kind, encoding, own in (EMPTY, wide, cells), (NO_CONTEXT, layout.context, cells.context):
-        if encoding and own is not None:
-            by_coordinate = np.isnan(own.values).sum(axis=0)
-            by_code = (own.codes < 0).sum(axis=0)
+    for kind, encoding, encoded in (EMPTY, wide, cells), (NO_CONTEXT, layout.context, cells.context):
+        if encoding and encoded is not None:
+            by_coordinate = np.isnan(encoded.values).sum(axis=0)
+            by_code = (encoded.codes < 0).sum(axis=0)
             for column in encoding.columns:
                 count = by_coordinate[column.coordinates].min() if column.code is None else by_code[column.code]
                 gaps[kind, layout.label(column.name)] = int(count)
@@ -79,7 +81,7 @@ def empty_cells(layout: Layout, cells: Cells) -> Gaps:
 
 
 def gap_sentences(gaps: Gaps) -> list[str]:
-    """Each kind of gap with its share of the rows, which `gaps` counts under `ROWS`."""
+    """Return a sentence for each kind of gap, with its count and its share of the rows."""
     by_kind = defaultdict(list)
     for (kind, name), count in gaps.most_common():
         if count and kind:
@@ -89,6 +91,6 @@ def gap_sentences(gaps: Gaps) -> list[str]:
 
 
 def lacking(noun: str, absent: list[str], total: int) -> list[str]:
-    """A sentence on the tests or tags of the model that a table has no result for."""
+    """Return a sentence on the model's tests or tags for which a table has no result, if there are any."""
     share = f"{len(absent):,} of the model's {counted(total, noun)} ({percent(len(absent) / max(total, 1))})"
-    return [f"The table has no result for {share}: {listing(absent, MOST_NAMED)}."] * bool(absent)
+    return [f"The table has no result for {share}: {listing(absent, MOST_NAMED)}."] if absent else []

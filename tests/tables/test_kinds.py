@@ -17,11 +17,11 @@ class Sizes(ColumnKind):
 
     def read(self, table, quietly):
         return Readings.of_values(
-            np.hstack([as_text(own).str.extract("(.+)x(.+)").astype(float) for _, own in table.items()])
+            np.hstack([as_text(column).str.extract("(.+)x(.+)").astype(float) for _, column in table.items()])
         )
 
-    def words(self, own):
-        return own.cell, "about {:.0f}x{:.0f}".format(*own.centre)
+    def words(self, explained):
+        return explained.cell, "about {:.0f}x{:.0f}".format(*explained.centre)
 
 
 def test_a_new_kind_is_judged_explained_and_reported(rng, monkeypatch, tmp_path):

@@ -23,7 +23,7 @@ from bayesad.tables.kinds.missing_codes import missing_code
 
 
 class Readings(NamedTuple):
-    """(n, d) coordinates in their own units, their censoring, and (n, c) codes. See `Cells`."""
+    """The (n, d) coordinates in their original units, their censoring, and the (n, c) codes. See `Cells`."""
 
     values: np.ndarray
     censoring: np.ndarray
@@ -42,7 +42,7 @@ class Explained:
     Attributes
     ----------
     place, cell : the column's position among its kind's, and the cell as the user gave it
-    values, censoring, low, centre, high : by coordinate, in its own units. `low` to `high` holds 95% of normal rows.
+    values, censoring, low, centre, high : by coordinate, in original units. `low` to `high` holds 95% of normal rows.
     deviations : by coordinate, the departure from `centre` in standard deviations
     code, probabilities : the cell's level, and the probability of each level among similar rows
     """
@@ -60,8 +60,10 @@ class Explained:
 
 
 class Learning(NamedTuple):
-    """What a kind may need beyond its own cells: whether the rows are all normal, a pretrained model, and other
-    columns.
+    """What a kind may need, beyond its columns, to learn which cells are normal.
+
+    `clean` says that all rows are normal, and `embedding` is a pretrained model. `entity` names the column of entities,
+    and `roles` has the role of every column.
     """
 
     clean: bool = False
@@ -72,7 +74,26 @@ class Learning(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnKind(ABC):
-    """All the columns of one role. `parts` names the coordinates that each gives; one that has none gives a code."""
+    """The base class of the kinds of column. One instance reads all the columns of one role, which are its `names`.
+
+    A new kind must supply four things:
+
+    - `role`, the word by which a user asks for it, as in ``roles={"sheet": "size"}``.
+    - `parts`, the names of the continuous coordinates that each column gives: ``("",)`` for a single one, or
+      ``("width", "height")`` for two. With ``()`` each column gives one discrete code instead, and the kind must also
+      override `n_levels`.
+    - `read`, which turns a table's cells into those coordinates or codes. It need not scale them.
+    - `words`, which says what was seen in a cell and what was expected, for a reason.
+
+    It must be listed in `KINDS` in `registry.py`. To be saved with a model, it must be a frozen dataclass that is
+    marked `@saved_as`, with its tag described in `store/schema.toml`. Its role is guessed only if `guess_role` has a
+    rule for it.
+
+    The other methods have defaults. Override `fit` to learn from the kind's columns and keep the result in further
+    fields, `learnt` and `needed` to use other columns or an embedding, and `with_codes` to detect missing-value codes.
+    Override `note`, `summary` and `unseen` to change the wording. A kind whose one coordinate scores how odd a cell is
+    subclasses `Oddness` instead. `tests/tables/test_kinds.py` has a whole kind in a dozen lines.
+    """
 
     role: ClassVar[str]
     parts: ClassVar[tuple[str, ...]]
@@ -84,7 +105,7 @@ class ColumnKind(ABC):
         return cls(tuple(table.columns))
 
     def learnt(self, table: pd.DataFrame, learning: Learning) -> Self:
-        """The same, with any model of its normal cells. `table` has all the columns."""
+        """Return the kind with its model of normal cells, if it has one. `table` has all the columns."""
         return self
 
     @property
@@ -93,46 +114,51 @@ class ColumnKind(ABC):
         return self.names
 
     def with_codes(self, table: pd.DataFrame) -> Self:
-        """The same, but reading as empty any value that these columns evidently use for a missing one."""
+        """Return the kind, set to read as empty any value that its columns evidently use for a missing one."""
         return self
 
     @property
     def n_levels(self) -> tuple[int, ...]:
+        """The number of codes of each column, of which the last is for unseen levels. Empty if it has `parts`."""
         return ()
 
     def note(self, place: int) -> str:
-        """What `columns_` says of a column."""
+        """Return the note that `columns_` shows for the column at this place in `names`."""
         return ""
 
     @abstractmethod
     def read(self, table: pd.DataFrame, quietly: bool) -> Readings:
-        """The coordinates, column after column, or the codes; NaN or -1 for an empty cell. `quietly` stops warnings."""
+        """Return the (n, columns × parts) coordinates, column after column, or the (n, columns) codes.
+
+        An empty cell gives NaN or -1. `table` has the `needed` columns, and `quietly` suppresses warnings.
+        """
 
     @abstractmethod
-    def words(self, own: Explained) -> tuple[str, str]:
-        """What was seen, and what was expected, as in "AST 187, expected 15-42"."""
+    def words(self, explained: Explained) -> tuple[str, str]:
+        """Return what was seen and what was expected, such as "187" and "15-42" for "AST 187, expected 15-42"."""
 
-    def summary(self, own: Explained) -> tuple[Any, Any, float, float, float]:
-        """The column's line in `explain`: seen, expected, low, high and deviations."""
-        return *self.words(own), np.nan, np.nan, float(np.linalg.norm(own.deviations))
+    def summary(self, explained: Explained) -> tuple[Any, Any, float, float, float]:
+        """Return the column's line in `explain`: seen, expected, low, high and deviations."""
+        return *self.words(explained), np.nan, np.nan, float(np.linalg.norm(explained.deviations))
 
     def unseen(self, place: int, cell: Any) -> str:
-        """Words for a cell whose code is that of an unknown level."""
+        """Describe a cell whose level was not seen in fitting."""
         return f"{str(cell).strip()[:40]}, an unseen level"
 
 
 @saved_as("number_columns")
 @dataclass(frozen=True)
 class Numbers(ColumnKind):
-    """`codes` has, by a column's place, the value that stands for a missing one."""
+    """Numeric columns, with one coordinate each. `codes` maps a column's place to its missing-value code."""
 
     role = "number"
     parts = ("",)
     codes: dict[int, float] = field(default_factory=dict)
 
     def with_codes(self, table: pd.DataFrame) -> Self:
-        found = enumerate(map(missing_code, read_numbers(table, quietly=True)[0].T))
-        return replace(self, codes={place: code for place, code in found if code is not None})
+        values = read_numbers(table, quietly=True)[0]
+        codes = [missing_code(column) for column in values.T]
+        return replace(self, codes={place: code for place, code in enumerate(codes) if code is not None})
 
     def note(self, place: int) -> str:
         return f"{self.codes[place]:g} is read as a code for a missing value" if place in self.codes else ""
@@ -140,30 +166,34 @@ class Numbers(ColumnKind):
     def read(self, table: pd.DataFrame, quietly: bool) -> Readings:
         values, censoring = read_numbers(table, quietly)
         if self.codes:
-            values = np.where(
-                values == [self.codes.get(place, np.nan) for place in range(len(self.names))], np.nan, values
-            )
+            codes = [self.codes.get(place, np.nan) for place in range(len(self.names))]
+            values = np.where(values == codes, np.nan, values)
         return Readings.of_values(values, censoring)
 
-    def words(self, own: Explained) -> tuple[str, str]:
-        return format_seen(own.values[0], own.censoring[0]), format_range(own.low[0], own.high[0])
+    def words(self, explained: Explained) -> tuple[str, str]:
+        seen = format_seen(explained.values[0], explained.censoring[0])
+        return seen, format_range(explained.low[0], explained.high[0])
 
-    def summary(self, own: Explained) -> tuple[Any, Any, float, float, float]:
-        seen = format_seen(own.values[0], own.censoring[0]) if own.censoring[0] else own.values[0]
-        return seen, own.centre[0], own.low[0], own.high[0], own.deviations[0]
+    def summary(self, explained: Explained) -> tuple[Any, Any, float, float, float]:
+        seen = (
+            format_seen(explained.values[0], explained.censoring[0]) if explained.censoring[0] else explained.values[0]
+        )
+        return seen, explained.centre[0], explained.low[0], explained.high[0], explained.deviations[0]
 
 
 @saved_as("category_columns")
 @dataclass(frozen=True)
 class Categories(ColumnKind):
+    """Categorical columns, with one code each. `levels` has the known levels of each column."""
+
     role = "category"
     parts = ()
     levels: tuple[Levels, ...]
 
     @classmethod
     def fit(cls, table: pd.DataFrame, is_context: bool) -> Self:
-        most = MAX_CONTEXT_LEVELS if is_context else MAX_LEVELS
-        return cls(tuple(table.columns), tuple(Levels.fit(column, most) for _, column in table.items()))
+        max_levels = MAX_CONTEXT_LEVELS if is_context else MAX_LEVELS
+        return cls(tuple(table.columns), tuple(Levels.fit(column, max_levels) for _, column in table.items()))
 
     @property
     def n_levels(self) -> tuple[int, ...]:
@@ -176,15 +206,22 @@ class Categories(ColumnKind):
         codes = [levels.codes(table[name]) for name, levels in zip(self.names, self.levels, strict=True)]
         return Readings.of_values(np.empty((len(table), 0)))._replace(codes=np.column_stack(codes).astype(np.int32))
 
-    def words(self, own: Explained) -> tuple[str, str]:
-        return self.levels[own.place].names[own.code], f"in {100 * own.probabilities[own.code]:.2g}% of such rows"
+    def words(self, explained: Explained) -> tuple[str, str]:
+        level = self.levels[explained.place].names[explained.code]
+        return level, f"in {100 * explained.probabilities[explained.code]:.2g}% of such rows"
 
-    def summary(self, own: Explained) -> tuple[Any, Any, float, float, float]:
-        names = self.levels[own.place].names
-        chances = own.probabilities
-        # The deviations at which a Gaussian's density falls as far below its peak.
-        deviations = np.nan if own.code < 0 else math.sqrt(2 * math.log(chances.max() / chances[own.code]))
-        return own.cell, names[chances[:-1].argmax()] if names else None, np.nan, np.nan, deviations
+    def summary(self, explained: Explained) -> tuple[Any, Any, float, float, float]:
+        names = self.levels[explained.place].names
+        probabilities = explained.probabilities
+        # The z-score at which a Gaussian density has the same ratio to its peak as this level has to the likeliest.
+        deviations = (
+            np.nan
+            if explained.code < 0
+            else math.sqrt(2 * math.log(probabilities.max() / probabilities[explained.code]))
+        )
+        likeliest = names[probabilities[:-1].argmax()] if names else None
+        return explained.cell, likeliest, np.nan, np.nan, deviations
 
     def unseen(self, place: int, cell: Any) -> str:
-        return super().unseen(place, cell) + " or one seen only once" * bool(self.levels[place].n_single)
+        words = super().unseen(place, cell)
+        return f"{words} or one seen only once" if self.levels[place].n_single else words

@@ -24,10 +24,10 @@ MIN_SAVING = 0.1
 @saved_as("event_model")
 @dataclass(frozen=True)
 class EventModel:
-    """The normal events, as positions in `names`, with the `lengths` of their sessions. `session` and `time` are
-    columns.
+    """An n-gram model of the normal events in a log.
 
-    One count is taken from every n-gram, so that a fitted event does not vouch for itself.
+    `events` holds them as positions in `names`, and `lengths` the number in each session. `session` and `time` name
+    columns. One count is subtracted from every n-gram, so that a fitted event does not vouch for itself.
     """
 
     names: tuple[str, ...]
@@ -42,13 +42,15 @@ class EventModel:
     def _sequences(
         table: pd.DataFrame, name: Hashable, session: Hashable | None, time: Hashable | None
     ) -> tuple[np.ndarray, pd.Series, np.ndarray]:
-        """The rows that have an event, session after session and in order of time; their events; and the lengths."""
+        """Return the rows that have an event, sorted by session and time, their events, and the sessions' lengths."""
         events = level_keys(as_text(table[name])).reset_index(drop=True)
-        keys = np.zeros(len(table), int) if session is None else pd.factorize(table[session], use_na_sentinel=False)[0]
+        sessions = (
+            np.zeros(len(table), int) if session is None else pd.factorize(table[session], use_na_sentinel=False)[0]
+        )
         moments = np.arange(len(table)) if time is None else read_times(table[time]).rank(method="first").to_numpy()
-        rows = np.lexsort((moments, keys))
+        rows = np.lexsort((moments, sessions))
         rows = rows[events.notna().to_numpy()[rows]]
-        return rows, events[rows], np.bincount(keys[rows])
+        return rows, events[rows], np.bincount(sessions[rows])
 
     @classmethod
     def of(cls, table: pd.DataFrame, name: Hashable, session: Hashable | None, time: Hashable | None) -> Self:
@@ -58,22 +60,24 @@ class EventModel:
 
     @classmethod
     def fit(cls, table: pd.DataFrame, name: Hashable, learning: Learning) -> Self:
-        """Without an entity, sessions are told by the identifier, if any, under which the events cost least."""
+        """Fit the model with the entities as sessions.
+
+        Without an entity, the sessions are those of the identifier, if any, that gives the shortest code length.
+        """
         roles = learning.roles or {}
         entity = learning.entity
-        time = next((own for own, role in roles.items() if role == "timestamp"), None)
-        keys = [own for own, role in roles.items() if role == "identifier" and table[own].nunique() < len(table) / 2]
-        return min(
-            (cls.of(table, name, own, time) for own in ([None, *keys[:5]] if entity is None else [entity])),
-            key=lambda own: own.mean_bits,
-        )
+        time = next((column for column, role in roles.items() if role == "timestamp"), None)
+        keys = [key for key, role in roles.items() if role == "identifier" and table[key].nunique() < len(table) / 2]
+        sessions = [None, *keys[:5]] if entity is None else [entity]
+        models = (cls.of(table, name, session, time) for session in sessions)
+        return min(models, key=lambda model: model.mean_bits)
 
     @cached_property
     def _ngrams(self) -> NGrams:
         folds = np.ones(len(self.lengths), int)
-        return NGrams.fit(
-            Symbols.of(self.events, self.lengths), folds, 1, self.order, len(self.names) + 1.0, self.discount
-        )
+        symbols = Symbols.of(self.events, self.lengths)
+        alphabet = len(self.names) + 1.0
+        return NGrams.fit(symbols, folds, n_folds=1, order=self.order, alphabet=alphabet, discount=self.discount)
 
     def _bits(self, codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         return self._ngrams.bits(Symbols.of(codes, lengths), np.zeros(len(lengths), int), unseen=1.0)
@@ -84,36 +88,40 @@ class EventModel:
 
     @property
     def is_sequence(self) -> bool:
+        """Whether the preceding events help to predict the next, compared with a unigram model."""
         return self.mean_bits < (1 - MIN_SAVING) * replace(self, order=1).mean_bits
 
     def _read(self, table: pd.DataFrame, name: Hashable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Do what `_sequences` does, with the events as codes. An unknown event gets the code after the last."""
         rows, events, lengths = self._sequences(table, name, self.session, self.time)
         return rows, pd.Index(self.names).get_indexer(events) % (len(self.names) + 1), lengths
 
     def oddness(self, table: pd.DataFrame, name: Hashable) -> np.ndarray:
-        """The deviations at which a Gaussian would cost as many bits."""
+        """Return each event's code length, as the z-score that costs as many extra bits under a Gaussian."""
         rows, codes, lengths = self._read(table, name)
-        out = np.full(len(table), np.nan)
-        out[rows] = np.sqrt(2 * np.log(2) * self._bits(codes, lengths))
-        return out
+        scores = np.full(len(table), np.nan)
+        scores[rows] = np.sqrt(2 * np.log(2) * self._bits(codes, lengths))
+        return scores
 
     def reasons(self, table: pd.DataFrame, name: Hashable) -> Callable[[int], str]:
+        """Return a function that describes a row's event, those before it, and the one that was expected."""
         rows, codes, lengths = self._read(table, name)
         places = np.zeros(len(table), int)
-        options = np.arange(len(self.names))
+        candidates = np.arange(len(self.names))
         written = as_text(table[name]).to_numpy()
         places[rows] = np.arange(len(rows))
         n_before = np.minimum(Symbols.of(codes, lengths).place, self.order - 1)
 
         @cache
         def likeliest(*before: int) -> str:
-            tries = np.c_[np.tile(np.array(before, int), (len(options), 1)), options]
-            bits = self._bits(tries.ravel(), np.full(len(options), tries.shape[1]))
-            return self.names[bits.reshape(tries.shape)[:, -1].argmin()]
+            continuations = np.c_[np.tile(np.array(before, int), (len(candidates), 1)), candidates]
+            bits = self._bits(continuations.ravel(), np.full(len(candidates), continuations.shape[1]))
+            return self.names[bits.reshape(continuations.shape)[:, -1].argmin()]
 
         def reason(row: int) -> str:
             before = slice(places[row] - n_before[places[row]], places[row])
-            where = f"after {', '.join(seen)}" if len(seen := written[rows[before][-2:]]) else "at the start"
+            previous = written[rows[before][-2:]]
+            where = f"after {', '.join(previous)}" if len(previous) else "at the start"
             return f"{written[row]} {where}, expected {likeliest(*codes[before].tolist())}"
 
         return reason
@@ -122,6 +130,8 @@ class EventModel:
 @saved_as("event_columns")
 @dataclass(frozen=True)
 class Events(Oddness):
+    """Columns of a log's events, each with its `EventModel`."""
+
     role = "event"
     noun = "events"
     models: tuple[EventModel, ...] = ()
@@ -133,12 +143,12 @@ class Events(Oddness):
 
     @property
     def needed(self) -> tuple[Hashable, ...]:
-        others = (name for own in self.models for name in (own.session, own.time) if name is not None)
+        others = (name for model in self.models for name in (model.session, model.time) if name is not None)
         return tuple(dict.fromkeys([*self.names, *others]))
 
     def note(self, place: int) -> str:
         session = self.models[place].session
-        return "judged given the events before it" + f" with its {session}" * (session is not None)
+        return "judged given the events before it" + ("" if session is None else f" with its {session}")
 
     def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
         return self.models[place].oddness(table, self.names[place])

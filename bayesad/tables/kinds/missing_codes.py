@@ -27,13 +27,21 @@ def is_code(values: np.ndarray) -> np.ndarray:
 
 
 def missing_code(values: np.ndarray) -> float | None:
-    """A run of nines that fills many cells of a column, and lies farther from the other values than they spread."""
-    if not len(values := values[~np.isnan(values)]):
+    """Return a column's evident missing-value code, or None.
+
+    That is a run of nines which fills many cells, and lies more than twice as far from the other values as they spread.
+    """
+    values = values[~np.isnan(values)]
+    if not len(values):
         return None
-    for end in values.min(), values.max():
-        if abs(end) > 9 and is_code(end) and np.count_nonzero(values == end) >= max(CONVENTION * len(values), 5):
-            others = values[values != end]
+    for extreme in values.min(), values.max():
+        if (
+            abs(extreme) > 9
+            and is_code(extreme)
+            and np.count_nonzero(values == extreme) >= max(CONVENTION * len(values), 5)
+        ):
+            others = values[values != extreme]
             low, high = np.quantile(others, [0.02, 0.98]) if len(others) else (0, 0)
-            if 0 < high - low < min(abs(end - low), abs(end - high)) / 2:
-                return float(end)
+            if 0 < high - low < min(abs(extreme - low), abs(extreme - high)) / 2:
+                return float(extreme)
     return None

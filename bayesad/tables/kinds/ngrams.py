@@ -12,7 +12,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Symbols(NamedTuple):
-    """Sequences laid end to end: each symbol's code, the number of its sequence, and its place in that."""
+    """Sequences laid end to end: each symbol's code, the number of its sequence, and its position in that sequence."""
 
     codes: np.ndarray
     sequence: np.ndarray
@@ -21,26 +21,24 @@ class Symbols(NamedTuple):
     @classmethod
     def of(cls, codes: np.ndarray, lengths: Sequence[int] | np.ndarray) -> Self:
         sequence = np.repeat(np.arange(len(lengths)), lengths)
-        return cls(
-            codes.astype(np.uint64) + np.uint64(1),
-            sequence,
-            np.arange(len(codes)) - np.r_[0, np.cumsum(lengths)][sequence],
-        )
+        starts = np.r_[0, np.cumsum(lengths)]
+        place = np.arange(len(codes)) - starts[sequence]
+        # The code 0 is kept for the padding before a sequence's start.
+        return cls(codes.astype(np.uint64) + np.uint64(1), sequence, place)
 
     @classmethod
     def of_words(cls, sequences: Iterable[Sequence[str]]) -> Self:
         listed = list(sequences)
-        codes = [zlib.crc32(word.encode(errors="replace")) for own in listed for word in own]
-        return cls.of(np.array(codes, np.uint64), [len(own) for own in listed])
+        codes = [zlib.crc32(word.encode(errors="replace")) for words in listed for word in words]
+        return cls.of(np.array(codes, np.uint64), [len(words) for words in listed])
 
     @classmethod
     def of_characters(cls, texts: Sequence[str]) -> Self:
-        return cls.of(
-            np.frombuffer("".join(texts).encode("utf-32-le", "replace"), np.uint32), [len(own) for own in texts]
-        )
+        code_points = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), np.uint32)
+        return cls.of(code_points, [len(text) for text in texts])
 
     def contexts(self, order: int) -> Iterable[np.ndarray]:
-        """The hash of each symbol's last 0, 1, ... `order` − 1 predecessors."""
+        """Yield the hash of each symbol's last 0, 1, ... `order` − 1 predecessors."""
         context = np.zeros(len(self.codes), np.uint64)
         for lag in range(1, order + 1):
             yield context
@@ -49,7 +47,7 @@ class Symbols(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """Sorted keys, and their (keys + 1, folds) counts without each fold. The last row is for an unknown key."""
+    """Sorted keys, and their (keys + 1, folds) counts with each fold left out. The last row is for unknown keys."""
 
     keys: np.ndarray
     counts: np.ndarray
@@ -59,9 +57,18 @@ class _Table(NamedTuple):
         return self.counts[np.where(self.keys[places] == keys, places, -1), folds]
 
 
+def _summed_by_context(counts: np.ndarray, contexts: np.ndarray, context_of_gram: np.ndarray) -> _Table:
+    """Add up the (n-grams + 1, folds) counts over the n-grams that share a context."""
+    sums = [np.bincount(context_of_gram, in_fold, len(contexts) + 1) for in_fold in counts[:-1].T]
+    return _Table(contexts, np.array(sums, np.float32).T)
+
+
 @dataclass(frozen=True)
 class NGrams:
-    """Absolute discounting. By order: the counts of n-grams, of contexts, and of contexts' different successors."""
+    """An interpolated n-gram model with absolute discounting.
+
+    For each order, `tables` counts the n-grams, their contexts, and each context's distinct successors.
+    """
 
     tables: tuple[tuple[_Table, _Table, _Table], ...]
     alphabet: float
@@ -71,32 +78,32 @@ class NGrams:
     def fit(
         cls, symbols: Symbols, folds: np.ndarray, n_folds: int, order: int, alphabet: float, discount: float
     ) -> Self:
-        """`folds` is by sequence. One whose fold is `n_folds` is never left out."""
+        """Count the n-grams. `folds` has each sequence's fold, and one in fold `n_folds` is never left out."""
         tables = []
         fold = folds[symbols.sequence]
         for context in symbols.contexts(order):
             grams, first, places = np.unique(context * _MIX + symbols.codes, return_index=True, return_inverse=True)
-            counts = np.bincount(places * (n_folds + 1) + fold, minlength=(len(grams) + 1) * (n_folds + 1)).reshape(
-                -1, n_folds + 1
-            )
-            counts = (counts.sum(axis=1, keepdims=True) - counts[:, :-1]).astype(np.float32)
-            contexts, owners = np.unique(context[first], return_inverse=True)
-            sums = (
-                np.array([np.bincount(owners, own, len(contexts) + 1) for own in each[:-1].T], np.float32).T
-                for each in (counts, counts > 0)
-            )
-            tables.append((_Table(grams, counts), _Table(contexts, next(sums)), _Table(contexts, next(sums))))
+            n_columns = n_folds + 1
+            flat = np.bincount(places * n_columns + fold, minlength=(len(grams) + 1) * n_columns)
+            by_fold = flat.reshape(-1, n_columns)
+            counts = (by_fold.sum(axis=1, keepdims=True) - by_fold[:, :-1]).astype(np.float32)
+            contexts, context_of_gram = np.unique(context[first], return_inverse=True)
+            totals = _summed_by_context(counts, contexts, context_of_gram)
+            successors = _summed_by_context(counts > 0, contexts, context_of_gram)
+            tables.append((_Table(grams, counts), totals, successors))
         return cls(tuple(tables), alphabet, discount)
 
     def bits(self, symbols: Symbols, folds: np.ndarray, unseen: float = 0.0) -> np.ndarray:
-        """For each symbol. Counts are lowered by `unseen`, which is 1 to leave out a symbol that was itself counted."""
-        chances = np.full(len(symbols.codes), 1 / self.alphabet)
+        """Return each symbol's code length in bits, under the model without its sequence's fold.
+
+        `unseen` is subtracted from the counts. Give 1 to leave out a symbol that was itself counted.
+        """
+        probabilities = np.full(len(symbols.codes), 1 / self.alphabet)
         fold = folds[symbols.sequence]
-        for context, (grams, totals, kinds) in zip(symbols.contexts(len(self.tables)), self.tables, strict=True):
-            own = grams.at(context * _MIX + symbols.codes, fold) - unseen
+        for context, (grams, totals, successors) in zip(symbols.contexts(len(self.tables)), self.tables, strict=True):
+            count = grams.at(context * _MIX + symbols.codes, fold) - unseen
             total = totals.at(context, fold) - unseen
-            mixed = (
-                np.maximum(own - self.discount, 0) + self.discount * kinds.at(context, fold) * chances
-            ) / np.maximum(total, 1)
-            chances = np.where(total > 0, np.minimum(mixed, 1), chances)
-        return -np.log2(chances)
+            backoff = self.discount * successors.at(context, fold) * probabilities
+            interpolated = (np.maximum(count - self.discount, 0) + backoff) / np.maximum(total, 1)
+            probabilities = np.where(total > 0, np.minimum(interpolated, 1), probabilities)
+        return -np.log2(probabilities)

@@ -1,4 +1,4 @@
-"""What the kinds share whose one coordinate says how odd a cell is.
+"""The base of the kinds whose one coordinate is a score of how odd a cell is: texts, events and photographs.
 
 A text's or photograph's fold comes from a hash of its content, and it is scored by the model without that fold. So
 fitted rows get held-out scores, and new rows get scores with the same distribution.
@@ -23,7 +23,7 @@ MIN_CELLS = 10
 
 
 def folds_of(contents: Sequence[bytes], n_folds: int) -> np.ndarray:
-    return np.array([zlib.crc32(own) % n_folds for own in contents], int)
+    return np.array([zlib.crc32(content) % n_folds for content in contents], int)
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
@@ -37,14 +37,17 @@ def require_cells(count: int, name: object, noun: str) -> None:
 
 @saved_as("standard")
 class Standard(NamedTuple):
-    """Puts each of several scores on the scale of a standard normal, as far as its upper half goes."""
+    """A robust centre and scale for each of several scores, which match its upper half to a standard normal."""
 
     centres: np.ndarray
     units: np.ndarray
 
     @classmethod
     def fit(cls, scores: np.ndarray, clean: bool) -> Self:
-        """From (scores, cells). Anomalies among the cells must not widen the unit."""
+        """Estimate them from the median and an upper quantile of a (scores, cells) array.
+
+        Unless the cells are `clean`, the quantile is the upper quartile, so that anomalies do not widen the scale.
+        """
         centres, highs = np.quantile(scores, [0.5, 0.9 if clean else 0.75], axis=1)
         units = np.maximum((highs - centres) / (1.28 if clean else 0.674), 0.2 * scores.std(axis=1))
         return cls(centres, np.where(units > 1e-9, units, 1.0))
@@ -55,7 +58,10 @@ class Standard(NamedTuple):
 
 @dataclass(frozen=True)
 class Oddness(ColumnKind):
-    """Only a high coordinate is evidence. Its model holds training cells, so saving it needs consent."""
+    """A kind with one score for each cell, of which only a high value is evidence of an anomaly.
+
+    Its model holds training cells, so saving it needs consent. `noun` names those cells in messages.
+    """
 
     parts = ("",)
     noun: ClassVar[str]
@@ -68,16 +74,16 @@ class Oddness(ColumnKind):
 
     @abstractmethod
     def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
-        """Of each row's cell, NaN if that is empty."""
+        """Return the score of each cell of the column at this place in `names`, or NaN if it is empty."""
 
     @abstractmethod
     def reasons(self, place: int, table: pd.DataFrame) -> Callable[[int], str]:
-        """From a row's position to the words that follow the column's name."""
+        """Return a function from a row's position to the words that follow the column's name in its reason."""
 
     def read(self, table: pd.DataFrame, quietly: bool) -> Readings:
-        columns = [self.oddness(place, table, quietly) for place in range(len(self.names))]
-        # The most ordinary cells must not stand apart as a tail of their own.
-        return Readings.of_values(np.column_stack([np.where(own < -1, np.tanh(own + 1) - 1, own) for own in columns]))
+        scores = np.column_stack([self.oddness(place, table, quietly) for place in range(len(self.names))])
+        # Scores below -1 are squashed, so that the most ordinary cells do not stand apart as a lower tail.
+        return Readings.of_values(np.where(scores < -1, np.tanh(scores + 1) - 1, scores))
 
-    def words(self, own: Explained) -> tuple[str, str]:
-        return f"with oddness {own.values[0]:.1f}", f"under {own.high[0]:.1f}"
+    def words(self, explained: Explained) -> tuple[str, str]:
+        return f"with oddness {explained.values[0]:.1f}", f"under {explained.high[0]:.1f}"

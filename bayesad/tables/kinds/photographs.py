@@ -24,7 +24,7 @@ PATCH_DIMENSIONS = 128
 THUMBNAIL = 112
 CHUNK_PHOTOGRAPHS = 64
 MAX_REMEMBERED = 20_000
-# This share of the patches, the farthest by Mahalanobis distance, has no say in the principal axes.
+# This share of the patches, the farthest by Mahalanobis distance, is left out of the principal axes.
 ODD_PATCHES = 0.1
 _PLACES = [["top left", "top", "top right"], ["left", "centre", "right"], ["bottom left", "bottom", "bottom right"]]
 
@@ -38,8 +38,8 @@ class Likeness(NamedTuple):
     nearest_name: str
 
 
-class _Seen(NamedTuple):
-    """The raw scores of the whole and of its worst patches; each patch's distance; and the nearest photograph."""
+class _Comparison(NamedTuple):
+    """A photograph's raw scores (whole, worst patches), each patch's distance, and the nearest normal photograph."""
 
     scores: np.ndarray
     heat: np.ndarray
@@ -47,13 +47,13 @@ class _Seen(NamedTuple):
 
 
 def _chunks(cells: Sequence[Any], size: int, white: float | None) -> Iterator[tuple[list[int], list[np.ndarray]]]:
-    """The positions and pixels of those that can be read."""
+    """Yield, chunk by chunk, the positions and pixels of the photographs that can be read."""
     for start in range(0, len(cells), CHUNK_PHOTOGRAPHS):
         read = {
             place: pixels_of(cells[place], size, white)
             for place in range(start, min(start + CHUNK_PHOTOGRAPHS, len(cells)))
         }
-        if kept := {place: own for place, own in read.items() if own is not None}:
+        if kept := {place: pixels for place, pixels in read.items() if pixels is not None}:
             yield list(kept), list(kept.values())
 
 
@@ -77,18 +77,19 @@ def _trimmed_axes(patches: np.ndarray) -> np.ndarray:
 @saved_as("photograph_model")
 @dataclass(frozen=True)
 class PhotographModel:
-    """A model of some normal photographs, with their `names`, `thumbnails` and `folds`.
+    """A nearest-neighbour model of some normal photographs, with their `names`, `thumbnails` and `folds`.
 
     Attributes
     ----------
-    wholes : (n, d) their vectors
+    wholes : (n, d) the embeddings of the whole photographs
     projection : (1 + d, k) the patches' mean, and their principal axes
     patches, owners : (m, k) some projected patches, and the photograph of each
-    spacings : (m,) each one's distance from the nearest patch of another fold
-    leniency : this share of its spacing is forgiven to whatever matches a patch, since some places vary more
-    same_kind : a whole within this distance shows the same kind of thing, however alike the normal ones are
-    worst_share : of a photograph's patches, whose mean distance is its score
-    handicap : patches count only once they are this much odder than the whole
+    spacings : (m,) each patch's distance from the nearest patch of another fold
+    leniency : the share of the matched patch's spacing that is taken off a distance, since some regions vary more
+    same_kind : the least centre of the whole's score. Nearer photographs show the same kind of object, however alike
+        the normal ones are.
+    worst_share : the share of a photograph's patches, the farthest, whose mean distance is its patch score
+    handicap : the margin by which the standardised patch score must exceed the whole's to count as much
     """
 
     embedding: Embedding
@@ -111,10 +112,11 @@ class PhotographModel:
 
     @classmethod
     def fit(cls, name: object, cells: Sequence[Any], embedding: Embedding, clean: bool) -> Self:
+        """Fit the model to a sample of the photographs. Unless they are `clean`, the oddest are then left out."""
         rng = np.random.default_rng(0)
         picks = np.sort(rng.permutation(len(cells))[:MAX_PHOTOGRAPHS])
-        cells = [cells[own] for own in picks]
-        each = MAX_PATCHES // max(len(picks), 1)
+        cells = [cells[pick] for pick in picks]
+        patches_per_photograph = MAX_PATCHES // max(len(picks), 1)
         names = []
         thumbnails = []
         folds = []
@@ -123,129 +125,152 @@ class PhotographModel:
         white = white_of(cells)
         for places, images in _chunks(cells, embedding.image_size, white):
             vectors = unit_length(embedding.of_images(images))
-            names += [_name_of(cells[own], picks[own]) for own in places]
-            thumbnails += [pixels_of(own, THUMBNAIL) for own in images]
-            folds += list(folds_of([own.tobytes() for own in images], cls.n_folds))
+            names += [_name_of(cells[place], picks[place]) for place in places]
+            thumbnails += [pixels_of(image, THUMBNAIL) for image in images]
+            folds += list(folds_of([image.tobytes() for image in images], cls.n_folds))
             wholes += list(vectors[:, 0])
-            patches += [rng.permutation(own[1:])[:each] for own in vectors]
+            patches += [rng.permutation(of_image)[:patches_per_photograph] for of_image in vectors[:, 1:]]
         require_cells(len(names), name, "readable photographs")
         stacked = np.vstack(patches)
         owners = np.repeat(np.arange(len(names)), len(patches[0]))
         axes = _trimmed_axes(stacked)
         projection = np.r_[[stacked.mean(axis=0) @ axes], axes]
-        parts = (
-            np.array(thumbnails),
-            np.array(folds),
-            np.array(wholes),
-            projection,
-            (stacked @ axes - projection[0]).astype(np.float16),
+        # The spacings and the standard are placeholders, since it takes a model to compute them.
+        model = cls(
+            embedding=embedding,
+            names=tuple(names),
+            thumbnails=np.array(thumbnails),
+            folds=np.array(folds),
+            wholes=np.array(wholes),
+            projection=projection,
+            patches=(stacked @ axes - projection[0]).astype(np.float16),
+            owners=owners,
+            spacings=np.zeros(len(owners)),
+            standard=Standard(np.zeros(2), np.ones(2)),
+            white=white,
         )
-        own = cls(embedding, tuple(names), *parts, owners, 0.0 * owners, Standard(np.zeros(2), np.ones(2)), white)
-        by_owner = zip(patches, folds, strict=True)
-        own = replace(own, spacings=np.concatenate([own._match(*each)[0] for each in by_owner]))._scaled(cells, clean)
+        spacings = [model._match(of_image, fold)[0] for of_image, fold in zip(patches, folds, strict=True)]
+        model = replace(model, spacings=np.concatenate(spacings))._standardised(cells, clean)
         if clean:
-            return own
-        oddness = (oddness := own.oddness(cells))[~np.isnan(oddness)]
-        return own._only(np.flatnonzero(oddness <= np.quantile(oddness, 1 - TRIMMED)))._scaled(cells, clean)
+            return model
+        oddness = model.oddness(cells)
+        oddness = oddness[~np.isnan(oddness)]
+        kept = np.flatnonzero(oddness <= np.quantile(oddness, 1 - TRIMMED))
+        return model._only(kept)._standardised(cells, clean)
 
     def _only(self, kept: np.ndarray) -> Self:
-        arrays: dict[str, Any] = {name: getattr(self, name)[kept] for name in ("thumbnails", "folds", "wholes")}
+        """Return the model of only the photographs at these sorted positions."""
         is_kept = np.isin(self.owners, kept)
-        names = tuple(self.names[own] for own in kept)
         return replace(
             self,
-            names=names,
+            names=tuple(self.names[place] for place in kept),
+            thumbnails=self.thumbnails[kept],
+            folds=self.folds[kept],
+            wholes=self.wholes[kept],
             patches=self.patches[is_kept],
             spacings=self.spacings[is_kept],
             owners=np.searchsorted(kept, self.owners[is_kept]),
-            **arrays,
         )
 
-    def _scaled(self, cells: Sequence[Any], clean: bool) -> Self:
-        centres, units = Standard.fit(np.array([each.scores for each in self._see(cells).values()]).T, clean)
-        own = replace(self, standard=Standard(np.maximum(centres, [self.same_kind, -np.inf]), units))
-        own._remembered.update(self._remembered)
-        return own
+    def _standardised(self, cells: Sequence[Any], clean: bool) -> Self:
+        """Return the model with its `standard` fitted to the held-out scores of these photographs."""
+        scores = np.array([comparison.scores for comparison in self._compare_all(cells).values()]).T
+        centres, units = Standard.fit(scores, clean)
+        model = replace(self, standard=Standard(np.maximum(centres, [self.same_kind, -np.inf]), units))
+        model._remembered.update(self._remembered)
+        return model
 
     @cached_property
-    def _remembered(self) -> dict[bytes, _Seen]:
-        """A table is read several times on its way to a report."""
+    def _remembered(self) -> dict[bytes, _Comparison]:
+        """A cache of comparisons by the digest of the pixels, since a report reads a table several times."""
         return {}
 
     @cached_property
     def _bank(self) -> tuple[np.ndarray, np.ndarray]:
-        return (patches := self.patches.astype(np.float32)), (patches**2).sum(axis=1) / 2
+        """The normal patches in single precision, and half the squared norm of each."""
+        patches = self.patches.astype(np.float32)
+        return patches, (patches**2).sum(axis=1) / 2
 
     def _left_out(self, fold: int) -> np.ndarray:
+        """Return which normal photographs are in this fold, or none if that would leave no others."""
         return (self.folds == fold) & (self.folds != fold).any()
 
     def _match(self, patches: np.ndarray, fold: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each patch's distance from the nearest normal one, and which that is. What the axes leave out counts too."""
-        bank, halves = self._bank
-        centre = self.projection[1:] @ self.projection[0]
-        gaps = (patches @ self.projection[1:] - self.projection[0]) @ bank.T
-        gaps -= np.where(self._left_out(fold)[self.owners], np.inf, halves)
-        nearest = gaps.argmax(axis=1)
-        squares = ((patches - centre) ** 2).sum(axis=1) - 2 * gaps[np.arange(len(gaps)), nearest]
-        return np.sqrt(np.maximum(squares, 0)), nearest
+        """Return each patch's distance from the nearest normal patch of another fold, and that patch's position.
 
-    def _compare(self, vectors: np.ndarray, fold: int) -> _Seen:
-        distances = np.where(is_left_out := self._left_out(fold), np.inf, 1 - self.wholes @ vectors[0])
+        The distance includes the part of the patch that lies outside the principal axes.
+        """
+        bank, half_square_norms = self._bank
+        centre = self.projection[1:] @ self.projection[0]
+        closeness = (patches @ self.projection[1:] - self.projection[0]) @ bank.T
+        closeness -= np.where(self._left_out(fold)[self.owners], np.inf, half_square_norms)
+        nearest = closeness.argmax(axis=1)
+        square_distances = ((patches - centre) ** 2).sum(axis=1) - 2 * closeness[np.arange(len(closeness)), nearest]
+        return np.sqrt(np.maximum(square_distances, 0)), nearest
+
+    def _compare(self, vectors: np.ndarray, fold: int) -> _Comparison:
+        """Compare one photograph's (1 + patches, d) vectors with the normal photographs outside its fold."""
+        is_left_out = self._left_out(fold)
+        distances = np.where(is_left_out, np.inf, 1 - self.wholes @ vectors[0])
         whole = np.sort(distances)[: min(self.neighbours, np.count_nonzero(~is_left_out))].mean()
         heat, nearest = self._match(vectors[1:], fold)
         heat = heat - self.leniency * self.spacings[nearest]
-        worst = np.sort(heat)[-max(round(self.worst_share * len(heat)), 1) :].mean()
+        n_worst = max(round(self.worst_share * len(heat)), 1)
+        worst = np.sort(heat)[-n_worst:].mean()
         side = round(len(heat) ** 0.5)
-        return _Seen(np.array([np.sqrt(max(whole, 0)), worst]), heat.reshape(side, -1), int(distances.argmin()))
+        scores = np.array([np.sqrt(max(whole, 0)), worst])
+        return _Comparison(scores, heat=heat.reshape(side, -1), nearest=int(distances.argmin()))
 
-    def _see(self, cells: Sequence[Any]) -> dict[int, _Seen]:
-        """By position, those that can be read."""
-        seen: dict[int, _Seen] = {}
+    def _compare_all(self, cells: Sequence[Any]) -> dict[int, _Comparison]:
+        """Return, by position, the comparison of each photograph that can be read."""
+        comparisons: dict[int, _Comparison] = {}
         remembered = self._remembered
         for places, images in _chunks(cells, self.embedding.image_size, self.white):
-            keys = [hashlib.sha256(own).digest() for own in images]
+            keys = [hashlib.sha256(image).digest() for image in images]
             if len(remembered) > MAX_REMEMBERED:
                 remembered.clear()
-            if new := {key: own for key, own in zip(keys, images, strict=True) if key not in remembered}:
+            if new := {key: image for key, image in zip(keys, images, strict=True) if key not in remembered}:
                 vectors = unit_length(self.embedding.of_images(list(new.values())))
-                remembered |= zip(
-                    new,
-                    map(self._compare, vectors, folds_of([own.tobytes() for own in new.values()], self.n_folds)),
-                    strict=True,
-                )
-            seen |= {place: remembered[key] for place, key in zip(places, keys, strict=True)}
-        return seen
+                folds = folds_of([image.tobytes() for image in new.values()], self.n_folds)
+                remembered |= zip(new, map(self._compare, vectors, folds), strict=True)
+            comparisons |= {place: remembered[key] for place, key in zip(places, keys, strict=True)}
+        return comparisons
 
     def oddness(self, cells: Sequence[Any]) -> np.ndarray:
-        seen = self._see(cells)
-        out = np.full(len(cells), np.nan)
-        whole, patch = self.standard.of(np.array([own.scores for own in seen.values()]).reshape(-1, 2).T)
-        out[list(seen)] = np.logaddexp(whole, patch - self.handicap) + self.handicap
-        return out
+        """Return a soft maximum of each photograph's two standardised scores, or NaN if it cannot be read."""
+        comparisons = self._compare_all(cells)
+        oddness = np.full(len(cells), np.nan)
+        scores = np.array([comparison.scores for comparison in comparisons.values()]).reshape(-1, 2)
+        whole, patch = self.standard.of(scores.T)
+        oddness[list(comparisons)] = np.logaddexp(whole, patch - self.handicap) + self.handicap
+        return oddness
 
     def likeness(self, cell: Any) -> Likeness:
-        if not (seen := self._see([cell])):
+        comparisons = self._compare_all([cell])
+        if not comparisons:
             raise InputError("This row has no photograph that can be read.")
-        heat = (seen[0].heat - self.standard.centres[1]) / self.standard.units[1]
+        heat = (comparisons[0].heat - self.standard.centres[1]) / self.standard.units[1]
         image = np.asarray(pixels_of(cell, self.embedding.image_size, self.white))
-        return Likeness(image, heat, self.thumbnails[seen[0].nearest], self.names[seen[0].nearest])
+        return Likeness(image, heat, self.thumbnails[comparisons[0].nearest], self.names[comparisons[0].nearest])
 
     def reason(self, cell: Any) -> str:
-        seen = self._see([cell])[0]
-        (whole,), (patch,) = self.standard.of(seen.scores[:, None])
-        down, across = np.array(np.unravel_index(seen.heat.argmax(), seen.heat.shape)) * 3 // len(seen.heat)
+        comparison = self._compare_all([cell])[0]
+        (whole,), (patch,) = self.standard.of(comparison.scores[:, None])
+        down, across = (
+            np.array(np.unravel_index(comparison.heat.argmax(), comparison.heat.shape)) * 3 // len(comparison.heat)
+        )
         words = (
             "is unlike the normal ones as a whole"
             if whole > patch - self.handicap
             else f"has an odd spot at the {_PLACES[down][across]}"
         )
-        return f"{words} (the nearest is {self.names[seen.nearest]})"
+        return f"{words} (the nearest is {self.names[comparison.nearest]})"
 
 
 @saved_as("photograph_columns")
 @dataclass(frozen=True)
 class Photographs(Oddness):
-    """A cell is a path, an array or a Pillow image."""
+    """Columns of photographs, each with its `PhotographModel`. A cell is a path, an array or a Pillow image."""
 
     role = "image"
     noun = "photographs"
@@ -269,8 +294,9 @@ class Photographs(Oddness):
     def oddness(self, place: int, table: pd.DataFrame, quietly: bool) -> np.ndarray:
         column = table[self.names[place]]
         oddness = self.models[place].oddness(column.tolist())
-        if not quietly and len(failed := np.flatnonzero(np.isnan(oddness) & column.notna().to_numpy())):
-            named = listing(_name_of(column.iloc[own], own) for own in failed.tolist())
+        failed = np.flatnonzero(np.isnan(oddness) & column.notna().to_numpy())
+        if not quietly and len(failed):
+            named = listing(_name_of(column.iloc[row], row) for row in failed.tolist())
             warn(f"Skipped {counted(len(failed), 'photograph')} that could not be read: {named}. Use JPEG or PNG.")
         return oddness
 

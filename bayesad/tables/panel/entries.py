@@ -1,6 +1,6 @@
 """A table as a list of its filled cells, which suits a wide table and a long one alike."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from bayesad.tables.scaling import Scaling
 
 
 class Occasions(NamedTuple):
-    """By row: its entity, numbered from 0, its time, and whether it may serve as history for the entity's others."""
+    """Each row's entity, numbered from 0, its time, and whether it may serve as history for the entity's other rows."""
 
     entity: np.ndarray
     time: np.ndarray
@@ -26,19 +26,19 @@ class Occasions(NamedTuple):
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
-    """Where each run of equal keys begins, and then their length."""
+    """Return the position where each run of equal keys begins, followed by the total length."""
     changes = np.flatnonzero(np.any([key[1:] != key[:-1] for key in keys], axis=0)) + 1
     return np.r_[0, changes, len(keys[0])] if len(keys[0]) else np.zeros(1, int)
 
 
 @dataclass(frozen=True)
 class Entries:
-    """N cells. A series is a column of a wide table, or one test in one unit of a long table.
+    """The N filled cells of a table. A series is a column of a wide table, or one test in one unit of a long table.
 
     Attributes
     ----------
     row, series : (N,) where each cell is. No two cells have the same pair.
-    value, level : (N,) its number in its own units or NaN, and its level or -1
+    value, level : (N,) its number in original units or NaN, and its level or -1
     shift, stretch : (N,) the centre and spread that its context predicts, on the models' scale
     scaling, n_levels : by series. The last level of each stands for any unseen one.
     occasions : by row
@@ -63,29 +63,42 @@ class Entries:
         scaling: Scaling,
         occasions: Occasions,
     ) -> Self:
-        """The series are the coordinates, and then the categories. A censored cell is left out."""
-        d = cells.n_numbers
-        width = len(cells.n_levels)
+        """List the cells of a wide table, without the censored ones. The series are coordinates, then categories."""
+        n_numbers = cells.n_numbers
+        n_categories = len(cells.n_levels)
         row, series = np.nonzero(np.c_[cells.is_exact, cells.codes >= 0])
-        is_number = series < d
-        filled = []
-        for numbers, other in [(values, np.nan), (context[0], 0.0), (context[1], 1.0)]:
-            filled.append(np.full(len(row), other))
-            filled[-1][is_number] = numbers[cells.is_exact]
+        is_number = series < n_numbers
+
+        def by_entry(numbers: np.ndarray, for_categories: float) -> np.ndarray:
+            filled = np.full(len(row), for_categories)
+            filled[is_number] = numbers[cells.is_exact]
+            return filled
+
+        shift, stretch = context
         level = np.full(len(row), -1, np.int32)
         level[~is_number] = cells.codes[cells.codes >= 0]
-        n_levels = np.r_[np.zeros(d, int), cells.n_levels].astype(int)
-        scaling = scaling.joined(Scaling.linear(np.zeros(width), 1))
-        return cls(row, series, filled[0], level, filled[1], filled[2], scaling, n_levels, occasions)
+        n_levels = np.r_[np.zeros(n_numbers, int), cells.n_levels].astype(int)
+        return cls(
+            row=row,
+            series=series,
+            value=by_entry(values, np.nan),
+            level=level,
+            shift=by_entry(shift, 0.0),
+            stretch=by_entry(stretch, 1.0),
+            scaling=scaling.joined(Scaling.linear(np.zeros(n_categories), 1)),
+            n_levels=n_levels,
+            occasions=occasions,
+        )
 
     def __len__(self) -> int:
         return len(self.row)
 
     def __getitem__(self, which: np.ndarray) -> Self:
-        return replace(self, **{own.name: getattr(self, own.name)[which] for own in fields(self)[:6]})
+        per_cell = ("row", "series", "value", "level", "shift", "stretch")
+        return replace(self, **{name: getattr(self, name)[which] for name in per_cell})
 
     def compact(self) -> tuple[Self, np.ndarray]:
-        """With only the rows that have a cell, and which rows those were."""
+        """Return the entries renumbered over only the rows that have a cell, and those rows' original positions."""
         rows, row = np.unique(self.row, return_inverse=True)
         return replace(self, row=row, occasions=self.occasions.of_rows(rows)), rows
 
@@ -110,7 +123,7 @@ class Entries:
         return self.forward(self.value)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
-        """(..., N) values as the models see them: scaled, and with the context taken out."""
+        """Return (..., N) values as the models see them: scaled, and with the context taken out."""
         return (self._scaling.forward(values) - self.shift) / self.stretch
 
     def backward(self, standard: np.ndarray) -> np.ndarray:
