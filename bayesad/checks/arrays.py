@@ -11,24 +11,26 @@ MIN_ROWS = 20
 
 
 def present(values: ArrayLike) -> np.ndarray:
+    """Return the values as a flat array without NaN."""
     values = np.asarray(values, float).ravel()
     return values[~np.isnan(values)]
 
 
 def as_columns(values: ArrayLike) -> np.ndarray:
-    """(n,) or (n, d) numbers as an (n, d) array."""
+    """Return (n,) or (n, d) numbers as an (n, d) array."""
     values = np.asarray(values, float)
     return values if values.ndim == 2 else values.reshape(-1, 1)
 
 
 def shares(name: str, values: ArrayLike) -> np.ndarray:
-    """The values as a flat array, checked to lie between 0 and 1 where they are not NaN."""
+    """Return the values as a flat array, after checking that those which are not NaN lie between 0 and 1."""
     values = np.asarray(values, float).ravel()
-    if len(odd := values[(values < 0) | (values > 1)]):
-        raise InputError(f"{name} must lie between 0 and 1, and one is {odd[0]:g}.")
+    outside = values[(values < 0) | (values > 1)]
+    if len(outside):
+        raise InputError(f"{name} must lie between 0 and 1, and one is {outside[0]:g}.")
     return values
 
 
 def effective_size(n: int, reference_size: int | None) -> float:
-    """What a sample is worth when it is compared with another, and not with a known law."""
+    """Return the effective size nm / (n + m) of a two-sample test, or n if the reference is a known distribution."""
     return n if reference_size is None else n * reference_size / (n + reference_size)

@@ -89,16 +89,16 @@ class Diagnostic:
         Diagnostic
             With the verdict "pass" or "fail".
         """
-        verdict = "fail" if failed else "pass"
+        if_passed, if_failed = findings
         return cls(
-            name,
-            float(value),
-            float(limit),
-            verdict,
-            findings[bool(failed)],
-            measure,
-            remedy,
-            list(rows) if failed else [],
+            name=name,
+            value=float(value),
+            limit=float(limit),
+            verdict="fail" if failed else "pass",
+            finding=if_failed if failed else if_passed,
+            measure=measure,
+            remedy=remedy,
+            rows=list(rows) if failed else [],
         )
 
     @classmethod
@@ -117,7 +117,7 @@ class Diagnostic:
         Diagnostic
             With the verdict "not checked".
         """
-        return cls(name, math.nan, math.nan, "not checked", why)
+        return cls(name, value=math.nan, limit=math.nan, verdict="not checked", finding=why)
 
     def unless(self, is_harmless: object, why: str) -> Self:
         """Turn a failure into a note, if the reader need not act on it.
@@ -166,12 +166,9 @@ class Diagnostic:
         return replace(self, rows=list(labels), rows_text=f"Rows: {listing(shown)}.")
 
     def __str__(self) -> str:
-        parts = [
-            f"{self.name}: {self.verdict}.",
-            self.finding,
-            self.figures,
-            *([self.rows_text, self.remedy] if self.failed else []),
-        ]
+        parts = [f"{self.name}: {self.verdict}.", self.finding, self.figures]
+        if self.failed:
+            parts += [self.rows_text, self.remedy]
         return " ".join(filter(None, parts))
 
 

@@ -27,20 +27,28 @@ THRESHOLDS = np.linspace(0.01, 0.99, 99)
 
 
 def _with_intervals(outcomes: Outcomes) -> pd.DataFrame:
-    """A Poisson bootstrap. A large table is resampled on a part, whose departures are scaled to the whole."""
+    """Return each measure with its 90% interval from a Poisson bootstrap.
+
+    A large table is bootstrapped on a subsample, whose departures are scaled by the root of the ratio of the sizes.
+    """
     rng = np.random.default_rng(0)
     n = len(outcomes.labels)
-    # A part must still hold enough anomalies to vary as the whole does.
+    # The subsample must hold enough anomalies to vary as the whole table does.
     size = min(n, max(MAX_RESAMPLED_ROWS, int(min(200 / outcomes.labels.mean(), 20 * MAX_RESAMPLED_ROWS))))
-    part = outcomes[rng.permutation(n)[:size]]
+    subsample = outcomes[rng.permutation(n)[:size]]
     values = pd.Series(outcomes.measure(np.ones(n)))
-    draws = pd.DataFrame([part.measure(rng.poisson(1, size).astype(float)) for _ in range(RESAMPLES)]).replace(
-        [np.inf, -np.inf], np.nan
-    )
-    ends = values + (draws.quantile(list(TAILS)) - pd.Series(part.measure(np.ones(size)))) * np.sqrt(size / n)
-    return pd.DataFrame(
-        {"value": values, "lower": np.fmin(ends.iloc[0], values), "upper": np.fmax(ends.iloc[1], values)}
-    )
+    draws = pd.DataFrame([subsample.measure(rng.poisson(1, size).astype(float)) for _ in range(RESAMPLES)])
+    draws = draws.replace([np.inf, -np.inf], np.nan)
+    departures = draws.quantile(list(TAILS)) - pd.Series(subsample.measure(np.ones(size)))
+    ends = values + departures * np.sqrt(size / n)
+    lower = np.fmin(ends.iloc[0], values)
+    upper = np.fmax(ends.iloc[1], values)
+    return pd.DataFrame({"value": values, "lower": lower, "upper": upper})
+
+
+def _count_at_thresholds(probabilities: np.ndarray) -> np.ndarray:
+    """Return how many of the probabilities reach each of `THRESHOLDS`."""
+    return len(probabilities) - np.searchsorted(np.sort(probabilities), THRESHOLDS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -91,16 +99,18 @@ class Evaluation:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """Each measure's value, lower and upper bound, indexed by method and measure."""
-        return pd.concat(
-            {name: _with_intervals(own) for name, own in self.methods.items()}, names=["method", "measure"]
-        )
+        by_method = {name: _with_intervals(outcomes) for name, outcomes in self.methods.items()}
+        return pd.concat(by_method, names=["method", "measure"])
 
     @property
     def confusion(self) -> pd.DataFrame:
         """By method, the counts of rows that were found, missed, false alarms and rightly passed."""
         columns = {"found": (1, True), "missed": (1, False), "false alarms": (0, True), "rightly passed": (0, False)}
         counts = {
-            column: [np.count_nonzero((own.labels == label) & (own.flags == flag)) for own in self.methods.values()]
+            column: [
+                np.count_nonzero((outcomes.labels == label) & (outcomes.flags == flag))
+                for outcomes in self.methods.values()
+            ]
             for column, (label, flag) in columns.items()
         }
         return pd.DataFrame(counts, pd.Index(self.methods, name="method"))
@@ -109,9 +119,11 @@ class Evaluation:
     def reliability(self) -> pd.DataFrame:
         """By bin of stated probability: the rows, their mean probability, and the observed share with its interval."""
         bins = bin_of(self._stated)
-        rows, stated, hits = (
-            np.bincount(bins, weights, len(BINS) - 1) for weights in (None, self._stated, self._labels)
-        )
+        n_bins = len(BINS) - 1
+        rows = np.bincount(bins, minlength=n_bins)
+        stated = np.bincount(bins, self._stated, n_bins)
+        hits = np.bincount(bins, self._labels, n_bins)
+        # The Jeffreys interval of a binomial share.
         lower, upper = (betaincinv(hits + 0.5, rows - hits + 0.5, tail) for tail in TAILS)
         table = pd.DataFrame(
             {
@@ -129,9 +141,8 @@ class Evaluation:
     def calibration(self) -> Diagnostic:
         """Whether the stated probabilities match the observed shares, by a chi-square over the bins."""
         bins = self.reliability
-        squares = (bins["rows"] * (bins["observed"] - bins["stated"])) ** 2 / (
-            bins["rows"] * bins["stated"] * (1 - bins["stated"]) + 0.5
-        )
+        variances = bins["rows"] * bins["stated"] * (1 - bins["stated"]) + 0.5
+        squares = (bins["rows"] * (bins["observed"] - bins["stated"])) ** 2 / variances
         limit = chdtri(len(bins), LEVEL)
         gaps = (bins["observed"] - bins["stated"]).abs()
         worst = bins.loc[(squares * (gaps > 0.02)).idxmax()]
@@ -158,31 +169,32 @@ class Evaluation:
         """
         from sklearn.metrics import roc_curve
 
-        own = self.methods[method]
-        share = self._labels.mean()
-        false, recall, _ = roc_curve(own.labels, np.nan_to_num(own.scores), drop_intermediate=False)
-        precision = np.r_[1, share * recall[1:] / (share * recall + (1 - share) * false)[1:]]
-        return pd.DataFrame({"false_alarm_rate": false, "recall": recall, "precision": precision})
+        outcomes = self.methods[method]
+        prevalence = self._labels.mean()
+        false_alarm_rate, recall, _ = roc_curve(
+            outcomes.labels, np.nan_to_num(outcomes.scores), drop_intermediate=False
+        )
+        precision = np.r_[1, prevalence * recall[1:] / (prevalence * recall + (1 - prevalence) * false_alarm_rate)[1:]]
+        return pd.DataFrame({"false_alarm_rate": false_alarm_rate, "recall": recall, "precision": precision})
 
     @property
     def by_threshold(self) -> pd.DataFrame:
         """At each threshold: the cost per row, and Vickers and Elkin's net benefit beside that of flagging all."""
         n = len(self.index)
         anomalies = self._labels.sum()
-        hits, false = (
-            len(own) - np.searchsorted(own, THRESHOLDS)
-            for own in (np.sort(self._stated[self._labels == label]) for label in (1, 0))
-        )
+        hits = _count_at_thresholds(self._stated[self._labels == 1])
+        false_alarms = _count_at_thresholds(self._stated[self._labels == 0])
+        miss_cost, alarm_cost = self.costs
         odds = THRESHOLDS / (1 - THRESHOLDS)
         columns = {
-            "cost": (self.costs[0] * (anomalies - hits) + self.costs[1] * false) / n,
-            "net_benefit": (hits - odds * false) / n,
+            "cost": (miss_cost * (anomalies - hits) + alarm_cost * false_alarms) / n,
+            "net_benefit": (hits - odds * false_alarms) / n,
             "net_benefit_of_all": (anomalies - odds * (n - anomalies)) / n,
         }
         if CLASSICAL in self.methods:
             counts = self.confusion.loc[CLASSICAL]
             columns["cost_of_t2"] = np.full(
-                len(odds), (self.costs[0] * counts["missed"] + self.costs[1] * counts["false alarms"]) / n
+                len(odds), (miss_cost * counts["missed"] + alarm_cost * counts["false alarms"]) / n
             )
             columns["net_benefit_of_t2"] = (counts["found"] - odds * counts["false alarms"]) / n
         return pd.DataFrame(columns, pd.Index(THRESHOLDS, name="threshold"))
@@ -211,9 +223,8 @@ class Evaluation:
         text = self.metrics.apply(
             lambda row: "undefined" if np.isnan(row["value"]) else "{:.3f} ({:.3f} to {:.3f})".format(*row), axis=1
         )
-        return (
-            pd.DataFrame({name: text[name] for name in self.methods}).reindex(text[OURS].index).fillna("").reset_index()
-        )
+        by_method = pd.DataFrame({name: text[name] for name in self.methods})
+        return by_method.reindex(text[OURS].index).fillna("").reset_index()
 
     def headline(self) -> str:
         """Sum up the decisions.
@@ -293,13 +304,10 @@ def evaluate(
     stated = shares("probabilities", probabilities)
     index = probabilities.index if isinstance(probabilities, pd.Series) else pd.RangeIndex(len(stated))
     known = labels_by_position(labels if isinstance(probabilities, pd.Series) else np.asarray(labels), index)
-    given = [
-        stated if scores is None else scores,
-        stated >= rule.threshold if flags is None else flags,
-        stated if t2_p_values is None else t2_p_values,
-    ]
-    ranking, decisions, classical = (np.asarray(own, float).ravel() for own in given)
-    if any(len(own) != len(stated) for own in (ranking, decisions, classical)):
+    ranking = np.asarray(stated if scores is None else scores, float).ravel()
+    decisions = np.asarray(stated >= rule.threshold if flags is None else flags, float).ravel()
+    classical = np.asarray(stated if t2_p_values is None else t2_p_values, float).ravel()
+    if any(len(values) != len(stated) for values in (ranking, decisions, classical)):
         raise InputError(f"scores, flags and p-values need one value for each of the {len(stated):,} probabilities.")
     rows = ~np.isnan(known + stated + ranking)
     if not 0 < known[rows].sum() < rows.sum():
@@ -307,15 +315,15 @@ def evaluate(
             f"Both kinds of row are needed, and {known[rows].sum():.0f} of the {rows.sum():,} labelled rows are "
             "anomalies."
         )
-    methods = {OURS: Outcomes(known, ranking, decisions == 1, stated)[rows]}
+    methods = {OURS: Outcomes(known, scores=ranking, flags=decisions == 1, probabilities=stated)[rows]}
     if t2_p_values is not None and not np.isnan(classical[rows]).all():
         classical = np.nan_to_num(classical, nan=1.0)
-        methods[CLASSICAL] = Outcomes(known, -classical, classical <= alpha, None)[rows]
+        methods[CLASSICAL] = Outcomes(known, scores=-classical, flags=classical <= alpha, probabilities=None)[rows]
     return Evaluation(methods, index[rows], (1, 1) if costs is None else (costs[0], costs[1]))
 
 
 def evaluate_table(table: pd.DataFrame, labels: Any, rule: Rule) -> Evaluation:
-    """`evaluate` for a table of results, which may lack all columns but `probability`."""
+    """Apply `evaluate` to a table of results, which needs no column but `probability`."""
     classical = table.get("t2_p_exact")
     if classical is not None and "t2" in table:
         # P-values underflow far out, where T² itself still tells the rows apart.
@@ -324,9 +332,9 @@ def evaluate_table(table: pd.DataFrame, labels: Any, rule: Rule) -> Evaluation:
     return evaluate(
         labels,
         table["probability"],
-        table.get("score"),
-        table.get("flag"),
-        classical,
+        scores=table.get("score"),
+        flags=table.get("flag"),
+        t2_p_values=classical,
         costs=costs,
         alpha=rule.alpha or 0.01,
     )

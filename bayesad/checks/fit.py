@@ -46,15 +46,8 @@ def convergence(draws: ArrayLike | Mapping[str, np.ndarray] | Convergence) -> Di
         f"Independent runs of the sampler agree, with {size}.",
         f"Runs of the sampler disagree or are too short: {size} of {draws.slowest}.",
     )
-    return Diagnostic.of(
-        "convergence",
-        "R-hat",
-        draws.r_hat,
-        MAX_R_HAT,
-        not draws.met,
-        findings,
-        "Sample for longer, or fit a simpler model.",
-    )
+    remedy = "Sample for longer, or fit a simpler model."
+    return Diagnostic.of("convergence", "R-hat", draws.r_hat, MAX_R_HAT, not draws.met, findings, remedy)
 
 
 def uniformity(p_values: ArrayLike, reference_size: int | None = None, above: float = 0.1) -> Diagnostic:
@@ -88,14 +81,11 @@ def uniformity(p_values: ArrayLike, reference_size: int | None = None, above: fl
     if len(values) < MIN_ROWS or not len(rescaled):
         return Diagnostic.skipped(name, f"It needs {MIN_ROWS} rows, some of them ordinary.")
     levels, counts = np.unique(rescaled, return_counts=True)
-    reached = np.cumsum(counts) / len(rescaled)
+    empirical_cdf = np.cumsum(counts) / len(rescaled)
     # Tied p-values are judged where their run ends, which is the only place where they are exact.
-    distance = np.abs(reached - levels).max()
-    limit = max(
-        special.kolmogi(LEVEL)
-        / np.sqrt(effective_size(len(rescaled), reference_size and round(reference_size * (1 - above)))),
-        0.03,
-    )
+    distance = np.abs(empirical_cdf - levels).max()
+    n_reference = reference_size and round(reference_size * (1 - above))
+    limit = max(special.kolmogi(LEVEL) / np.sqrt(effective_size(len(rescaled), n_reference)), 0.03)
     findings = (
         "Held-out p-values are evenly spread, as they should be.",
         "Held-out p-values are not evenly spread, so false alarm rates may be off.",
@@ -105,6 +95,7 @@ def uniformity(p_values: ArrayLike, reference_size: int | None = None, above: fl
 
 
 def _replicates(observed: ArrayLike, replicated: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return both as arrays, after checking that there are enough simulated tables of the observed size."""
     observed = np.asarray(observed, float).ravel()
     replicated = np.asarray(replicated, float)
     if replicated.ndim != 2 or replicated.shape[1] != len(observed) or len(replicated) < 100:
@@ -144,10 +135,12 @@ def predictive_bulk(observed: ArrayLike, replicated: ArrayLike) -> Diagnostic:
     True
     """
     observed, replicated = _replicates(observed, replicated)
-    pooled = np.quantile(replicated, np.linspace(0.1, 0.9, 9))
-    gaps = np.abs(
-        (np.vstack([observed, replicated])[:, :, None] <= pooled).mean(axis=1) - np.linspace(0.1, 0.9, 9)
-    ).max(axis=1)
+    levels = np.linspace(0.1, 0.9, 9)
+    deciles = np.quantile(replicated, levels)
+    # The first table is the observed one, and the rest give the null distribution of its gap.
+    tables = np.vstack([observed, replicated])
+    empirical_cdfs = (tables[:, :, None] <= deciles).mean(axis=1)
+    gaps = np.abs(empirical_cdfs - levels).max(axis=1)
     limit = max(np.quantile(gaps[1:], 1 - LEVEL), 0.04)
     findings = (
         "The ordinary rows look like rows simulated from the model.",
@@ -194,16 +187,8 @@ def predictive_tail(observed: ArrayLike, replicated: ArrayLike) -> Diagnostic:
         f"{share:.1%} of the normal rows lie where the model expects 1%.",
     )
     remedy = "These rows may be a heavy tail or mild anomalies. Give a clean reference, or label a few of them."
-    return Diagnostic.of(
-        "predictive tail",
-        "share",
-        share,
-        limit,
-        share > limit,
-        findings,
-        remedy,
-        np.flatnonzero(observed > cut).tolist(),
-    )
+    rows = np.flatnonzero(observed > cut).tolist()
+    return Diagnostic.of("predictive tail", "share", share, limit, share > limit, findings, remedy, rows)
 
 
 def autocorrelation(values: ArrayLike, names: Sequence[object] | None = None) -> Diagnostic:
@@ -268,16 +253,22 @@ def clean_reference(probabilities: ArrayLike, limit: float = 0.9) -> Diagnostic:
 
 
 def suspects_found(count: int, rows: Sequence[int]) -> Diagnostic:
+    """Return the check of a reference that has `count` suspect rows. `rows` are the positions to list."""
     findings = (
         "No row of the reference is a clear anomaly.",
         f"Rows of the reference that would be flagged in an unlabelled table: {count:,}.",
     )
     remedy = "Check them, and label each 1 if it is an anomaly or 0 if it is normal. One label settles a group."
-    return Diagnostic.of("clean reference", "suspect rows", count, 0, count, findings, remedy, rows)
+    return Diagnostic.of(
+        "clean reference", "suspect rows", count, limit=0, failed=count, findings=findings, remedy=remedy, rows=rows
+    )
 
 
 def enough_draws(ess: float) -> Diagnostic:
-    """Whether the draws of p are worth enough independent ones, which must be 100 for an error of a tenth of its sd."""
+    """Check the effective sample size of the draws of the share of anomalies.
+
+    It must reach 100, for a Monte Carlo error of a tenth of the posterior standard deviation.
+    """
     if np.isnan(ess):
         return Diagnostic.skipped("convergence", "The share of anomalies was not found by sampling.")
     finding = f"The draws of the share of anomalies are worth {ess:,.0f} independent ones."

@@ -21,12 +21,15 @@ MAX_ROWS = 200
 OPENING_ROWS = 5
 
 
-def _count(expected: float) -> str:
+def _expected_count(expected: float) -> str:
     return "<1" if 0 < expected < 0.5 else f"{expected:,.0f}"
 
 
 def _how_many(outcome: Outcome) -> list[Block]:
-    whole, rule, _, totals, *_ = outcome
+    """Return the blocks that say how many rows are flagged, and how many are likely to be anomalies."""
+    whole = outcome.whole
+    rule = outcome.rule
+    totals = outcome.totals
     if whole.has_drifted:
         return [f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} are flagged, at {rule}. {DRIFTED}"]
     rates = whole.contamination
@@ -34,24 +37,24 @@ def _how_many(outcome: Outcome) -> list[Block]:
     low, high = np.quantile(rates, TAILS)
     facts = [
         ("Rows flagged", f"{totals.n_flagged:,}"),
-        ("Expected to be false alarms", _count(totals.false_alarms)),
-        ("Expected to be missed", _count(totals.missed)),
+        ("Expected to be false alarms", _expected_count(totals.false_alarms)),
+        ("Expected to be missed", _expected_count(totals.missed)),
         ("Share of anomalies", percent(rates.mean())),
     ]
-    doubt = f" More data could change the decision on {counted(totals.n_in_doubt, 'row')}."
-    return [
-        Facts(facts),
+    text = (
         f"About {n * rates.mean():,.0f} of the rows are anomalies, and we are 90% sure that the number lies between "
         f"{n * low:,.0f} and {n * high:,.0f}. Rows are flagged at {rule}."
-        + doubt
-        * bool(totals.n_in_doubt and not (rule.alpha or rule.fdr)),
-    ]
+    )
+    if totals.n_in_doubt and not (rule.alpha or rule.fdr):
+        text += f" More data could change the decision on {counted(totals.n_in_doubt, 'row')}."
+    return [Facts(facts), text]
 
 
 def _opening(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray, by: list) -> list[Block]:
+    """Return the verdict that opens the report: the counts, the first flagged rows, and any failed checks."""
     whole = outcome.whole
     top = outcome.top
-    blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(outcome.sample.by(own)) for own in by)]
+    blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(outcome.sample.by(name)) for name in by)]
     if len(flagged):
         first = top.top_rows(decided, OPENING_ROWS, top._leading(OPENING_ROWS, flagged)).cells
         blocks += ["Look at these first:", Grid(first.drop(columns=["flag", "90% interval", "T²", "T² p"]), ["reason"])]
@@ -64,27 +67,27 @@ def _opening(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray, by: l
     return blocks + whole.notes
 
 
-def _flagged_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray, count: int) -> list[Block]:
+def _flagged_section(assessment: Assessment, decided: pd.DataFrame, flagged: np.ndarray, count: int) -> list[Block]:
     if not len(flagged):
-        return ["No row is flagged. These come closest.", found.top_rows(decided, 10)]
-    return [
-        "Each reason gives the value that was seen, and the range of 95% of normal rows with the same other values. "
-        + "A usual range is what the entity's other rows predict. " * bool(found.fitted.layout.structure.entities)
-        + (f"These are the first {MAX_ROWS} of {count:,}." * (count > MAX_ROWS)),
-        found.top_rows(decided, MAX_ROWS, flagged),
-    ]
+        return ["No row is flagged. These come closest.", assessment.top_rows(decided, 10)]
+    text = "Each reason gives the value that was seen, and the range of 95% of normal rows with the same other values. "
+    if assessment.fitted.layout.structure.entities:
+        text += "A usual range is what the entity's other rows predict. "
+    if count > MAX_ROWS:
+        text += f"These are the first {MAX_ROWS} of {count:,}."
+    return [text, assessment.top_rows(decided, MAX_ROWS, flagged)]
 
 
-def _groups_section(found: Assessment) -> list[Block]:
-    groups = found.groups
-    is_counted = found.table.index.equals(pd.RangeIndex(len(found.table)))
+def _groups_section(assessment: Assessment) -> list[Block]:
+    groups = assessment.groups
+    has_default_index = assessment.table.index.equals(pd.RangeIndex(len(assessment.table)))
     cells = {
         "group": groups.index,
         "size": groups["size"],
         "probability": groups["probability"].map(format_probability),
         "evident cause": groups["cause"],
         "typical reason": groups["typical_reason"],
-        "rows": [listing(np.add(rows, 1) if is_counted else rows, 12) for rows in groups["rows"]],
+        "rows": [listing(np.add(rows, 1) if has_default_index else rows, 12) for rows in groups["rows"]],
     }
     return [
         "The rows of a group stand apart in the same way. It may be a fault or a rare normal state, and the table "
@@ -94,24 +97,26 @@ def _groups_section(found: Assessment) -> list[Block]:
 
 
 def _clinical_sections(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray) -> dict[str, list[Block]]:
-    found = outcome.top
+    """Return the sections on entities and on cells, where they apply."""
+    assessment = outcome.top
     layout = outcome.top.fitted.layout
     sections = {}
-    if len(flagged) and (entities := layout.structure.entities) and entities.column in found.rows.table:
-        partly = [f"This section is about the {entities.noun}s of the highest rows alone."] * (
-            found is not outcome.whole
-        )
-        sections[f"Flagged rows by {entities.noun}"] = [*partly, *clinical.entities_section(found, decided, flagged)]
+    entities = layout.structure.entities
+    if len(flagged) and entities and entities.column in assessment.rows.table:
+        blocks = clinical.entities_section(assessment, decided, flagged)
+        if assessment is not outcome.whole:
+            blocks.insert(0, f"This section is about the {entities.noun}s of the highest rows alone.")
+        sections[f"Flagged rows by {entities.noun}"] = blocks
     if len(flagged) and not layout.image_shape and (len(layout.judged.names) > 1 or layout.structure.long):
-        sections["Which cells"] = clinical.cells_section(found, flagged)
+        sections["Which cells"] = clinical.cells_section(assessment, flagged)
     return sections
 
 
 def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, sample_flags: pd.Series) -> list[Block]:
-    found = outcome.top
+    assessment = outcome.top
     totals = outcome.totals
-    if found.fitted.t2_test.moments is None:
-        return [f"T² is undefined: {found.fitted.t2_test.note}."]
+    if assessment.fitted.t2_test.moments is None:
+        return [f"T² is undefined: {assessment.fitted.t2_test.note}."]
     blocks: list[Block] = [
         f"At a 1% false alarm rate the classical T² test flags {counted(totals.n_by_t2, 'row')}. The two agree on "
         f"{totals.n_by_both:,}; {totals.n_by_t2 - totals.n_by_both:,} are flagged by T² alone and "
@@ -119,13 +124,15 @@ def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, samp
         "and anomalies among the fitted rows can mask each other.",
         Gallery([picture("Each dot is a row.", figures.plot_against_t2, outcome.sample, sample_flags)]),
     ]
-    if len(disputed := order[(decided["flag"] != (decided["t2_p_exact"] <= T2_ALPHA)).to_numpy()[order]]):
-        blocks += ["The highest-scoring rows on which they disagree:", found.top_rows(decided, 10, disputed)]
+    is_disputed = (decided["flag"] != (decided["t2_p_exact"] <= T2_ALPHA)).to_numpy()
+    disputed = order[is_disputed[order]]
+    if len(disputed):
+        blocks += ["The highest-scoring rows on which they disagree:", assessment.top_rows(decided, 10, disputed)]
     return blocks
 
 
 def _model_sentences(sample: Assessment) -> list[Block]:
-    """Why `probability` and `model_probability` differ, if they would flag different rows."""
+    """Explain why `probability` and `model_probability` differ, if they would flag different rows."""
     table = sample._figures
     fitted = sample.fitted
     model_alone = int(((table["model_probability"] >= 0.5) & ~table["flag"]).sum())
@@ -167,10 +174,19 @@ def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Ga
         )
         pictures.append(picture(caption, figures.plot_decision, sample, None, sample_flags))
     if layout.image_shape:
-        pictures += [picture(f"Row {own + 1}.", figures.plot_explanation, top, own) for own in top.ranking(4)]
+        pictures += [picture(f"Row {row + 1}.", figures.plot_explanation, top, row) for row in top.ranking(4)]
     if sample.rows.is_batch:
         pictures.append(picture("The p-values of normal rows are level.", figures.plot_p_values, sample))
     return Gallery(pictures)
+
+
+def _reproduction_section(outcome: Outcome) -> list[Block]:
+    by_role = outcome.top.columns.groupby(["role", "note"], sort=False)
+    roles = by_role.apply(lambda columns: listing(columns.index, 60)).rename("columns").reset_index()
+    settings = outcome.top.settings | {"rule": str(outcome.rule)}
+    if outcome.sample is not outcome.whole:
+        settings["data"] = f"a sample of the {outcome.totals.n_rows:,} rows"
+    return [Grid(roles, list(roles.columns)), provenance(outcome.sample.rows.table, settings)]
 
 
 def _headline(outcome: Outcome) -> str:
@@ -178,36 +194,35 @@ def _headline(outcome: Outcome) -> str:
         return outcome.whole.headline()
     count = outcome.totals.n_flagged
     rows = counted(outcome.totals.n_rows, "row")
-    return f"{count:,} of {rows} {'is' if count == 1 else 'are'} flagged" if count else f"None of the {rows} is flagged"
+    if not count:
+        return f"None of the {rows} is flagged"
+    return f"{count:,} of {rows} {'is' if count == 1 else 'are'} flagged"
 
 
 def write_report(outcome: Outcome, path: PathLike, by: Any) -> None:
-    whole, rule, applied, totals, top, sample = outcome
+    top = outcome.top
+    sample = outcome.sample
     by = sample.compared_columns(by)
     layout = top.fitted.layout
-    decided = top.decided(applied)
+    decided = top.decided(outcome.applied)
     order = top.ranking(len(top.table))
-    sample_flags = sample.flag_by(applied)
+    sample_flags = sample.flag_by(outcome.applied)
     if not len(order):
         raise InputError("There is nothing to report: no row has a cell to judge.")
     flagged = order[decided["flag"].to_numpy()[order]]
+    sections: dict[str, list[Block]] = {}
+    if "image" in layout.roles:
+        sections["Photographs"] = photographs_section(top, order, len(flagged))
+    sections["How many, and how sure"] = [_overview(outcome, decided["flag"], sample_flags), *_model_sentences(sample)]
+    if len(sample.groups):
+        sections["Groups"] = _groups_section(sample)
+    for name in by:
+        sections[f"By {name}"] = clinical.levels_section(sample, name)
+    sections |= _clinical_sections(outcome, decided, flagged)
+    sections["Flagged rows"] = _flagged_section(top, decided, flagged, outcome.totals.n_flagged)
     is_one_sided = layout.judged.one_sided
-    roles = top.columns.groupby(["role", "note"], sort=False).apply(lambda own: listing(own.index, 60))
-    roles = roles.rename("columns").reset_index()
-    sections: dict[str, list[Block]] = {
-        **({"Photographs": photographs_section(top, order, len(flagged))} if "image" in layout.roles else {}),
-        "How many, and how sure": [_overview(outcome, decided["flag"], sample_flags), *_model_sentences(sample)],
-        **({"Groups": _groups_section(sample)} if len(sample.groups) else {}),
-        **{f"By {name}": clinical.levels_section(sample, name) for name in by},
-        **_clinical_sections(outcome, decided, flagged),
-        "Flagged rows": _flagged_section(top, decided, flagged, totals.n_flagged),
-    }
     if not (is_one_sided.any() and is_one_sided.all()):
         sections["Beside the T² test"] = _t2_section(outcome, decided, order, sample_flags)
-    hashed = {} if sample is whole else {"data": f"a sample of the {totals.n_rows:,} rows"}
-    sections["Diagnostics"] = [Checks(whole.diagnostics)]
-    sections["To reproduce"] = [
-        Grid(roles, list(roles.columns)),
-        provenance(sample.rows.table, top.settings | {"rule": str(rule)} | hashed),
-    ]
+    sections["Diagnostics"] = [Checks(outcome.whole.diagnostics)]
+    sections["To reproduce"] = _reproduction_section(outcome)
     write_page(path, "bayesad: anomaly report", _headline(outcome), _opening(outcome, decided, flagged, by), sections)

@@ -58,14 +58,14 @@ def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
         raise InputError(f"A funnel needs two or more levels of {by!r} that can be compared.")
     first = int(np.argmax(levels.evidence.log_odds))
     entities = found.fitted.layout.structure.entities
-    title, (difference, error, between) = levels.leading_contrast(first)
-    sizes = 1 / (error**2 - between)
+    title, (difference, error, between_variance) = levels.leading_contrast(first)
+    sizes = 1 / (error**2 - between_variance)
     flags = levels.evidence.log_odds >= 0
     ax = prepared(ax, f"{entities.noun}s" if entities and not levels.is_entity else "rows", "departure, in deviations")
     grid = np.geomspace(np.nanmin(sizes) * 0.8, np.nanmax(sizes) * 1.2, 60)
     for z, label in (3.09, "99.8% of ordinary levels"), (RANGE_Z, "95%"):
-        reach = z * np.sqrt(1 / grid + np.nanmedian(between))
-        ax.fill_between(grid, -reach, reach, color=NORMAL, alpha=0.07 if z > 3 else 0.2, lw=0, label=label)
+        half_width = z * np.sqrt(1 / grid + np.nanmedian(between_variance))
+        ax.fill_between(grid, -half_width, half_width, color=NORMAL, alpha=0.07 if z > 3 else 0.2, lw=0, label=label)
     for rows, colour in (some_of(np.flatnonzero(~flags)), QUIET), (np.flatnonzero(flags), ODD):
         dots(ax, sizes[rows], difference[rows], colour, size=28 if len(flags) < 100 else 9)
     for level in np.argsort(-np.nan_to_num(np.abs(difference / error)))[:5]:
@@ -77,26 +77,28 @@ def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
     return ax
 
 
-def _row_labels(found: Assessment, positions: np.ndarray) -> list[str]:
-    cells = found.top_rows(found.table, len(positions), positions).cells
+def _row_labels(assessment: Assessment, positions: np.ndarray) -> list[str]:
+    """Return a label for each row, made of the first cells that identify it in the table of top rows."""
+    cells = assessment.top_rows(assessment.table, len(positions), positions).cells
     names = cells.loc[:, :"flag"].iloc[:, :-1]
-    return [
-        literal("  ".join(str(own) for own in row[: 4 - (found.rows.judged is None)]))
-        for row in names.itertuples(index=False)
-    ]
+    n_shown = 3 if assessment.rows.judged is None else 4
+    return [literal("  ".join(map(str, row[:n_shown]))) for row in names.itertuples(index=False)]
 
 
-def _specimen_map(found: Assessment, positions: np.ndarray) -> pd.DataFrame:
-    """A row for the specimen of each of these lines, indexed by its first, and a column for each test."""
-    form = found.fitted.layout.structure.long
-    table = found.rows.table
+def _specimen_map(assessment: Assessment, positions: np.ndarray) -> pd.DataFrame:
+    """Return the probabilities in these lines' specimens, with a column for each test.
+
+    Each specimen has a row, indexed by the first of `positions` that belongs to it.
+    """
+    form = assessment.fitted.layout.structure.long
+    table = assessment.rows.table
     assert form
     specimens = form.specimens(table)
     firsts = pd.Series(positions, specimens[positions]).groupby(level=0, sort=False).first()[:MAX_MAPPED_ROWS]
     lines = np.flatnonzero(np.isin(specimens, firsts.index))
     tests = table[form.test].iloc[lines].map(cell_words).to_numpy()
-    chances = found.table["probability"].iloc[lines].groupby([specimens[lines], tests]).max().unstack()
-    return chances.loc[firsts.index].set_axis(firsts.to_numpy())
+    probabilities = assessment.table["probability"].iloc[lines].groupby([specimens[lines], tests]).max().unstack()
+    return probabilities.loc[firsts.index].set_axis(firsts.to_numpy())
 
 
 def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes = None) -> Axes:
@@ -126,18 +128,19 @@ def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes 
     from matplotlib.colors import LinearSegmentedColormap
 
     if found.fitted.results:
-        chances = _specimen_map(found, found.ranking(1000) if positions is None else positions)
+        probabilities = _specimen_map(found, found.ranking(1000) if positions is None else positions)
     else:
         positions = (found.ranking(MAX_MAPPED_ROWS) if positions is None else positions)[:MAX_MAPPED_ROWS]
-        chances = found._cells(positions).set_axis(positions)
-    chances = chances.iloc[:, np.sort(np.argsort(-chances.sum().to_numpy(), kind="stable")[:MAX_MAPPED_COLUMNS])]
+        probabilities = found._cells(positions).set_axis(positions)
+    most_suspect = np.argsort(-probabilities.sum().to_numpy(), kind="stable")[:MAX_MAPPED_COLUMNS]
+    probabilities = probabilities.iloc[:, np.sort(most_suspect)]
     ax = prepared(ax, "", "")
     colours = LinearSegmentedColormap.from_list("", ["#e9edf2", ODD])
-    mesh = ax.pcolormesh(chances.to_numpy(), cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=1)
-    ax.set_xticks(
-        np.arange(chances.shape[1]) + 0.5, [literal(own)[:20] for own in chances], rotation=90 * (chances.shape[1] > 6)
-    )
-    ax.set_yticks(np.arange(len(chances)) + 0.5, _row_labels(found, chances.index.to_numpy()))
+    mesh = ax.pcolormesh(probabilities.to_numpy(), cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=1)
+    n_columns = probabilities.shape[1]
+    labels = [literal(name)[:20] for name in probabilities]
+    ax.set_xticks(np.arange(n_columns) + 0.5, labels, rotation=90 if n_columns > 6 else 0)
+    ax.set_yticks(np.arange(len(probabilities)) + 0.5, _row_labels(found, probabilities.index.to_numpy()))
     ax.invert_yaxis()
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0, labelsize="small")
@@ -145,36 +148,38 @@ def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes 
     return ax
 
 
-def _plot_history(found: Assessment, position: int, ax: Axes = None) -> Axes:
-    judged = found.rows.judged
-    entities = found.fitted.layout.structure.entities
-    table = found.rows.table
+def _plot_history(assessment: Assessment, position: int, ax: Axes = None) -> Axes:
+    """Do what `plot_history` does, for the row at a position."""
+    judged = assessment.rows.judged
+    entities = assessment.fitted.layout.structure.entities
+    table = assessment.rows.table
     assert judged and entities
     entries = judged.entries
-    own = judged.verdicts
+    verdicts = judged.verdicts
     cells = np.flatnonzero((judged.line == position) & ~np.isnan(entries.value))
-    cell = cells[np.argmax(own[cells].log_odds)]
+    cell = cells[np.argmax(verdicts[cells].log_odds)]
     in_series = np.flatnonzero((entries.series == entries.series[cell]) & ~np.isnan(entries.value))
-    chain = in_series[entries.entity[in_series] == entries.entity[cell]]
-    chain = chain[np.argsort(entries.occasions.time[entries.row[chain]], kind="stable")]
-    times = entries.occasions.time[entries.row[chain]]
-    values = entries.value[chain]
+    history = in_series[entries.entity[in_series] == entries.entity[cell]]
+    history = history[np.argsort(entries.occasions.time[entries.row[history]], kind="stable")]
+    times = entries.occasions.time[entries.row[history]]
+    values = entries.value[history]
     is_dated = entities.time in table and np.isnan(
         numbers_of(table[entities.time].iloc[[position]].astype("str"))[0][0]
     )
-    times = (times - times[0]) / 86_400 if is_dated else times + (entities.time is None)
-    label = found._explanations.labels[entries.series[cell]]
+    if is_dated:
+        times = (times - times[0]) / 86_400
+    elif entities.time is None:
+        times = times + 1
+    label = assessment._explanations.labels[entries.series[cell]]
     ax = prepared(ax, "days from the first" if is_dated else entities.time or "row", label)
-    ax.axhspan(
-        *np.quantile(entries.value[in_series], [0.025, 0.975]), color=QUIET, alpha=0.13, lw=0, label="95% of all"
-    )
-    if own.n_others[cell]:
-        ends = entries[np.array([cell])].backward(
-            own.usual_centre[cell] + np.c_[[-RANGE_Z, RANGE_Z]] * own.usual_deviation[cell]
-        )
-        ax.axhspan(*ends[:, 0], color=BAND, lw=0, label=literal(f"this {entities.noun}'s usual"))
+    low, high = np.quantile(entries.value[in_series], [0.025, 0.975])
+    ax.axhspan(low, high, color=QUIET, alpha=0.13, lw=0, label="95% of all")
+    if verdicts.n_others[cell]:
+        standard_ends = verdicts.usual_centre[cell] + np.c_[[-RANGE_Z, RANGE_Z]] * verdicts.usual_deviation[cell]
+        low, high = entries[np.array([cell])].backward(standard_ends)[:, 0]
+        ax.axhspan(low, high, color=BAND, lw=0, label=literal(f"this {entities.noun}'s usual"))
     ax.plot(times, values, "o-", color=NORMAL, lw=1, ms=3.5)
-    ax.plot(times[chain == cell], values[chain == cell], "o", color=ODD, ms=7, label="flagged")
+    ax.plot(times[history == cell], values[history == cell], "o", color=ODD, ms=7, label="flagged")
     legend(ax)
     return ax
 
@@ -206,16 +211,15 @@ def plot_history(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
     >>> visits = pd.DataFrame({"patient": patient, "x": rng.normal(size=20)[patient] + rng.normal(0, 0.3, 100)})
     >>> ax = plot_history(Detector(entity="patient").fit(visits).assess(), 7)
     """
-    if (
-        not found.fitted.layout.structure.entities
-        or not _has_number(found, np.array([position := found.position_of(row)]))[0]
-    ):
-        raise InputError("A history needs a detector with an entity, and a row with a number.")
-    return _plot_history(found, position, ax)
+    if found.fitted.layout.structure.entities:
+        position = found.position_of(row)
+        if _has_number(found, np.array([position]))[0]:
+            return _plot_history(found, position, ax)
+    raise InputError("A history needs a detector with an entity, and a row with a number.")
 
 
-def _has_number(found: Assessment, positions: np.ndarray) -> np.ndarray:
-    judged = found.rows.judged
+def _has_number(assessment: Assessment, positions: np.ndarray) -> np.ndarray:
+    judged = assessment.rows.judged
     return np.isin(positions, judged.line[~np.isnan(judged.entries.value)] if judged else [])
 
 
@@ -227,14 +231,14 @@ def cells_section(found: Assessment, flagged: np.ndarray) -> list[Block]:
 
 
 def entities_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> list[Block]:
-    """The flagged rows rolled up by entity, and the histories of the first."""
+    """Return a table of the flagged rows by entity, and plots of the first entities' histories."""
     entities = found.fitted.layout.structure.entities
     table = found.rows.table
     assert entities
     codes = entities.codes(table)
     firsts = pd.Series(flagged).groupby(codes[flagged], sort=False).first().to_numpy()
     shown = firsts[:MAX_ENTITIES]
-    names = table[entities.column].iloc[firsts[:MAX_ENTITIES]].map(cell_words).to_numpy()
+    names = table[entities.column].iloc[shown].map(cell_words).to_numpy()
     cells = {
         f"{entities.column} ": names,
         "rows": np.bincount(codes)[codes[shown]],
@@ -243,17 +247,14 @@ def entities_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarr
         "its reason": decided["reason"].iloc[shown].to_numpy(),
     }
     drawn = np.flatnonzero(_has_number(found, shown))[:MAX_HISTORIES]
-    return [
-        f"The flagged rows belong to {len(firsts):,} of {counted(codes.max() + 1, entities.noun)}."
-        + f" These are the first {MAX_ENTITIES}." * (len(firsts) > MAX_ENTITIES),
-        Gallery(
-            [
-                picture(f"{names[own]}: {cells['its reason'][own]}", _plot_history, found, shown[own], height=2.4)
-                for own in drawn
-            ]
-        ),
-        Grid(pd.DataFrame(cells), [f"{entities.column} ", "its reason"]),
+    histories = [
+        picture(f"{names[place]}: {cells['its reason'][place]}", _plot_history, found, shown[place], height=2.4)
+        for place in drawn
     ]
+    text = f"The flagged rows belong to {len(firsts):,} of {counted(codes.max() + 1, entities.noun)}."
+    if len(firsts) > MAX_ENTITIES:
+        text += f" These are the first {MAX_ENTITIES}."
+    return [text, Gallery(histories), Grid(pd.DataFrame(cells), [f"{entities.column} ", "its reason"])]
 
 
 def levels_section(found: Assessment, by: Hashable) -> list[Block]:
@@ -261,9 +262,10 @@ def levels_section(found: Assessment, by: Hashable) -> list[Block]:
     if table["probability"].isna().all() or not found._by_level(by).evidence.signs:
         return [f"{by} has too few levels to compare."]
     caption = "Each dot is a level. The bands allow for its size, and for the ordinary differences between levels."
-    return [
+    text = (
         "Each level is compared with the others as a whole, for its centre, spread, correlations, last digits, copied "
-        "rows and empty cells." + f" These are the first {MAX_LEVELS} of {len(table):,}." * (len(table) > MAX_LEVELS),
-        Gallery([picture(caption, plot_funnel, found, by)]),
-        levels_grid(table, MAX_LEVELS),
-    ]
+        "rows and empty cells."
+    )
+    if len(table) > MAX_LEVELS:
+        text += f" These are the first {MAX_LEVELS} of {len(table):,}."
+    return [text, Gallery([picture(caption, plot_funnel, found, by)]), levels_grid(table, MAX_LEVELS)]

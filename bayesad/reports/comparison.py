@@ -1,5 +1,6 @@
 """Boundaries side by side, and the page of a comparison of methods."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -44,12 +45,12 @@ def plot_boundaries(comparison: Comparison, columns: Sequence[Hashable] | None =
     if axes is None:
         from matplotlib import pyplot
 
-        rows = -(-count // 3)
-        axes = pyplot.figure(figsize=(4.6 * min(count, 3), 3.6 * rows), layout="constrained").subplots(
-            rows, min(count, 3)
-        )
-    for ax, (name, found) in zip(np.ravel(axes), comparison.found.items(), strict=False):
-        plot_decision(found, columns, ax=ax).set_title(literal(name), pad=22)
+        n_rows = math.ceil(count / 3)
+        n_columns = min(count, 3)
+        figure = pyplot.figure(figsize=(4.6 * n_columns, 3.6 * n_rows), layout="constrained")
+        axes = figure.subplots(n_rows, n_columns)
+    for ax, (name, assessment) in zip(np.ravel(axes), comparison.found.items(), strict=False):
+        plot_decision(assessment, columns, ax=ax).set_title(literal(name), pad=22)
     for ax in np.ravel(axes)[count:]:
         ax.set_visible(False)
     return np.ravel(axes)
@@ -64,9 +65,11 @@ def write_report(comparison: Comparison, path: PathLike) -> None:
             Grid(agreement, ["method"]),
         ]
     }
-    if drawn := {name: found for name, found in comparison.found.items() if can_plot_decision(found)}:
+    if drawn := {name: assessment for name, assessment in comparison.found.items() if can_plot_decision(assessment)}:
         sections["Boundaries"] = [
-            Gallery([picture(name, plot_decision, found, telling_columns(first)) for name, found in drawn.items()])
+            Gallery(
+                [picture(name, plot_decision, assessment, telling_columns(first)) for name, assessment in drawn.items()]
+            )
         ]
     sections["To reproduce"] = [provenance(first.rows.table, first.settings | {"model": list(comparison.found)})]
     refusals = [f"{name} was left out: {why}" for name, why in comparison.refused.items()]

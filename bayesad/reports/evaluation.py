@@ -44,16 +44,13 @@ def plot_reliability(evaluation: Evaluation, ax: Axes = None) -> Axes:
 
 
 def _plot_curves(evaluation: Evaluation, ax: Axes, x: str, y: str, area: str) -> Axes:
+    """Plot two columns of each method's `curves`, with the measure that `area` names in the legend."""
     ax = prepared(ax, x.replace("_", " "), y)
     for method in evaluation.methods:
         points = evaluation.curves(method)
         points = points.iloc[np.unique(np.linspace(0, len(points) - 1, 1500).astype(int))]
-        ax.plot(
-            points[x],
-            points[y],
-            color=COLOURS[method],
-            label=f"{method}, {area} {evaluation.metrics.loc[(method, area), 'value']:.3f}",
-        )
+        value = evaluation.metrics.loc[(method, area), "value"]
+        ax.plot(points[x], points[y], color=COLOURS[method], label=f"{method}, {area} {value:.3f}")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2)
     return ax
@@ -185,8 +182,23 @@ def plot_net_benefit(evaluation: Evaluation, ax: Axes = None) -> Axes:
     return ax
 
 
+def _disagreements_section(disputed: pd.DataFrame) -> list[Block]:
+    shown = disputed.nlargest(100, "probability")
+    cells = {
+        "row": shown.index.to_numpy(),
+        "truth": np.where(shown["label"], "anomaly", "normal"),
+        "probability": shown["probability"].map("{:.2f}".format).to_numpy(),
+        "flagged by": np.where(shown["flag"], OURS, CLASSICAL),
+    }
+    n_right = (disputed["flag"] == disputed["label"]).sum()
+    return [
+        f"The probability is right on {n_right:,} of these {len(disputed):,} rows.",
+        Grid(pd.DataFrame(cells), ["truth", "flagged by"]),
+    ]
+
+
 def write_report(evaluation: Evaluation, path: PathLike) -> None:
-    missed, false = evaluation.costs
+    miss_cost, alarm_cost = evaluation.costs
     sections: dict[str, list[Block]] = {
         "Measures": [
             "Each has a 90% bootstrap interval. A skill above 0 beats quoting the base rate, and a slope of 1 is "
@@ -205,25 +217,15 @@ def write_report(evaluation: Evaluation, path: PathLike) -> None:
         "Decisions": [
             Gallery(
                 [
-                    picture(f"A miss costs {missed:g}, and a false alarm {false:g}.", plot_cost, evaluation),
+                    picture(f"A miss costs {miss_cost:g}, and a false alarm {alarm_cost:g}.", plot_cost, evaluation),
                     picture("The higher curve is the better policy at that threshold.", plot_net_benefit, evaluation),
                 ]
             )
         ],
     }
-    if len(disputed := evaluation.disagreements):
-        shown = disputed.nlargest(100, "probability")
-        cells = {
-            "row": shown.index.to_numpy(),
-            "truth": np.where(shown["label"], "anomaly", "normal"),
-            "probability": shown["probability"].map("{:.2f}".format).to_numpy(),
-            "flagged by": np.where(shown["flag"], OURS, CLASSICAL),
-        }
-        right = (disputed["flag"] == disputed["label"]).sum()
-        sections["Where the two disagree"] = [
-            f"The probability is right on {right:,} of these {len(disputed):,} rows.",
-            Grid(pd.DataFrame(cells), ["truth", "flagged by"]),
-        ]
+    disputed = evaluation.disagreements
+    if len(disputed):
+        sections["Where the two disagree"] = _disagreements_section(disputed)
     ours = evaluation.methods[OURS]
     sections["To reproduce"] = [
         provenance(pd.DataFrame({"label": ours.labels, "probability": ours.probabilities}), {"costs": evaluation.costs})

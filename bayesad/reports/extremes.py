@@ -127,6 +127,7 @@ def plot_quantiles(result: Extremes, ax: Axes = None) -> Axes:
     ax = prepared(ax, "expected, on the exponential scale", "observed")
     survivals = np.sort(result.model.fitted_survivals())
     ranks = np.arange(1, len(survivals) + 1)
+    # The order statistics of uniform survival probabilities have beta distributions.
     low, middle, high = (-np.log(betaincinv(ranks, ranks[::-1], share)) for share in (0.95, 0.5, 0.05))
     ax.fill_between(middle, low, high, color=BAND, lw=0, label="90% band")
     ax.plot(middle, middle, color=NORMAL, lw=1)
@@ -135,17 +136,17 @@ def plot_quantiles(result: Extremes, ax: Axes = None) -> Axes:
     return ax
 
 
-def _plot_ladder(result: Extremes, ax: Axes, label: str, columns: Sequence[str]) -> Axes:
+def _plot_threshold_scan(result: Extremes, ax: Axes, label: str, estimate: str, lower: str, upper: str) -> Axes:
+    """Plot one column of the scan over thresholds, inside the band between two others."""
     if not isinstance(result.model, GeneralizedPareto):
         raise InputError("This plot is for peaks over a threshold, and the analysis used block maxima.")
     scan = result.model.thresholds(result.series.to_numpy(), result.covariates if result.covariates.shape[1] else None)
     ax = prepared(ax, "threshold", label)
     margin = 1.645 * scan["mean_excess_se"]
-    scan = scan.assign(excess_lower=scan["mean_excess"] - margin, excess_upper=scan["mean_excess"] + margin).astype(
-        float
-    )
-    ax.fill_between(scan["threshold"], scan[columns[1]], scan[columns[2]], color=BAND, lw=0, label="90% interval")
-    ax.plot(scan["threshold"], scan[columns[0]], ".-", color=NORMAL)
+    scan = scan.assign(excess_lower=scan["mean_excess"] - margin, excess_upper=scan["mean_excess"] + margin)
+    scan = scan.astype(float)
+    ax.fill_between(scan["threshold"], scan[lower], scan[upper], color=BAND, lw=0, label="90% interval")
+    ax.plot(scan["threshold"], scan[estimate], ".-", color=NORMAL)
     ax.axvline(result.model.threshold_, color=ODD, lw=1, label="threshold in use")
     legend(ax)
     return ax
@@ -179,7 +180,9 @@ def plot_mean_excess(result: Extremes, ax: Axes = None) -> Axes:
     >>> result = analyse_extremes(np.random.default_rng(0).exponential(size=200))
     >>> ax = plot_mean_excess(result)
     """
-    return _plot_ladder(result, ax, "mean excess", ["mean_excess", "excess_lower", "excess_upper"])
+    return _plot_threshold_scan(
+        result, ax, "mean excess", estimate="mean_excess", lower="excess_lower", upper="excess_upper"
+    )
 
 
 def plot_stability(result: Extremes, ax: Axes = None) -> Axes:
@@ -209,10 +212,11 @@ def plot_stability(result: Extremes, ax: Axes = None) -> Axes:
     >>> result = analyse_extremes(np.random.default_rng(0).exponential(size=200))
     >>> ax = plot_stability(result)
     """
-    return _plot_ladder(result, ax, "shape", ["shape", "shape_lower", "shape_upper"])
+    return _plot_threshold_scan(result, ax, "shape", estimate="shape", lower="shape_lower", upper="shape_upper")
 
 
 def formatted_comparison(result: Extremes) -> pd.DataFrame:
+    """Return the likelihood-ratio tests of the model's terms as text."""
     table = result.comparison.reset_index()
     return pd.DataFrame(
         {
@@ -225,7 +229,7 @@ def formatted_comparison(result: Extremes) -> pd.DataFrame:
     )
 
 
-def _comparison(result: Extremes) -> list[Block]:
+def _comparison_blocks(result: Extremes) -> list[Block]:
     method = "Each term is tested by its likelihood ratio, against the model with the fitted terms above it."
     return [method, Grid(formatted_comparison(result), ["term"])] if len(result.comparison) else []
 
@@ -248,7 +252,7 @@ def write_report(result: Extremes, path: PathLike, periods: Sequence[float] | No
             Gallery([curve]),
         ],
         "Data": [Gallery([picture("The values in order.", plot_extremes, result, wide=True)])],
-        "Does the model fit?": [Gallery(checks), *_comparison(result)],
+        "Does the model fit?": [Gallery(checks), *_comparison_blocks(result)],
         "Parameters": [
             Grid(formatted(model.summary()), ["parameter"]),
             *(f"{line[0].upper()}{line[1:]}." for line in model.describe_method()),

@@ -13,14 +13,14 @@ from bayesad.posterior.two_groups import TAILS
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
 
 
-def _by_flag(ax: Axes, x: np.ndarray, y: np.ndarray, flags: np.ndarray) -> None:
+def _dots_by_flag(ax: Axes, x: np.ndarray, y: np.ndarray, flags: np.ndarray) -> None:
     for rows, colour, label in (~flags, QUIET, "not flagged"), (flags, ODD, "flagged"):
         shown = some_of(np.flatnonzero(rows))
         dots(ax, x[shown], y[shown], colour, label, 14 if colour == ODD else 8)
 
 
-def _flags(found: Assessment, flags: pd.Series | None) -> np.ndarray:
-    return np.asarray(found.table["flag"] if flags is None else flags, bool)
+def _flags(assessment: Assessment, flags: pd.Series | None) -> np.ndarray:
+    return np.asarray(assessment.table["flag"] if flags is None else flags, bool)
 
 
 def plot_contamination(found: Assessment, ax: Axes = None) -> Axes:
@@ -86,7 +86,7 @@ def plot_probabilities(found: Assessment, flags: pd.Series | None = None, ax: Ax
     ranks = np.unique(np.geomspace(1, max(len(order), 1), 400).astype(int))[: len(order)]
     rows = found.table.iloc[order[ranks - 1]]
     ax.fill_between(ranks, rows["lower"], rows["upper"], color=BAND, lw=0, label="90% interval")
-    _by_flag(ax, ranks, rows["probability"].to_numpy(), _flags(found, flags)[order[ranks - 1]])
+    _dots_by_flag(ax, ranks, rows["probability"].to_numpy(), _flags(found, flags)[order[ranks - 1]])
     ax.set(xscale="log", ylim=(-0.02, 1.02))
     ax.xaxis.set_major_formatter(lambda value, _: figures(value))
     legend(ax)
@@ -125,14 +125,12 @@ def plot_against_t2(found: Assessment, flags: pd.Series | None = None, alpha: fl
     if t2_test.moments is None:
         raise InputError(f"There is no T² to plot: {t2_test.note}.")
     ax = prepared(ax, "T²", "probability of an anomaly")
-    _by_flag(ax, table["t2"].to_numpy(), table["probability"].to_numpy(), _flags(found, flags))
-    limit = t2_test.distribution.limit(alpha, len(t2_test.moments.used), 2 if found.rows.is_batch else 1)
+    _dots_by_flag(ax, table["t2"].to_numpy(), table["probability"].to_numpy(), _flags(found, flags))
+    phase = 2 if found.rows.is_batch else 1
+    limit = t2_test.distribution.limit(alpha, len(t2_test.moments.used), phase)
     ax.axvline(limit, color=NORMAL, lw=1, label=f"T² limit at {100 * alpha:g}%")
-    ax.set(
-        xscale="log",
-        xlim=(max(np.nan_to_num(table["t2"].quantile(0.02), nan=limit), limit / 100) / 1.5, None),
-        ylim=(-0.02, 1.02),
-    )
+    left = max(np.nan_to_num(table["t2"].quantile(0.02), nan=limit), limit / 100) / 1.5
+    ax.set(xscale="log", xlim=(left, None), ylim=(-0.02, 1.02))
     ax.xaxis.set_major_formatter(lambda value, _: figures(value))
     ax.xaxis.set_minor_formatter(lambda *_: "")
     legend(ax)
@@ -170,9 +168,9 @@ def plot_p_values(found: Assessment, ax: Axes = None) -> Axes:
     return ax
 
 
-def _plain_numbers(found: Assessment) -> list[int]:
-    """The coordinates that are columns as they stand."""
-    judged = found.fitted.layout.judged
+def _plain_numbers(assessment: Assessment) -> list[int]:
+    """Return the positions of the coordinates that are a whole column each, unlike the two parts of an angle."""
+    judged = assessment.fitted.layout.judged
     return [j for j, column in enumerate(judged.owners) if column.name == judged.coordinates[j]]
 
 
@@ -187,10 +185,19 @@ def can_plot_decision(found: Assessment) -> bool:
 
 
 def telling_columns(found: Assessment) -> list[Hashable]:
-    """The two numeric columns in which the most anomalous rows depart furthest."""
+    """Return the two numeric columns in which the most anomalous rows depart furthest."""
     departures = np.minimum(np.abs(np.nan_to_num(found.rows.cells.values[found.ranking(30)])), 8).sum(axis=0)
     furthest = sorted(_plain_numbers(found), key=lambda j: -departures[j])[:2]
     return [found.fitted.layout.judged.coordinates[j] for j in sorted(furthest)]
+
+
+def _grid_axis(values: np.ndarray) -> np.ndarray:
+    """Return evenly spaced points over the range of the values, cut short where far outliers would stretch it."""
+    low, lower, upper, high = (0, 0, 1, 1) if np.isnan(values).all() else np.nanquantile(values, [0, 0.05, 0.95, 1])
+    width = upper - lower or high - low or 1
+    start = max(low, lower - 4 * width) - 0.25 * width
+    stop = min(high, upper + 4 * width) + 0.25 * width
+    return np.linspace(start, stop, 90)
 
 
 def plot_decision(
@@ -232,15 +239,7 @@ def plot_decision(
         raise InputError(f"A decision contour needs two numeric columns, and has {len(columns)}.")
     ax = prepared(ax, *columns)
     points = found.rows.values[:, [layout.judged.coordinates.index(name) for name in columns]]
-    spans = []
-    for values in points.T:
-        low, lower, upper, high = (
-            np.nanquantile(values, [0, 0.05, 0.95, 1]) if not np.isnan(values).all() else (0, 0, 1, 1)
-        )
-        width = upper - lower or high - low or 1
-        spans.append(
-            np.linspace(max(low, lower - 4 * width) - 0.25 * width, min(high, upper + 4 * width) + 0.25 * width, 90)
-        )
+    spans = [_grid_axis(values) for values in points.T]
     x, y = np.meshgrid(*spans)
     grid = pd.DataFrame(np.nan, range(x.size), pd.Index(layout.names, tupleize_cols=False))
     grid[columns[0]] = x.ravel()
@@ -251,10 +250,23 @@ def plot_decision(
     if probability.min() < 0.5 < probability.max():
         ax.contour(x, y, probability, [0.5], colors=NORMAL, linewidths=1.2)
         ax.plot([], [], color=NORMAL, label="0.5")
-    _by_flag(ax, points[:, 0], points[:, 1], _flags(found, flags))
+    _dots_by_flag(ax, points[:, 0], points[:, 1], _flags(found, flags))
     ax.set(xlim=spans[0][[0, -1]], ylim=spans[1][[0, -1]])
     ax.figure.colorbar(shading, ax.inset_axes((1.03, 0, 0.04, 1)), label="probability", ticks=[0, 0.5, 1])
     legend(ax)
+    return ax
+
+
+def _plot_reconstruction(assessment: Assessment, row: Hashable, ax: Axes) -> Axes:
+    """Show an image, its reconstruction and their difference side by side, in grey."""
+    seen, rebuilt, difference = (image.reshape(*image.shape[:2], -1).mean(axis=2) for image in assessment.explain(row))
+    ax = prepared(ax, "", "")
+    low = np.nanmin(seen)
+    gap = np.full((len(seen), max(seen.shape[1] // 10, 1)), np.nan)
+    ax.imshow(np.hstack([seen, gap, rebuilt, gap, low + np.abs(difference)]), "gray", vmin=low, vmax=np.nanmax(seen))
+    ax.set_xticks((np.arange(3) + 0.5) * (seen.shape[1] + gap.shape[1]), ["input", "reconstruction", "difference"])
+    ax.set_yticks([])
+    ax.spines[:].set_visible(False)
     return ax
 
 
@@ -290,24 +302,14 @@ def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes 
     if "image" in found.fitted.layout.roles:
         raise InputError("For a photograph, use plot_photograph.")
     if found.fitted.layout.image_shape:
-        seen, rebuilt, difference = (own.reshape(*own.shape[:2], -1).mean(axis=2) for own in found.explain(row))
-        ax = prepared(ax, "", "")
-        low = np.nanmin(seen)
-        gap = np.full((len(seen), max(seen.shape[1] // 10, 1)), np.nan)
-        ax.imshow(
-            np.hstack([seen, gap, rebuilt, gap, low + np.abs(difference)]), "gray", vmin=low, vmax=np.nanmax(seen)
-        )
-        ax.set_xticks((np.arange(3) + 0.5) * (seen.shape[1] + gap.shape[1]), ["input", "reconstruction", "difference"])
-        ax.set_yticks([])
-        ax.spines[:].set_visible(False)
-        return ax
+        return _plot_reconstruction(found, row, ax)
     ax = prepared(ax, "deviations from the expected value", "")
     cells = found.explain(row).dropna(subset="deviations")[:most][::-1]
-    sizes = cells["deviations"].to_numpy(float)
+    deviations = cells["deviations"].to_numpy(float)
     ax.barh(
         range(len(cells)),
-        sizes,
-        color=np.where(np.abs(sizes) > 1.96, ODD, QUIET),
+        deviations,
+        color=np.where(np.abs(deviations) > 1.96, ODD, QUIET),
         tick_label=[literal(name) for name in cells.index],
     )
     ax.axvspan(-1.96, 1.96, color=BAND, lw=0, label="95% of normal rows")

@@ -27,7 +27,8 @@ MIN_SHOWN = 1e-9
 TITLES = {"t2": "T²", "pca_t2": "PCA T²", "pca_q": "PCA Q", "mewma": "MEWMA"}
 
 
-def _axis(watched: Watched, rows: np.ndarray, label: object, ax: Axes) -> tuple[Axes, pd.Index]:
+def _time_axis(watched: Watched, rows: np.ndarray, label: object, ax: Axes) -> tuple[Axes, pd.Index]:
+    """Return the prepared axes and the rows' x values: their times if those increase, or else their numbers."""
     from matplotlib.dates import ConciseDateFormatter
 
     moments = watched.moments[rows]
@@ -41,8 +42,8 @@ def _axis(watched: Watched, rows: np.ndarray, label: object, ax: Axes) -> tuple[
     return ax, x
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
-    """The places to draw. A long line keeps the extremes of each bucket of rows."""
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """Return the positions to draw. A long line keeps only the minimum and maximum of each bucket of rows."""
     if len(values) <= 2 * BUCKETS or np.isnan(values).all():
         return np.arange(len(values))
     present = pd.Series(values).dropna()
@@ -51,28 +52,27 @@ def _extremes(values: np.ndarray) -> np.ndarray:
 
 
 def _trace(watched: Watched, rows: np.ndarray, values: np.ndarray, label: object, ax: Axes) -> Axes:
-    """A line through some rows, over their shaded events."""
-    ax, x = _axis(watched, rows, label, ax)
-    shown = _extremes(values)
+    """Plot a line through some rows, over their shaded events."""
+    ax, x = _time_axis(watched, rows, label, ax)
+    shown = _thinned(values)
     places = pd.Index(rows)
     ax.plot(x[shown], values[shown], color=NORMAL, lw=0.7)
-    labels = {"events", "lasting changes"}
+    unlabelled = {"events", "lasting changes"}
     for event in sorted(watched.found_events, key=lambda event: -event.line["alarms"])[: 2 * MAX_EVENTS]:
         first, last = places.get_indexer([event.first, event.last])
         name, colour = ("lasting changes", CHANGED) if event.line["kind"] == "change" else ("events", ODD)
         if min(first, last) >= 0:
-            ax.axvspan(x[first], x[last], color=colour, alpha=0.2, lw=1, label=name if name in labels else None)
-            labels.discard(name)
+            ax.axvspan(x[first], x[last], color=colour, alpha=0.2, lw=1, label=name if name in unlabelled else None)
+            unlabelled.discard(name)
     return ax
 
 
 def _all_rows(watched: Watched) -> np.ndarray:
-    """In order of time, and entity after entity if there are several."""
-    return (
-        watched.order
-        if watched.entity_column is None
-        else watched.order[np.argsort(key_codes(watched.rows[watched.entity_column])[watched.order], kind="stable")]
-    )
+    """Return the rows' positions in order of time, and entity after entity if there are several."""
+    if watched.entity_column is None:
+        return watched.order
+    entities = key_codes(watched.rows[watched.entity_column])
+    return watched.order[np.argsort(entities[watched.order], kind="stable")]
 
 
 def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
@@ -149,7 +149,8 @@ def plot_sensor(watched: Watched, sensor: Hashable, ax: Axes = None) -> Axes:
     >>> watched = Monitor().fit(good).run(stream)
     >>> ax = plot_sensor(watched, sensor=0)
     """
-    return _trace(watched, *watched.readings(sensor)[:2], sensor, ax)
+    rows, values, _ = watched.readings(sensor)
+    return _trace(watched, rows, values, sensor, ax)
 
 
 def plot_event(watched: Watched, event: int, ax: Axes = None) -> Axes:
@@ -179,33 +180,37 @@ def plot_event(watched: Watched, event: int, ax: Axes = None) -> Axes:
     >>> ax = plot_event(Monitor().fit(good).run(stream), 1)
     """
     require_choice("event", event, watched.events.index)
-    found = watched.found_events[event - 1]
-    lane = next(lane for lane in watched.answers.lanes if found.first in lane.rows)
-    sensor = next(iter(found.line["sensors"]), watched.fitted.sensors[lane.process][0])
+    chosen = watched.found_events[event - 1]
+    lane = next(lane for lane in watched.answers.lanes if chosen.first in lane.rows)
+    sensor = next(iter(chosen.line["sensors"]), watched.fitted.sensors[lane.process][0])
     rows = watched.readings(sensor, watched.order)[0]
     if watched.entity_column is not None:
         entity = key_codes(watched.rows[watched.entity_column])
-        rows = rows[entity[rows] == entity[found.first]]
+        rows = rows[entity[rows] == entity[chosen.first]]
     places = np.argsort(watched.order)
-    first, last = np.searchsorted(places[rows], places[[found.first, found.last]])
-    starts = np.flatnonzero(watched.moments[rows].isin([found.line[name] for name in ("start_lower", "start_upper")]))
-    earliest = min(first, *starts[-2:], first)
+    first, last = np.searchsorted(places[rows], places[[chosen.first, chosen.last]])
+    starts = np.flatnonzero(watched.moments[rows].isin([chosen.line[name] for name in ("start_lower", "start_upper")]))
+    earliest = min([first, *starts[-2:]])
     margin = max((last - earliest) // 2, 40)
     shown = slice(max(earliest - min(margin, BUCKETS), 0), min(last + margin, first + BUCKETS) + 1)
-    ax, x = _over_band(watched, sensor, rows[shown], found.line["fault"] == "spike", ax)
-    if len(starts := starts[(shown.start <= starts) & (starts < shown.start + len(x))] - shown.start):
+    ax, x = _over_band(watched, sensor, rows[shown], chosen.line["fault"] == "spike", ax)
+    starts = starts[(shown.start <= starts) & (starts < shown.start + len(x))] - shown.start
+    if len(starts):
         ax.axvspan(x[starts[0]], x[starts[-1]], color=QUIET, alpha=0.35, lw=1.5, label="its start")
     legend(ax)
     return ax
 
 
 def _over_band(watched: Watched, sensor: Hashable, rows: np.ndarray, is_jump: bool, ax: Axes) -> tuple[Axes, pd.Index]:
-    """A forecast follows a fault, so it shows only a jump. The usual level shows the rest."""
+    """Plot a sensor and its alarms over its expected band, and return the axes and the x values.
+
+    The forecast adapts to a lasting fault, so its band is used only for a jump. The usual level's shows the rest.
+    """
     rows, values, bands = watched.readings(sensor, rows)
-    ax, x = _axis(watched, rows, sensor, ax)
+    ax, x = _time_axis(watched, rows, sensor, ax)
     names = watched.fitted.sensors[0]
     alarms = watched.answers.alarms
-    # A tag's alarms are all its own.
+    # Where each row holds one tag, an alarm on a row is always about that tag.
     is_alarm = np.array(
         [
             row in alarms and bool(watched.fitted.tags or any(names[j] == sensor for j in alarms[row].culprits))
@@ -213,8 +218,13 @@ def _over_band(watched: Watched, sensor: Hashable, rows: np.ndarray, is_jump: bo
         ],
         bool,
     )
-    label = "forecast" if is_jump else "good batches" if watched.fitted.has_batches else "usual level"
-    ax.fill_between(x, *bands[int(not is_jump)], color=BAND, lw=0, label=label)
+    if is_jump:
+        low, high = bands[0]
+        label = "forecast"
+    else:
+        low, high = bands[1]
+        label = "good batches" if watched.fitted.has_batches else "usual level"
+    ax.fill_between(x, low, high, color=BAND, lw=0, label=label)
     ax.plot(x, values, color=NORMAL, lw=0.9)
     ax.plot(x[is_alarm], values[is_alarm], ".", color=ODD, ms=4, label="alarms")
     return ax, x
@@ -255,21 +265,26 @@ def plot_batch(watched: Watched, batch: Any, sensor: Hashable | None = None, ax:
     rows = watched.order[(names == batch).to_numpy(bool, na_value=False)[watched.order]]
 
     def excess(name: Hashable) -> float:
-        _, values, (_, (low, high)) = watched.readings(name, rows)
+        _, values, bands = watched.readings(name, rows)
+        low, high = bands[1]
         return float(np.nansum(np.maximum(np.maximum(low - values, values - high), 0) / (high - low + 1e-300)))
 
-    ax = _over_band(watched, max(watched.sensors, key=excess) if sensor is None else sensor, rows, False, ax)[0]
+    if sensor is None:
+        sensor = max(watched.sensors, key=excess)
+    ax, _ = _over_band(watched, sensor, rows, is_jump=False, ax=ax)
     legend(ax)
     return ax
 
 
 def model_in_words(fitted: FittedMonitor) -> list[str]:
-    """What the reference showed: its cycles, states, counters and curves, and the sensors that are not steady."""
+    """Describe what the reference showed: its cycles, states, counters and curves, and the restless sensors."""
     cycles = [cycle for process in fitted.processes for cycle in process.sensing.adjustment.cycles]
     periods = list(
         dict.fromkeys("a month" if cycle.calendar in DAYS_IN else f"{cycle.period:.4g} rows" for cycle in cycles)
     )
-    lines = [f"The reference has {'a cycle' if len(periods) == 1 else 'cycles'} of {listing(periods)}."] * bool(periods)
+    lines = []
+    if periods:
+        lines.append(f"The reference has {'a cycle' if len(periods) == 1 else 'cycles'} of {listing(periods)}.")
     counters = []
     restless = []
     for process, sensors in zip(fitted.processes, fitted.sensors, strict=True):
@@ -281,9 +296,11 @@ def model_in_words(fitted: FittedMonitor) -> list[str]:
         lines += [f"{names[curve.target]} follows {names[curve.source]} along a curve." for curve in adjustment.curves]
         counters += names[process.sensing.counters.sensors].tolist()
         restless += names[process.channels.steadiness[: len(names), 0] < 0.5].tolist()
-    lines += [f"Running totals are watched by how fast they rise: {listing(counters)}."] * bool(counters)
-    wander = f"Restless sensors are judged by the stream's own past too: {listing(dict.fromkeys(restless))}."
-    return lines + [wander] * bool(restless)
+    if counters:
+        lines.append(f"Running totals are watched by how fast they rise: {listing(counters)}.")
+    if restless:
+        lines.append(f"Restless sensors are judged by the stream's own past too: {listing(dict.fromkeys(restless))}.")
+    return lines
 
 
 def discords_grid(discords: pd.DataFrame) -> Grid:
@@ -291,26 +308,26 @@ def discords_grid(discords: pd.DataFrame) -> Grid:
     return Grid(discords.assign(distance=distances).astype(str), ["sensor", "kind"])
 
 
-def _zoomed(watched: Watched) -> list[Block]:
-    """The events that matter most: the changes, and then those with the most expected rows out of control."""
+def _event_pictures(watched: Watched) -> list[Block]:
+    """Plot the events that matter most: lasting changes, then those with the most expected rows out of control."""
     events = watched.events[(watched.events["peak_probability"] >= 0.5) | (watched.events["kind"] == "change")]
     weights = events["alarms"] * events["peak_probability"] + 1e9 * (events["kind"] == "change")
-    first = events.loc[weights.astype(float).nlargest(MAX_ZOOMED).index].sort_index()
+    shown = events.loc[weights.astype(float).nlargest(MAX_ZOOMED).index].sort_index()
     heading = "The events that matter most:"
     if watched.events.empty:
         return []
-    if first.empty:
+    if shown.empty:
         heading = "No event is more probably a fault than not. These come nearest:"
-        first = watched.events.nlargest(2, "peak_probability").sort_index()
+        shown = watched.events.nlargest(2, "peak_probability").sort_index()
     pictures = []
-    for number, event in first.iterrows():
+    for number, event in shown.iterrows():
         whose = "" if watched.entity_column is None else f"{watched.entity_column} {cell_words(event.iloc[0])}, "
         caption = f"Event {number}, {whose}from {cell_words(event['start'])}: {event['reason']}"
         pictures.append(picture(caption, plot_event, watched, number, height=2.5))
     return [heading, Gallery(pictures)]
 
 
-def _classical(watched: Watched) -> list[Block]:
+def _classical_section(watched: Watched) -> list[Block]:
     pictures = [
         picture(
             f"{title}: {(watched.charts[chart] > watched.limits[chart]).mean():.1%} of rows are above its limit.",
@@ -325,44 +342,61 @@ def _classical(watched: Watched) -> list[Block]:
     return ["Their limits assume independent rows, so on slow sensors they alarm too often.", Gallery(pictures)]
 
 
+def _entity_section(watched: Watched, entity: Hashable) -> list[Block]:
+    """Return the ranking of the entities and, if they are batches, plots of the most doubtful."""
+    ranked = watched.by(entity)
+    blocks: list[Block] = [levels_verdict(ranked), levels_grid(ranked, 20)]
+    if watched.fitted.has_batches:
+        n_shown = np.clip((ranked["probability"] >= 0.5).sum(), 1, MAX_ZOOMED)
+        pictures = [
+            picture(f"{entity} {cell_words(batch)}, over the band of good batches.", plot_batch, watched, batch)
+            for batch in ranked.index[:n_shown]
+        ]
+        blocks.append(Gallery(pictures))
+    return blocks
+
+
+def _normal_section(watched: Watched) -> list[Block]:
+    """Return the sentences on what is normal, without those on unjudged data, which open the report."""
+    limits = (
+        f"The limit starts from a reference of {watched.fitted.n_rows:,} rows, and keeps learning from the stream so "
+        f"that {100 * watched.settings['alpha']:.2g}% of good rows alarm. Short events with a low peak probability are "
+        "most likely false alarms."
+    )
+    unjudged = watched.unjudged
+    sentences = [limits, *watched.findings, *model_in_words(watched.fitted)]
+    return [sentence for sentence in sentences if sentence not in unjudged]
+
+
+def _sensors_section(watched: Watched) -> list[Block]:
+    """Return plots of the probability, and of the sensors that are blamed for the events with the most alarms."""
+    blamed = watched.events.sort_values("alarms", ascending=False)["sensors"].explode().dropna()
+    n_shown = max(min(blamed.nunique(), MAX_SENSORS), 2)
+    sensors = list(dict.fromkeys([*blamed, *watched.sensors]))[:n_shown]
+    caption = "The probability that the process is out of control."
+    pictures = [picture(caption, plot_chart, watched, "probability", wide=True)]
+    pictures += [picture(str(name), plot_sensor, watched, name, wide=True) for name in sensors]
+    return [Gallery(pictures)]
+
+
 def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None) -> None:
-    fitted = watched.fitted
     events = watched.events
     entity = watched.entity_column
-    blamed = events.sort_values("alarms", ascending=False)["sensors"].explode().dropna()
-    sensors = list(dict.fromkeys([*blamed, *watched.sensors]))[: max(min(blamed.nunique(), MAX_SENSORS), 2)]
-    caption = "A row alarms above the limit." + f" Each {entity} follows the last." * (entity is not None)
-    limits = (
-        f"The limit starts from a reference of {fitted.n_rows:,} rows, and keeps learning from the stream so that "
-        f"{100 * watched.settings['alpha']:.2g}% "
-        "of good rows alarm. Short events with a low peak probability are most likely false alarms."
-    )
+    caption = "A row alarms above the limit."
     sections: dict[str, list[Block]] = {}
     if entity is not None:
-        sections[f"By {entity}"] = [levels_verdict(ranked := watched.by(entity)), levels_grid(ranked, 20)]
-        if fitted.has_batches:
-            batches = ranked.index[: np.clip((ranked["probability"] >= 0.5).sum(), 1, MAX_ZOOMED)]
-            captions = (f"{entity} {cell_words(batch)}, over the band of good batches." for batch in batches)
-            pictures = [
-                picture(caption, plot_batch, watched, batch) for caption, batch in zip(captions, batches, strict=True)
-            ]
-            sections[f"By {entity}"].append(Gallery(pictures))
+        caption += f" Each {entity} follows the last."
+        sections[f"By {entity}"] = _entity_section(watched, entity)
     if len(events):
-        sections["Events"] = [
-            *[f"These are the {MAX_EVENTS} longest."] * (len(events) > MAX_EVENTS),
-            events_grid(events, MAX_EVENTS),
-        ]
-    chances = picture(
-        "The probability that the process is out of control.", plot_chart, watched, "probability", wide=True
-    )
-    sections["What is normal"] = [limits, *watched.findings, *model_in_words(fitted)]
-    sections["Sensors"] = [
-        Gallery([chances, *(picture(str(name), plot_sensor, watched, name, wide=True) for name in sensors)])
-    ]
-    sections |= {} if discords is None else {"Oddest stretches": [discords_grid(discords)]}
-    sections |= {} if fitted.charts is None else {"Classical charts": _classical(watched)}
+        note = [f"These are the {MAX_EVENTS} longest."] if len(events) > MAX_EVENTS else []
+        sections["Events"] = [*note, events_grid(events, MAX_EVENTS)]
+    sections["What is normal"] = _normal_section(watched)
+    sections["Sensors"] = _sensors_section(watched)
+    if discords is not None:
+        sections["Oddest stretches"] = [discords_grid(discords)]
+    if watched.fitted.charts is not None:
+        sections["Classical charts"] = _classical_section(watched)
     sections["To reproduce"] = [provenance(watched.rows, watched.settings)]
-    unjudged = watched.unjudged
-    sections["What is normal"] = [own for own in sections["What is normal"] if own not in unjudged]
-    opening = [*unjudged, Gallery([picture(caption, plot_chart, watched, "p_value", wide=True)]), *_zoomed(watched)]
+    chart = picture(caption, plot_chart, watched, "p_value", wide=True)
+    opening = [*watched.unjudged, Gallery([chart]), *_event_pictures(watched)]
     write_page(path, "bayesad: process report", watched.headline(), opening, sections)

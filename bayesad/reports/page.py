@@ -32,7 +32,7 @@ def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool 
 
 
 def provenance(table: pd.DataFrame, settings: Mapping[str, Any]) -> Grid:
-    """What is needed to reproduce a result."""
+    """Return a table of what is needed to reproduce a result: a digest of the data, the settings and the versions."""
     digest = hashlib.sha256(repr(list(table.columns)).encode())
     for _, column in table.items():
         hashed = pd.util.hash_pandas_object(column.astype("str") if column.dtype == object else column, index=False)
@@ -50,7 +50,7 @@ def provenance(table: pd.DataFrame, settings: Mapping[str, Any]) -> Grid:
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
-    """A table of medians and 90% intervals as text."""
+    """Format a table of medians and 90% intervals as text."""
     index = table.index.name or "parameter"
     median = table.columns[0]
     return pd.DataFrame(

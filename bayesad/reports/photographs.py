@@ -17,8 +17,9 @@ MAX_SHOWN = 24
 MIN_SHOWN = 4
 
 
-def _draw(found: Assessment, position: int, ax: Axes) -> Axes:
-    if (likeness := likeness_of(found.fitted.layout, found.rows.table, position)) is None:
+def _draw(assessment: Assessment, position: int, ax: Axes) -> Axes:
+    likeness = likeness_of(assessment.fitted.layout, assessment.rows.table, position)
+    if likeness is None:
         raise InputError("This plot is for photographs, which need an embedding. Use plot_explanation.")
     ax = prepared(ax, "", "")
     starts = 1.06 * np.arange(3)
@@ -26,7 +27,7 @@ def _draw(found: Assessment, position: int, ax: Axes) -> Axes:
     grey = np.dstack([likeness.input.mean(axis=2) / 400] * 3)
     for start, image in zip(starts, [likeness.input, grey, likeness.nearest], strict=True):
         ax.imshow(image, extent=(start, start + 1, 0, 1))
-    # A patch shows from where a normal photograph's worst ones lie.
+    # The heat is standardised, so colour starts at the typical distance of a normal photograph's worst patches.
     heat = np.clip(likeness.heat / max(likeness.heat.max(), 3), 0, 1)
     colours = np.dstack([np.ones_like(heat), 0.75 * heat**2, 0 * heat, 0.8 * heat])
     ax.imshow(colours, extent=(starts[1], starts[1] + 1, 0, 1), interpolation="bilinear")
@@ -43,7 +44,7 @@ def plot_photograph(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
     Parameters
     ----------
     found : Assessment
-        Of photographs.
+        A result of `Detector.assess`, for photographs.
     row : hashable
         A label that is once in the index of `table`.
     ax : Axes, default=None
@@ -67,8 +68,10 @@ def plot_photograph(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
 def photographs_section(found: Assessment, order: np.ndarray, n_flagged: int) -> list[Block]:
     table = found.rows.table
     pictures = []
-    column = next(j for j, own in enumerate(found.fitted.layout.judged.owners) if own.kind.role == "image")
-    for position in order[~np.isnan(found.rows.values[order, column])][: int(np.clip(n_flagged, MIN_SHOWN, MAX_SHOWN))]:
+    coordinate = next(j for j, column in enumerate(found.fitted.layout.judged.owners) if column.kind.role == "image")
+    readable = order[~np.isnan(found.rows.values[order, coordinate])]
+    n_shown = int(np.clip(n_flagged, MIN_SHOWN, MAX_SHOWN))
+    for position in readable[:n_shown]:
         name = table[FILE].iloc[position] if FILE in table else f"Row {position + 1}"
         caption = f"{name}: probability {format_probability(found.table['probability'].iloc[position])}."
         pictures.append(picture(caption, _draw, found, position, height=1.9))

@@ -48,21 +48,14 @@ def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = Non
     ax = prepared(ax, "components, K", f"{criterion.upper()} above the best (lower is better)")
     table = selection.table.query("converged and eligible")
     families = table.groupby(table.index.str.replace(r", K=\d+", "", regex=True), sort=False)
-    for place, (name, own) in enumerate(families):
-        own = own.sort_values("K")
+    for place, (name, models) in enumerate(families):
+        models = models.sort_values("K")
         nudge = 0.3 * (place / len(families) - 0.45)
-        line = ax.errorbar(
-            own["K"] + nudge, own[f"d_{criterion}"], own[f"se_d_{criterion}"], marker="o", ms=3, lw=1, elinewidth=0.5
-        )
+        x = models["K"] + nudge
+        differences = models[f"d_{criterion}"]
+        line = ax.errorbar(x, differences, models[f"se_d_{criterion}"], marker="o", ms=3, lw=1, elinewidth=0.5)
         line.set_label(name)
-        ax.scatter(
-            own["K"][own["chosen"]] + nudge,
-            own[f"d_{criterion}"][own["chosen"]],
-            130,
-            "none",
-            edgecolors="black",
-            zorder=5,
-        )
+        ax.scatter(x[models["chosen"]], differences[models["chosen"]], s=130, c="none", edgecolors="black", zorder=5)
     ax.set_yscale("symlog", linthresh=10, linscale=1.5)
     ax.set_ylim(bottom=min(-2, table[f"d_{criterion}"].min() - 2))
     ax.yaxis.set_major_formatter(lambda value, _: figures(value))
@@ -72,6 +65,7 @@ def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = Non
 
 
 def _span(values: np.ndarray, points: int) -> np.ndarray:
+    """Return evenly spaced points over nearly all the values, with a margin at each end."""
     low, high = np.nanquantile(values, [0.001, 0.999])
     return np.linspace(low - 0.08 * (high - low), high + 0.08 * (high - low), points)
 
@@ -107,24 +101,18 @@ def plot_density(selection: Selection, column: Hashable | None = None, ax: Axes 
     values = read_numbers(data[[column]], quietly=True)[0][:, 0]
     ax = prepared(ax, column, "density")
     grid = _span(values, 250)
-    ax.hist(
-        values[~np.isnan(values)],
-        int(np.clip(3 * np.sqrt(len(values)), 10, 60)),
-        range=(grid[0], grid[-1]),
-        density=True,
-        color="#d5dae1",
-    )
+    n_bins = int(np.clip(3 * np.sqrt(len(values)), 10, 60))
+    ax.hist(values[~np.isnan(values)], n_bins, range=(grid[0], grid[-1]), density=True, color="#d5dae1")
     rows = pd.DataFrame(np.nan, range(len(grid)), data.columns)
     rows[column] = grid
-    for own in selection.candidates:
-        if own.family == selection.chosen.family and not own.family.likelihood:
-            look = (
-                {"color": ODD, "lw": 2, "zorder": 5}
-                if own is selection.chosen
-                else {"lw": 0.9, "ls": "--", "color": None}
-            )
-            label = f"K={own.n_components}" + ", chosen" * (own is selection.chosen)
-            ax.plot(grid, np.exp(own.model.score_samples(rows)), label=label, **look)
+    for candidate in selection.candidates:
+        if candidate.family == selection.chosen.family and not candidate.family.likelihood:
+            density = np.exp(candidate.model.score_samples(rows))
+            label = f"K={candidate.n_components}"
+            if candidate is selection.chosen:
+                ax.plot(grid, density, label=f"{label}, chosen", color=ODD, lw=2, zorder=5)
+            else:
+                ax.plot(grid, density, label=label, lw=0.9, ls="--")
     legend(ax)
     return ax
 
@@ -156,12 +144,13 @@ def plot_joint_density(selection: Selection, ax: Axes = None) -> Axes:
     values = read_numbers(data.iloc[:, :2], quietly=True)[0]
     ax = prepared(ax, *data.columns[:2])
     x, y = np.meshgrid(_span(values[:, 0], 70), _span(values[:, 1], 70))
+    # The grid is followed by simulated rows, whose quantiles of log density are the levels of the contours.
     rows = np.full((x.size + 2000, data.shape[1]), np.nan)
     rows[:, :2] = np.r_[np.c_[x.ravel(), y.ravel()], selection.model.sample_predictive(1, 2000).to_numpy()[:, :2]]
-    logs = selection.model.score_samples(pd.DataFrame(rows, columns=data.columns))
+    log_densities = selection.model.score_samples(pd.DataFrame(rows, columns=data.columns))
     dots(ax, values[:, 0], values[:, 1], QUIET)
-    levels = np.unique(np.quantile(logs[x.size :], [0.01, 0.1, 0.5]))
-    ax.contour(x, y, logs[: x.size].reshape(x.shape), levels, colors=NORMAL, linewidths=1, linestyles="solid")
+    levels = np.unique(np.quantile(log_densities[x.size :], [0.01, 0.1, 0.5]))
+    ax.contour(x, y, log_densities[: x.size].reshape(x.shape), levels, colors=NORMAL, linewidths=1, linestyles="solid")
     return ax
 
 
@@ -201,11 +190,9 @@ def plot_predictive(selection: Selection, ax: Axes = None) -> Axes:
         expected = np.median(simulated, axis=1)
     ax = prepared(ax, f"expected {selection.response}", selection.response)
     low, high = np.quantile(simulated, [0.05, 0.95], axis=1)
-    is_odd = (
-        getattr(model, "probability_", np.zeros(len(y))) >= 0.5
-        if selection.data.shape[1] > 1
-        else np.zeros(len(y), bool)
-    )
+    is_odd = np.zeros(len(y), bool)
+    if selection.data.shape[1] > 1 and hasattr(model, "probability_"):
+        is_odd = model.probability_ >= 0.5
     ax.vlines(expected, low, high, color=BAND, lw=2, label="90% interval", rasterized=len(y) > 300)
     dots(ax, expected[~is_odd], y[~is_odd], NORMAL, "observed", 12)
     if is_odd.any():
@@ -215,6 +202,7 @@ def plot_predictive(selection: Selection, ax: Axes = None) -> Axes:
 
 
 def _plot_models(selection: Selection, ax: Axes) -> Axes:
+    """Plot the WAIC of the first twelve converged models, as differences from the best."""
     table = selection.table.query("converged")[11::-1]
     ax = prepared(ax, "WAIC above the best (lower is better)", "")
     ax.errorbar(table["d_waic"], table.index, xerr=table["se_d_waic"], fmt="o", ms=4, color=NORMAL, elinewidth=1)

@@ -18,12 +18,13 @@ type Axes = Any
 
 
 def literal(text: object) -> str:
-    """Text that matplotlib will not take for mathematics, cut to a length that fits."""
+    """Return text that matplotlib will not take for mathematics, cut to a length that fits."""
     plain = "".join(character if character.isprintable() else " " for character in str(text))
     return shortened(plain, 60).replace("$", r"\$")
 
 
 def prepared(ax: Axes | None, x_label: object, y_label: object) -> Axes:
+    """Return the axes, in a new figure if none are given, with these labels and no top or right border."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -47,7 +48,7 @@ def legend(ax: Axes) -> None:
 
 
 def some_of(rows: np.ndarray, most: int = MAX_POINTS) -> np.ndarray:
-    """At most so many of the positions, in their order."""
+    """Return a sample of at most `most` of the positions, in their order."""
     return rows[sample_rows(len(rows), most)]
 
 

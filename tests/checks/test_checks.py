@@ -68,7 +68,7 @@ def test_a_check_on_plain_arrays(name, rng):
 
 
 def failures(found):
-    return {own.name for own in found.diagnostics.failed}
+    return {check.name for check in found.diagnostics.failed}
 
 
 @pytest.mark.slow
@@ -106,7 +106,7 @@ def test_a_tail_that_a_trusted_model_misses_is_a_failure(rng):
 def test_order_matters_only_where_it_is_time(rng):
     table = correlated(rng, 300, 3).sort_values("a", ignore_index=True)
     timed = table.assign(when=pd.date_range("2025-01-01", periods=300))
-    assert [Detector().fit(own).assess().diagnostics["autocorrelation"].verdict for own in (table, timed)] == [
+    assert [Detector().fit(rows).assess().diagnostics["autocorrelation"].verdict for rows in (table, timed)] == [
         "note",
         "fail",
     ]

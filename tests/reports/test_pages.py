@@ -63,7 +63,8 @@ def test_the_report_opens_with_the_verdict_under_the_chosen_rule(found, tmp_path
 
 def test_the_decision_contour_is_where_the_probability_is_a_half(table, found):
     ax = reports.plot_decision(found, ax=Figure().add_subplot())
-    line = next(own for own in ax.collections if list(getattr(own, "levels", [])) == [0.5]).get_paths()[0].vertices
+    contour = next(artist for artist in ax.collections if list(getattr(artist, "levels", [])) == [0.5])
+    line = contour.get_paths()[0].vertices
     columns = found.fitted.layout.judged.coordinates
     np.testing.assert_allclose(
         Detector().fit(table).anomaly_probability(pd.DataFrame(line, columns=columns)), 0.5, atol=0.05
