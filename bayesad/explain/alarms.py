@@ -11,25 +11,30 @@ from bayesad.errors import listing
 from bayesad.explain.reasons import RANGE_Z
 from bayesad.streams.events import Alarm
 from bayesad.streams.evidence.network import FLATTER, NOISIER, OFF_CURVE, SHAPE, SHIFT, SILENT, STUCK
-from bayesad.streams.process import Judged, Process
+from bayesad.streams.process import JudgedRows, Process
 from bayesad.tables.encoding import Column
 from bayesad.tables.kinds.base import Explained, Numbers
 
-# A sensor is named if it has this share of the odds of the first.
+# A sensor is named if its odds are at least this share of the leading sensor's.
 NAMED = 0.4
-_PHRASES = {NOISIER: "is noisier than usual", FLATTER: "is flatter than usual"}
-_PHRASES[SHAPE] = "has a shape that the reference lacks"
+_PHRASES = {
+    NOISIER: "is noisier than usual",
+    FLATTER: "is flatter than usual",
+    SHAPE: "has a shape that the reference lacks",
+}
 
 
-def ranges(process: Process, judged: Judged) -> np.ndarray:
-    """The (2, 2, n, d) low and high ends that hold 95% of good rows: by the forecast, and then by the usual level."""
-    centres, deviations = judged.seen.bands.transpose(1, 0, 2).reshape(2, 2, *judged.prepared.rows.shape).swapaxes(0, 1)
+def ranges(process: Process, judged: JudgedRows) -> np.ndarray:
+    """Return the (2, 2, n, d) 95% intervals in the sensors' units: by forecast or usual level, then low or high."""
+    planes = judged.in_force.bands.transpose(1, 0, 2)
+    centres = planes[0::2]
+    deviations = planes[1::2]
     ends = centres[:, None] + np.array([-RANGE_Z, RANGE_Z])[:, None, None] * deviations[:, None]
     return process.sensing.in_units(ends, judged.prepared)
 
 
 class _Row(NamedTuple):
-    """One row's (d,) values, odds and kinds of fault; its `Seen.details`; and its `ranges`."""
+    """One row's (d,) values, log odds and kinds of fault, with its `ViewOutput.details` and its `ranges`."""
 
     values: np.ndarray
     odds: np.ndarray
@@ -39,14 +44,18 @@ class _Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Words:
-    """`labels` name each coordinate's sensor. `columns` are those sensors' columns, in a wide table."""
+class AlarmWriter:
+    """The writer of one process's alarms.
+
+    `labels` name each coordinate's sensor, and `columns` are those sensors' columns if the table is wide.
+    """
 
     labels: list[str]
     columns: list[Column] | None
     max_named: int
 
     def _seen_and_usual(self, j: int, values: np.ndarray, ends: np.ndarray) -> tuple[str, str]:
+        """Return the words for coordinate j's value, and for the interval between its `ends`."""
         if self.columns is None or isinstance(self.columns[j].kind, Numbers):
             return format_seen(values[j]), format_range(ends[0, j], ends[1, j])
         column = self.columns[j]
@@ -58,6 +67,7 @@ class Words:
         )
 
     def _clause(self, process: Process, row: _Row, j: int) -> str:
+        """Return the words for what is wrong with coordinate j."""
         name = self.labels[j]
         kind = int(row.kinds[j])
         values = row.values
@@ -70,8 +80,10 @@ class Words:
             return f"{name} {_PHRASES[kind]}"
         if kind == SHIFT and not math.isnan(recent):
             return f"{name} has shifted {'up' if recent > 0 else 'down'}"
-        is_as_forecast, is_usual = (bool(low < values[j] < high) for low, high in row.ranges[:, :, j].tolist())
-        seen, usual = self._seen_and_usual(j, values, row.ranges[int(is_as_forecast or kind == OFF_CURVE)])
+        by_forecast, by_level = row.ranges
+        is_as_forecast = by_forecast[0, j] < values[j] < by_forecast[1, j]
+        is_usual = by_level[0, j] < values[j] < by_level[1, j]
+        seen, usual = self._seen_and_usual(j, values, by_level if is_as_forecast or kind == OFF_CURVE else by_forecast)
         for curve in process.sensing.adjustment.curves:
             if curve.target == j:
                 given = f"{self.labels[curve.source]} {format_seen(values[curve.source])}"
@@ -81,6 +93,7 @@ class Words:
         return f"{name} {seen}, {'outside its usual range of' if is_as_forecast else 'expected'} {usual}"
 
     def _reason(self, process: Process, row: _Row) -> tuple[list[int], str]:
+        """Return the coordinates that an alarm names, and its reason."""
         # A sensor that has fallen silent explains whatever else is odd.
         culprits = [j for j, kind in enumerate(row.kinds.tolist()) if kind == SILENT]
         if not culprits:
@@ -98,20 +111,30 @@ class Words:
             return named, f"{listing(by_sensor)} have given no value for {row.details[2, named].min():.0f} rows"
         return named, "; ".join(self._clause(process, row, j) for j in named)
 
-    def alarm(self, process: Process, judged: Judged, ends: np.ndarray, place: int) -> Alarm:
-        """For one row. `ends` are the `ranges`."""
-        seen = judged.seen
+    def alarm(self, process: Process, judged: JudgedRows, bands: np.ndarray, position: int) -> Alarm:
+        """Return the alarm of the row at `position`. `bands` are the `ranges` of all the rows."""
+        output = judged.in_force
         d = len(self.labels)
-        by_sensor = seen.by_channel[place, :d], seen.kinds[place, :d], seen.details[place], ends[:, :, place]
-        row = _Row(judged.prepared.values[place], *by_sensor)
+        row = _Row(
+            values=judged.prepared.values[position],
+            odds=output.weighed.by_channel[position, :d],
+            kinds=output.weighed.kinds[position, :d],
+            details=output.details[position],
+            ranges=bands[:, :, position],
+        )
         culprits, reason = self._reason(process, row)
         j = culprits[0]
         kind = int(row.kinds[j])
         value = float(row.values[j])
         low, high = row.ranges[0, :, j].tolist()
         _, still_rows, silent_rows = row.details[:, j].tolist()
-        run = silent_rows - 1 if kind == SILENT else still_rows if kind == STUCK else 0
-        jump = value - (low + high) / 2, (high - low) / 2 / RANGE_Z
-        unit = float(judged.prepared.stretches[place, j] * process.sensing.scaling.unit[j])
-        scale = value - unit * float(judged.departures[place, j]), unit
-        return Alarm(culprits, reason, kind, round(run) if run > 0 else 0, jump, scale)
+        run = {SILENT: silent_rows - 1, STUCK: still_rows}.get(kind, 0)
+        unit = float(judged.prepared.scales[position, j] * process.sensing.scaling.unit[j])
+        return Alarm(
+            culprits=culprits,
+            reason=reason,
+            kind=kind,
+            run=round(run) if run > 0 else 0,
+            jump=(value - (low + high) / 2, (high - low) / 2 / RANGE_Z),
+            scale=(value - unit * float(judged.departures[position, j]), unit),
+        )

@@ -15,6 +15,8 @@ from bayesad.records import saved_as
 @saved_as("charts")
 @dataclass(frozen=True)
 class Charts:
+    """Hotelling's T², the PCA charts and a MEWMA, fitted to the reference."""
+
     t2_test: T2Test
     subspace: Subspace
     smoothing: float = SMOOTHING
@@ -24,21 +26,20 @@ class Charts:
         return cls(T2Test.fit(values), Subspace.fit(values))
 
     def statistics(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        """For rows in time order. T² and MEWMA are NaN where the reference was too short for them."""
+        """Return each chart's statistic for rows in time order. Too short a reference leaves T² and MEWMA NaN."""
         moments = self.t2_test.moments
-        within, left = self.subspace.contributions(values)
+        t2_parts, q_parts = self.subspace.contributions(values)
         undefined = np.full(len(values), np.nan)
         return {
             "t2": undefined if moments is None else moments.squared_distances(values)[0],
-            "pca_t2": within.sum(axis=1),
-            "pca_q": left.sum(axis=1),
+            "pca_t2": t2_parts.sum(axis=1),
+            "pca_q": q_parts.sum(axis=1),
             "mewma": undefined if moments is None else mewma(moments, values, self.smoothing),
         }
 
     def limits(self, alpha: float) -> dict[str, float]:
         d = 0 if self.t2_test.moments is None else len(self.t2_test.moments.used)
-        within, left = self.subspace.limits(alpha)
-        t2, smoothed = (
-            (self.t2_test.distribution.limit(alpha, d, phase=2), float(chdtri(d, alpha))) if d else (np.nan, np.nan)
-        )
-        return {"t2": t2, "pca_t2": within, "pca_q": left, "mewma": smoothed}
+        pca_t2, pca_q = self.subspace.limits(alpha)
+        t2 = self.t2_test.distribution.limit(alpha, d, phase=2) if d else np.nan
+        smoothed = float(chdtri(d, alpha)) if d else np.nan
+        return {"t2": t2, "pca_t2": pca_t2, "pca_q": pca_q, "mewma": smoothed}

@@ -20,24 +20,28 @@ FLAT = 0.02
 
 
 def automatic_window(values: np.ndarray) -> int:
-    """One cycle, by the first strong peak of the autocorrelation, or USUAL_WINDOW if there is no cycle."""
+    """Return one cycle's length, from the first strong peak of the autocorrelation, or else up to USUAL_WINDOW."""
     values = np.nan_to_num(values[:50_000] - np.nanmedian(values))
     values = np.clip(values, *np.quantile(values, [0.005, 0.995]))
     values = values - values.mean()
     correlations = correlate(values, values)[len(values) - 1 :][: len(values) // 4] / max(values @ values, 1e-300)
-    peaks, about = find_peaks(correlations, height=0.2, prominence=0.2)
+    peaks, properties = find_peaks(correlations, height=0.2, prominence=0.2)
     if not len(peaks):
         return max(min(USUAL_WINDOW, len(values) // 10), 4)
-    cycle = int(peaks[np.argmax(about["peak_heights"] >= 0.7 * about["peak_heights"].max())])
+    cycle = int(peaks[np.argmax(properties["peak_heights"] >= 0.7 * properties["peak_heights"].max())])
     return cycle * -(-MIN_WINDOW // cycle)
 
 
+def _is_flat(values: np.ndarray, window: int) -> np.ndarray:
+    """Return, for each window by its start, whether it hardly varies."""
+    spreads = pd.Series(values).rolling(window).std().to_numpy()[window - 1 :]
+    return spreads <= FLAT * np.nanmedian(spreads)
+
+
 def _flat_stretches(values: np.ndarray, window: int) -> list[tuple[int, int]]:
-    """First and last positions of the stretches that hardly vary."""
+    """Return the first and last position of each stretch that hardly varies."""
     short = max(window // 2, 4)
-    spreads = pd.Series(values).rolling(short).std().to_numpy()[short - 1 :]
-    is_flat = spreads <= FLAT * np.nanmedian(spreads)
-    edges = np.flatnonzero(np.diff(np.r_[0, is_flat, 0])).reshape(-1, 2)
+    edges = np.flatnonzero(np.diff(np.r_[0, _is_flat(values, short), 0])).reshape(-1, 2)
     return [(start, stop + short - 2) for start, stop in edges]
 
 
@@ -87,16 +91,14 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
     size = int(size)
     values = (values - np.nanmedian(values)) / (robust_scale(values[~np.isnan(values)]) or 1)
     flats = _flat_stretches(values, size)
-    spreads = pd.Series(values).rolling(size).std().to_numpy()[size - 1 :]
-    is_flat = spreads <= FLAT * np.nanmedian(spreads)
 
-    profile = np.nan_to_num(matrix_profile(values, size, is_flat), nan=-np.inf)
-    found = [(start, end, "flat", np.nan) for start, end in flats] if len(flats) <= count else []
-    for start, end, *_ in found:
+    profile = np.nan_to_num(matrix_profile(values, size, _is_flat(values, size)), nan=-np.inf)
+    discords = [(start, end, "flat", np.nan) for start, end in flats] if len(flats) <= count else []
+    for start, end, *_ in discords:
         profile[max(start - size, 0) : end + 1] = -np.inf
-    while len(found) < count and np.isfinite(profile.max()):
+    while len(discords) < count and np.isfinite(profile.max()):
         start = int(profile.argmax())
-        found.append((start, start + size - 1, "shape", profile[start]))
+        discords.append((start, start + size - 1, "shape", profile[start]))
         profile[max(start - size, 0) : start + size] = -np.inf
-    lines = [(index[start], index[end], kind, distance) for start, end, kind, distance in found]
+    lines = [(index[start], index[end], kind, distance) for start, end, kind, distance in discords]
     return pd.DataFrame(lines, pd.RangeIndex(1, len(lines) + 1), ["start", "end", "kind", "distance"])

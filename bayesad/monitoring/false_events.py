@@ -20,13 +20,15 @@ _RATE = re.compile(
 
 
 def events_per_row(false_events: str, clock: Clock) -> float:
-    if not (found := _RATE.fullmatch(str(false_events))) or not float(found[1]) * float(found[2] or 1):
+    """Parse a rate such as "1/month" or "1/370 rows", and return it per row of the reference's clock."""
+    match = _RATE.fullmatch(str(false_events))
+    if not match or not float(match[1]) * float(match[2] or 1):
         raise InputError(
             f"false_events is a count in a stretch of time, such as '1/month', '2/week' or '1/370 rows', not "
             f"{false_events!r}."
         )
-    rate = float(found[1]) / float(found[2] or 1)
-    unit = found[3].lower()
+    rate = float(match[1]) / float(match[2] or 1)
+    unit = match[3].lower()
     if unit in SECONDS and not clock.is_calendar:
         raise InputError(
             f"false_events={false_events!r} needs a reference with dates or times. Give it in rows, as in '1/1000 "

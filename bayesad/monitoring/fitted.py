@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesad.errors import InputError, counted
-from bayesad.explain.alarms import Words, ranges
+from bayesad.explain.alarms import AlarmWriter, ranges
 from bayesad.explain.events import Accounts, Limits
 from bayesad.explain.reasons import NO_CELLS
 from bayesad.files.frames import find_column
@@ -18,10 +18,10 @@ from bayesad.files.parsing.numbers import as_text
 from bayesad.monitoring.charts import Charts
 from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
-from bayesad.streams.clock import Clock, Moments
+from bayesad.streams.clock import Clock, RowTimes
 from bayesad.streams.events import Alarm, EventLog
 from bayesad.streams.evidence.network import Network
-from bayesad.streams.process import Judged, Process, Track
+from bayesad.streams.process import JudgedRows, Process, Track
 from bayesad.streams.silence import Notice, Patience
 from bayesad.tables.disclosure import sealed
 from bayesad.tables.kinds.angles import Angles
@@ -34,23 +34,26 @@ MAX_TRACKS = 20_000
 
 
 def keys_of(table: pd.DataFrame, column: Hashable | None) -> tuple[np.ndarray, list[str]]:
-    """Each row's number among a column's different keys, and those. A table without the column has the one key ""."""
-    if column is None or (own := find_column(column, table.columns)) is None:
+    """Return each row's code among a column's distinct keys, and the keys. Without the column, the one key is ""."""
+    if column is None or (name := find_column(column, table.columns)) is None:
         return np.zeros(len(table), int), [""]
-    codes, spellings = pd.factorize(table[own], use_na_sentinel=False)
+    codes, spellings = pd.factorize(table[name], use_na_sentinel=False)
     merged, keys = pd.factorize(level_keys(as_text(pd.Series(spellings))).fillna(""))
     return merged[codes], list(keys)
 
 
 def entity_column(layout: Layout, series: tuple[Hashable, str] | None) -> Hashable | None:
+    """Return the column that separates machines, batches or series, or None."""
     entities = layout.structure.entities
-    return entities.column if entities else series and series[0]
+    if entities:
+        return entities.column
+    return series[0] if series else None
 
 
 def entities_of(
     table: pd.DataFrame, column: Hashable | None, series: tuple[Hashable, str] | None
 ) -> tuple[np.ndarray, list[str]]:
-    """As `keys_of`. The levels of a context are saved only as fingerprints, so as series they are known by those."""
+    """Like `keys_of`, but the keys of a `series` are fingerprints, since a context's levels are saved only so."""
     codes, keys = keys_of(table, column)
     if series:
         keys = digests((key.encode(errors="replace") for key in keys), series[1]).astype(str).tolist()
@@ -58,20 +61,33 @@ def entities_of(
 
 
 class Lane(NamedTuple):
-    """The rows of one entity in one process, in the order in which they are judged."""
+    """The rows of a table that belong to one entity and one process, in the order in which they are judged.
+
+    Each lane is a separate time series, with its own `Track` and its own events.
+    """
 
     process: int
     entity: str
     rows: np.ndarray
 
+    @property
+    def key(self) -> tuple[int, str]:
+        """The lane's key in `MonitorState`."""
+        return self.process, self.entity
+
 
 @saved_as("monitor_state")
 @dataclass
 class MonitorState:
-    """`tracks` and `logs` are by process and entity, and only a pipe keeps logs. `heard` has each entity's tags.
+    """Everything that changes as a monitor judges rows. The fields from `last_time` on are kept by `Replay`.
 
-    The rest is the command's, for `Replay`: the last time that it judged and how many rows had it; the `salt` and the
-    length of its ledger; and the last time and its rows among any that it judged and the ledger lacks.
+    Attributes
+    ----------
+    tracks, logs : by `Lane.key`, the engine's state and the open events. Only a pipe keeps logs.
+    heard : by entity, when each tag last sent, as the state of `listen`
+    last_time, rows_at_last_time : the last time that was judged, and how many rows had it
+    salt, n_listed : the salt of the ledger's fingerprints, and their number
+    unlisted : `last_time` and `rows_at_last_time` for any judged rows that the ledger lacks
     """
 
     tracks: dict[tuple[int, str], Track] = field(default_factory=dict)
@@ -95,9 +111,9 @@ class FittedMonitor:
     processes, tags : one process for a wide table, or one for each tag of a long one
     patience : how long each of those tags may be silent
     series : a column of the context whose levels are separate series, and the salt of their keys
-    baselines : by process and machine of the reference, what its baseline rests on
-    set_aside : in words, the parts of the reference that do not shape it
-    usual : of the log mean surprise of the reference's entities or stretches: the centre, the spread, and their length
+    baselines : by `Lane.key`, the `Fleet` state of each machine of the reference
+    set_aside : in words, the parts of the reference that were left out of the fit
+    usual : the null distribution by which groups of rows are ranked, from `usual_surprise`
     max_named, max_lull : the most sensors that a reason names, and the most quiet rows between two alarms of one event
     """
 
@@ -128,28 +144,33 @@ class FittedMonitor:
         return entities_of(table, self.entity, self.series)
 
     def processes_of(self, table: pd.DataFrame) -> np.ndarray:
-        """Each row's process, or -1 for a line whose tag has none."""
-        if not (self.tags and (form := self.layout.structure.long)):
+        """Return each row's process, or -1 for a line whose tag has none."""
+        form = self.layout.structure.long
+        if not (self.tags and form):
             return np.zeros(len(table), int)
         codes, tags = keys_of(table, form.test)
         return self.tags.positions(tags)[codes]
 
     @cached_property
     def sensors(self) -> list[list[Hashable]]:
-        """By process, each coordinate's sensor."""
-        return [[tag] for tag in self.tags.names] if self.tags else [[own.name for own in self.layout.judged.owners]]
+        """For each process, the name of each coordinate's sensor."""
+        if self.tags:
+            return [[tag] for tag in self.tags.names]
+        return [[column.name for column in self.layout.judged.owners]]
 
     @property
     def sensor_names(self) -> pd.Index:
         return pd.Index([name for names in self.sensors for name in names], tupleize_cols=False).unique()
 
     @cached_property
-    def _words(self) -> list[Words]:
+    def _writers(self) -> list[AlarmWriter]:
         columns = None if self.tags else self.layout.judged.owners
-        return [Words([self.layout.label(name) for name in own], columns, self.max_named) for own in self.sensors]
+        return [
+            AlarmWriter([self.layout.label(name) for name in names], columns, self.max_named) for names in self.sensors
+        ]
 
     def sealed(self) -> Self:
-        """As it is saved without consent."""
+        """Return the monitor as it is saved without consent, with fingerprints in place of levels and tags."""
         if self.layout.structure.entities:
             raise InputError(
                 f"A monitor's state must hold every name in {self.entity!r}, with any that arrive later, and anyone "
@@ -158,25 +179,28 @@ class FittedMonitor:
             )
         if not self.tags:
             return replace(self, layout=sealed(self.layout))
-        set_aside = ("some stretches of its tags",) * bool(self.set_aside)
+        set_aside = ("some stretches of its tags",) if self.set_aside else ()
         return replace(self, layout=sealed(self.layout), tags=self.tags.sealed("tag"), set_aside=set_aside)
 
     def named_by(self, aligned: pd.DataFrame) -> Self:
-        """With the names of the tags that a table shows, where the monitor has only their fingerprints."""
-        if not (self.tags and (form := self.layout.structure.long)):
+        """Return the monitor with the names of the tags that a table shows, where it had only their fingerprints."""
+        form = self.layout.structure.long
+        if not (self.tags and form):
             return self
         tags = self.tags.named_by(aligned[form.test])
         return self if tags.names == self.tags.names else replace(self, tags=tags)
 
     def lanes(self, table: pd.DataFrame, order: np.ndarray) -> Iterator[Lane]:
-        """A line whose tag has no process is in none."""
-        entity, keys = self.entities_of(table)
-        process = self.processes_of(table)
-        for (own, key), places in pd.Series(order).groupby([process[order], entity[order]]).indices.items():
-            if own >= 0:
-                yield Lane(int(own), keys[key], order[places])
+        """Split the rows in `order` into lanes. A line whose tag has no process is in none."""
+        entities, keys = self.entities_of(table)
+        processes = self.processes_of(table)
+        groups = pd.Series(order).groupby([processes[order], entities[order]])
+        for (process, entity), positions in groups.indices.items():
+            if process >= 0:
+                yield Lane(int(process), keys[entity], order[positions])
 
     def track_of(self, state: MonitorState, key: tuple[int, str]) -> Track:
+        """Return a lane's track, starting one if need be. Beyond `MAX_TRACKS`, the least recently used is dropped."""
         track = state.tracks.pop(key, None) or self.processes[key[0]].start(self.baselines.get(key))
         state.tracks[key] = track
         if len(state.tracks) > MAX_TRACKS:
@@ -192,34 +216,49 @@ class FittedMonitor:
         key: tuple[int, str],
         values: np.ndarray,
         context: Cells | None,
-        moments: Moments,
+        row_times: RowTimes,
         alpha: float,
-    ) -> Judged:
+    ) -> JudgedRows:
         """Advance one track of `state` through (n, d) values in their own units."""
-        return self.processes[key[0]].step(self.network, self.track_of(state, key), values, context, moments, alpha)
+        return self.processes[key[0]].step(self.network, self.track_of(state, key), values, context, row_times, alpha)
 
     def answers(
-        self, process: int, judged: Judged, alpha: float, ends: np.ndarray | None = None
+        self, process: int, judged: JudgedRows, alpha: float, bands: np.ndarray | None = None
     ) -> tuple[dict[str, np.ndarray], dict[int, Alarm]]:
-        """The columns that users get, and the alarms by place. `ends` are the `ranges`, if they are at hand."""
+        """Return the columns that users get, and the alarms by position. `bands` are the `ranges`, if at hand."""
         is_alarm = judged.p_values <= alpha
-        scores = judged.scores
+        scores = judged.by_reference.scores
         reasons = np.full(len(scores), "", object)
         alarms = {}
         reasons[np.isnan(scores)] = NO_CELLS
-        for place in is_alarm.nonzero()[0].tolist():
-            ends = ranges(self.processes[process], judged) if ends is None else ends
-            alarms[place] = self._words[process].alarm(self.processes[process], judged, ends, place)
-            reasons[place] = alarms[place].reason
-        columns = {"alarm": is_alarm, "probability": expit(judged.odds), "p_value": judged.p_values}
-        return columns | {"score": scores, "reason": reasons, "change": judged.in_change}, alarms
+        for position in is_alarm.nonzero()[0].tolist():
+            if bands is None:
+                bands = ranges(self.processes[process], judged)
+            alarms[position] = self._writers[process].alarm(self.processes[process], judged, bands, position)
+            reasons[position] = alarms[position].reason
+        columns = {
+            "alarm": is_alarm,
+            "probability": expit(judged.by_reference.odds),
+            "p_value": judged.p_values,
+            "score": scores,
+            "reason": reasons,
+            "change": judged.in_change,
+        }
+        return columns, alarms
 
     def accounts(self, process: int, limits: Limits) -> Accounts:
-        words = self._words[process]
-        measured = np.array(
-            [not (words.columns and isinstance(words.columns[j].kind, Angles)) for j in range(len(words.labels))]
+        writer = self._writers[process]
+        is_angle = np.zeros(len(writer.labels), bool)
+        if writer.columns:
+            is_angle[:] = [isinstance(column.kind, Angles) for column in writer.columns]
+        return Accounts(
+            process=self.processes[process],
+            names=self.sensors[process],
+            labels=writer.labels,
+            is_angle=is_angle,
+            limits=limits,
+            max_named=self.max_named,
         )
-        return Accounts(self.processes[process], self.sensors[process], words.labels, measured, limits, self.max_named)
 
     def silence_words(self, notice: Notice) -> str:
-        return f"{self._words[notice.tag].labels[0]} has sent nothing for {counted(notice.lines, 'line')}"
+        return f"{self._writers[notice.tag].labels[0]} has sent nothing for {counted(notice.lines, 'line')}"

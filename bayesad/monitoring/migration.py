@@ -1,4 +1,4 @@
-"""Monitors of formats 1 and 2 as today's.
+"""Converting monitors that were saved in formats 1 and 2 to the current format.
 
 Their files hold a forecast but no statistics of the reference, so those come from rows that the forecast simulates. The
 stream's own past soon outweighs them.
@@ -28,65 +28,103 @@ from bayesad.streams.evidence.shapes import Shapes
 from bayesad.streams.fitting import fit_process
 from bayesad.streams.forecasting.forecast import Forecaster, History, UsualLevel, forecast_rows
 from bayesad.streams.process import Process, Track
-from bayesad.streams.reference import Sensed
-from bayesad.streams.sensing import Sensing
+from bayesad.streams.reference import FittedReference
+from bayesad.streams.sensing import SensorModel
 
 type Fields = dict[str, Any]
 
 SIMULATED_ROWS = 1500
+# The simulated errors are Student-t, with these degrees of freedom.
 DOF = 8
 # These statistics depend on the shape of the errors' distribution, which the files do not record.
 UNKNOWN = [name.startswith(("roughness", "swing")) for name in statistics.NAMES]
-# Simulated rows are steadier than real ones, so they count for this many, and a channel's steadiness is capped.
+# Simulated rows are steadier than real ones, so they count for only WORTH rows, and the steadiness is capped.
 WORTH = 200.0
 MAX_STEADINESS = 0.5
 
 
-def _parts_of_format_1(old: Fields) -> tuple[Sensing, np.ndarray]:
-    """The sensing, and the most rows that each sensor may go without a value."""
+def _parts_of_format_1(old: Fields) -> tuple[SensorModel, np.ndarray]:
+    """Return a process's sensor model, and the most rows that each sensor may go without a value."""
     forecast = old["forecaster"].fields
     scaling = from_records(old["scaling"])
     d = len(forecast["centre"])
-    # Its calendar was that of UTC, which the ticks keep.
+    # The calendar of format 1 was that of UTC, which the ticks keep.
     calendar = "" if forecast["tracks_phase"] else "ticks"
     cycle = Cycle(forecast["template"], forecast["period"], calendar, forecast["spread"], forecast["phase_stride"])
-    adjustment = Adjustment(from_records(old["context"]), None, (), (), (cycle,) * bool(cycle.period))
-    variances = np.array([forecast["noise"], forecast["spread"]])
-    precisions = np.array([forecast["precision"], forecast["level_precision"]])
-    follows = np.full(d, forecast["follow_rate"] > 0)
-    worths, gross, max_levels = np.tile([[0.0], [6.0], [np.inf]], d)
-    fitted = forecast["centre"], forecast["weights"], variances, precisions
-    forecaster = Forecaster(*fitted, worths, gross, max_levels, 2.5, follows)
-    checks = old["checks"].fields
-    still = np.where(np.isfinite(checks["max_still"]), checks["still"], -1.0)
-    parts = Counters.none(), scaling, Rounding(np.ones(d), np.ones(d)), from_records(old["clock"]), old["next_tick"]
-    # It never took an empty stretch for a fault, and did not record how long the reference's were.
-    return Sensing(*parts, adjustment, None, forecaster, Shapes.none(), still), np.full(d, np.inf)
-
-
-def _adjustment(old: Fields) -> Adjustment:
-    recipe = old["recipe"] and path_of(*(old["recipe"].fields[name] for name in ("centres", "spreads", "moves")))
-    cycles = tuple(
-        Cycle(cycle["template"], cycle["period"], CLOCK * cycle["on_calendar"], cycle["spread"], cycle["stride"])
-        for cycle in (record.fields for record in old["cycles"])
+    adjustment = Adjustment(
+        context=from_records(old["context"]), recipe=None, states=(), curves=(), cycles=(cycle,) if cycle.period else ()
     )
-    return Adjustment(from_records(old["context"]), recipe, (), from_records(old["curves"]), cycles)
+    forecaster = Forecaster(
+        centre=forecast["centre"],
+        weights=forecast["weights"],
+        variances=np.array([forecast["noise"], forecast["spread"]]),
+        precisions=np.array([forecast["precision"], forecast["level_precision"]]),
+        worths=np.zeros(d),
+        gross=np.full(d, 6.0),
+        max_levels=np.full(d, np.inf),
+        bridged=2.5,
+        follows=np.full(d, forecast["follow_rate"] > 0),
+    )
+    checks = old["checks"].fields
+    sensing = SensorModel(
+        counters=Counters.none(),
+        scaling=scaling,
+        rounding=Rounding(np.ones(d), np.ones(d)),
+        clock=from_records(old["clock"]),
+        next_tick=old["next_tick"],
+        adjustment=adjustment,
+        fleet=None,
+        forecaster=forecaster,
+        shapes=Shapes.none(),
+        still=np.where(np.isfinite(checks["max_still"]), checks["still"], -1.0),
+    )
+    # Format 1 never took an empty stretch for a fault, and did not record how long the reference's were.
+    return sensing, np.full(d, np.inf)
 
 
-def _parts_of_format_2(old: Fields) -> tuple[Sensing, np.ndarray]:
+def _adjustment_of_format_2(old: Fields) -> Adjustment:
+    recipe = None
+    if old["recipe"]:
+        path = old["recipe"].fields
+        recipe = path_of(path["centres"], path["spreads"], path["moves"])
+    cycles = []
+    for record in old["cycles"]:
+        cycle = record.fields
+        calendar = CLOCK if cycle["on_calendar"] else ""
+        cycles.append(Cycle(cycle["template"], cycle["period"], calendar, cycle["spread"], cycle["stride"]))
+    return Adjustment(
+        context=from_records(old["context"]),
+        recipe=recipe,
+        states=(),
+        curves=from_records(old["curves"]),
+        cycles=tuple(cycles),
+    )
+
+
+def _parts_of_format_2(old: Fields) -> tuple[SensorModel, np.ndarray]:
     forecast = old["forecaster"].fields
     still, max_still, silences, max_levels = old["evidence"].fields["limits"]
     kept = {name: part for name, part in forecast.items() if name in Forecaster._fields}
     forecaster = Forecaster(
         **kept, worths=np.zeros(len(still)), max_levels=max_levels, follows=forecast["drift_rates"] > 0
     )
-    scaling, rounding, clock, fleet = (from_records(old[name]) for name in ("scaling", "rounding", "clock", "fleet"))
-    parts = Counters.none(), scaling, rounding, clock, old["next_tick"], _adjustment(old["adjustment"].fields), fleet
-    sensing = Sensing(*parts, forecaster, Shapes.none(), np.where(np.isfinite(max_still), still, -1.0))
+    sensing = SensorModel(
+        counters=Counters.none(),
+        scaling=from_records(old["scaling"]),
+        rounding=from_records(old["rounding"]),
+        clock=from_records(old["clock"]),
+        next_tick=old["next_tick"],
+        adjustment=_adjustment_of_format_2(old["adjustment"].fields),
+        fleet=from_records(old["fleet"]),
+        forecaster=forecaster,
+        shapes=Shapes.none(),
+        still=np.where(np.isfinite(max_still), still, -1.0),
+    )
     return sensing, silences
 
 
 def _simulated_statistics(model: Forecaster, is_constant: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the running statistics of rows that are simulated from the autoregression."""
     lags, d, _ = model.weights.shape
     n = SIMULATED_ROWS
     errors = rng.multivariate_normal(np.zeros(d), np.linalg.inv(model.precisions[0]), n, method="eigh")
@@ -103,16 +141,24 @@ def _simulated_statistics(model: Forecaster, is_constant: np.ndarray, rng: np.ra
     unknown = zeros + np.nan
     no_shapes = np.empty((n, 0, 0), np.float32)
     return statistics.running_statistics(
-        statistics.at_rest(planes.shape[2]), planes, unknown, rows, zeros - 1, no_shapes
+        statistics.initial_state(planes.shape[2]), planes, unknown, rows, zeros - 1, no_shapes
     )
 
 
 def _process(old: Record, network: Network, rng: np.random.Generator) -> tuple[Process, np.ndarray]:
-    sensing, silences = (_parts_of_format_2 if old.tag == "process" else _parts_of_format_1)(old.fields)
+    read_parts = _parts_of_format_2 if old.tag == "process" else _parts_of_format_1
+    sensing, silences = read_parts(old.fields)
     simulated = _simulated_statistics(sensing.forecaster, sensing.scaling.is_constant, rng)
     simulated[:, :, UNKNOWN] = np.nan
-    sensed = Sensed(sensing, silences, simulated, [slice(0, SIMULATED_ROWS)], [], [])
-    process, p_values = fit_process(trained_weights(), network, sensed)
+    reference = FittedReference(
+        sensing=sensing,
+        allowed_silences=silences,
+        statistics=simulated,
+        entity_rows=[slice(0, SIMULATED_ROWS)],
+        baselines=[],
+        set_aside=[],
+    )
+    process, p_values = fit_process(trained_weights(), network, reference)
     process.channels.steadiness.clip(max=MAX_STEADINESS, out=process.channels.steadiness)
     process.limit.counts[:] *= WORTH / SIMULATED_ROWS
     return replace(process, usual=process.usual._replace(worth=WORTH)), p_values
@@ -145,35 +191,35 @@ def _resume_format_2(track: Track, process: Process, old: Fields) -> None:
         track.lasting.counts[changes.CALM_BIN_IN_CHANGE] = bin_at(track.limit, process.rule.calm)
 
 
-def _log(old: Fields, sensors: list[Any]) -> EventLog:
-    """Its rows are not known, so each event goes on from the line that was written of it."""
+def _event_log(old: Fields, sensors: list[Any]) -> EventLog:
+    """Convert a lane's open events. Their rows are not known, so each goes on from its last written line."""
     log = EventLog.empty(len(sensors))
     if old["alarms"]:
-        log.event = log.opened(-1 - old["quiet"])
+        log.event = log.new_event(-1 - old["quiet"])
         log.event.told = {"start": old["start"], "first_alarm": old["start"]}
         log.event.votes[:, 0] = [old["votes"].get(name, 0) for name in sensors]
         log.event = replace(log.event, **{name: old[name] for name in ("alarms", "peak_probability", "reason")})
     if old["change"]:
-        told = old["change"] | {"first_alarm": old["change"]["start"], "start_lower": "", "start_upper": ""}
-        change: Event = log.opened(-1)
-        log.change = replace(change, alarms=told["alarms"], is_change=True, told=told)
+        last_line = old["change"] | {"first_alarm": old["change"]["start"], "start_lower": "", "start_upper": ""}
+        change: Event = log.new_event(-1)
+        log.change = replace(change, alarms=last_line["alarms"], is_change=True, told=last_line)
     return log
 
 
 def converted(old: Record) -> SavedMonitor:
-    """From the record of a monitor, whose layout is in today's format already."""
+    """Convert the record of an old monitor, whose layout must be in the current format already."""
     fitted = old.fields["fitted"].fields
     state = old.fields["state"].fields
     parameters = old.fields["parameters"]
     network = network_for(parameters["prior_rate"])
     rng = np.random.default_rng(0)
-    processes, p_values = zip(*(_process(each, network, rng) for each in fitted["processes"]), strict=True)
+    processes, p_values = zip(*(_process(record, network, rng) for record in fitted["processes"]), strict=True)
     new = {"network": network, "processes": processes, "patience": None, "series": None}
-    new["usual"] = usual_surprise([(each, np.zeros(len(each), int)) for each in p_values])
+    new["usual"] = usual_surprise([(p, np.zeros(len(p), int)) for p in p_values])
     monitor = FittedMonitor(**from_records({name: part for name, part in fitted.items() if name not in new}), **new)
     resumed = MonitorState(**{name: part for name, part in state.items() if name not in ("tracks", "events")})
     for key, track in state["tracks"].items():
         resume = _resume_format_2 if track.tag == "track" else _resume_format_1
         resume(monitor.track_of(resumed, key), processes[key[0]], track.fields)
-    resumed.logs = {key: _log(event.fields, monitor.sensors[key[0]]) for key, event in state["events"].items()}
+    resumed.logs = {key: _event_log(event.fields, monitor.sensors[key[0]]) for key, event in state["events"].items()}
     return SavedMonitor(parameters, monitor, resumed, old.fields["keeps_levels"])

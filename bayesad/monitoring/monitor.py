@@ -16,7 +16,7 @@ from bayesad.files.frames import Table, as_frame, is_unnamed
 from bayesad.files.parsing.numbers import MAX_VALUE
 from bayesad.monitoring.false_events import events_per_row
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState, entities_of
-from bayesad.monitoring.fitting import MonitorFitting, stream_layout
+from bayesad.monitoring.fitting import fit_monitor
 from bayesad.monitoring.logbook import unworded
 from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
@@ -158,8 +158,8 @@ class Monitor(BaseEstimator):
         with serial_blas():
             given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
             shaping = Shaping(given, self.entity, self.long, self.missing, self.rules, guesses_angles=True)
-            fitting = MonitorFitting(table, stream_layout(table, shaping), self.adaptive, self.prior_rate)
-            self.fitted_ = fitting.run(generator(self.random_state))
+            self.fitted_ = fit_monitor(table, shaping, self.adaptive, self.prior_rate, generator(self.random_state))
+        # These two raise if `false_events` or `limits` do not suit the reference.
         self._alpha(0)
         read_limits(self.limits, self.fitted_.sensor_names)
         return self.reset()
@@ -174,7 +174,7 @@ class Monitor(BaseEstimator):
     @property
     def periods_(self) -> list[float]:
         """The lengths in rows of the cycles that were found, the strongest first."""
-        return list(dict.fromkeys(period for own in self._fitted.processes for period in own.periods))
+        return list(dict.fromkeys(period for process in self._fitted.processes for period in process.periods))
 
     @property
     def period_(self) -> float | None:
@@ -182,6 +182,7 @@ class Monitor(BaseEstimator):
         return next(iter(self.periods_), None)
 
     def _alpha(self, process: int) -> float:
+        """Return a process's share of false alarms. A long table's tags share `false_events` equally."""
         if self.false_events is None:
             return self.alpha
         fitted = self.fitted_
@@ -191,11 +192,9 @@ class Monitor(BaseEstimator):
     @property
     def alpha_(self) -> float:
         """The share of good rows that alarm. For a long table with `false_events`, it is the mean over the tags."""
-        return (
-            float(np.mean([self._alpha(own) for own in range(len(self._fitted.processes))]))
-            if self.false_events
-            else self.alpha
-        )
+        if not self.false_events:
+            return self.alpha
+        return float(np.mean([self._alpha(process) for process in range(len(self._fitted.processes))]))
 
     @property
     def columns_(self) -> pd.DataFrame:
@@ -240,16 +239,24 @@ class Monitor(BaseEstimator):
             answers = running.answers(state, self._alpha)
         state.rows_seen += len(table)
         settings = self._settings() | {"alpha": self.alpha_}
-        return Watched(fitted, table, running.values, running.times, running.order, answers, settings)
+        return Watched(
+            fitted=fitted,
+            rows=table,
+            values=running.values,
+            times=running.times,
+            order=running.order,
+            answers=answers,
+            settings=settings,
+        )
 
     def _fresh_state(self) -> MonitorState:
-        """A level that was accepted holds for every later run."""
+        """Return a state that has seen no rows, but keeps any levels that were accepted."""
         state = MonitorState()
         for key, track in self.state_.tracks.items():
             if track.is_accepted:
                 fresh = self.fitted_.track_of(state, key)
-                for part, accepted in zip(fresh.view.memory.level, track.view.memory.level, strict=True):
-                    part[:] = accepted
+                for array, accepted in zip(fresh.view.memory.level, track.view.memory.level, strict=True):
+                    array[:] = accepted
                 fresh.place.learnt[:] = track.place.learnt
         return state
 
@@ -270,19 +277,18 @@ class Monitor(BaseEstimator):
         """
         fitted = self._fitted
         state = self.state_
-        keys = list(dict.fromkeys([*state.tracks, *fitted.baselines])) or [
-            (own, "") for own in range(len(fitted.processes))
-        ]
+        keys = list(dict.fromkeys([*state.tracks, *fitted.baselines]))
+        if not keys:
+            keys = [(process, "") for process in range(len(fitted.processes))]
         if X is not None:
             table = fitted.layout.align(as_frame(X))
-            keys = [lane[:2] for lane in fitted.lanes(table, np.arange(len(table)))]
+            keys = [lane.key for lane in fitted.lanes(table, np.arange(len(table)))]
         if entity is not None:
             wanted = entities_of(pd.DataFrame({"key": [entity]}), "key", fitted.series)[1][0]
             known = sorted({key for _, key in keys})
             if wanted not in known:
-                raise InputError(
-                    f"The monitor has seen no entity {entity!r}. {suggestion(wanted, known) * any(known)}".strip()
-                )
+                hint = suggestion(wanted, known) if any(known) else ""
+                raise InputError(f"The monitor has seen no entity {entity!r}. {hint}".strip())
             keys = [key for key in keys if key[1] == wanted]
         for key in keys:
             fitted.processes[key[0]].accept(fitted.track_of(state, key))
@@ -291,27 +297,34 @@ class Monitor(BaseEstimator):
         return self
 
     def _plain_values(self, row: Any) -> np.ndarray | None:
-        """The sensors' values, if the row needs no more reading than that."""
+        """Return a row's (1, d) sensor values if they are plain numbers, or None if it needs the full reader."""
         layout = self.fitted_.layout
         if layout.context or layout.structure.declared or layout.structure.long:
             return None
         try:
-            if isinstance(row, pd.Series):
-                row = (
-                    row.to_numpy()
-                    if is_unnamed(row.index)
-                    else dict(zip(row.index.tolist(), row.tolist(), strict=True))
-                )
+            if isinstance(row, pd.Series) and is_unnamed(row.index):
+                row = row.to_numpy()
+            elif isinstance(row, pd.Series):
+                row = dict(zip(row.index.tolist(), row.tolist(), strict=True))
             if not isinstance(row, Mapping):
                 row = dict(zip(layout.names, np.ravel(row).tolist(), strict=True)) if np.ndim(row) < 2 else {}
             values = np.array([row[name] for name in layout.judged.coordinates])
         except (KeyError, ValueError):
             return None
-        return (
-            values.astype(float)[None]
-            if values.dtype.kind in "biuf" and not (np.abs(values) > MAX_VALUE).any()
-            else None
-        )
+        if values.dtype.kind not in "biuf" or (np.abs(values) > MAX_VALUE).any():
+            return None
+        return values.astype(float)[None]
+
+    def _update_plain(self, values: np.ndarray, stamp: pd.Timestamp | None) -> pd.Series:
+        """Judge one row of a single stream without building a table, which would take most of the time."""
+        fitted = self.fitted_
+        row_time = fitted.clock.row_time(stamp)
+        alpha = self._alpha(0)
+        judged = fitted.step(self.state_, (0, ""), values, None, row_time, alpha)
+        columns, _ = fitted.answers(0, judged, alpha)
+        self.state_.rows_seen += 1
+        cells = np.array([columns[name].item() for name in ANSWERS], object)
+        return pd.Series(cells, _ANSWER_INDEX, object, copy=False)
 
     def update(self, row: Any) -> pd.Series:
         """Judge the next row.
@@ -327,21 +340,14 @@ class Monitor(BaseEstimator):
             The answers of `run`: `alarm`, `probability`, `p_value`, `score`, `reason` and `change`.
         """
         fitted = self._fitted
-        stamp: Any = (
-            row.get(fitted.clock.column, getattr(row, "name", None)) if isinstance(row, Mapping | pd.Series) else None
-        )
+        stamp: Any = None
+        if isinstance(row, Mapping | pd.Series):
+            stamp = row.get(fitted.clock.column, getattr(row, "name", None))
         is_stamped = isinstance(stamp, pd.Timestamp)
-        if (
-            (is_stamped or fitted.clock.column is None)
-            and fitted.entity is None
-            and (values := self._plain_values(row)) is not None
-        ):
-            moments = fitted.clock.moment(stamp if is_stamped else None)
-            alpha = self._alpha(0)
-            answers = fitted.answers(0, fitted.step(self.state_, (0, ""), values, None, moments, alpha), alpha)[0]
-            self.state_.rows_seen += 1
-            cells = np.array([answers[name].item() for name in ANSWERS], object)
-            return pd.Series(cells, _ANSWER_INDEX, object, copy=False)
+        if (is_stamped or fitted.clock.column is None) and fitted.entity is None:
+            values = self._plain_values(row)
+            if values is not None:
+                return self._update_plain(values, stamp if is_stamped else None)
         if isinstance(row, Mapping | pd.Series):
             row = pd.DataFrame([dict(row)], [stamp] if is_stamped else None)
         elif np.ndim(row) < 2:
@@ -353,7 +359,7 @@ class Monitor(BaseEstimator):
     def _settings(self) -> dict[str, Any]:
         plain = self._fitted.layout.settings(self.roles, self.random_state)
         plain["limits"] = read_limits(self.limits) or None
-        return {name: plain.get(name, own) for name, own in self.get_params().items()}
+        return {name: plain.get(name, given) for name, given in self.get_params().items()}
 
     def save(self, path: PathLike, keep_levels: bool = False) -> str:
         """Write the model and its state to one file, which `bayesad.load` resumes from. A kill leaves the old file.
@@ -385,6 +391,8 @@ class Monitor(BaseEstimator):
 @saved_as("monitor")
 @dataclass(frozen=True)
 class SavedMonitor:
+    """What a monitor's file holds."""
+
     parameters: dict[str, Any]
     fitted: FittedMonitor
     state: MonitorState

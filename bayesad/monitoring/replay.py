@@ -44,6 +44,7 @@ class Replay:
         return digests([b""], self.state.salt)
 
     def _read(self) -> np.ndarray:
+        """Return the ledger's fingerprints. If it is missing, short or another state's, start a new one."""
         state = self.state
         entries = np.fromfile(self.ledger, DIGEST, state.n_listed + 1) if self.ledger.exists() else np.empty(0, DIGEST)
         if len(entries) > state.n_listed > 0 and entries[0] == self._heading[0]:
@@ -55,9 +56,9 @@ class Replay:
         return entries[:0]
 
     def _fingerprints(self, table: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
-        """Of each row's time, entity, tag and values. Single precision lets a row come again in another format."""
+        """Digest each row's time, entity, tag and values, in single precision so that its format may differ."""
         layout = self.fitted.layout
-        form = self.fitted.layout.structure.long
+        form = layout.structure.long
         with np.errstate(over="ignore"):
             values = layout.encode(layout.align(table), quietly=True)[1].astype("<f4")
         values = np.where(np.isnan(values), np.inf, values + 0).astype("<f4")
@@ -65,23 +66,30 @@ class Replay:
         tag, tags = keys_of(table, form and form.test)
         rows = zip(seconds.tolist(), entity.tolist(), tag.tolist(), values, strict=True)
         contents = (
-            f"{time:.6f}\0{entities[who]}\0{tags[what]}\0".encode() + own.tobytes() for time, who, what, own in rows
+            f"{time:.6f}\0{entities[entity_code]}\0{tags[tag_code]}\0".encode() + cells.tobytes()
+            for time, entity_code, tag_code, cells in rows
         )
         return digests(contents, self.state.salt)
 
     def _is_listed(self, fingerprints: np.ndarray) -> np.ndarray:
-        """Rows may be equal, and each entry of the ledger stands for one of them."""
-        first, last = (np.searchsorted(self._known, fingerprints, side) for side in ("left", "right"))
+        """Return which rows are in the ledger. Rows may be equal, and each entry stands for only one of them."""
+        first = np.searchsorted(self._known, fingerprints, "left")
+        last = np.searchsorted(self._known, fingerprints, "right")
         earlier = pd.Series(fingerprints).groupby(fingerprints).cumcount().to_numpy()
         is_listed = self._used[first] + earlier < last - first
         np.add.at(self._used, first[is_listed], 1)
         return is_listed
 
     def _is_unlisted(self, seconds: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """For a state that has lost its ledger or is older than ledgers: the first rows, up to its last time then."""
+        """Return which rows were judged, going by their times alone, if the state lost its ledger or never had one.
+
+        They are the first rows, up to the state's last time when it was without a ledger.
+        """
         is_old = np.zeros(len(seconds), bool)
+        if self._is_past_unlisted:
+            return is_old
         last, n_ties = self.state.unlisted or (-np.inf, 0)
-        for row in () if self._is_past_unlisted else order[~np.isnan(seconds[order])]:
+        for row in order[~np.isnan(seconds[order])]:
             self._ties += seconds[row] == last
             if seconds[row] > last or self._ties > n_ties:
                 self._is_past_unlisted = True
@@ -90,7 +98,7 @@ class Replay:
         return is_old
 
     def take(self, table: pd.DataFrame, in_time_order: bool) -> np.ndarray:
-        """Which of the next rows are new. They count as judged once `write` is followed by a save of the state."""
+        """Return which of the next rows are new. They count as judged once `write` is called and the state saved."""
         times = self.fitted.clock.times(table)
         # Times of day start again at midnight, so they cannot tell one row from another.
         if times is None or times.dtype.kind == "m" or not len(table):
@@ -116,11 +124,14 @@ class Replay:
         return is_new
 
     def _note_last(self, seconds: np.ndarray) -> None:
-        if len(seconds := seconds[~np.isnan(seconds)]):
-            state = self.state
-            last = float(seconds[-1])
-            state.rows_at_last_time = int(np.sum(seconds == last)) + state.rows_at_last_time * (last == state.last_time)
-            state.last_time = last
+        seconds = seconds[~np.isnan(seconds)]
+        if not len(seconds):
+            return
+        state = self.state
+        last = float(seconds[-1])
+        earlier_ties = state.rows_at_last_time if last == state.last_time else 0
+        state.rows_at_last_time = earlier_ties + int(np.sum(seconds == last))
+        state.last_time = last
 
     def write(self) -> None:
         """Add the rows taken since the last time to the ledger, in place of any that no saved state counts."""
@@ -128,9 +139,10 @@ class Replay:
             return
         entries = np.concatenate(self._unwritten)
         n_listed = self.state.n_listed
+        heading = b"" if n_listed else self._heading.tobytes()
         with self.ledger.open("ab") as file:
             file.truncate(DIGEST.itemsize * (n_listed + 1) if n_listed else 0)
-            file.write(self._heading.tobytes() * (not n_listed) + entries.tobytes())
+            file.write(heading + entries.tobytes())
             file.flush()
             os.fsync(file.fileno())
         sync_folder(self.ledger.parent)

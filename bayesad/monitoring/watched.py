@@ -17,7 +17,7 @@ from bayesad.files.frames import find_column, require_columns
 from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.discords import find_discords
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState
-from bayesad.monitoring.logbook import Found, all_events, pipe_lines
+from bayesad.monitoring.logbook import LocatedEvent, all_events, pipe_lines
 from bayesad.monitoring.ranking import log_mean_surprise, present_states, verdicts
 from bayesad.monitoring.running import UNKNOWN_TAG, Answers
 from bayesad.tables import unjudged
@@ -28,7 +28,7 @@ ANSWERS = ["alarm", "probability", "p_value", "score", "reason", "change"]
 
 
 def events_grid(events: pd.DataFrame, most: int) -> Grid:
-    """The longest events, in order of time."""
+    """Return a grid of the `most` events with the most alarms, in time order."""
     events = events.loc[sorted(events["alarms"].astype(int).nlargest(most).index)].loc[:, :"reason"]
     cells = events.assign(
         peak_probability=events["peak_probability"].map(format_probability), sensors=events["sensors"].map(listing)
@@ -97,11 +97,12 @@ class Watched:
         gaps[unjudged.ROWS] = n
         gaps[unjudged.NO_SCORE, ""] = int(np.isnan(self.answers.columns["score"]).sum())
         lines = unjudged.unused_columns(layout, self.rows) + unjudged.untimed(fitted.clock.step, self.times)
-        if not (fitted.tags and (form := layout.structure.long) and n):
+        form = layout.structure.long
+        if not (fitted.tags and form and n):
             return lines + unjudged.gap_sentences(gaps)
-        strangers = self.rows[form.test][self.answers.columns["reason"] == UNKNOWN_TAG]
-        gaps.update((unjudged.UNKNOWN_TEST, cell_words(tag)) for tag in strangers)
-        gaps[unjudged.NO_SCORE, ""] -= len(strangers)
+        unknown_tags = self.rows[form.test][self.answers.columns["reason"] == UNKNOWN_TAG]
+        gaps.update((unjudged.UNKNOWN_TEST, cell_words(tag)) for tag in unknown_tags)
+        gaps[unjudged.NO_SCORE, ""] -= len(unknown_tags)
         absent = np.delete(fitted.tags.names, [lane.process for lane in self.answers.lanes]).tolist()
         return lines + unjudged.gap_sentences(gaps) + unjudged.lacking("tag", absent, len(fitted.tags.names))
 
@@ -116,11 +117,11 @@ class Watched:
                 f"A long table: each of {counted(len(fitted.processes), 'tag')} in {form.test} is watched by itself."
             )
         if fitted.entity is not None:
-            lines.append(
-                f"Each {fitted.entity} is judged "
-                f"{'along the path of its recipe' if fitted.has_batches else 'against its own baseline'}."
-            )
-        return lines + [f"Set aside from the reference: {'; '.join(fitted.set_aside)}."] * bool(fitted.set_aside)
+            standard = "along the path of its recipe" if fitted.has_batches else "against its own baseline"
+            lines.append(f"Each {fitted.entity} is judged {standard}.")
+        if fitted.set_aside:
+            lines.append(f"Set aside from the reference: {'; '.join(fitted.set_aside)}.")
+        return lines
 
     @cached_property
     def moments(self) -> pd.Index:
@@ -129,14 +130,14 @@ class Watched:
 
     @property
     def _limits(self) -> Limits:
-        """A saved monitor knows its tags only as a stream shows them, so a name that matches none yet is no error."""
-        found = {
+        """The `limits` by sensor. A saved monitor may not know a tag's name yet, so an unknown name is no error."""
+        by_sensor = {
             find_column(name, self.sensors): limits for name, limits in read_limits(self.settings["limits"]).items()
         }
-        return {name: limits for name, limits in found.items() if name is not None}
+        return {name: limits for name, limits in by_sensor.items() if name is not None}
 
     @cached_property
-    def found_events(self) -> list[Found]:
+    def found_events(self) -> list[LocatedEvent]:
         """The events with their positions in the stream, in order of their first alarms."""
         return all_events(self.fitted, self.answers, self.moments, self.order, self._limits)
 
@@ -167,11 +168,10 @@ class Watched:
         """
         fitted = self.fitted
         name = require_columns([sensor], self.sensors, "sensor")[0]
-        process = next(place for place, own in enumerate(fitted.sensors) if name in own)
-        own = np.concatenate(
-            [lane.rows for lane in self.answers.lanes if lane.process == process] or [np.empty(0, int)]
-        )
-        rows = own if rows is None else rows[np.isin(rows, own)]
+        process = next(k for k, names in enumerate(fitted.sensors) if name in names)
+        by_lane = [lane.rows for lane in self.answers.lanes if lane.process == process]
+        sensor_rows = np.concatenate(by_lane) if by_lane else np.empty(0, int)
+        rows = sensor_rows if rows is None else rows[np.isin(rows, sensor_rows)]
         j = fitted.sensors[process].index(name)
         column = fitted.layout.judged.owners[j]
         bands = self.answers.bands[:, :, rows, j]
@@ -179,9 +179,9 @@ class Watched:
             return rows, column.kind.direction(column.place, self.values[rows, column.coordinates]), np.nan * bands
         return rows, self.values[rows, j], bands
 
-    def _with_entities(self, lines: pd.DataFrame, rows: list[int], place: int) -> pd.DataFrame:
+    def _with_entities(self, lines: pd.DataFrame, rows: list[int], position: int) -> pd.DataFrame:
         if (entity := self.entity_column) is not None:
-            lines.insert(place, f"input_{entity}" if entity in lines else entity, self.rows[entity].iloc[rows].array)
+            lines.insert(position, f"input_{entity}" if entity in lines else entity, self.rows[entity].iloc[rows].array)
         return lines
 
     @cached_property
@@ -193,15 +193,15 @@ class Watched:
         event that lasted, which ends when the process returns. The others are `end`, `alarms`, `first_alarm`,
         `peak_probability`, `sensors`, `reason`, and for a drift towards one of the monitor's `limits`, `time_left`.
         """
-        found = self.found_events
-        lines = pd.DataFrame([event.line for event in found], pd.RangeIndex(1, len(found) + 1, name="event"), COLUMNS)
-        return self._with_entities(lines, [event.first for event in found], 0)
+        events = self.found_events
+        lines = pd.DataFrame([event.line for event in events], pd.RangeIndex(1, len(events) + 1, name="event"), COLUMNS)
+        return self._with_entities(lines, [event.first for event in events], 0)
 
     def _event_lines(self, state: MonitorState) -> pd.DataFrame:
-        """For a pipe, the events that open, become a change or close in these rows. This advances `state`."""
-        found = pipe_lines(self.fitted, state, self.answers, self.moments, self._limits)
-        lines = pd.DataFrame([line for _, line in found], columns=["status", *COLUMNS])
-        return self._with_entities(lines, [row for row, _ in found], 1)
+        """Return a pipe's lines for the events that open, become a change or close here, and advance `state`."""
+        rows_and_lines = pipe_lines(self.fitted, state, self.answers, self.moments, self._limits)
+        lines = pd.DataFrame([line for _, line in rows_and_lines], columns=["status", *COLUMNS])
+        return self._with_entities(lines, [row for row, _ in rows_and_lines], 1)
 
     @property
     def entity_column(self) -> Hashable | None:
@@ -227,7 +227,7 @@ class Watched:
         cells = self.rows[require_columns([column], self.rows.columns, "by")[0]]
         level = key_codes(cells)
         columns = self.answers.columns
-        p_values = np.fmin(columns["first_p_value"], columns["p_value"])
+        p_values = np.fmin(columns["reference_p_value"], columns["p_value"])
         is_machine = cells.name == self.entity_column and not self.fitted.has_batches
         if is_machine:
             table, latest = present_states(self.answers, level, p_values, self.fitted.max_lull)
@@ -301,11 +301,11 @@ class Watched:
             `sensor` and `rank`, and then the columns of `find_discords`.
         """
         names = self.sensors
-        found = {
-            name: find_discords(pd.Series(self.readings(name)[1], self.moments[self.readings(name)[0]]), window, count)
-            for name in (names if column is None else require_columns([column], names, "column"))
-        }
-        return pd.concat(found, names=["sensor", "rank"]).reset_index()
+        by_sensor = {}
+        for name in names if column is None else require_columns([column], names, "column"):
+            rows, values, _ = self.readings(name)
+            by_sensor[name] = find_discords(pd.Series(values, self.moments[rows]), window, count)
+        return pd.concat(by_sensor, names=["sensor", "rank"]).reset_index()
 
     def headline(self) -> str:
         """Sum up the alarms.
@@ -318,13 +318,12 @@ class Watched:
         alarms = self.answers.columns["alarm"].sum()
         n = len(self.order)
         changes = sum(event.line["kind"] == "change" for event in self.found_events)
-        lasting = f", of which {changes:,} {'is a lasting change' if changes == 1 else 'are lasting changes'}" * bool(
-            changes
-        )
+        lasting = ""
+        if changes:
+            lasting = f", of which {changes:,} {'is a lasting change' if changes == 1 else 'are lasting changes'}"
         return (
             f"{counted(len(self.events), 'event')}{lasting}: {alarms:,} of {counted(n, 'row')} alarmed, where a "
-            f"process in "
-            f"control would give about {self.settings['alpha'] * n:,.0f}."
+            f"process in control would give about {self.settings['alpha'] * n:,.0f}."
         )
 
     def report(self, path: PathLike, discords: pd.DataFrame | None = None) -> None:
@@ -342,13 +341,10 @@ class Watched:
         write_report(self, path, discords)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [
-                self.headline(),
-                *self.findings,
-                *([self.events.loc[:, :"fault"].to_string(max_rows=20)] if self.found_events else []),
-            ]
-        )
+        lines = [self.headline(), *self.findings]
+        if self.found_events:
+            lines.append(self.events.loc[:, :"fault"].to_string(max_rows=20))
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return fragment([self.headline(), *self.findings, events_grid(self.events, 20)])

@@ -1,6 +1,6 @@
 """The matrix profile: each stretch's z-normalised distance from its nearest match (Zhu and others, 2016).
 
-Libraries that have it compile anew in every process, which takes far longer than the work.
+Libraries that offer it compile their code anew in every process, which takes far longer than the work.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ MAX_SIZE = 1e5
 def _best_correlations(
     values: np.ndarray, means: np.ndarray, inverse_norms: np.ndarray, penalties: np.ndarray, lags: np.ndarray, band: int
 ) -> np.ndarray:
-    """For each stretch, among the pairs that lie on the bands of diagonals which start at `lags`."""
+    """Return each stretch's highest correlation with another, over the bands of diagonals that start at `lags`."""
     n = len(means)
     size = len(values) - len(means) + 1
     best = np.full(n, -9.0)
@@ -55,21 +55,25 @@ def _best_correlations(
 
 
 def matrix_profile(values: np.ndarray, size: int, is_left_out: np.ndarray) -> np.ndarray:
-    """Of a series whose spread is about 1. A stretch that has a NaN, is left out or has no match gets NaN.
+    """Return the matrix profile of a series whose spread is about 1, for stretches of `size` values.
 
-    A match must start over a quarter of a stretch away.
+    A match must start over a quarter of a stretch away. A stretch that has a NaN, is left out or has no match gets NaN.
     """
     values = np.clip(values, -MAX_SIZE, MAX_SIZE)
     filled = np.nan_to_num(values)
     stretches = np.lib.stride_tricks.sliding_window_view(values, size)
-    starts = range(0, len(stretches), step := max(2**20 // size, 1))
+    step = max(2**20 // size, 1)
+    starts = range(0, len(stretches), step)
     norms = np.concatenate([stretches[start : start + step].std(axis=1) for start in starts]) * np.sqrt(size)
     is_used = (norms > 0) & ~is_left_out
     means = np.convolve(filled, np.full(size, 1 / size), "valid")
-    parts = filled, means, is_used / np.where(is_used, norms, 1), 4.0 * ~is_used
+    inverse_norms = is_used / np.where(is_used, norms, 1)
+    # The penalty puts every correlation with an unused stretch below -2.
+    penalties = 4.0 * ~is_used
     lags = np.arange(-(-size // 4) + 1, len(means), BAND)
-    found = run_tasks(
-        lambda own: _best_correlations(*parts, lags[own::TASKS].copy(), BAND), range(TASKS), -1, "Discords"
-    )
-    best = np.max(found, axis=0)
+
+    def best_in(task: int) -> np.ndarray:
+        return _best_correlations(filled, means, inverse_norms, penalties, lags[task::TASKS].copy(), BAND)
+
+    best = np.max(run_tasks(best_in, range(TASKS), -1, "Discords"), axis=0)
     return np.where(best > -2, np.sqrt(2 * size * np.maximum(1 - best, 0)), np.nan)

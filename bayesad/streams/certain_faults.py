@@ -1,4 +1,4 @@
-"""Faults that need no weighing: a sensor that has fallen silent, and one that has left its curve."""
+"""Faults that are certain without a network: a sensor that has fallen silent, and one that has left its curve."""
 
 import numpy as np
 
@@ -6,23 +6,26 @@ from bayesad.compiling import compiled
 from bayesad.streams.adjustment.adjustment import Adjustment
 from bayesad.streams.evidence.network import OFF_CURVE, SILENT
 
-# A sensor is this many deviations from its curve when it has left it.
+# A sensor has left its curve if it lies more than this many deviations from it.
 MAX_OFF_CURVE = 4.5
 
 
 def allowed_silence(longest: np.ndarray) -> np.ndarray:
-    """In rows, from the longest silence of the reference."""
+    """Return the most rows that may pass without a value, given the longest such run in the reference."""
     return 3 * longest + 10
 
 
 def allowed_silences(is_empty: np.ndarray) -> np.ndarray:
-    """For each sensor, from the reference's (n, d) empty cells."""
+    """Return each sensor's `allowed_silence`, from the (n, d) mask of the reference's empty cells."""
     longest = [np.diff(np.r_[-1, np.flatnonzero(~column), len(column)]).max() - 1 for column in is_empty.T]
     return allowed_silence(np.array(longest, float))
 
 
 def allowed_levels(adjustment: Adjustment, d: int) -> np.ndarray:
-    """Leaving a curve is a fault however often it happens, so that limit is not learnt."""
+    """Return the largest level allowed for each sensor, in deviations. It is infinite for one without a curve.
+
+    Leaving a curve is a fault however often it happens, so this limit is not learnt.
+    """
     levels = np.full(d, np.inf)
     levels[[curve.target for curve in adjustment.curves]] = MAX_OFF_CURVE
     return levels
@@ -32,7 +35,7 @@ def allowed_levels(adjustment: Adjustment, d: int) -> np.ndarray:
 def certain_faults(
     allowed: np.ndarray, max_levels: np.ndarray, silences: np.ndarray, values: np.ndarray, levels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Advance each sensor's count of empty rows. Returns each cell's kind of fault or 0, and that count."""
+    """Return each cell's kind of certain fault, or 0, and its sensor's run of empty rows. This advances `silences`."""
     kinds = np.zeros(values.shape, np.int8)
     counts = np.empty(values.shape, np.float32)
     for t in range(len(values)):

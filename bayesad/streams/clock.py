@@ -22,46 +22,54 @@ DAYS_IN = {MONTH: 31, WORKING_MONTH: 24}
 
 
 def times_of(table: pd.DataFrame, column: Hashable | None, may_be_serials: bool = True) -> pd.Series | None:
-    """The times in a column, or else in the index, if there are any."""
-    if column is not None and (own := find_column(column, table.columns)) is not None:
-        return read_times(table[own], may_be_serials)
+    """Return the times in a column, or else those in the index, or None."""
+    if column is not None and (name := find_column(column, table.columns)) is not None:
+        return read_times(table[name], may_be_serials)
     return read_times(table.index.to_series()) if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex) else None
 
 
 def time_order(times: pd.Series | None, n: int) -> np.ndarray:
-    """Positions in order of time. Ties keep their order, and a row without a time stays after the one before it."""
+    """Return the rows' positions in time order. Ties keep their order, and an untimed row follows the one before it."""
     # Times of day start again at midnight, so they cannot be sorted.
     if times is None or times.dtype.kind == "m":
         return np.arange(n)
     return np.argsort(pd.Series(as_seconds(times)).ffill().fillna(-np.inf).to_numpy(), kind="stable")
 
 
-class Moments(NamedTuple):
-    """By row, in usual steps and NaN where unknown: the time, and the time on the local calendar."""
+class RowTimes(NamedTuple):
+    """Each row's time (`ticks`) and its time on the local calendar (`local`), in usual steps and NaN if unknown."""
 
     ticks: np.ndarray
     local: np.ndarray
 
-    def after(self, last: float, start: float) -> tuple["Moments", np.ndarray]:
-        """With an untimed row one step after the last, and the gaps. With no `last`, the first is at `start`."""
+    def continuing(self, last: float, start: float) -> tuple["RowTimes", np.ndarray]:
+        """Return the times with none unknown, and the gap before each row, given the `last` tick before these rows.
+
+        An untimed row comes one step after the row before it. If `last` is NaN, an untimed first row is at `start`.
+        """
         ticks, local = self
-        if (is_unknown := np.isnan(ticks)).any():
-            places = np.arange(1, len(ticks) + 1)
-            known = np.maximum.accumulate(np.where(is_unknown, 0, places))
-            ticks = np.r_[start - 1 if np.isnan(last) else last, ticks][known] + places - known
+        is_unknown = np.isnan(ticks)
+        if is_unknown.any():
+            row_numbers = np.arange(1, len(ticks) + 1)
+            last_known = np.maximum.accumulate(np.where(is_unknown, 0, row_numbers))
+            ticks = np.r_[start - 1 if np.isnan(last) else last, ticks][last_known] + row_numbers - last_known
             local = np.where(is_unknown, ticks, local)
         gaps = ticks.copy()
         gaps[1:] -= ticks[:-1]
         gaps[0] = 1 if np.isnan(last) else gaps[0] - last
-        return Moments(ticks, local), gaps
+        return RowTimes(ticks, local), gaps
+
+    def part(self, rows: slice) -> "RowTimes":
+        return RowTimes(self.ticks[rows], self.local[rows])
 
 
 @saved_as("clock")
 @dataclass(frozen=True)
 class Clock:
-    """`step` is the usual time between rows, or 0 without times. It is in seconds if `is_calendar`.
+    """The map from timestamps to ticks.
 
-    `zone` is that of the reference's times, in which a stream's times in UTC are read.
+    `step` is the usual time between rows, or 0 without times. It is in seconds if `is_calendar`. `zone` is the
+    reference's time zone, in which a stream's UTC times are read.
     """
 
     column: Hashable | None
@@ -72,7 +80,7 @@ class Clock:
 
     @classmethod
     def fit(cls, column: Hashable | None, times: pd.Series | None, entity: np.ndarray) -> Self:
-        """`times` must be in order within each entity."""
+        """Take the median gap between rows as the step. `times` must be in order within each entity."""
         seconds = np.empty(0) if times is None else as_seconds(times)
         is_known = ~np.isnan(seconds)
         gaps = np.diff(seconds[is_known])[np.diff(entity[: len(seconds)][is_known]) == 0]
@@ -87,33 +95,33 @@ class Clock:
             step = months * YEAR / 12
         return cls(column, float(np.nanmin(seconds)), step, is_calendar, zone)
 
-    def _moments(self, seconds: np.ndarray, offsets: np.ndarray | float) -> Moments:
+    def _from_seconds(self, seconds: np.ndarray, offsets: np.ndarray | float) -> RowTimes:
         ticks = (seconds - self.origin) / self.step
         if self.is_calendar and self.step >= YEAR / 12:
             # Months differ in length, but each is one step.
-            return Moments(ticks.round(), ticks.round())
-        return Moments(ticks, ticks + offsets / self.step)
+            return RowTimes(ticks.round(), ticks.round())
+        return RowTimes(ticks, ticks + offsets / self.step)
 
     def times(self, table: pd.DataFrame) -> pd.Series | None:
-        """A stream's times. Numbers are not taken for a spreadsheet's dates if the reference's were plain counts."""
+        """Return a stream's times. Numbers are not read as spreadsheet dates if the reference's were plain counts."""
         return times_of(table, self.column, self.is_calendar or not self.step)
 
-    def moments(self, times: pd.Series | None, offsets: np.ndarray) -> Moments:
-        """`offsets` are from `local_offsets`."""
+    def row_times(self, times: pd.Series | None, offsets: np.ndarray) -> RowTimes:
+        """Convert timestamps to ticks. `offsets` are from `local_offsets`."""
         if times is None or not self.step:
-            return Moments(*np.full((2, len(offsets)), np.nan))
-        return self._moments(as_seconds(times), offsets)
+            return RowTimes(*np.full((2, len(offsets)), np.nan))
+        return self._from_seconds(as_seconds(times), offsets)
 
-    def moment(self, stamp: pd.Timestamp | None) -> Moments:
-        """`moments` for one row."""
+    def row_time(self, stamp: pd.Timestamp | None) -> RowTimes:
+        """Convert one timestamp to ticks, faster than `row_times` would."""
         if stamp is None or not self.step:
-            return Moments(*np.full((2, 1), np.nan))
+            return RowTimes(*np.full((2, 1), np.nan))
         local = stamp.tz_convert(self.zone) if self.zone and str(stamp.tz) == "UTC" else stamp
         offset = local.utcoffset()
-        return self._moments(np.array([stamp.timestamp()]), offset.total_seconds() if offset else 0)
+        return self._from_seconds(np.array([stamp.timestamp()]), offset.total_seconds() if offset else 0)
 
     def local_offsets(self, table: pd.DataFrame, times: pd.Series | None) -> np.ndarray:
-        """For each row, the seconds by which the local clock is ahead of its time."""
+        """Return, for each row, the seconds by which the local clock is ahead of the row's timestamp."""
         if times is None or times.dtype.kind != "M" or times.dt.tz is None:
             return np.zeros(len(table))
         column = None if self.column is None else find_column(self.column, table.columns)
@@ -136,20 +144,38 @@ class Clock:
         periods += [(name, days * DAY / self.step) for name, days in DAYS_IN.items() if self.step <= DAY]
         return [(name, period) for name, period in periods if period >= 2]
 
-    def places(self, calendar: str, moments: Moments) -> np.ndarray:
-        """The rows' times in steps, on a calendar or else as they are.
+    def calendar_ticks(self, calendar: str, row_times: RowTimes) -> np.ndarray:
+        """Return the rows' times in steps on a calendar, or their plain ticks if `calendar` names none.
 
         A month's first half is counted from its start and its second from its end, so that all month ends agree.
         """
         if calendar not in DAYS_IN:
-            return moments.local if calendar == CLOCK else moments.ticks
-        days, time_of_day = np.divmod(np.round(self.origin + moments.local * self.step) / DAY, 1)
+            return row_times.local if calendar == CLOCK else row_times.ticks
+        days, time_of_day = np.divmod(np.round(self.origin + row_times.local * self.step) / DAY, 1)
         dates = days.astype(int).astype("datetime64[D]")
-        first = dates.astype("datetime64[M]")
-        week = "1111111" if calendar == MONTH else "1111100"
-        before = np.busday_count(first.astype("datetime64[D]"), dates, week)
-        left = np.busday_count(dates, (first + np.timedelta64(1, "M")).astype("datetime64[D]"), week)
+        month = dates.astype("datetime64[M]")
+        weekmask = "1111111" if calendar == MONTH else "1111100"
+        days_before = np.busday_count(month.astype("datetime64[D]"), dates, weekmask)
+        days_left = np.busday_count(dates, (month + np.timedelta64(1, "M")).astype("datetime64[D]"), weekmask)
         # Days off are put with the middle of the month.
-        day = np.where(before < left, before, DAYS_IN[calendar] - left)
-        day = np.where(np.is_busday(dates, week), day, DAYS_IN[calendar] // 2)
+        day = np.where(days_before < days_left, days_before, DAYS_IN[calendar] - days_left)
+        day = np.where(np.is_busday(dates, weekmask), day, DAYS_IN[calendar] // 2)
         return (day + time_of_day) * DAY / self.step
+
+
+def fit_clock(
+    table: pd.DataFrame, column: Hashable | None, times: pd.Series | None, rows: np.ndarray, entity: np.ndarray
+) -> tuple[Clock, RowTimes]:
+    """Fit a clock to some `rows` of a reference, and return it with their ticks.
+
+    `times` are those of the whole table, and `entity` is that of each of the `rows`. Without usable times, each
+    entity's rows are numbered from 0.
+    """
+    used_times = None if times is None else times.iloc[rows]
+    clock = Clock.fit(column, used_times, entity)
+    if not clock.step:
+        ticks = pd.Series(entity).groupby(entity).cumcount().to_numpy(float)
+        return clock, RowTimes(ticks, ticks)
+    offsets = clock.local_offsets(table, times)[rows]
+    row_times, _ = clock.row_times(used_times, offsets).continuing(last=np.nan, start=0)
+    return clock, row_times

@@ -13,36 +13,42 @@ from bayesad.compiling import compiled
 from bayesad.posterior.two_groups import CREDIBLE_MASS
 
 FAULTS = ("shift", "drift", "noise")
-CHANCES = (0.5, 0.25, 0.25)
-# The noise's deviation may change by a factor of up to this either way, and any factor is as likely as its square.
+PRIOR_PROBABILITIES = (0.5, 0.25, 0.25)
+# A change of noise multiplies the deviation by a factor that is log-uniform between 1 / MAX_RATIO and MAX_RATIO.
 MAX_RATIO = 32.0
-# The reference's deviation is worth this many rows of the window.
-WORTH = 30.0
+# The degrees of freedom of the variance's prior: the reference's deviation is worth this many rows of the window.
+PRIOR_DOF = 30.0
 # A posterior is summed up by these quantiles.
-ENDS = (0.5, (1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
-# The rows of what is found for each start.
-_FIT, _MEAN, _VARIANCE, _BASELINE = range(4)
+QUANTILES = (0.5, (1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
+# The indices along the second axis of what `_by_start` returns.
+_LOG_MARGINAL, _MEAN, _VARIANCE, _BASELINE = range(4)
 
 
-class Noise(NamedTuple):
-    """A sensor's usual deviation and lag-1 autocorrelation; the deviation of its baseline; and the mean number of rows
-    by which the start of a fault is expected to precede its first alarm."""
-
-    deviation: float
-    carried: float
-    baseline: float
-    lag: float
-
-
-class Diagnosis(NamedTuple):
-    """Each array has a posterior's `ENDS`.
+class NoiseModel(NamedTuple):
+    """A sensor's AR(1) noise, and the priors under which its events are diagnosed.
 
     Attributes
     ----------
-    fault : a place in `FAULTS`
-    start : places in the window
-    size : a shift, what a drift has come to, or the ratio of the noise's deviations
-    slope, baseline : a drift's change in a row, and the departure from which it began
+    deviation, autocorrelation : the noise's standard deviation and lag-1 autocorrelation
+    baseline_deviation : the prior standard deviation of the sensor's level before the fault
+    mean_lag : the prior mean of the number of rows from the start of a fault to its first alarm
+    """
+
+    deviation: float
+    autocorrelation: float
+    baseline_deviation: float
+    mean_lag: float
+
+
+class FaultEstimate(NamedTuple):
+    """The most probable kind of fault, with the posterior `QUANTILES` of its start, size and slope.
+
+    Attributes
+    ----------
+    fault : an index into `FAULTS`
+    start : positions in the window
+    size : a shift's size, a drift's total so far, or the ratio of the noise's deviations
+    slope, baseline : a drift's change per row, and the posterior mean of the departure from which it began
     """
 
     fault: int
@@ -54,84 +60,91 @@ class Diagnosis(NamedTuple):
 
 @compiled
 def _log_marginal(squares: float, count: float) -> float:
-    """Of normal errors with an unknown variance, up to a constant for each row."""
+    """Return the log marginal likelihood of normal errors with an unknown variance, up to a constant for each row."""
     return math.lgamma(count / 2) - count / 2 * math.log(squares)
 
 
 @compiled
-def _by_start(white: np.ndarray, carried: float, baseline: float, reach: float) -> np.ndarray:
-    """For each fault and start: the log marginal likelihood, the size's mean and variance, and the baseline's mean.
+def _by_start(
+    white: np.ndarray, autocorrelation: float, baseline_deviation: float, size_deviation: float
+) -> np.ndarray:
+    """Return the (faults, 4, starts) log marginal likelihood, size's mean and variance, and baseline's mean.
 
-    A size has a normal prior, by which the last departure has the deviation `reach`. That of noise is a log ratio.
+    The size of a shift or drift has a normal prior, under which the last departure has the deviation `size_deviation`.
+    The size of a change of noise is the log ratio of the deviations.
     """
     n = len(white)
-    rest = 1 - carried
+    whitened_one = 1 - autocorrelation
     out = np.zeros((len(FAULTS), 4, n))
     is_known = ~np.isnan(white)
     values = np.where(is_known, white, 0.0)
     count = is_known.sum()
     total = values.sum()
-    precision = count * rest**2 + 1 / baseline**2
-    centre = rest**2 * total / precision
-    squares = WORTH + (values * values).sum() - centre * total
-    constant = math.lgamma((WORTH + count) / 2)
-    # These are sums over the later rows: of the powers of their distance from the start, and of those times the values.
-    ones = ages = ages_squared = later = aged = later_squares = 0.0
+    precision = count * whitened_one**2 + 1 / baseline_deviation**2
+    centre = whitened_one**2 * total / precision
+    squares = PRIOR_DOF + (values * values).sum() - centre * total
+    constant = math.lgamma((PRIOR_DOF + count) / 2)
+    # Sums over the rows after the start: of their ages (distances from it) to the powers 0, 1 and 2, and of their
+    # values, values times ages, and squared residuals.
+    n_later = ages = ages_squared = later_sum = later_moment = later_squares = 0.0
     for start in range(n - 1, -1, -1):
-        ages_squared += 2 * ages + ones
-        ages += ones
-        aged += later
-        first = is_known[start]
+        ages_squared += 2 * ages + n_later
+        ages += n_later
+        later_moment += later_sum
+        start_is_known = is_known[start]
         for fault in range(2):
-            # The regressor is 1 at the start, and then `level + slope × distance`.
-            level, slope = (1.0, rest) if fault else (rest, 0.0)
-            prior = (reach / (n - start)) ** 2 if fault else reach**2
-            cross = rest * (first + level * ones + slope * ages)
-            gram = first + level**2 * ones + 2 * level * slope * ages + slope**2 * ages_squared
-            gram += 1 / prior - cross**2 / precision
-            moment = values[start] + level * later + slope * aged - cross * centre / rest
-            left = max(squares - moment**2 / gram, WORTH)
-            out[fault, _FIT, start] = constant - (math.log(gram * prior) + (WORTH + count) * math.log(left)) / 2
+            # The regressor is 1 at the start, and then `level + slope × age`.
+            level, slope = (1.0, whitened_one) if fault else (whitened_one, 0.0)
+            prior_variance = (size_deviation / (n - start)) ** 2 if fault else size_deviation**2
+            cross = whitened_one * (start_is_known + level * n_later + slope * ages)
+            gram = start_is_known + level**2 * n_later + 2 * level * slope * ages + slope**2 * ages_squared
+            gram += 1 / prior_variance - cross**2 / precision
+            moment = values[start] + level * later_sum + slope * later_moment - cross * centre / whitened_one
+            residual_squares = max(squares - moment**2 / gram, PRIOR_DOF)
+            out[fault, _LOG_MARGINAL, start] = (
+                constant - (math.log(gram * prior_variance) + (PRIOR_DOF + count) * math.log(residual_squares)) / 2
+            )
             out[fault, _MEAN, start] = moment / gram
-            out[fault, _VARIANCE, start] = left / (WORTH + count) / gram
-            out[fault, _BASELINE, start] = (rest * total - cross * moment / gram) / precision
-        ones += first
-        later += values[start]
-        later_squares += first * ((values[start] - centre) ** 2 + MAX_RATIO**-2)
-        out[2, _FIT, start] = -math.inf
-        if ones >= 3:
-            before = max(squares - later_squares, WORTH)
-            rows_before = WORTH + count - ones
-            fit = _log_marginal(before, rows_before) + _log_marginal(later_squares, ones)
-            out[2, _FIT, start] = fit - math.log(4 * math.log(MAX_RATIO))
-            out[2, _MEAN, start] = math.log(later_squares / ones * rows_before / before) / 2
-            out[2, _VARIANCE, start] = (1 / ones + 1 / rows_before) / 2
+            out[fault, _VARIANCE, start] = residual_squares / (PRIOR_DOF + count) / gram
+            out[fault, _BASELINE, start] = (whitened_one * total - cross * moment / gram) / precision
+        n_later += start_is_known
+        later_sum += values[start]
+        later_squares += start_is_known * ((values[start] - centre) ** 2 + MAX_RATIO**-2)
+        out[2, _LOG_MARGINAL, start] = -math.inf
+        if n_later >= 3:
+            earlier_squares = max(squares - later_squares, PRIOR_DOF)
+            rows_before = PRIOR_DOF + count - n_later
+            log_marginal = _log_marginal(earlier_squares, rows_before) + _log_marginal(later_squares, n_later)
+            out[2, _LOG_MARGINAL, start] = log_marginal - math.log(4 * math.log(MAX_RATIO))
+            out[2, _MEAN, start] = math.log(later_squares / n_later * rows_before / earlier_squares) / 2
+            out[2, _VARIANCE, start] = (1 / n_later + 1 / rows_before) / 2
     return out
 
 
 @compiled
-def _mixture_ends(means: np.ndarray, variances: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """By bisection, for a mixture of normals."""
+def _mixture_quantiles(means: np.ndarray, variances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the `QUANTILES` of a mixture of normals, by bisection."""
     deviations = np.sqrt(variances)
-    ends = np.empty(len(ENDS))
-    for place in range(len(ENDS)):
+    quantiles = np.empty(len(QUANTILES))
+    for q in range(len(QUANTILES)):
         low = (means - 4 * deviations).min()
         high = (means + 4 * deviations).max()
         for _ in range(14):
-            ends[place] = (low + high) / 2
-            below = 0.0
+            quantiles[q] = (low + high) / 2
+            cdf = 0.0
             for k in range(len(means)):
-                below += weights[k] * math.erfc((means[k] - ends[place]) / deviations[k] / math.sqrt(2)) / 2
-            low, high = (ends[place], high) if below < ENDS[place] else (low, ends[place])
-    return ends
+                cdf += weights[k] * math.erfc((means[k] - quantiles[q]) / deviations[k] / math.sqrt(2)) / 2
+            low, high = (quantiles[q], high) if cdf < QUANTILES[q] else (low, quantiles[q])
+    return quantiles
 
 
 @compiled
-def _whitened(departures: np.ndarray, first_alarm: int, carried: float) -> np.ndarray:
+def _whitened(departures: np.ndarray, first_alarm: int, autocorrelation: float) -> np.ndarray:
+    """Return the innovations of the AR(1) model."""
     white = departures.copy()
-    white[1:] -= carried * departures[:-1]
+    white[1:] -= autocorrelation * departures[:-1]
     white[0] = math.nan if first_alarm else departures[0]
-    # A wild cell before the event is another matter.
+    # A wild cell before the event is not part of it, and is left out.
     earlier = white[: max(first_alarm - 3, 0)]
     centre = np.nanmean(earlier) if len(earlier) else 0.0
     for t in range(len(earlier)):
@@ -140,27 +153,28 @@ def _whitened(departures: np.ndarray, first_alarm: int, carried: float) -> np.nd
 
 
 @compiled
-def diagnose(departures: np.ndarray, first_alarm: int, noise: Noise) -> Diagnosis:
-    """From a window of a sensor's departures that ends with the event."""
+def diagnose(departures: np.ndarray, first_alarm: int, noise: NoiseModel) -> FaultEstimate:
+    """Estimate the fault from a window of one sensor's departures that ends with the event."""
     n = len(departures)
-    unit = noise.deviation * math.sqrt(1 - noise.carried**2)
+    unit = noise.deviation * math.sqrt(1 - noise.autocorrelation**2)
     standard = departures / unit
-    reach = max(2 * noise.deviation / unit, 1.5 * math.sqrt(np.nanmean(standard[first_alarm:] ** 2)))
-    found = _by_start(_whitened(standard, first_alarm, noise.carried), noise.carried, noise.baseline / unit, reach)
+    size_deviation = max(2 * noise.deviation / unit, 1.5 * math.sqrt(np.nanmean(standard[first_alarm:] ** 2)))
+    white = _whitened(standard, first_alarm, noise.autocorrelation)
+    by_start = _by_start(white, noise.autocorrelation, noise.baseline_deviation / unit, size_deviation)
     # The first alarm may have been a false one, shortly before the fault.
     lags = first_alarm - np.arange(n)
-    log_weights = found[:, _FIT] + np.where(lags >= 0, -lags / noise.lag, lags / 5 - 3)
+    log_weights = by_start[:, _LOG_MARGINAL] + np.where(lags >= 0, -lags / noise.mean_lag, lags / 5 - 3)
     weights = np.exp(log_weights - log_weights.max())
-    fault = int(np.argmax(weights.sum(axis=1) * np.array(CHANCES)))
-    chances = np.cumsum(weights[fault]) / weights[fault].sum()
+    fault = int(np.argmax(weights.sum(axis=1) * np.array(PRIOR_PROBABILITIES)))
+    start_cdf = np.cumsum(weights[fault]) / weights[fault].sum()
     # Evenly spaced quantiles of the start stand in for all the starts.
-    starts = np.searchsorted(chances, (np.arange(24) + 0.5) / 24)
-    means = found[fault, _MEAN][starts]
-    variances = found[fault, _VARIANCE][starts]
-    even = np.full(24, 1 / 24)
-    size = slope = _mixture_ends(means, variances, even)
+    starts = np.searchsorted(start_cdf, (np.arange(24) + 0.5) / 24)
+    means = by_start[fault, _MEAN][starts]
+    variances = by_start[fault, _VARIANCE][starts]
+    equal_weights = np.full(24, 1 / 24)
+    size = slope = _mixture_quantiles(means, variances, equal_weights)
     if fault == 1:
-        size = _mixture_ends(means * (n - starts), variances * (n - starts) ** 2, even)
-    baseline = unit * found[fault, _BASELINE][starts].mean()
-    start = np.searchsorted(chances, np.array(ENDS))
-    return Diagnosis(fault, start, np.exp(size) if fault == 2 else unit * size, unit * slope, baseline)
+        size = _mixture_quantiles(means * (n - starts), variances * (n - starts) ** 2, equal_weights)
+    baseline = unit * by_start[fault, _BASELINE][starts].mean()
+    start = np.searchsorted(start_cdf, np.array(QUANTILES))
+    return FaultEstimate(fault, start, np.exp(size) if fault == 2 else unit * size, unit * slope, baseline)

@@ -1,4 +1,4 @@
-"""One set of sensors that are read together: its model, and the step that takes an entity's state through rows."""
+"""A process is one set of sensors that are read together. This has its model, and the step that judges its rows."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,30 +8,30 @@ import numpy as np
 from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.streams.certain_faults import certain_faults
-from bayesad.streams.clock import Moments
+from bayesad.streams.clock import RowTimes
 from bayesad.streams.evidence import changes
-from bayesad.streams.evidence.changes import ChangeRule, Lasting, decide
-from bayesad.streams.evidence.limit import Limit, p_values_of
+from bayesad.streams.evidence.changes import ChangeRule, EventProgress, decide
+from bayesad.streams.evidence.limit import Limit
 from bayesad.streams.evidence.network import Channels, Network, Weighed, weigh
-from bayesad.streams.evidence.standardising import Usual, network_inputs
+from bayesad.streams.evidence.standardising import ReferenceSummary, network_inputs
 from bayesad.streams.evidence.statistics import NAMES, STILL
 from bayesad.streams.forecasting.forecast import CENTRE, LEVEL, LEVEL_DEVIATION
-from bayesad.streams.sensing import Memory, Place, Prepared, Sensing
+from bayesad.streams.sensing import Memory, PreparationState, PreparedRows, SensorModel
 
 _RECENT = [NAMES.index(name) for name in ("level 4", "level 4 - level 64", "level 16 - level 256")]
 
 
 @saved_as("stream_view")
 @dataclass
-class View:
-    """A stream as seen from one idea of normal.
+class StreamView:
+    """The running state of a stream as measured from one set of usual levels: the reference's, or those of a change.
 
     Attributes
     ----------
-    past, n_seen : the summaries of the statistics' own past, and the rows that they have taken in
+    past, n_seen : the summaries of the statistics' own past, and the number of rows that they have taken in
     peaks : the state of the network's `restless_terms`
-    silences : each sensor's rows without a value
-    is_muted : whether a sensor has a change in force, so that it is not again too quiet, silent or of an odd shape
+    silences : each sensor's current run of rows without a value
+    is_muted : whether a sensor has a change in force, and so cannot alarm again as too quiet, silent or oddly shaped
     """
 
     memory: Memory
@@ -45,53 +45,69 @@ class View:
 @saved_as("track")
 @dataclass
 class Track:
-    """One entity's state. While a change is in force, the stream is also seen from the `changed` level."""
+    """All the running state of one entity in one process.
 
-    place: Place
+    Attributes
+    ----------
+    place : the state of the steps that prepare rows for the forecast
+    limit : this entity's alarm limit, which keeps learning
+    view : the stream as measured from the reference's levels
+    changed : while a change is in force, the stream as measured from its new levels
+    lasting : the progress of the open event towards being a change
+    is_accepted : whether the user has accepted a new level as normal
+    """
+
+    place: PreparationState
     limit: Limit
-    view: View
-    changed: View | None
-    lasting: Lasting
+    view: StreamView
+    changed: StreamView | None
+    lasting: EventProgress
     is_accepted: bool = False
 
 
-class Seen(NamedTuple):
-    """What one view makes of n rows. The first six fields are those of `Weighed`.
+class ViewOutput(NamedTuple):
+    """What one `StreamView` makes of n rows: the networks' answers, and what is needed to word an alarm.
 
     Attributes
     ----------
-    bands : (n, 4, d) the adjusted forecasts and their deviations, and the usual levels and theirs. Those that
-        are given out are the reference's.
-    details : (n, 3, d) each sensor's recent level in deviations, and its rows without a change and without a value
+    bands : (n, 4, d) the adjusted forecasts, their deviations, the usual levels and their deviations
+    details : (n, 3, d) each sensor's recent level in deviations, and its runs of unchanged rows and of empty rows
     """
 
-    odds: np.ndarray
-    scores: np.ndarray
-    normal: np.ndarray
-    evidence: np.ndarray
-    by_channel: np.ndarray
-    kinds: np.ndarray
+    weighed: Weighed
     bands: np.ndarray
     details: np.ndarray
 
+    def part(self, rows: slice) -> "ViewOutput":
+        return ViewOutput(Weighed(*(array[rows] for array in self.weighed)), self.bands[rows], self.details[rows])
 
-class Judged(NamedTuple):
-    """What a process says of n rows.
+    def copy(self) -> "ViewOutput":
+        return ViewOutput(Weighed(*(array.copy() for array in self.weighed)), self.bands.copy(), self.details.copy())
+
+    def overwrite(self, rows: slice, source: "ViewOutput") -> None:
+        """Fill `rows` from the first rows of `source`. The usual levels and their deviations stay as they are."""
+        count = rows.stop - rows.start
+        for array, replacement in zip(self.weighed, source.weighed, strict=True):
+            array[rows] = replacement[:count]
+        self.bands[rows, :CENTRE] = source.bands[:count, :CENTRE]
+        self.details[rows] = source.details[:count]
+
+
+class JudgedRows(NamedTuple):
+    """A process's answers for n rows.
 
     Attributes
     ----------
-    seen, p_values : by the idea of normal that is in force
-    odds, scores, first_p_values : by the reference itself, which a change does not excuse
+    in_force, p_values : by the view in force, which raises the alarms. The usual levels are always the reference's.
+    by_reference : by the reference's view, which a change does not excuse. It gives the probability and the score.
     in_event, in_change, settles : whether an event is open, a change is in force, and an event becomes a change there
-    departures : (n, d) of the adjusted rows from the reference's usual levels
+    departures : (n, d) the adjusted rows less the reference's usual levels
     """
 
-    prepared: Prepared
-    seen: Seen
+    prepared: PreparedRows
+    in_force: ViewOutput
     p_values: np.ndarray
-    odds: np.ndarray
-    scores: np.ndarray
-    first_p_values: np.ndarray
+    by_reference: Weighed
     in_event: np.ndarray
     in_change: np.ndarray
     settles: np.ndarray
@@ -101,10 +117,14 @@ class Judged(NamedTuple):
 @saved_as("process")
 @dataclass(frozen=True)
 class Process:
-    """It holds no row of the reference. `carried` has the lag-1 autocorrelation of each sensor's level."""
+    """The fitted model of a set of sensors. It holds no row of the reference.
 
-    sensing: Sensing
-    usual: Usual
+    `sensing` turns readings into statistics, `usual` standardises those, and `channels` tune the networks that weigh
+    them. Each entity starts from a copy of `limit`. `carried` has the lag-1 autocorrelation of each sensor's level.
+    """
+
+    sensing: SensorModel
+    usual: ReferenceSummary
     channels: Channels
     allowed_silences: np.ndarray
     limit: Limit
@@ -115,33 +135,40 @@ class Process:
     def periods(self) -> list[float]:
         return [cycle.period for cycle in self.sensing.adjustment.cycles]
 
-    def view(self) -> View:
+    def new_view(self) -> StreamView:
         d = self.sensing.n_sensors
-        past = self.usual.summaries.copy()
-        return View(self.sensing.empty_memory(), past, 0, self.channels.at_rest(), np.zeros(d), np.zeros(d, bool))
+        return StreamView(
+            memory=self.sensing.empty_memory(),
+            past=self.usual.summaries.copy(),
+            n_seen=0,
+            peaks=self.channels.initial_state(),
+            silences=np.zeros(d),
+            is_muted=np.zeros(d, bool),
+        )
 
     def start(self, learnt: np.ndarray | None = None) -> Track:
-        """For a machine of the reference, `learnt` is what its baseline rests on."""
-        lasting = Lasting.none(len(self.usual.units), self.limit)
-        return Track(self.sensing.start(learnt), self.limit.copy(), self.view(), None, lasting)
+        """Return a new entity's state. A machine of the reference passes the `Fleet` state that it had `learnt`."""
+        lasting = EventProgress.none(len(self.usual.units), self.limit)
+        return Track(self.sensing.start(learnt), self.limit.copy(), self.new_view(), changed=None, lasting=lasting)
 
     def accept(self, track: Track) -> None:
-        """The next rows show the new level. The cycles' phases and the limit stay as they are."""
-        track.view = self.view()
+        """Learn the usual levels anew from the next rows. The cycles' phases and the limit stay as they are."""
+        track.view = self.new_view()
         track.view.memory.level.counts[:] = 0
         track.changed = None
         track.is_accepted = True
-        track.lasting = Lasting.none(len(self.usual.units), self.limit)
+        track.lasting = EventProgress.none(len(self.usual.units), self.limit)
 
-    def _channels_in(self, view: View) -> Channels:
-        """The reference cannot vouch that a sensor is steady once it has changed."""
+    def _channels_in(self, view: StreamView) -> Channels:
+        """Return the channels with changed sensors taken as restless, since the reference cannot vouch for them."""
         if not view.is_muted.any():
             return self.channels
         steadiness = self.channels.steadiness.copy()
         steadiness[: len(view.is_muted)][view.is_muted] = 0
         return self.channels._replace(steadiness=steadiness)
 
-    def _look(self, network: Network, view: View, prepared: Prepared) -> Seen:
+    def _weigh(self, network: Network, view: StreamView, prepared: PreparedRows) -> ViewOutput:
+        """Advance `view` through the rows: forecast them, standardise their statistics, and run the networks."""
         d = self.sensing.n_sensors
         planes, statistics = self.sensing.statistics(view.memory, prepared)
         is_coarse = prepared.is_coarse
@@ -151,56 +178,78 @@ class Process:
             statistics[:, d:] = np.nan
         inputs = network_inputs(self.usual, view.past, view.n_seen, statistics, is_coarse)
         view.n_seen += len(inputs)
-        bounds = self.allowed_silences, self.sensing.forecaster.max_levels
-        certain, silences = certain_faults(*bounds, view.silences, prepared.values, planes[LEVEL])
+        certain, silences = certain_faults(
+            self.allowed_silences, self.sensing.forecaster.max_levels, view.silences, prepared.values, planes[LEVEL]
+        )
         certain[:, view.is_muted] = 0
         weighed = weigh(network, self._channels_in(view), view.peaks, inputs, certain)
         is_unjudged = np.isnan(prepared.values).all(axis=1) & ~certain.any(axis=1)
         weighed.odds[is_unjudged] = weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
-        # A restless sensor has no fixed level, so it is up or down from its own running means, once those differ.
+        details = np.stack([self._recent_levels(statistics), statistics[:, :d, STILL] ** 2, silences], axis=1)
+        bands = planes[: LEVEL_DEVIATION + 1, :, :d].transpose(1, 0, 2)
+        return ViewOutput(weighed, bands, details)
+
+    def _recent_levels(self, statistics: np.ndarray) -> np.ndarray:
+        """Return how far up or down each sensor has lately been, in deviations.
+
+        A restless sensor has no fixed level, so it is compared with its slower running means, once those differ.
+        """
+        d = self.sensing.n_sensors
         recent = statistics[:, :d, _RECENT[0]]
         contrasts = statistics[:, :d, _RECENT[1]] + statistics[:, :d, _RECENT[2]]
-        recent = np.where((self.channels.steadiness[:d, 0] > 0.5) | (contrasts == 0), recent, contrasts)
-        details = np.stack([recent, statistics[:, :d, STILL] ** 2, silences], axis=1)
-        return Seen(*weighed, planes[: LEVEL_DEVIATION + 1, :, :d].transpose(1, 0, 2), details)
+        return np.where((self.channels.steadiness[:d, 0] > 0.5) | (contrasts == 0), recent, contrasts)
 
-    def changed_view(self, track: Track) -> View:
-        """The view in which the changed sensors' levels and spreads are learnt anew, and then follow the stream."""
-        view = self.view()
+    def changed_view(self, track: Track) -> StreamView:
+        """Return a view in which the changed sensors' levels and spreads are learnt anew and follow the stream."""
+        view = self.new_view()
         view.is_muted[:] = track.lasting.is_changed[: self.sensing.n_sensors]
         view.memory.level.follows[view.is_muted] = True
         view.memory.level.counts[view.is_muted | track.is_accepted] = 0
         return view
 
     def step(
-        self, network: Network, track: Track, values: np.ndarray, context: Cells | None, moments: Moments, alpha: float
-    ) -> Judged:
+        self,
+        network: Network,
+        track: Track,
+        values: np.ndarray,
+        context: Cells | None,
+        row_times: RowTimes,
+        alpha: float,
+    ) -> JudgedRows:
         """Advance `track` through one or more rows of (n, d) values in their own units."""
         n = len(values)
-        prepared = self.sensing.prepare(track.place, values, context, moments)
-        first = seen = self._look(network, track.view, prepared)
+        prepared = self.sensing.prepare(track.place, values, context, row_times)
+        by_reference = in_force = self._weigh(network, track.view, prepared)
         p_values = np.full(n, np.nan)
         in_event, in_change, settles = np.zeros((3, n), bool)
+        # Each pass runs until the view in force has to be replaced.
         start = 0
         while start < n:
             rows = slice(start, start + self.rule.most_rows if track.changed else n)
-            now = by_reference = Seen(*(part[rows] for part in first))
+            current = unchanged = by_reference.part(rows)
             if track.changed:
-                now = self._look(network, track.changed, prepared.part(rows))
+                current = self._weigh(network, track.changed, prepared.part(rows))
                 # A row that is back at the reference's level is no new fault.
-                np.maximum(now.normal, by_reference.normal, out=now.normal)
-                np.minimum(now.evidence, by_reference.evidence, out=now.evidence)
-            state = self.rule, self._channels_in(track.changed or track.view).steadiness, track.limit, track.lasting
-            views = Weighed(*now[:6]), Weighed(*by_reference[:6])
-            taken, outcome = decide(*state, alpha, *views, p_values[rows], in_event[rows])
-            rows = slice(start, start + taken)
-            start = start + taken
+                np.maximum(current.weighed.normal, unchanged.weighed.normal, out=current.weighed.normal)
+                np.minimum(current.weighed.evidence, unchanged.weighed.evidence, out=current.weighed.evidence)
+            n_taken, outcome = decide(
+                self.rule,
+                self._channels_in(track.changed or track.view).steadiness,
+                track.limit,
+                track.lasting,
+                alpha,
+                current.weighed,
+                unchanged.weighed,
+                p_values[rows],
+                in_event[rows],
+            )
+            rows = slice(start, start + n_taken)
+            start += n_taken
             if track.changed:
                 in_change[rows] = True
-                now.bands[:taken, CENTRE:] = by_reference.bands[:taken, CENTRE:]
-                seen = Seen(*(part.copy() for part in first)) if seen is first else seen
-                for whole, part in zip(seen, now, strict=True):
-                    whole[rows] = part[:taken]
+                if in_force is by_reference:
+                    in_force = by_reference.copy()
+                in_force.overwrite(rows, current)
             if outcome in (changes.HAS_SETTLED, changes.HAS_MOVED_ON):
                 settles[start - 1] = outcome == changes.HAS_SETTLED
                 in_change[start - 1] = True
@@ -208,9 +257,14 @@ class Process:
             elif outcome == changes.HAS_PASSED:
                 track.changed = None
         # While a sensor's silence is the change in force, its empty rows are no surprise.
-        p_values[np.isnan(p_values) & ~np.isnan(first.odds)] = 1
-        departures = prepared.rows - first.bands[:, CENTRE]
-        first_p_values = p_values_of(self.limit, first.evidence)
-        return Judged(
-            prepared, seen, p_values, first.odds, first.scores, first_p_values, in_event, in_change, settles, departures
+        p_values[np.isnan(p_values) & ~np.isnan(by_reference.weighed.odds)] = 1
+        return JudgedRows(
+            prepared=prepared,
+            in_force=in_force,
+            p_values=p_values,
+            by_reference=by_reference.weighed,
+            in_event=in_event,
+            in_change=in_change,
+            settles=settles,
+            departures=prepared.rows - by_reference.bands[:, CENTRE],
         )

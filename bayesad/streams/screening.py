@@ -7,13 +7,15 @@ import numpy as np
 from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.panel.entries import run_starts
 
-# A cell this many robust deviations out is suspect. Suspect cells this near each other are one episode.
+# A cell this many robust deviations out is suspect.
 FAR = 7.0
+# Suspect cells with at most this many rows between them are one episode.
 LULL = 5
 # Something that happens more often than this, or fills more of the reference, is how the process behaves.
 MIN_EPISODES = 3
 ROWS_PER_EPISODE = 1000
 MAX_SHARE = 0.2
+# A shorter run of one value, or of none, is never set aside.
 MIN_STOPPED_ROWS = 20
 
 
@@ -27,16 +29,22 @@ class Episode(NamedTuple):
 
 
 def _episodes(is_odd: np.ndarray, lull: int = LULL) -> list[tuple[int, int]]:
-    places = np.flatnonzero(is_odd)
-    return [(own[0], own[-1]) for own in np.split(places, np.flatnonzero(np.diff(places) > lull + 1) + 1) if len(own)]
+    """Return the first and last row of each run of odd rows, bridging gaps of up to `lull` rows."""
+    odd_rows = np.flatnonzero(is_odd)
+    runs = np.split(odd_rows, np.flatnonzero(np.diff(odd_rows) > lull + 1) + 1)
+    return [(run[0], run[-1]) for run in runs if len(run)]
 
 
 def _most_episodes(n: int) -> int:
     return max(MIN_EPISODES, n // ROWS_PER_EPISODE)
 
 
-def _robust_sizes(column: np.ndarray) -> np.ndarray:
-    """In deviations of the central half, or of a wider part if that is all one value."""
+def _robust_z(column: np.ndarray) -> np.ndarray:
+    """Return absolute robust z-scores, with 0 for an empty cell.
+
+    The scale is the MAD or, if that is less, the like estimate from the upper quartile of the absolute deviations,
+    which still works when half of the values are equal.
+    """
     if np.isnan(column).all():
         return np.zeros(len(column))
     sizes = np.abs(column - np.nanmedian(column))
@@ -45,28 +53,31 @@ def _robust_sizes(column: np.ndarray) -> np.ndarray:
 
 
 def far_episodes(sensor: int, column: np.ndarray, may_recur: bool = False) -> list[Episode]:
-    """The few that lie far out. Of many, only those that stand clear of the others, unless they `may_recur`."""
-    sizes = _robust_sizes(column) * (1.5 if may_recur else 1)
-    found = [(first, last) for first, last in _episodes(sizes > FAR / 2) if sizes[first : last + 1].max() > FAR]
-    peaks = np.array([sizes[first : last + 1].max() for first, last in found])
+    """Return a column's outlying episodes, or none if together they fill much of it.
+
+    If there are many, only those that stand clear of the others count, unless they `may_recur`.
+    """
+    sizes = _robust_z(column) * (1.5 if may_recur else 1)
+    spans = [(first, last) for first, last in _episodes(sizes > FAR / 2) if sizes[first : last + 1].max() > FAR]
+    peaks = np.array([sizes[first : last + 1].max() for first, last in spans])
     most = _most_episodes(len(column))
-    if len(found) > most and not may_recur:
-        found = [own for own, peak in zip(found, peaks, strict=True) if peak > 2 * np.sort(peaks)[-most - 1]]
-    is_few = sum(last + 1 - first for first, last in found) <= MAX_SHARE * len(column)
-    return [Episode(sensor, first, last, "far out") for first, last in found if is_few]
+    if len(spans) > most and not may_recur:
+        spans = [span for span, peak in zip(spans, peaks, strict=True) if peak > 2 * np.sort(peaks)[-most - 1]]
+    is_few = sum(last + 1 - first for first, last in spans) <= MAX_SHARE * len(column)
+    return [Episode(sensor, first, last, "far out") for first, last in spans if is_few]
 
 
 def _stops(sensor: int, column: np.ndarray) -> list[Episode]:
-    """The few runs of one value, or of none, that are far longer than the sensor's others.
+    """Return the few runs of one value, or of empty cells, that are far longer than the sensor's other runs.
 
-    A value at which it stops again, or for a good part of the time, is one of its states.
+    A value at which the sensor stops again, or for a good part of the time, is one of its states and is not returned.
     """
     keys = np.nan_to_num(column, nan=np.inf)
     starts = run_starts(keys)
     lengths = np.diff(starts)
     most = _most_episodes(len(column))
-    usual = np.sort(lengths)[-most - 1] if len(lengths) > 10 * most else np.inf
-    runs = np.flatnonzero(lengths >= max(MIN_STOPPED_ROWS, 4 * usual))
+    usual_length = np.sort(lengths)[-most - 1] if len(lengths) > 10 * most else np.inf
+    runs = np.flatnonzero(lengths >= max(MIN_STOPPED_ROWS, 4 * usual_length))
     values = keys[starts[runs]]
     is_state = (np.sum(values == values[:, None], axis=1) > 1) | (lengths[runs] > MAX_SHARE * len(column))
     return [
@@ -76,13 +87,13 @@ def _stops(sensor: int, column: np.ndarray) -> list[Episode]:
 
 
 def recording_faults(values: np.ndarray) -> list[Episode]:
-    """Codes, outages and frozen stretches, in (n, d) values in their own units."""
-    found = []
+    """Return the missing-value codes, outages and frozen stretches among (n, d) values in their own units."""
+    episodes = []
     for j, column in enumerate(values.T):
-        is_coded = is_code(column) & (np.abs(column) > 9) & (_robust_sizes(column) > FAR)
-        found += [Episode(j, first, last, f"the code {column[first]:g}") for first, last in _episodes(is_coded, 0)]
-        found += _stops(j, np.where(is_coded, np.arange(len(column)), column))
-    return found
+        is_coded = is_code(column) & (np.abs(column) > 9) & (_robust_z(column) > FAR)
+        episodes += [Episode(j, first, last, f"the code {column[first]:g}") for first, last in _episodes(is_coded, 0)]
+        episodes += _stops(j, np.where(is_coded, np.arange(len(column)), column))
+    return episodes
 
 
 def mask_of(episodes: list[Episode], shape: tuple[int, ...]) -> np.ndarray:

@@ -10,7 +10,7 @@ from bayesad.stats.cells import Cells
 from bayesad.streams.adjustment.adjustment import Adjusted, Adjustment
 from bayesad.streams.adjustment.counters import Counters, as_rises
 from bayesad.streams.adjustment.rounding import Rounding
-from bayesad.streams.clock import Clock, Moments
+from bayesad.streams.clock import Clock, RowTimes
 from bayesad.streams.evidence import statistics
 from bayesad.streams.evidence.shapes import Shapes, shape_distances
 from bayesad.streams.forecasting.fleet import Fleet
@@ -28,8 +28,12 @@ from bayesad.tables.scaling import Scaling
 
 @saved_as("stream_place")
 @dataclass
-class Place:
-    """Where one entity has got to: its last tick, and the states of the counters, adjustment, fleet and rounding."""
+class PreparationState:
+    """One entity's state in `SensorModel.prepare`, which all its views share.
+
+    `tick` is its last row's. The others are the states of the `Counters` (`totals`), the `Adjustment` (`phases`), the
+    `Fleet` (`learnt`) and the `Rounding` (`grains`).
+    """
 
     tick: float
     totals: np.ndarray
@@ -40,7 +44,10 @@ class Place:
 
 @saved_as("stream_memory")
 class Memory(NamedTuple):
-    """What the statistics remember of a stream, as seen from one usual `level`."""
+    """One view's state in `SensorModel.statistics`.
+
+    It has the usual `level`, the forecaster's `history`, the running `means`, and the `recent` values for shapes.
+    """
 
     level: UsualLevel
     history: History
@@ -48,14 +55,14 @@ class Memory(NamedTuple):
     recent: np.ndarray
 
 
-class Prepared(NamedTuple):
-    """n rows, ready to be forecast. The first five fields are the arguments of `forecast_rows`.
+class PreparedRows(NamedTuple):
+    """n rows, adjusted and ready to be forecast. `forecast_rows` describes the first five fields.
 
     Attributes
     ----------
     values : (n, d) in their own units
-    scaled, shifts, stretches : (n, d), for which scaled = shifts + stretches × rows
-    is_coarse : (n, d) whether a cell has fewer digits than the reference's, or follows the last more closely
+    scaled, shifts, scales : (n, d), for which scaled = shifts + scales × rows
+    is_coarse : (n, d) whether a cell has fewer digits than the reference's, or comes sooner after the last
     origins : (n, 2, counters) the readings from which the counters rose, and the steps since
     """
 
@@ -67,28 +74,31 @@ class Prepared(NamedTuple):
     values: np.ndarray
     scaled: np.ndarray
     shifts: np.ndarray
-    stretches: np.ndarray
+    scales: np.ndarray
     is_coarse: np.ndarray
     origins: np.ndarray
 
-    def part(self, rows: slice) -> "Prepared":
-        return Prepared(*(field[rows] for field in self))
+    def part(self, rows: slice) -> "PreparedRows":
+        return PreparedRows(*(array[rows] for array in self))
 
 
 def readings_of(
-    scaled: np.ndarray, adjusted: Adjusted | Prepared, planes: np.ndarray, centre: np.ndarray
+    scaled: np.ndarray, adjusted: Adjusted | PreparedRows, planes: np.ndarray, centre: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The scaled values less any move of their usual levels; and the same with each lone bad cell at its forecast."""
+    """Return the scaled values less any move of their usual levels, and a copy with lone bad cells forecast."""
     d = len(centre)
-    readings = scaled - adjusted.stretches * (planes[CENTRE, :, :d] - centre)
+    readings = scaled - adjusted.scales * (planes[CENTRE, :, :d] - centre)
     errors = np.where(planes[IS_LONE, :, :d], adjusted.rows - planes[FORECAST, :, :d], 0)
-    return readings, readings - adjusted.stretches * errors
+    return readings, readings - adjusted.scales * errors
 
 
 @saved_as("sensing")
 @dataclass(frozen=True)
-class Sensing:
-    """It holds no row of the reference.
+class SensorModel:
+    """The model that turns a process's readings into statistics, which fields named `sensing` hold.
+
+    It prepares rows (counters, scaling, adjustment, baselines, rounding), and then forecasts them. It holds no row of
+    the reference.
 
     Attributes
     ----------
@@ -111,35 +121,66 @@ class Sensing:
     def n_sensors(self) -> int:
         return len(self.still)
 
-    def start(self, learnt: np.ndarray | None) -> Place:
-        """For a machine of the reference, `learnt` is what its baseline rests on."""
+    def start(self, learnt: np.ndarray | None) -> PreparationState:
+        """Return a new entity's state. A machine of the reference passes the `Fleet` state that it had `learnt`."""
         learnt = np.zeros((2, self.n_sensors)) if learnt is None else learnt.copy()
-        return Place(np.nan, self.counters.at_rest(), self.adjustment.at_rest(), learnt, self.rounding.at_rest())
+        return PreparationState(
+            tick=np.nan,
+            totals=self.counters.initial_state(),
+            phases=self.adjustment.initial_state(),
+            learnt=learnt,
+            grains=self.rounding.initial_state(),
+        )
 
     def empty_memory(self) -> Memory:
-        means = statistics.at_rest(self.n_sensors + (self.n_sensors > 1))
-        return Memory(UsualLevel.of(self.forecaster), History.empty(self.forecaster), means, self.shapes.at_rest())
+        means = statistics.initial_state(self.n_sensors + (self.n_sensors > 1))
+        return Memory(
+            UsualLevel.of(self.forecaster), History.empty(self.forecaster), means, self.shapes.initial_state()
+        )
 
-    def prepare(self, place: Place, values: np.ndarray, context: Cells | None, moments: Moments) -> Prepared:
-        """Advance `place` through (n, d) values in their own units."""
-        moments, gaps = moments.after(place.tick, self.next_tick)
-        place.tick = float(moments.ticks[-1])
+    def prepare(
+        self, state: PreparationState, values: np.ndarray, context: Cells | None, row_times: RowTimes
+    ) -> PreparedRows:
+        """Adjust (n, d) values in their own units, and advance `state` through them."""
+        row_times, gaps = row_times.continuing(state.tick, self.next_tick)
+        state.tick = float(row_times.ticks[-1])
         values = np.ascontiguousarray(values)
-        rises, origins = as_rises(self.counters, place.totals, values, moments.ticks)
+        rises, origins = as_rises(self.counters, state.totals, values, row_times.ticks)
         scaled = self.scaling.forward(rises)
-        rows, shifts, stretches = self.adjustment.apply(place.phases, scaled, context, self.clock, moments)
+        rows, shifts, scales = self.adjustment.apply(state.phases, scaled, context, self.clock, row_times)
         if self.fleet:
-            baselines, widening = self.fleet.baselines(place.learnt, rows)
+            baselines, widening = self.fleet.baselines(state.learnt, rows)
         else:
             baselines = np.zeros(rows.shape)
             widening = np.ones(len(rows))
-        slack = self.rounding.slack(place.grains, rises) / self.scaling.unit / stretches
+        slack = self.rounding.slack(state.grains, rises) / self.scaling.unit / scales
         is_coarse = (slack > 0) | (gaps < self.rounding.min_gap)[:, None]
-        return Prepared(rows, gaps, baselines, widening, slack, values, scaled, shifts, stretches, is_coarse, origins)
+        return PreparedRows(
+            rows=rows,
+            gaps=gaps,
+            baselines=baselines,
+            widening=widening,
+            slack=slack,
+            values=values,
+            scaled=scaled,
+            shifts=shifts,
+            scales=scales,
+            is_coarse=is_coarse,
+            origins=origins,
+        )
 
-    def statistics(self, memory: Memory, prepared: Prepared) -> tuple[np.ndarray, np.ndarray]:
+    def statistics(self, memory: Memory, prepared: PreparedRows) -> tuple[np.ndarray, np.ndarray]:
         """Advance `memory`, and return the planes of the forecast and the (n, channels, statistics)."""
-        planes = forecast_rows(self.forecaster, memory.history, memory.level, *prepared[:5])
+        planes = forecast_rows(
+            self.forecaster,
+            memory.history,
+            memory.level,
+            prepared.rows,
+            prepared.gaps,
+            prepared.baselines,
+            prepared.widening,
+            prepared.slack,
+        )
         # Only the forecast can allow for rounding, so readings with too few digits are not used.
         exact = np.where(prepared.slack > 0, np.nan, prepared.scaled)
         readings, cleaned = readings_of(exact, prepared, planes, self.forecaster.centre)
@@ -147,9 +188,9 @@ class Sensing:
         still = np.where(prepared.is_coarse, -1.0, self.still)
         return planes, statistics.running_statistics(memory.means, planes, readings, prepared.scaled, still, shapes)
 
-    def in_units(self, adjusted: np.ndarray, prepared: Prepared) -> np.ndarray:
-        """(..., n, d) adjusted values as readings."""
-        values = self.scaling.backward(prepared.shifts + prepared.stretches * adjusted)
+    def in_units(self, adjusted: np.ndarray, prepared: PreparedRows) -> np.ndarray:
+        """Convert (..., n, d) adjusted values back to the sensors' own units."""
+        values = self.scaling.backward(prepared.shifts + prepared.scales * adjusted)
         counters = self.counters.sensors
         values[..., counters] = prepared.origins[:, 0] + prepared.origins[:, 1] * values[..., counters]
         return values

@@ -1,4 +1,7 @@
-"""A tag of a long table that stops sending. It has no line to alarm on, so the line that shows its silence does."""
+"""Finding a tag of a long table that stops sending.
+
+Such a tag has no line on which to alarm, so the alarm goes on the other tag's line at which its silence is noticed.
+"""
 
 from typing import NamedTuple, Self
 
@@ -9,12 +12,15 @@ from bayesad.compiling import compiled
 from bayesad.records import saved_as
 from bayesad.streams.certain_faults import allowed_silence
 
-# The rows of an entity's state. For each tag: the lines since its last, that line's time, and whether it is silent.
+# The rows of an entity's (3, tags) state: the lines since a tag last sent, the time then, and whether it is silent.
 LINES, SECONDS, IS_SILENT = range(3)
 
 
 class Notice(NamedTuple):
-    """At a `row` of the table, a `tag` is found silent after so many `lines` since a time, or it sends again."""
+    """The news, at a `row` of the table, that a `tag` has fallen silent or has sent again.
+
+    It last sent `lines` lines ago, at the time `since`.
+    """
 
     row: int
     tag: int
@@ -26,9 +32,9 @@ class Notice(NamedTuple):
 
 @saved_as("tag_patience")
 class Patience(NamedTuple):
-    """A tag is silent when both so many `lines` of other tags and so many `seconds` have passed.
+    """For each tag, the `lines` of other tags and the `seconds` that must both pass before it counts as silent.
 
-    The first keeps a gap in the whole export from counting, and the second a burst of another tag.
+    The lines keep a gap in the whole export from counting, and the seconds a burst from another tag.
     """
 
     lines: np.ndarray
@@ -36,21 +42,24 @@ class Patience(NamedTuple):
 
     @classmethod
     def fit(cls, tags: np.ndarray, entity: np.ndarray, seconds: np.ndarray, steps: np.ndarray) -> Self:
-        """From lines in order of time, and the tags' usual steps. A line of no known tag has -1."""
+        """Fit to lines in time order, given the tags' usual `steps`. A line of no known tag has -1 in `tags`."""
         lines = pd.DataFrame({"lines": pd.Series(entity).groupby(entity).cumcount(), "seconds": seconds})
         gaps = lines.groupby([entity, tags]).diff()
         if np.isnan(seconds).all():
             # Without times the lines may be in order of tag, and the longest silences are then at the ends.
-            by_entity, by_tag = (lines.groupby(keys) for keys in (entity, [entity, tags]))
+            by_entity = lines.groupby(entity)
+            by_tag = lines.groupby([entity, tags])
             for end in "min", "max":
                 gaps = np.fmax(gaps, (by_tag.transform(end) - by_entity.transform(end)).abs())
         longest = gaps.groupby(tags).max().reindex(range(len(steps))).fillna(0)
-        return cls(allowed_silence(longest["lines"].to_numpy()), 3 * longest["seconds"].to_numpy() + 3 * steps)
+        return cls(
+            lines=allowed_silence(longest["lines"].to_numpy()), seconds=3 * longest["seconds"].to_numpy() + 3 * steps
+        )
 
-    def at_rest(self, is_expected: bool) -> np.ndarray:
-        """One machine of several need not have every tag, so it misses only those that it has sent."""
+    def initial_state(self, expects_all_tags: bool) -> np.ndarray:
+        """Return a new entity's state. One machine of several may lack some tags, so it misses only those it sent."""
         state = np.zeros((3, len(self.lines)))
-        state[LINES] = 0 if is_expected else -np.inf
+        state[LINES] = 0 if expects_all_tags else -np.inf
         state[SECONDS] = np.nan
         return state
 

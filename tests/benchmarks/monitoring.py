@@ -34,7 +34,10 @@ def tep_file(data, name):
 def tep(data):
     monitor = Monitor().fit(tep_file(data, "d00"))
     alarms = [detected(monitor.run(tep_file(data, f"d{fault:02}_te"))) for fault in range(22)]
-    return {"false alarms": alarms[0].mean(), "missed": np.mean([1 - own[160:].mean() for own in alarms[1:]])}
+    return {
+        "false alarms": alarms[0].mean(),
+        "missed": np.mean([1 - is_detected[160:].mean() for is_detected in alarms[1:]]),
+    }
 
 
 def skab(data, alpha=SKAB_ALPHA):
@@ -69,7 +72,7 @@ def noise():
 
 
 def streams(data):
-    """The shipped model learnt from these streams. `stream_training` gives the figures that are held out."""
+    """Score the shipped model, which learnt from these streams. `stream_training` gives held-out figures."""
     return streamcard.summary(streamcard.by_stream(data)).to_dict()
 
 
@@ -174,14 +177,17 @@ def turbine(data):
     month = table["Date/Time"].dt.month
     stream = table[month > 4]
     turned = table.assign(**{table.columns[3]: (table.iloc[:, 3] + 180) % 360})
-    answers, others = (Monitor().fit(own[month.between(2, 4)]).run(own[month > 4]).table for own in (table, turned))
-    power, wind, direction = (stream.iloc[:, own] for own in (1, 2, 3))
+    answers = Monitor().fit(table[month.between(2, 4)]).run(stream).table
+    turned_answers = Monitor().fit(turned[month.between(2, 4)]).run(turned[month > 4]).table
+    power = stream.iloc[:, 1]
+    wind = stream.iloc[:, 2]
+    direction = stream.iloc[:, 3]
     is_stopped = (power <= 0) & (wind > 6)
     crosses = (direction.diff().abs() > 330) & (power > 0)
     return {
         "stopped rows found": answers["alarm"][is_stopped].mean(),
         "alarms on crossing north": answers["alarm"][crosses].mean(),
-        "alarms that differ with north turned by 180°": (answers["alarm"] != others["alarm"]).mean(),
+        "alarms that differ with north turned by 180°": (answers["alarm"] != turned_answers["alarm"]).mean(),
         "on other running rows": answers["alarm"][~crosses & (power > 0)].mean(),
     }
 
@@ -227,7 +233,8 @@ def reliability_gap(rng, d, correlation, length, sizes, n=60_000):
     start = 0
     while start < n:
         start += rng.geometric(1 / (19 * length))
-        rows = slice(start, start := start + rng.geometric(1 / length))
+        rows = slice(start, start + rng.geometric(1 / length))
+        start = rows.stop
         truth[rows] = 1
         stream[rows, rng.integers(d)] += rng.choice([-1, 1]) * rng.uniform(*sizes)
     stated = monitor.run(stream).table["probability"]
@@ -237,8 +244,10 @@ def reliability_gap(rng, d, correlation, length, sizes, n=60_000):
 def reliability():
     cases = [(1, 0, 50, (1, 3)), (3, 0, 50, (1, 4)), (3, 0, 25, (0.5, 3)), (3, 0.5, 100, (1, 5)), (5, 0.8, 50, (2, 6))]
     return {
-        "{} sensors at {}, {} rows, shifts {}".format(*own): reliability_gap(np.random.default_rng(100), *own, 200_000)
-        for own in cases
+        "{} sensors at {}, {} rows, shifts {}".format(*case): reliability_gap(
+            np.random.default_rng(100), *case, 200_000
+        )
+        for case in cases
     }
 
 
@@ -246,14 +255,14 @@ def nab(data, alpha=1e-4):
     """Fitted on the first 15% of each series, which is NAB's probationary period."""
     windows = read_table(data / "series/nab/windows.csv")
     counts = np.zeros(3, int)
-    for name, own in windows.groupby("series"):
+    for name, labelled in windows.groupby("series"):
         series = read_table(next((data / "series/nab").glob(f"{name}.csv*")))
         split = int(0.15 * len(series))
         events = Monitor(alpha).fit(series[:split]).run(series[split:]).events
-        overlaps = (events[["start"]].to_numpy() <= own["end"].to_numpy()) & (
-            events[["end"]].to_numpy() >= own["start"].to_numpy()
+        overlaps = (events[["start"]].to_numpy() <= labelled["end"].to_numpy()) & (
+            events[["end"]].to_numpy() >= labelled["start"].to_numpy()
         )
-        counts += len(own), overlaps.any(axis=0).sum(), (~overlaps.any(axis=1)).sum()
+        counts += len(labelled), overlaps.any(axis=0).sum(), (~overlaps.any(axis=1)).sum()
     return dict(zip(["windows", "found", "false events"], counts, strict=True))
 
 
@@ -282,6 +291,14 @@ def tsb(data):
     )
 
 
+def _best_time(function, *arguments):
+    return min(timeit.repeat(partial(function, *arguments), number=1, repeat=5))
+
+
+def _update_all(monitor, records):
+    return [monitor.update(record) for record in records]
+
+
 def speed():
     """Times, to be compared with those of another commit in the same run."""
     figures = {}
@@ -289,14 +306,10 @@ def speed():
         rows = pd.DataFrame(autoregressive(np.random.default_rng(0), 42_000, d, 0.8)).add_prefix("sensor ")
         monitor = Monitor().fit(rows[:2000])
         records = rows[2000:4000].to_dict("records")
-        monitor.run(rows[:500]), monitor.update(records[0])
-        run, update = (
-            min(timeit.repeat(work, number=1, repeat=5))
-            for work in (
-                partial(monitor.run, rows[2000:]),
-                lambda monitor=monitor, records=records: [*map(monitor.update, records)],
-            )
-        )
+        monitor.run(rows[:500])
+        monitor.update(records[0])
+        run = _best_time(monitor.run, rows[2000:])
+        update = _best_time(_update_all, monitor, records)
         figures |= {f"µs a row of {d}, by run": run / 0.04, f"µs a row of {d}, by update": 1e6 * update / len(records)}
     return figures
 

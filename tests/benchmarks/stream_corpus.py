@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesad.streams.clock import Clock
-from bayesad.streams.evidence.standardising import FROM_PAST, Usual, network_inputs
+from bayesad.streams.clock import fit_clock
+from bayesad.streams.evidence.standardising import FROM_PAST, network_inputs
 from bayesad.streams.evidence.statistics import NAMES
-from bayesad.streams.reference import ProcessReference, Sensed
-from bayesad.streams.traits import traits_of
+from bayesad.streams.fitting import summarise
+from bayesad.streams.reference import ProcessReference
 from tests.benchmarks import stream_prior
 from tests.benchmarks.stream_prior import NORMAL
 
@@ -40,7 +40,7 @@ class Example(NamedTuple):
     ----------
     sample : a weighted sample of its channels' rows, with their `inputs`
     traits, is_steady : by channel
-    sensed, all_inputs, labels : of a real stream, its fitted reference and every row. Doubtful labels are NaN.
+    all_inputs, labels : for every row of a real stream without planted faults. Doubtful labels are NaN.
     """
 
     source: str
@@ -50,9 +50,8 @@ class Example(NamedTuple):
     inputs: np.ndarray
     traits: np.ndarray
     is_steady: np.ndarray
-    sensed: Sensed | None
-    all_inputs: np.ndarray | None
-    labels: np.ndarray | None
+    all_inputs: np.ndarray | None = None
+    labels: np.ndarray | None = None
 
 
 def source_of(path):
@@ -60,26 +59,32 @@ def source_of(path):
 
 
 def labels_of(is_fault):
+    """Return 1 for a fault's rows, NaN for those in its aftermath, and 0 for the others."""
     is_near = pd.Series(is_fault).rolling(AFTERMATH, 1).max().to_numpy() > 0
     return np.where(is_near & ~is_fault, np.nan, is_fault)
 
 
-def _sensed(table, n_reference, rng):
-    """The fitted reference, its channels' traits, and the inputs of the other rows."""
+def _traits_and_inputs(table, n_reference, rng):
+    """Fit the first rows as a reference, and return its channels' traits and the networks' inputs for the others.
+
+    These are Monitor's steps as far as they go without trained weights.
+    """
     values = table.drop(columns="time", errors="ignore").to_numpy(float)
+    times = table.get("time")
     rows = np.flatnonzero(~np.isnan(values[:n_reference]).all(axis=1))
-    later = np.arange(n_reference, len(table))
     entity = np.zeros(len(rows), int)
-    times = [table["time"].iloc[part] if "time" in table else None for part in (rows, later)]
-    clock = Clock.fit("time", times[0], entity)
-    moments = clock.moments(times[0], np.zeros(len(rows))).after(np.nan, 0)[0]
-    sensed = ProcessReference(values[rows], None, entity, clock, moments, False, False).fit(rng)
-    sensing = sensed.sensing
-    usual = Usual.fit(sensed.statistics)
-    prepared = sensing.prepare(sensing.start(None), values[later], None, clock.moments(times[1], np.zeros(len(later))))
-    statistics = sensing.statistics(sensing.empty_memory(), prepared)[1]
-    inputs = network_inputs(usual, usual.summaries.copy(), 0, statistics, prepared.is_coarse)
-    return sensed, traits_of(sensing, usual, sensed.statistics), inputs
+    clock, row_times = fit_clock(table, "time", times, rows, entity)
+    reference = ProcessReference(
+        values[rows], None, entity, clock, row_times, has_entities=False, is_adaptive=False
+    ).fit(rng)
+    usual, traits = summarise(reference)
+
+    sensing = reference.sensing
+    stream = slice(n_reference, None)
+    stream_times = clock.row_times(times, clock.local_offsets(table, times)).part(stream)
+    prepared = sensing.prepare(sensing.start(None), values[stream], None, stream_times)
+    _, statistics = sensing.statistics(sensing.empty_memory(), prepared)
+    return traits, network_inputs(usual, usual.summaries.copy(), 0, statistics, prepared.is_coarse)
 
 
 def is_jump(inputs):
@@ -87,7 +92,7 @@ def is_jump(inputs):
 
 
 def _sample(rng, inputs, kinds, is_doubtful, d):
-    """Rows that are faults or look odd are kept more often, and weigh less for it."""
+    """Return a weighted sample of cells, and their inputs. Faults and odd cells are kept more often, and weigh less."""
     n = len(inputs)
     is_fault = kinds != NORMAL
     runs = np.cumsum(np.diff(is_fault, axis=0, prepend=False) & is_fault, axis=0) * is_fault
@@ -110,21 +115,21 @@ def _sample(rng, inputs, kinds, is_doubtful, d):
 def simulated(seed):
     rng = np.random.default_rng(seed)
     stream = stream_prior.draw(rng)
-    _, traits, inputs = _sensed(stream.table, stream.n_reference, rng)
+    traits, inputs = _traits_and_inputs(stream.table, stream.n_reference, rng)
     kinds = stream.kinds[stream.n_reference :]
     # The T² of several sensors answers for a fault in any of them.
     kinds = np.c_[kinds, np.where((kinds != NORMAL).any(axis=1), UNKNOWN, NORMAL)][:, : len(traits)]
-    sample = _sample(rng, inputs, kinds, np.zeros(len(inputs), bool), stream.table.shape[1])
+    sample, sampled_inputs = _sample(rng, inputs, kinds, np.zeros(len(inputs), bool), stream.table.shape[1])
     is_steady = np.r_[stream.is_steady, stream.is_steady.all()][: len(traits)]
-    return Example(SIMULATED, str(seed), SIMULATED, *sample, traits, is_steady, None, None, None)
+    return Example(SIMULATED, str(seed), SIMULATED, sample, sampled_inputs, traits, is_steady)
 
 
 def real(path, variant, seed):
     rng = np.random.default_rng(seed)
     table = pd.read_parquet(path)
     if "thinned" in variant and len(table) > 3000:
-        ways = dict.fromkeys(table, "first") | {"anomaly": "max", "value": rng.choice(["first", "mean"])}
-        table = table.groupby(np.arange(len(table)) // rng.integers(2, 4)).agg(ways)
+        aggregations = dict.fromkeys(table, "first") | {"anomaly": "max", "value": rng.choice(["first", "mean"])}
+        table = table.groupby(np.arange(len(table)) // rng.integers(2, 4)).agg(aggregations)
     if "backwards" in variant:
         table = table.assign(**{name: table[name].to_numpy()[::-1] for name in ("value", "anomaly")})
     is_labelled = table.pop("anomaly").to_numpy() > 0
@@ -135,8 +140,8 @@ def real(path, variant, seed):
         values, planted = stream_prior.planted(rng, clean, n_reference, np.zeros(1, bool))
         table = table.assign(value=values[:, 0])
         kinds = np.where(planted == NORMAL, kinds, planted)
-    sensed, traits, inputs = _sensed(table, n_reference, rng)
+    traits, inputs = _traits_and_inputs(table, n_reference, rng)
     labels = labels_of(is_labelled[n_reference:])
-    sample = _sample(rng, inputs, kinds[n_reference:], np.isnan(labels), 1)
-    whole = (None, None, None) if "planted" in variant else (sensed, inputs, labels)
-    return Example(source_of(path), path.stem, variant, *sample, traits, np.zeros(1, bool), *whole)
+    sample, sampled_inputs = _sample(rng, inputs, kinds[n_reference:], np.isnan(labels), 1)
+    example = Example(source_of(path), path.stem, variant, sample, sampled_inputs, traits, is_steady=np.zeros(1, bool))
+    return example if "planted" in variant else example._replace(all_inputs=inputs, labels=labels)

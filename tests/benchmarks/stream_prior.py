@@ -26,7 +26,7 @@ MAX_PASSING = 600
 
 
 class Stream(NamedTuple):
-    """`kinds` has each cell's kind of fault, and `is_steady` is by sensor."""
+    """A simulated stream. `kinds` has each cell's kind of fault, and `is_steady` is by sensor."""
 
     table: pd.DataFrame
     n_reference: int
@@ -35,7 +35,7 @@ class Stream(NamedTuple):
 
 
 def slow(rng, n, rows):
-    """A wander of variance 1 that is forgotten in so many rows."""
+    """Draw an AR(1) series with variance 1, whose time constant is `rows`."""
     return autoregressive(rng, n, 1, np.exp(-1 / rows))[:, 0]
 
 
@@ -53,17 +53,17 @@ def profile(rng, phases, sharpness):
 
 
 def noise(rng, n, d):
-    """Stationary and correlated, with variance 1."""
+    """Draw (n, d) stationary noise with variance 1, correlated in time and perhaps between sensors."""
     memory = pick(rng, {0: 30, rng.uniform(0, 0.9): 45, 1 - log_uniform(rng, 0.01, 0.1): 25})
     dof = log_uniform(rng, 3, 15) if rng.random() < 0.18 else 1000
     columns = []
     for _ in range(d):
-        carried = memory * (1 if rng.random() < 0.7 else rng.random())
-        poles = [1, -carried]
+        autocorrelation = memory * (1 if rng.random() < 0.7 else rng.random())
+        ar_polynomial = [1, -autocorrelation]
         if rng.random() < 0.1:
-            poles = np.convolve(poles, [1, -rng.uniform(0, 1.7) * 0.9, 0.8 * rng.random() ** 0.3])
-            poles = poles if np.abs(np.roots(poles)).max() < 0.995 else [1, -carried]
-        column = lfilter([1], poles, rng.standard_t(dof, n + 300))[300:]
+            ar_polynomial = np.convolve(ar_polynomial, [1, -rng.uniform(0, 1.7) * 0.9, 0.8 * rng.random() ** 0.3])
+            ar_polynomial = ar_polynomial if np.abs(np.roots(ar_polynomial)).max() < 0.995 else [1, -autocorrelation]
+        column = lfilter([1], ar_polynomial, rng.standard_t(dof, n + 300))[300:]
         column /= column.std()
         if rng.random() < 0.2:
             column += log_uniform(rng, 0.2, 2) * slow(rng, n, log_uniform(rng, 5, 60))
@@ -173,7 +173,7 @@ def _spread(changes):
 
 
 def _misshapen(rng, column, rows):
-    """The stretch with another pace, backwards, upside down, smoothed, or taken from elsewhere."""
+    """Return the stretch at another pace, backwards, upside down, rescaled, or taken from elsewhere."""
     part = column[rows]
     length = rows.stop - rows.start
     match pick(rng, {"pace": 3, "backwards": 1, "upside down": 1, "scaled": 2, "elsewhere": 2}):
@@ -190,22 +190,24 @@ def _misshapen(rng, column, rows):
 
 
 def _strike(rng, column, rows, fault, is_steady, is_one_of_many):
-    """The faulty values of one sensor, and their kind. A restless sensor's faults stand out from its own doings."""
+    """Return one sensor's faulty values, and their kind. A restless sensor's faults exceed its normal swings."""
     part = column[rows]
     length = rows.stop - rows.start
-    rough = _spread(np.diff(column))
-    lasting = _spread(column[20:] - column[:-20])
-    lasting = min(lasting, 7 * rough) if is_steady else lasting
+    short_spread = _spread(np.diff(column))
+    long_spread = _spread(column[20:] - column[:-20])
+    long_spread = min(long_spread, 7 * short_spread) if is_steady else long_spread
     if is_steady:
         size = pick(rng, {rng.uniform(0.5, 4): 6, log_uniform(rng, 2, 12): 3, log_uniform(rng, 8, 100): 1})
-        size *= min(lasting, 3 * rough) if rng.random() < 0.3 else lasting
+        size *= min(long_spread, 3 * short_spread) if rng.random() < 0.3 else long_spread
         size *= 0.6 if is_one_of_many else 1
     else:
-        size = log_uniform(rng, 2.5 * lasting, max(8 * lasting, 1.5 * np.ptp(column)))
+        size = log_uniform(rng, 2.5 * long_spread, max(8 * long_spread, 1.5 * np.ptp(column)))
     size *= rng.choice([-1, 1])
     match fault:
         case "spike":
-            height = log_uniform(rng, 4, 15) * rough if rng.random() < 0.5 else log_uniform(rng, 5, 100) * lasting
+            height = (
+                log_uniform(rng, 4, 15) * short_spread if rng.random() < 0.5 else log_uniform(rng, 5, 100) * long_spread
+            )
             return part + np.copysign(max(height, 2 * abs(size) * (not is_steady)), size), SPIKE
         case "shift":
             return part + size, SHIFT
@@ -217,7 +219,7 @@ def _strike(rng, column, rows, fault, is_steady, is_one_of_many):
         case "noise":
             least = 0.7 if is_steady else 2.5
             added = autoregressive(rng, length, 1, pick(rng, {0: 2, 0.9: 1}))[:, 0]
-            return part + log_uniform(rng, least, 8 * least) * rough * added, NOISIER
+            return part + log_uniform(rng, least, 8 * least) * short_spread * added, NOISIER
         case "flat":
             around = np.linspace(part[0], part[-1], length) if not is_steady else np.median(part)
             return around + (part - around) * pick(rng, {0: 1, log_uniform(rng, 0.05, 0.4): 3}), FLATTER
@@ -255,16 +257,16 @@ def planted(rng, clean, start, is_steady):
     chances = {"shift": 20 + 25 * is_steady.mean(), "drift": 10, "hump": 25 - 19 * is_steady.mean(), "noise": 14}
     chances |= {"flat": 7, "stuck": 7, "shape": 40 * has_shapes}
     lasting, spikes = _spans(rng, start, n, is_steady.any())
-    repeated = rng.integers(2**32) if rng.random() < (0.3 if is_steady.all() else 0.1) else None
+    repeated_seed = rng.integers(2**32) if rng.random() < (0.3 if is_steady.all() else 0.1) else None
     for rows in lasting + spikes:
-        own = np.random.default_rng(repeated or rng.integers(2**32))
-        fault = "spike" if rows in spikes else pick(own, chances)
-        count = own.integers(2, d + 1) if d > 1 and own.random() < 0.15 else 1
-        for j in own.choice(d, count, replace=False):
+        fault_rng = np.random.default_rng(repeated_seed or rng.integers(2**32))
+        fault = "spike" if rows in spikes else pick(fault_rng, chances)
+        count = fault_rng.integers(2, d + 1) if d > 1 and fault_rng.random() < 0.15 else 1
+        for j in fault_rng.choice(d, count, replace=False):
             # In a restless sensor, what lasts for ever is a new normal.
             if rows.stop - rows.start > MAX_PASSING and not is_steady[j]:
                 continue
-            faulty, kind = _strike(own, clean[:, j], rows, fault, is_steady[j], count > 2)
+            faulty, kind = _strike(fault_rng, clean[:, j], rows, fault, is_steady[j], count > 2)
             # A sensor that was flat already cannot stick.
             if (faulty != clean[rows, j]).any():
                 values[rows, j] = faulty
@@ -273,7 +275,7 @@ def planted(rng, clean, start, is_steady):
 
 
 def as_written(rng, values):
-    """With the rounding, the empty cells and the gaps of a logger."""
+    """Return the values as a logger might write them, with rounding and empty cells."""
     for column in values.T if rng.random() < 0.3 else ():
         if rng.random() < 0.6:
             step = log_uniform(rng, 0.2, 3.5) * _spread(np.diff(column))

@@ -34,8 +34,9 @@ from tests.benchmarks.stream_prior import NORMAL
 from tests.benchmarks.training import dense
 from tests.support import ROOT, autoregressive
 
-CODE = 24
-READS = {"steady": BLOCK, "general": N_INPUTS}
+# The width of the hidden layer of the networks that read the traits.
+TRAIT_HIDDEN = 24
+N_INPUTS_READ = {"steady": BLOCK, "general": N_INPUTS}
 STEPS = 24_000
 BATCH = 1024
 LEARNING_RATE = 5e-3
@@ -71,7 +72,7 @@ ALL = "all"
 
 
 def outputs_of(weights, name, inputs, traits):
-    """As `network.outputs_of`."""
+    """Compute `network.outputs_of` in JAX."""
     bias, gain, upper_bias, last_bias = jnp.split(
         from_traits(weights, f"{name} tuning", traits), np.cumsum([LOWER, LOWER, UPPER]), axis=-1
     )
@@ -100,8 +101,8 @@ def _minimise(loss, start, batches, n_steps, n_folds, rate, decay):
 
 
 def _rows(examples, folds):
-    """All the sampled rows, with their weights. A source weighs as the root of its streams."""
-    streams = pd.factorize(pd.Series([example.name * (example.source != SIMULATED) for example in examples]))[0]
+    """Return all the sampled rows, with their weights. A source weighs as the root of its number of streams."""
+    streams = pd.factorize(pd.Series(["" if example.source == SIMULATED else example.name for example in examples]))[0]
     rows = pd.concat(
         example.sample.assign(
             fold=folds.index(example.source) if example.source in folds else -1,
@@ -121,6 +122,7 @@ def _rows(examples, folds):
 
 
 def _batches(rng, examples, rows, spreads):
+    """Yield batches for ever, by importance sampling, with dropout on the inputs and noise on the traits."""
     inputs = np.concatenate([example.inputs for example in examples])
     traits = np.concatenate([example.traits[example.sample["channel"]] for example in examples])
     chances = np.sqrt(rows["weight"] * rows["chance"] * np.sqrt(rows["urgency"])).to_numpy(float, copy=True)
@@ -143,24 +145,24 @@ def _batches(rng, examples, rows, spreads):
 
 
 def _untrained(rng, name, n_traits):
-    weights = {"first": rng.normal(0, 0.5 / np.sqrt(READS[name]), (READS[name], LOWER))}
+    weights = {"first": rng.normal(0, 0.5 / np.sqrt(N_INPUTS_READ[name]), (N_INPUTS_READ[name], LOWER))}
     weights |= {"second": rng.normal(0, 0.2, (LOWER, UPPER)), "last": rng.normal(0, 0.08, (UPPER, N_OUTPUTS))}
-    weights |= dense(rng, "tuning 1", n_traits, CODE, 1)
-    weights |= dense(rng, "tuning 2", CODE, 2 * LOWER + UPPER + N_OUTPUTS, 0.2)
+    weights |= dense(rng, "tuning 1", n_traits, TRAIT_HIDDEN, 1)
+    weights |= dense(rng, "tuning 2", TRAIT_HIDDEN, 2 * LOWER + UPPER + N_OUTPUTS, 0.2)
     weights["tuning 2 bias"][LOWER : 2 * LOWER] = 1
     weights["tuning 2 bias"][-N_OUTPUTS] = -4
     return {f"{name} {part}": array for part, array in weights.items()}
 
 
 def _losses(outputs, offsets, kinds):
-    """Of whether each row is a fault's, and of its kind."""
+    """Return each row's cross-entropy for whether it is a fault's, and that for its kind."""
     of_kinds = optax.softmax_cross_entropy_with_integer_labels(outputs[:, 1 : 1 + N_KINDS], kinds.clip(0, N_KINDS - 1))
     has_kind = (kinds != NORMAL) & (kinds < N_KINDS)
     return optax.sigmoid_binary_cross_entropy(outputs[:, 0] + offsets, kinds != NORMAL), has_kind * of_kinds
 
 
 def fit_steady(examples, fixed, rng, n_steps=STEADY_STEPS):
-    """It learns from simulations alone, so all the folds share it."""
+    """Train the steady network. It learns from simulations alone, so all the folds share it."""
     examples = [example for example in examples if example.source == SIMULATED]
     rows = _rows(examples, [])
     rows["weight"] *= 2 * rows["is_steady"]
@@ -209,7 +211,7 @@ def fit_general(examples, folds, fixed, rng, n_steps=STEPS):
 
 
 def fit_steadiness(examples, folds, fixed, rng, n_steps=3000):
-    """It must above all tell a real stream from a steady one, so the restless simulations count for less."""
+    """Train the classifier of steady channels. Restless simulations count for less than real streams."""
     table = pd.concat(
         pd.DataFrame({"is_steady": example.is_steady, "source": example.source, "weight": len(example.traits) ** -0.5})
         for example in examples
@@ -219,18 +221,19 @@ def fit_steadiness(examples, folds, fixed, rng, n_steps=3000):
     chances = np.array([0.27, 0.55, 0.18])[group] * table["weight"] / table["weight"].groupby(group).transform("sum")
     traits = np.concatenate([example.traits for example in examples])
     truth = table["is_steady"].to_numpy(np.float32)
-    start = dense(rng, "steadiness 1", traits.shape[1], CODE, 1) | dense(rng, "steadiness 2", CODE, 1, 0.3)
+    start = dense(rng, "steadiness 1", traits.shape[1], TRAIT_HIDDEN, 1) | dense(
+        rng, "steadiness 2", TRAIT_HIDDEN, 1, 0.3
+    )
 
     def batches():
         for picks in rng.choice(len(traits), (n_steps, 512), p=chances.to_numpy()):
             noise = 0.1 * fixed["trait spreads"] * rng.standard_normal(traits[picks].shape, np.float32)
             yield traits[picks] + noise, truth[picks], fold[picks]
 
-    def loss(weights, own_fold, batch):
-        losses = optax.sigmoid_binary_cross_entropy(
-            from_traits(weights | fixed, "steadiness", batch[0])[:, 0], batch[1]
-        )
-        return (losses * (batch[2] != own_fold)).mean()
+    def loss(weights, held_out_fold, batch):
+        batch_traits, is_steady, batch_folds = batch
+        logits = from_traits(weights | fixed, "steadiness", batch_traits)[:, 0]
+        return (optax.sigmoid_binary_cross_entropy(logits, is_steady) * (batch_folds != held_out_fold)).mean()
 
     return _minimise(loss, start, batches(), n_steps, len(folds), 1e-2, 0.2)
 
@@ -268,8 +271,12 @@ def fit_restless(examples, by_fold):
     for times, habit in product(TIMES, HABITS):
         constants = {"times": np.array(times, float), "habit": habit}
         with_times = shared[ALL]._replace(**constants)
-        found = zip(examples, odds, tables, strict=True)
-        terms = np.vstack([_terms(with_times, one.all_inputs[:, 0], its)[part.index, 1:] for one, its, part in found])
+        terms = np.vstack(
+            [
+                _terms(with_times, example.all_inputs[:, 0], log_odds)[labelled.index, 1:]
+                for example, log_odds, labelled in zip(examples, odds, tables, strict=True)
+            ]
+        )
         for fold in by_fold:
             is_seen = (table["source"] != fold).to_numpy()
             labels = table["label"][is_seen]
@@ -284,12 +291,15 @@ def fit_restless(examples, by_fold):
 
 def drawn(data, n_simulated=N_SIMULATED):
     paths = sorted((data / "streams").glob("*.parquet"))
-    tasks = [delayed(stream_corpus.real)(*each, seed) for seed, each in enumerate(product(paths, VARIANTS))]
+    tasks = [
+        delayed(stream_corpus.real)(path, variant, seed)
+        for seed, (path, variant) in enumerate(product(paths, VARIANTS))
+    ]
     return Parallel(-1, batch_size=20)(tasks + [delayed(stream_corpus.simulated)(seed) for seed in range(n_simulated)])
 
 
 def most_caution(weights, rng):
-    """Real streams that look steady often are not, so steadiness is trusted as little as textbook processes allow."""
+    """Return the most caution that still trusts textbook processes. Real streams are less steady than they look."""
     for caution in CAUTIONS:
         with streamcard.using(weights | {"caution": caution}):
             monitors = [
@@ -301,7 +311,7 @@ def most_caution(weights, rng):
 
 
 def with_run_rows(data, by_fold):
-    """For each fold, the strongest discount that keeps the rate on the other sources, or else the weakest."""
+    """Give each fold the strongest discount for runs that keeps the rate on the other sources, or else the weakest."""
     cards = {
         rows: streamcard.by_stream(data, {fold: weights | {"run rows": rows} for fold, weights in by_fold.items()})
         for rows in RUN_ROWS
@@ -318,7 +328,7 @@ def with_run_rows(data, by_fold):
 
 
 def alarms_per_event(weights, rng):
-    """In simulated good running, at a limit that is strict enough to be given in events."""
+    """Return the alarms per false event in simulated good running, at a limit strict enough to be given in events."""
     counts = np.zeros(2)
     for d, correlation in list(product((1, 4), (0, 0.5, 0.9))) * 3:
         rows = autoregressive(rng, 33_000, d, correlation)
@@ -329,7 +339,7 @@ def alarms_per_event(weights, rng):
 
 
 def fit_networks(examples, rng):
-    """The weights for each fold."""
+    """Return the trained weights for each fold."""
     folds = [*sorted({example.source for example in examples} - {SIMULATED}), ALL]
     traits = np.concatenate([example.traits for example in examples])
     fixed = {"trait centres": traits.mean(axis=0), "trait spreads": traits.std(axis=0) + 0.05}

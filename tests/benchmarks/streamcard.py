@@ -18,7 +18,7 @@ from tests.benchmarks.stream_corpus import labels_of, source_of
 
 
 def using(weights):
-    """Monitors are fitted with these weights in place of the shipped ones, if there are any."""
+    """Return a context in which monitors are fitted with these weights, if any, in place of the shipped ones."""
     return patch("bayesad.monitoring.fitting.trained_weights", lambda: weights) if weights else nullcontext()
 
 
@@ -69,7 +69,7 @@ def summary(by_stream):
 
 
 def by_stream(data, by_source=None):
-    """`by_source` has the weights to use for each source."""
+    """Return each stream's figures. `by_source` has the weights to use for each source."""
     paths = sorted((data / "streams").glob("*.parquet"))
     figures = Parallel(-1, batch_size=8)(
         delayed(measure)(path, by_source and by_source[source_of(path)]) for path in paths

@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
 
 from bayesad import InputError, Monitor
-from bayesad.streams.fault_shapes import WORTH, _by_start
+from bayesad.streams.fault_shapes import PRIOR_DOF, _by_start
 from tests.benchmarks import monitoring as studies
 from tests.monitoring.test_streams import fleet, plant
 from tests.support import run
@@ -25,18 +25,20 @@ def largest(watched):
 @pytest.mark.parametrize("fault", [0, 1], ids=["shift", "drift"])
 def test_the_posterior_of_the_start_is_that_of_the_full_multivariate_model(fault, rng):
     n = 25
-    carried = 0.6
+    autocorrelation = 0.6
     baseline = 0.7
-    reach = 3.0
+    size_deviation = 3.0
     white = rng.normal(size=n) + (np.arange(n) > 12)
     fits = []
     for start in range(n):
         age = np.maximum(np.arange(n) - start + 1, 0)
         path = age / (n - start) if fault else age > 0
-        design = np.c_[baseline * np.full(n, 1 - carried), reach * (path - carried * np.r_[0, path[:-1]])]
-        fits.append(multivariate_t(shape=np.eye(n) + design @ design.T, df=WORTH).logpdf(white))
-    found = _by_start(white, carried, baseline, reach)[fault, 0]
-    np.testing.assert_allclose(softmax(found), np.exp(fits - logsumexp(fits)), atol=1e-9)
+        design = np.c_[
+            baseline * np.full(n, 1 - autocorrelation), size_deviation * (path - autocorrelation * np.r_[0, path[:-1]])
+        ]
+        fits.append(multivariate_t(shape=np.eye(n) + design @ design.T, df=PRIOR_DOF).logpdf(white))
+    log_marginals = _by_start(white, autocorrelation, baseline, size_deviation)[fault, 0]
+    np.testing.assert_allclose(softmax(log_marginals), np.exp(fits - logsumexp(fits)), atol=1e-9)
 
 
 @pytest.mark.parametrize("size", [0.75, 1.5])

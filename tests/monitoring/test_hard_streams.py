@@ -1,4 +1,4 @@
-"""States, calendars, counters, batches and silent tags, each of which once gave a wrong answer."""
+"""Streams that are easy to get wrong: states, calendars, counters, batches and silent tags."""
 
 import io
 
@@ -89,7 +89,7 @@ def test_a_counters_reset_is_one_event_unless_the_reference_shows_it(is_daily, r
     total = rises.groupby(rises.index // 144 if is_daily else rises.index >= 2448).cumsum()
     watched = Monitor(0.001).fit(total[:2000].to_frame("meter")).run(total[2000:].to_frame("meter"))
     likely = watched.events[watched.events["peak_probability"] > 0.5]
-    assert watched.table["alarm"].sum() <= 6 and likely["start"].tolist() == [2448] * (not is_daily)
+    assert watched.table["alarm"].sum() <= 6 and likely["start"].tolist() == ([] if is_daily else [2448])
 
 
 def test_a_tag_that_stops_sending_is_an_event_that_names_it(rng, tmp_path):

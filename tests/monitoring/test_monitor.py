@@ -62,10 +62,10 @@ def test_skab():
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (lambda beta, rng: beta + 4, "heat has shifted up"),
-        (lambda beta, rng: beta + rng.normal(size=len(beta)), "heat is (noisier|erratic)"),
-        (lambda beta, rng: 0 * beta, "heat is frozen"),
-        (lambda beta, rng: 0.15 * beta, "heat is (flatter|frozen)"),
+        (lambda heat, rng: heat + 4, "heat has shifted up"),
+        (lambda heat, rng: heat + rng.normal(size=len(heat)), "heat is (noisier|erratic)"),
+        (lambda heat, rng: 0 * heat, "heat is frozen"),
+        (lambda heat, rng: 0.15 * heat, "heat is (flatter|frozen)"),
     ],
 )
 def test_a_lasting_fault_is_one_event_that_names_its_sensor(fault, words, monitor, stream, rng):
@@ -116,9 +116,11 @@ def test_run_is_causal_and_update_and_resuming_give_its_answers(adaptive, refere
 
 
 def test_a_kill_while_saving_leaves_a_state_that_loads(monitor, tmp_path):
-    monitor.save(path := tmp_path / "a")
+    path = tmp_path / "a"
+    monitor.save(path)
     program = (
-        "import sys, bayesad\nown = bayesad.load(sys.argv[1])\nprint(flush=True)\nwhile True: own.save(sys.argv[1])"
+        "import sys, bayesad\nmonitor = bayesad.load(sys.argv[1])\n"
+        "print(flush=True)\nwhile True: monitor.save(sys.argv[1])"
     )
     with subprocess.Popen([sys.executable, "-c", program, path], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
@@ -166,9 +168,8 @@ def test_only_an_adaptive_monitor_follows_slow_drift_and_it_still_sees_a_jump(rn
     reference = rng.normal(size=1000)
     stream = rng.normal(size=20_000) * np.linspace(1, 1.4, 20_000) + np.linspace(0, 6, 20_000)
     stream[-20:] += 8
-    fixed, adaptive = (
-        studies.detected(Monitor(adaptive=adaptive).fit(reference).run(stream)) for adaptive in (False, True)
-    )
+    fixed = studies.detected(Monitor(adaptive=False).fit(reference).run(stream))
+    adaptive = studies.detected(Monitor(adaptive=True).fit(reference).run(stream))
     assert fixed.mean() > 0.5 and adaptive[:-20].mean() < 0.025 and adaptive[-20:].all()
 
 
@@ -187,9 +188,9 @@ def test_a_change_of_frequency_alarms_and_is_the_top_discord(rng):
 def test_a_flat_stretch_is_reported_as_flat(rng):
     series = sine(rng, np.zeros(1500, bool))
     series[1200:1260] = 5 + 0.001 * rng.normal(size=60)
-    found = find_discords(series)
-    assert found.loc[1, ["start", "end", "kind"]].tolist() == [1200, 1259, "flat"]
-    assert ((found["end"] < 1200) | (found["start"] >= 1260))[1:].all()
+    discords = find_discords(series)
+    assert discords.loc[1, ["start", "end", "kind"]].tolist() == [1200, 1259, "flat"]
+    assert ((discords["end"] < 1200) | (discords["start"] >= 1260))[1:].all()
     assert Monitor().fit(series[:1000]).run(series[1000:]).table["reason"][250:260].str.contains("flat").all()
 
 
@@ -205,10 +206,10 @@ def test_the_matrix_profile_equals_a_search_of_all_pairs(seed, n, size):
     values[seed % n] = 1e4
     values[seed * 7 % n] = np.nan
     shapes = zscore(np.lib.stride_tricks.sliding_window_view(values, size), axis=1)
-    places = np.arange(len(shapes))
-    distances = np.where(np.abs(places - places[:, None]) > np.ceil(size / 4), cdist(shapes, shapes), np.nan)
-    found = matrix_profile(values, size, np.zeros(len(shapes), bool))
-    np.testing.assert_allclose(found, np.fmin.reduce(distances, axis=1), atol=2e-3)
+    starts = np.arange(len(shapes))
+    distances = np.where(np.abs(starts - starts[:, None]) > np.ceil(size / 4), cdist(shapes, shapes), np.nan)
+    profile = matrix_profile(values, size, np.zeros(len(shapes), bool))
+    np.testing.assert_allclose(profile, np.fmin.reduce(distances, axis=1), atol=2e-3)
 
 
 def test_bad_input_gets_its_cause(monitor, stream):

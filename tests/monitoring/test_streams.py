@@ -109,7 +109,7 @@ def test_cycles_follow_the_local_calendar_across_a_change_of_the_clock(form, rng
     good = table[:1100]
     stream = table[1100:]
     if form == "file":
-        good, stream = (read_table(io.BytesIO(own.to_csv(index=False).encode())) for own in (good, stream))
+        good, stream = (read_table(io.BytesIO(rows.to_csv(index=False).encode())) for rows in (good, stream))
     monitor = Monitor().fit(good)
     assert monitor.run(stream).table["alarm"].mean() < 0.03 and max(monitor.periods_) == 168
 
@@ -117,13 +117,12 @@ def test_cycles_follow_the_local_calendar_across_a_change_of_the_clock(form, rng
 def test_an_angle_gives_the_same_answers_wherever_north_lies(rng):
     turn = 12 * autoregressive(rng, 2500, 1, 0.9)[:, 0] + 90 * (np.arange(2500) >= 2400)
     tables = [pd.DataFrame({"wind direction": (turn + north) % 360, "speed": np.sin(turn**2)}) for north in (0, 140)]
-    first, second = (Monitor().fit(own[:1500]).run(own[1500:]).table for own in tables)
+    first, second = (Monitor().fit(table[:1500]).run(table[1500:]).table for table in tables)
     assert first["score"].to_numpy() == pytest.approx(second["score"], abs=1e-3)
     assert first["alarm"][:900].mean() < 0.025 and first["alarm"][900:].mean() > 0.9
-    found = Detector().fit(tables[0].iloc[[*range(0, 2400, 8), 2450]]).assess()
-    assert found.columns.loc["wind direction", "role"] == "angle" and found.table.index[
-        found.table["flag"]
-    ].tolist() == [2450]
+    assessment = Detector().fit(tables[0].iloc[[*range(0, 2400, 8), 2450]]).assess()
+    assert assessment.columns.loc["wind direction", "role"] == "angle"
+    assert assessment.table.index[assessment.table["flag"]].tolist() == [2450]
 
 
 def test_a_sensor_that_leaves_its_curve_alarms(rng):
@@ -138,12 +137,14 @@ def test_a_sensor_that_leaves_its_curve_alarms(rng):
 
 
 def fleet(rng, names, n):
-    parts = [plant(rng, n, 0.5).assign(machine=name) for name in names]
-    return pd.concat(own.assign(**(own.iloc[:, :3] + rng.normal(0, 6, 3))) for own in parts).reset_index(names="time")
+    machines = [plant(rng, n, 0.5).assign(machine=name) for name in names]
+    return pd.concat(rows.assign(**(rows.iloc[:, :3] + rng.normal(0, 6, 3))) for rows in machines).reset_index(
+        names="time"
+    )
 
 
 def test_each_machine_has_its_own_baseline_in_any_interleaving(rng, tmp_path):
-    known = fleet(rng, [f"M{own}" for own in range(30)], 500)
+    known = fleet(rng, [f"M{number}" for number in range(30)], 500)
     is_early = known["time"] < "2025-01-14"
     Monitor().fit(known[is_early]).save(tmp_path / "fleet", keep_levels=True)
     monitor = load(tmp_path / "fleet")
@@ -210,7 +211,8 @@ def test_probabilities_are_reliable_where_faults_start_and_end():
 def test_a_pipe_writes_events_as_they_open_and_close_across_a_restart(rng, tmp_path):
     rows = fleet(rng, "ABCDEFGH", 900).sort_values("time", ignore_index=True)
     rows.loc[(rows["machine"] == "B") & rows.index.isin(range(3400, 6600)), "load"] += 9
-    rows[:3200].to_csv(good := tmp_path / "good.csv", index=False)
+    good = tmp_path / "good.csv"
+    rows[:3200].to_csv(good, index=False)
     options = "--reference", good, "--false-events", "1/year", "--state", tmp_path / "s", "--events", tmp_path / "e.csv"
     for part in rows[3200:4000], rows[3800:]:
         result = run(

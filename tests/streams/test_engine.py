@@ -11,7 +11,7 @@ from scipy.stats import kstest, norm
 from bayesad import Monitor
 from bayesad.streams.evidence.limit import Limit, p_values_of
 from bayesad.streams.evidence.network import LOWER, UPPER, Layers, outputs_of, trained_weights
-from bayesad.streams.evidence.standardising import N_INPUTS, WIDTH, Usual, network_inputs
+from bayesad.streams.evidence.standardising import N_INPUTS, WIDTH, ReferenceSummary, network_inputs
 from bayesad.streams.evidence.statistics import N_STATISTICS
 from tests.benchmarks import stream_prior, streamcard
 from tests.support import SHARED, autoregressive, shared_path
@@ -41,7 +41,7 @@ def test_any_stream_gives_the_same_answers_and_events_in_pieces(seed, cuts):
 
 def test_a_stream_that_is_upside_down_or_in_other_units_gives_the_same_alarms(rng):
     rows = autoregressive(rng, 3000, 1, 0.7) + 3 * (np.arange(3000) > 2800)[:, None]
-    first, second = (Monitor().fit(each[:1500]).run(each[1500:]).table for each in (rows, 7 - 40 * rows))
+    first, second = (Monitor().fit(values[:1500]).run(values[1500:]).table for values in (rows, 7 - 40 * rows))
     np.testing.assert_allclose(first["score"], second["score"], atol=0.02)
     assert (first["alarm"] == second["alarm"]).mean() > 0.998
 
@@ -57,7 +57,7 @@ def test_the_compiled_network_is_the_matrix_product(rng):
 
 
 def test_the_widths_find_the_quantiles_of_a_stream_that_is_wider_than_its_reference(rng):
-    usual = Usual.fit(np.float32(rng.normal(size=(300, 1, N_STATISTICS))))
+    usual = ReferenceSummary.fit(np.float32(rng.normal(size=(300, 1, N_STATISTICS))))
     past = usual.summaries.copy()
     stream = np.float32(rng.normal(0, 3, (30_000, 1, N_STATISTICS)))
     network_inputs(usual, past, 0, stream, np.zeros((30_000, 1), bool))

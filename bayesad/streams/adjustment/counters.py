@@ -7,11 +7,12 @@ import numpy as np
 from bayesad.compiling import compiled
 from bayesad.records import saved_as
 
-# A counter has risen this many times, and this many times for each fall.
+# A counter rises at least this often in all, and at least this often for each fall.
 MIN_RISES = 30
 RISES_PER_RESET = 5
-# A reset falls by this many usual rises, to within this share of the range from the lowest reading.
+# A reset falls by more than this many usual rises.
 MIN_FALL = 3
+# It ends within this share of the range from the lowest reading.
 NEAR_BOTTOM = 0.25
 
 
@@ -29,8 +30,8 @@ class Counters(NamedTuple):
 
     @classmethod
     def find(cls, values: np.ndarray, entity: np.ndarray) -> Self:
-        """Those that never fall, unless it is back to where they start."""
-        found = []
+        """Find the sensors that never fall, except back to near their lowest reading."""
+        counters = []
         for j, column in enumerate(values.T):
             is_present = ~np.isnan(column)
             readings = column[is_present]
@@ -42,12 +43,12 @@ class Counters(NamedTuple):
             rise = np.median(rises)
             is_reset = (changes < -MIN_FALL * rise) & (readings[1:] <= readings.min() + NEAR_BOTTOM * np.ptp(readings))
             if (is_reset == is_fall).all():
-                found.append((j, is_fall.any(), rise))
-        sensors, resets, usual = np.reshape(found, (-1, 3)).T
-        return cls(sensors.astype(int), resets.astype(bool), usual.copy())
+                counters.append((j, is_fall.any(), rise))
+        sensors, resets, usual_rises = np.reshape(counters, (-1, 3)).T
+        return cls(sensors.astype(int), resets.astype(bool), usual_rises.copy())
 
-    def at_rest(self) -> np.ndarray:
-        """Each counter's last reading, and its tick."""
+    def initial_state(self) -> np.ndarray:
+        """Return the (2, counters) last readings and their ticks, which are not known yet."""
         return np.full((2, len(self.sensors)), np.nan)
 
 
@@ -55,21 +56,23 @@ class Counters(NamedTuple):
 def as_rises(
     counters: Counters, last: np.ndarray, values: np.ndarray, ticks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Advance `last` through (n, d) values. Returns them with each counter as its rise in a step, and the (n, 2,
-    counters) readings from which those rose and the steps since."""
+    """Replace each counter in (n, d) values by its rise per step, and advance `last`.
+
+    Also returns the (n, 2, counters) readings from which they rose, and the steps since those.
+    """
     out = values.copy()
     origins = np.empty((len(values), 2, len(counters.sensors)))
-    for place, j in enumerate(counters.sensors):
+    for k, j in enumerate(counters.sensors):
         for t in range(len(values)):
-            steps = ticks[t] - last[1, place]
-            origins[t, 0, place] = last[0, place]
-            origins[t, 1, place] = steps if steps > 0 else 1.0
+            steps = ticks[t] - last[1, k]
+            origins[t, 0, k] = last[0, k]
+            origins[t, 1, k] = steps if steps > 0 else 1.0
             if np.isnan(values[t, j]):
                 continue
-            rise = (values[t, j] - last[0, place]) / origins[t, 1, place]
+            rise = (values[t, j] - last[0, k]) / origins[t, 1, k]
             # The difference of two large totals has noise in its last digits.
-            rise = np.rint(rise / counters.rises[place] * 1e6) * counters.rises[place] / 1e6
-            out[t, j] = np.nan if rise < 0 and counters.resets[place] else rise
-            last[0, place] = values[t, j]
-            last[1, place] = ticks[t]
+            rise = np.rint(rise / counters.rises[k] * 1e6) * counters.rises[k] / 1e6
+            out[t, j] = np.nan if rise < 0 and counters.resets[k] else rise
+            last[0, k] = values[t, j]
+            last[1, k] = ticks[t]
     return out, origins

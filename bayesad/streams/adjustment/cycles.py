@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesad.compiling import compiled
 from bayesad.records import saved_as
-from bayesad.streams.clock import Clock, Moments
+from bayesad.streams.clock import Clock, RowTimes
 from bayesad.streams.forecasting.seasons import FOLDS, Season, detrended, find_season
 
 MAX_CYCLES = 3
@@ -18,8 +18,8 @@ PHASE_STRIDE = 4
 class Cycle(NamedTuple):
     """A (phases, d) `template` that repeats every `period` ticks.
 
-    Without a `calendar`, the phases that lie `stride` apart are tried against the rows, and `spread` is the (d,)
-    variance that the cycle leaves.
+    Without a `calendar` the phase is not known, so phases that lie `stride` apart are tried against the rows. `spread`
+    is the (d,) variance that the cycle leaves.
     """
 
     template: np.ndarray
@@ -28,23 +28,23 @@ class Cycle(NamedTuple):
     spread: np.ndarray
     stride: int = PHASE_STRIDE
 
-    def at_rest(self) -> np.ndarray:
-        """Each phase's misfit. A stream may not follow on from the reference, so it is only weakly presumed to."""
+    def initial_state(self) -> np.ndarray:
+        """Return each phase's misfit. They only weakly presume that a stream follows on from the reference."""
         return np.r_[0, np.full(0 if self.calendar else len(self.template) // self.stride - 1, 8.0)]
 
 
 @compiled
 def in_cycle(cycle: Cycle, misfits: np.ndarray, rows: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-    """The cycle's (n, d) values, each at the phase that fitted earlier rows best. Advances `misfits`."""
+    """Return the cycle's (n, d) values, each at the phase that fitted earlier rows best. This advances `misfits`."""
     n, d = rows.shape
     phases = len(cycle.template)
     out = np.empty(rows.shape)
     offsets = np.empty(rows.shape[1])
     for t in range(n):
-        now = ticks[t] / cycle.period % 1 * phases
+        phase = ticks[t] / cycle.period % 1 * phases
         best = misfits.argmin()
-        below = int(now)
-        share = now % 1
+        below = int(phase)
+        share = phase % 1
         for k in range(len(misfits)):
             first = cycle.template[(below + k * cycle.stride) % phases]
             second = cycle.template[(below + 1 + k * cycle.stride) % phases]
@@ -59,31 +59,32 @@ def in_cycle(cycle: Cycle, misfits: np.ndarray, rows: np.ndarray, ticks: np.ndar
 
 
 def fit_cycles(
-    values: np.ndarray, clock: Clock, moments: Moments, longest: slice
+    values: np.ndarray, clock: Clock, row_times: RowTimes, longest: slice
 ) -> tuple[tuple[Cycle, ...], np.ndarray]:
-    """The cycles of complete values, and their sum in each row by templates that were fitted without its block.
+    """Return the cycles of complete values, and their sum in each row by templates fitted without that row's block.
 
-    They are sought in the `longest` entity's rows. The calendar's are then fitted to all, and others to that one alone.
+    Cycles are sought and fitted in the `longest` entity's rows. In the other entities a calendar cycle is placed by the
+    time, and any other by following its phase.
     """
     cycles: list[Cycle] = []
     total = np.zeros(values.shape)
     for _ in range(MAX_CYCLES):
-        rest = (values - total)[longest]
-        season = find_season(clock, Moments(*(part[longest] for part in moments)), rest)
-        if not season.period or any(np.isclose(season.period, own.period, rtol=1e-3) for own in cycles):
+        residuals = (values - total)[longest]
+        season = find_season(clock, row_times.part(longest), residuals)
+        if not season.period or any(np.isclose(season.period, cycle.period, rtol=1e-3) for cycle in cycles):
             break
-        ticks = clock.places(season.calendar, moments)
-        rest = detrended(rest, max(int(np.ptp(moments.ticks[longest]) / season.period / 2), 1))
-        template = season.template(ticks[longest], rest)
-        left = (values - total - season.at(template, ticks))[longest]
-        cycles.append(Cycle(template, season.period, season.calendar, left.var(axis=0) + left.mean(axis=0) ** 2 + 1e-4))
-        own = (
-            season.at(template, ticks)
-            if season.calendar
-            else in_cycle(cycles[-1], cycles[-1].at_rest(), values - total, ticks)
-        )
-        own[longest] = _held_out(season, ticks[longest], rest)
-        total += own
+        ticks = clock.calendar_ticks(season.calendar, row_times)
+        residuals = detrended(residuals, max(int(np.ptp(row_times.ticks[longest]) / season.period / 2), 1))
+        template = season.template(ticks[longest], residuals)
+        seasonal = season.at(template, ticks)
+        left = (values - total - seasonal)[longest]
+        spread = left.var(axis=0) + left.mean(axis=0) ** 2 + 1e-4
+        cycle = Cycle(template, season.period, season.calendar, spread)
+        cycles.append(cycle)
+        if not season.calendar:
+            seasonal = in_cycle(cycle, cycle.initial_state(), values - total, ticks)
+        seasonal[longest] = _held_out(season, ticks[longest], residuals)
+        total += seasonal
     return tuple(cycles), total
 
 
@@ -91,7 +92,7 @@ def _held_out(season: Season, ticks: np.ndarray, values: np.ndarray) -> np.ndarr
     blocks = np.arange(len(values)) * FOLDS // len(values)
     out = np.empty(values.shape)
     for block in range(FOLDS):
-        out[blocks == block] = season.at(
-            season.template(ticks[blocks != block], values[blocks != block]), ticks[blocks == block]
-        )
+        is_held = blocks == block
+        template = season.template(ticks[~is_held], values[~is_held])
+        out[is_held] = season.at(template, ticks[is_held])
     return out

@@ -16,9 +16,10 @@ class Regimes(NamedTuple):
     Attributes
     ----------
     centres, spreads : (positions, d)
-    moves : (positions, m) the chances of moving on by 0, 1, 2, ... positions. The first position follows the last.
-    start : (positions,) the chances for an entity's first row
-    guides : (d,) whether the position is read from a sensor
+    moves : (positions, m) the probabilities of moving on by 0, 1, 2, ... positions. The first position follows the
+        last.
+    start : (positions,) the probabilities for an entity's first row
+    guides : (d,) whether a sensor is used to infer the position
     rests : (positions, d) whether a sensor is at rest there, with next to no noise
     """
 
@@ -32,7 +33,7 @@ class Regimes(NamedTuple):
 
 @innermost
 def _log_likelihood(regimes: Regimes, log_spreads: np.ndarray, position: int, row: np.ndarray) -> float:
-    """Each sensor has a Student-t, so that one faulty sensor cannot move the process."""
+    """Return a row's log likelihood at a position, by a Student-t(3) that one faulty sensor cannot dominate."""
     total = 0.0
     for j in range(len(row)):
         if regimes.guides[j] and not math.isnan(row[j]):
@@ -42,52 +43,52 @@ def _log_likelihood(regimes: Regimes, log_spreads: np.ndarray, position: int, ro
 
 
 @compiled
-def align(regimes: Regimes, chances: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Advance `chances` through (n, d) rows by the forward filter, and return each row's likeliest position."""
-    size = len(chances)
+def align(regimes: Regimes, probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Advance `probabilities` through (n, d) rows by the forward filter, and return each row's likeliest position."""
+    n_positions = len(probabilities)
     log_spreads = np.log(regimes.spreads)
     positions = np.empty(len(rows), np.int64)
-    fits = np.empty(size)
+    log_posterior = np.empty(n_positions)
     for t in range(len(rows)):
-        for k in range(size):
-            fits[k] = -math.inf
-            if chances[k] > 1e-14:
-                fits[k] = math.log(chances[k]) + _log_likelihood(regimes, log_spreads, k, rows[t])
-        positions[t] = fits.argmax()
-        # Errors of successive rows are alike, so each counts for less than a new one would.
-        weights = np.exp(0.7 * (fits - fits[positions[t]]))
+        for k in range(n_positions):
+            log_posterior[k] = -math.inf
+            if probabilities[k] > 1e-14:
+                log_posterior[k] = math.log(probabilities[k]) + _log_likelihood(regimes, log_spreads, k, rows[t])
+        positions[t] = log_posterior.argmax()
+        # Successive errors are correlated, so the posterior is tempered.
+        weights = np.exp(0.7 * (log_posterior - log_posterior[positions[t]]))
         weights /= weights.sum()
-        chances[:] = 0
-        for k in range(size):
+        probabilities[:] = 0
+        for k in range(n_positions):
             for move in range(regimes.moves.shape[1] if weights[k] > 1e-14 else 0):
-                chances[(k + move) % size] += weights[k] * regimes.moves[k, move]
+                probabilities[(k + move) % n_positions] += weights[k] * regimes.moves[k, move]
     return positions
 
 
 def positions_of(regimes: Regimes, rows: np.ndarray) -> np.ndarray:
-    """For all the rows of one entity."""
+    """Return the filtered position of every row of one entity, from its start."""
     return align(regimes, regimes.start.copy(), np.ascontiguousarray(rows))
 
 
 @compiled
 def best_path(regimes: Regimes, rows: np.ndarray) -> np.ndarray:
-    """By Viterbi's algorithm, the likeliest positions of a whole batch, which ends near the last."""
-    size, n_moves = regimes.moves.shape
+    """Return the likeliest positions of a whole batch by Viterbi's algorithm, given that it ends near the last."""
+    n_positions, n_moves = regimes.moves.shape
     log_spreads = np.log(regimes.spreads)
     log_moves = np.log(regimes.moves)
-    fits = np.log(regimes.start)
-    origins = np.empty((len(rows), size), np.int64)
+    log_posterior = np.log(regimes.start)
+    backpointers = np.empty((len(rows), n_positions), np.int64)
     for t in range(len(rows)):
-        for k in range(size - 1, -1, -1):
-            best = fits[k] + log_moves[k, 0]
-            origins[t, k] = k
+        for k in range(n_positions - 1, -1, -1):
+            best = log_posterior[k] + log_moves[k, 0]
+            backpointers[t, k] = k
             for move in range(1, min(n_moves, k + 1) if t else 0):
-                if fits[k - move] + log_moves[k - move, move] > best:
-                    best = fits[k - move] + log_moves[k - move, move]
-                    origins[t, k] = k - move
-            fits[k] = best + _log_likelihood(regimes, log_spreads, k, rows[t])
+                if log_posterior[k - move] + log_moves[k - move, move] > best:
+                    best = log_posterior[k - move] + log_moves[k - move, move]
+                    backpointers[t, k] = k - move
+            log_posterior[k] = best + _log_likelihood(regimes, log_spreads, k, rows[t])
     positions = np.empty(len(rows), np.int64)
-    positions[-1] = np.argmax(fits + np.log(regimes.start[::-1]))
+    positions[-1] = np.argmax(log_posterior + np.log(regimes.start[::-1]))
     for t in range(len(rows) - 1, 0, -1):
-        positions[t - 1] = origins[t, positions[t]]
+        positions[t - 1] = backpointers[t, positions[t]]
     return positions

@@ -14,6 +14,7 @@ MAX_GRAIN = 20.0
 
 @compiled
 def _follow_grains(grains: np.ndarray, finest: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Refine each sensor's grain, a power of ten, until it divides every value so far. Returns each cell's slack."""
     out = np.zeros(values.shape)
     for j in range(len(grains)):
         for t in range(len(values)):
@@ -27,8 +28,10 @@ def _follow_grains(grains: np.ndarray, finest: np.ndarray, values: np.ndarray) -
 
 @saved_as("rounding")
 class Rounding(NamedTuple):
-    """By sensor, the powers of ten between which a stream's step is sought. Rows under `min_gap` steps apart differ
-    less than the reference's did, and cannot be called quiet or frozen."""
+    """For each sensor, the `finest` and `coarsest` rounding steps (grains) that are sought in a stream.
+
+    Rows less than `min_gap` steps apart differ less than the reference's did, and cannot be called quiet or frozen.
+    """
 
     finest: np.ndarray
     coarsest: np.ndarray
@@ -36,13 +39,13 @@ class Rounding(NamedTuple):
 
     @classmethod
     def fit(cls, values: np.ndarray, spreads: np.ndarray, noises: np.ndarray) -> Self:
-        """From the sensors' values, and the deviations of their levels and of their forecast errors."""
+        """Fit to the values, given the deviations of their levels (`spreads`) and forecast errors (`noises`)."""
         written = np.array([resolution(column[~np.isnan(column)][:2000]) for column in values.T])
         return cls(np.maximum(written, noises / 3), 10 ** np.floor(np.log10(np.maximum(spreads, 1e-300) * MAX_GRAIN)))
 
-    def at_rest(self) -> np.ndarray:
+    def initial_state(self) -> np.ndarray:
         return self.coarsest.copy()
 
     def slack(self, grains: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Half of the largest step that divides all of a sensor's values so far, if that is coarse enough to matter."""
+        """Return each cell's largest rounding error, or 0 if it is too fine to matter. This advances `grains`."""
         return _follow_grains(grains, self.finest, np.ascontiguousarray(values))

@@ -24,12 +24,13 @@ RESTING = 0.25
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """Return the median, and the standard deviation that the interdecile range implies."""
     low, centre, high = np.quantile(values, [0.1, 0.5, 0.9])
     return centre, (high - low) / 2.56
 
 
 def _cuts(column: np.ndarray) -> np.ndarray:
-    """The values that divide a column into well-separated groups. They are sought in its emptiest stretches."""
+    """Return the values that divide a column into well-separated groups, from the widest gaps between quantiles."""
     quantiles = np.quantile(column, np.linspace(0.03, 0.97, 48))
     widest = np.argsort(np.diff(quantiles))[1 - MAX_STATES :]
     cuts = np.unique([(quantiles[k] + quantiles[k + 1]) / 2 for k in widest if quantiles[k + 1] > quantiles[k]])
@@ -48,9 +49,12 @@ def _cuts(column: np.ndarray) -> np.ndarray:
 
 
 def _states_of(column: np.ndarray, entity: np.ndarray) -> np.ndarray | None:
-    """Each row's state by one sensor, or None if that has no states."""
+    """Return each row's state as one sensor shows it, or None if that sensor has no states."""
     present = column[~np.isnan(column)]
-    if len(present) < MIN_STAY / MIN_SHARE / 2 or not len(cuts := _cuts(present)):
+    if len(present) < MIN_STAY / MIN_SHARE / 2:
+        return None
+    cuts = _cuts(present)
+    if not len(cuts):
         return None
     complete = pd.Series(column).ffill().bfill().to_numpy()
     states = np.searchsorted(cuts, complete)
@@ -73,15 +77,16 @@ def _states_of(column: np.ndarray, entity: np.ndarray) -> np.ndarray | None:
 
 
 def _regimes(rows: np.ndarray, states: np.ndarray, leader: int, is_free: np.ndarray) -> Regimes:
-    size = states.max() + 1
+    """Fit a hidden Markov model to the `leader`'s states, for each free sensor that switches with it."""
+    n_states = states.max() + 1
     d = rows.shape[1]
-    centres = np.zeros((size, d))
-    spreads = np.ones((size, d))
+    centres = np.zeros((n_states, d))
+    spreads = np.ones((n_states, d))
     guides = np.zeros(d, bool)
-    rests = np.zeros((size, d), bool)
+    rests = np.zeros((n_states, d), bool)
     is_switch = np.diff(states, prepend=states[0]) != 0
     for j in np.flatnonzero(is_free):
-        groups = [rows[(states == state) & ~np.isnan(rows[:, j]), j] for state in range(size)]
+        groups = [rows[(states == state) & ~np.isnan(rows[:, j]), j] for state in range(n_states)]
         if min(map(len, groups)) < MIN_STAY:
             continue
         centre, spread = np.transpose([_centre_and_spread(group) for group in groups])
@@ -93,20 +98,27 @@ def _regimes(rows: np.ndarray, states: np.ndarray, leader: int, is_free: np.ndar
             spreads[:, j] = np.maximum(spread, floor)
             rests[:, j] = spread < floor
             guides[j] = j == leader or np.ptp(centre) > SEPARATION * spread.max()
-    moves = np.full((size, size), 0.5)
-    np.add.at(moves, (states[:-1], np.diff(states) % size), 1)
+    moves = np.full((n_states, n_states), 0.5)
+    np.add.at(moves, (states[:-1], np.diff(states) % n_states), 1)
     start = np.bincount(states) / len(states)
-    return Regimes(centres, spreads, moves / moves.sum(axis=1, keepdims=True), start, guides, rests)
+    return Regimes(
+        centres=centres,
+        spreads=spreads,
+        moves=moves / moves.sum(axis=1, keepdims=True),
+        start=start,
+        guides=guides,
+        rests=rests,
+    )
 
 
 def find_states(rows: np.ndarray, entity: np.ndarray) -> list[tuple[Regimes, np.ndarray]]:
-    """For each set of sensors that switch together, their states and each row's. The most states are taken first."""
+    """Return the model and each row's state for each set of sensors that switch together, most states first."""
     by_sensor = {j: states for j, column in enumerate(rows.T) if (states := _states_of(column, entity)) is not None}
     is_free = np.ones(rows.shape[1], bool)
-    found = []
+    state_sets = []
     for leader in sorted(by_sensor, key=lambda j: -by_sensor[j].max()):
         if is_free[leader]:
             regimes = _regimes(rows, by_sensor[leader], leader, is_free)
             is_free &= (regimes.spreads == 1).all(axis=0)
-            found.append((regimes, positions_of(regimes, rows)))
-    return found
+            state_sets.append((regimes, positions_of(regimes, rows)))
+    return state_sets

@@ -8,7 +8,7 @@ import numpy as np
 from bayesad.compiling import compiled, innermost
 from bayesad.records import saved_as
 
-# Evidence is counted in this many bins, of which so many make up one unit of log odds, from the lowest upwards.
+# Evidence is counted in a histogram of log odds, which starts at LOWEST.
 BINS = 256
 BINS_PER_UNIT = 8
 LOWEST = -12
@@ -16,15 +16,17 @@ LOWEST = -12
 
 @saved_as("stream_limit")
 class Limit(NamedTuple):
-    """The normal rows so far. A row counts as far as it is probably normal, and for less if it prolongs a run,
-    unless runs have become the rule.
+    """The weighted distribution of the evidence of the normal rows so far.
+
+    A row's weight is its probability of being normal. It is less if the row prolongs a run of high evidence, unless
+    such runs have become the rule.
 
     Attributes
     ----------
     counts : (bins,) the rows with evidence in each bin or a higher one
     run : a running count of the recent rows whose p-values were at most `high`, and its mean over `usual_rows`
-    run_rows : a row counts for half where the count is this far above twice its mean
-    fading : what is left of that count after each row
+    run_rows : a row's weight is halved where the running count is this far above twice its mean
+    fading : the factor by which the running count decays with each row
     memory : the rows are forgotten at a rate that leaves this many false alarms among them
     """
 
@@ -38,12 +40,13 @@ class Limit(NamedTuple):
 
     @classmethod
     def fit(cls, evidence: np.ndarray, normal: np.ndarray, run_rows: float) -> Self:
-        """From the reference's held-out evidence, and the probabilities that its rows are normal."""
+        """Fit to the reference's held-out evidence, given the probabilities that its rows are normal."""
         limit = cls(np.zeros(BINS), np.zeros(2), run_rows)
         _learn_all(limit, evidence, normal, evidence > np.quantile(evidence, 1 - limit.high))
         return limit.copy()
 
     def copy(self) -> Self:
+        """Return a limit with a copy of the counts, and no run under way."""
         return self._replace(counts=self.counts.copy(), run=np.zeros(2))
 
 
@@ -54,13 +57,13 @@ def bin_of(evidence: float) -> int:
 
 @innermost
 def p_value(limit: Limit, evidence: float) -> float:
-    """The row itself counts as far as it may be normal, which carries the doubt of a short reference."""
+    """Return the conformal p-value. The row itself counts as far as it may be normal, for a short reference's sake."""
     return (limit.counts[bin_of(evidence)] + 1 / (1 + math.exp(evidence))) / (limit.counts[0] + 1)
 
 
 @innermost
 def bin_at(limit: Limit, share: float) -> int:
-    """The lowest bin that at most this share of the normal rows reach."""
+    """Return the lowest bin that at most this share of the normal rows reach."""
     lowest = 0
     while lowest < BINS and limit.counts[lowest] > share * limit.counts[0]:
         lowest += 1
@@ -91,5 +94,5 @@ def _learn_all(limit: Limit, evidence: np.ndarray, normal: np.ndarray, is_high: 
 
 @compiled
 def p_values_of(limit: Limit, evidence: np.ndarray) -> np.ndarray:
-    """By the limit as it stands."""
-    return np.array([math.nan if math.isnan(each) else p_value(limit, each) for each in evidence])
+    """Return the p-values by the limit as it stands, without learning from the rows."""
+    return np.array([math.nan if math.isnan(log_odds) else p_value(limit, log_odds) for log_odds in evidence])

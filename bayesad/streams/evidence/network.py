@@ -27,9 +27,10 @@ SPIKE, SHIFT, NOISIER, FLATTER, STUCK, SHAPE, SILENT, OFF_CURVE = range(8)
 # A network's outputs are the log odds of a fault, and then those of each kind that it tells apart.
 N_KINDS = 6
 N_OUTPUTS = 8
-# The widths of its hidden layers.
+# The widths of its two hidden layers.
 LOWER = 32
 UPPER = 16
+# The number of `restless_terms`.
 N_TERMS = 5
 # The log odds of a fault that is certain.
 CERTAIN = 19.0
@@ -42,7 +43,7 @@ def trained_weights() -> Weights:
 
 
 def from_traits(weights: Weights, name: str, traits: Any) -> Any:
-    """A small network on the traits alone. These lines also run on JAX's arrays, in training."""
+    """Apply the named two-layer network to the traits. This also runs on JAX's arrays, in training."""
     hidden = (traits - weights["trait centres"]) / weights["trait spreads"] @ weights[f"{name} 1"]
     hidden = hidden + weights[f"{name} 1 bias"]
     return hidden * (hidden > 0) @ weights[f"{name} 2"] + weights[f"{name} 2 bias"]
@@ -63,18 +64,18 @@ class Layers(NamedTuple):
 
 @saved_as("stream_network")
 class Network(NamedTuple):
-    """What all channels share.
+    """The trained weights and constants that all channels share.
 
     Attributes
     ----------
     steady, general : the two networks
-    restless : the weights of `restless_terms`, which give the log odds that a restless channel's row is a fault's
-    times : the rows in which the peak of the departure, that of the probability, and the mean departure are forgotten
-    habit : the mean departure beyond which it is taken for a new normal
+    restless : the coefficients of `restless_terms`, which give the log odds of a fault in a restless channel
+    times : the time constants, in rows, of the departure's peak, the probability's peak and the mean departure
+    habit : the mean departure beyond which a departure is taken for a new normal
     boost : the weight of the departure in the evidence for an alarm
     prior : what `prior_rate` adds to the log odds
-    alarms_per_event : how many rows a false event has
-    joint_share : the sensors share the prior odds of a fault, and their T² adds this much for what none shows alone
+    alarms_per_event : the mean number of alarms in a false event
+    joint_share : the prior odds of a fault that only the T² shows, relative to the odds that the sensors share
     glaring : the input of a level that is about six deviations out
     stuck : a sensor whose rows without a change give an input above this is called stuck
     """
@@ -93,14 +94,21 @@ class Network(NamedTuple):
 
     @classmethod
     def of(cls, weights: Weights, prior: float) -> Self:
-        layers = Layers.of(weights, "steady"), Layers.of(weights, "general")
-        habit, boost, per_event = (float(weights[name]) for name in ("habit", "boost", "alarms per event"))
-        return cls(*layers, weights["restless"], weights["times"], habit, boost, prior, per_event)
+        return cls(
+            steady=Layers.of(weights, "steady"),
+            general=Layers.of(weights, "general"),
+            restless=weights["restless"],
+            times=weights["times"],
+            habit=float(weights["habit"]),
+            boost=float(weights["boost"]),
+            prior=prior,
+            alarms_per_event=float(weights["alarms per event"]),
+        )
 
 
 @saved_as("stream_channels")
 class Channels(NamedTuple):
-    """What each channel's traits bring to the network.
+    """The parameters that each channel's traits give the networks.
 
     Attributes
     ----------
@@ -122,20 +130,20 @@ class Channels(NamedTuple):
         tunings = [from_traits(weights, f"{name} tuning", traits) for name in ("steady", "general")]
         return cls(np.ascontiguousarray(tunings, np.float32), steadiness)
 
-    def at_rest(self) -> np.ndarray:
-        """The state of `restless_terms`."""
+    def initial_state(self) -> np.ndarray:
+        """Return each channel's state for `restless_terms`."""
         return np.zeros((len(self.steadiness), 3))
 
 
 class Weighed(NamedTuple):
-    """What the networks make of n rows.
+    """The networks' answers for n rows.
 
     Attributes
     ----------
     odds : the log odds of a fault
     scores : the same, without the discount for a departure that has become a habit, so that it keeps its rank
-    normal : how far a row counts as normal towards the limit. It is without the caution that `odds` has.
-    evidence, by_channel : for an alarm, and each channel's part in that
+    normal : the probability that a row is normal, which weights it in the limit. It lacks the caution of `odds`.
+    evidence, by_channel : the log odds on which alarms are raised, and each channel's part in them
     kinds : each channel's likeliest kind of fault
     """
 
@@ -149,7 +157,7 @@ class Weighed(NamedTuple):
 
 @compiled
 def outputs_of(layers: Layers, tunings: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """The (n, channels, outputs)."""
+    """Return one network's (n, channels, outputs), for (n, channels, inputs)."""
     first = aligned(layers.first)
     second = aligned(layers.second)
     last = layers.last
@@ -183,15 +191,16 @@ def _fill_outputs(
 
 
 @innermost
-def restless_terms(network: Network, state: np.ndarray, inputs: np.ndarray, odds: float, terms: np.ndarray) -> None:
-    """Advance one channel's `state` by a row, whose log `odds` are the general network's.
+def restless_terms(network: Network, state: np.ndarray, inputs: np.ndarray, log_odds: float, terms: np.ndarray) -> None:
+    """Write the predictors of the restless regression to `terms`, and advance one channel's `state` by a row.
 
-    Real faults are labelled for some time after they strike, and what goes on for long is seldom labelled. So beside
-    the mean departure of the statistics there are its recent peak, that of the probability, and its long-run excess.
+    `log_odds` is the general network's. Real faults are labelled for some time after they strike, and what goes on for
+    long is seldom labelled. So the terms are an intercept, the mean departure of the statistics, its recent peak, the
+    probability's recent peak, and the departure's long-run excess.
     """
     departure = math.log1p((inputs[FROM_REFERENCE] + inputs[FROM_PAST]) / 2)
     state[0] = max(state[0] - min(state[0], 1.0) / network.times[0], departure)
-    state[1] = max(state[1] * (1 - 1 / network.times[1]), 1 / (1 + math.exp(-odds)))
+    state[1] = max(state[1] * (1 - 1 / network.times[1]), 1 / (1 + math.exp(-log_odds)))
     state[2] += (departure - state[2]) / network.times[2]
     terms[0] = 1.0
     terms[1] = departure
@@ -202,20 +211,23 @@ def restless_terms(network: Network, state: np.ndarray, inputs: np.ndarray, odds
 
 @innermost
 def _least_odds(inputs: np.ndarray, glaring: float) -> float:
-    """A steady channel whose level is far out over 1, 4 and 16 rows is at fault, however unlike the prior's it is."""
+    """Return a floor on a steady channel's log odds, which applies if its level is far out over 1, 4 and 16 rows.
+
+    Such a channel is at fault, however unlike the simulations it is.
+    """
     excess = min(inputs[0] + 1, inputs[1], inputs[2]) - glaring
     return glaring * excess if excess > 0 else -math.inf
 
 
 @innermost
-def _chance_of_none(log_odds: float) -> float:
+def _p_no_fault(log_odds: float) -> float:
     return 1 / (1 + math.exp(log_odds))
 
 
 @innermost
-def _log_odds(chance_of_none: float) -> float:
-    chance = min(max(chance_of_none, 1e-300), 1 - 1e-12)
-    return math.log((1 - chance) / chance)
+def _log_odds(p_no_fault: float) -> float:
+    clipped = min(max(p_no_fault, 1e-300), 1 - 1e-12)
+    return math.log((1 - clipped) / clipped)
 
 
 @innermost
@@ -223,10 +235,10 @@ def _likeliest_kind(if_steady: np.ndarray, general: np.ndarray, steadiness: floa
     kind = SPIKE
     best = -math.inf
     for k in range(N_KINDS):
-        fit = steadiness * if_steady[1 + k] + (1 - steadiness) * general[1 + k]
-        if fit > best:
+        logit = steadiness * if_steady[1 + k] + (1 - steadiness) * general[1 + k]
+        if logit > best:
             kind = k
-            best = fit
+            best = logit
     return kind
 
 
@@ -241,34 +253,34 @@ def _combine(
     terms: np.ndarray,
     out: Weighed,
 ) -> None:
-    """From the `outputs` of the steady network and of the general one."""
-    if_steady, if_any = outputs
+    """Fill `out` from the `outputs` of the steady and the general network, mixed by each channel's steadiness."""
+    if_steady, general = outputs
     d = certain.shape[1]
-    of_joint = math.log(network.joint_share)
-    of_sensor = -math.log(d)
+    joint_offset = math.log(network.joint_share)
+    sensor_offset = -math.log(d)
     for t in range(len(inputs)):
         no_fault = no_departure = out.normal[t] = 1.0
-        total = 0.0
+        total_odds = 0.0
         for j in range(len(steadiness)):
-            offset = of_sensor if j < d else of_joint
+            offset = sensor_offset if j < d else joint_offset
             weight = steadiness[j, 0]
             trust = steadiness[j, 1]
-            restless_terms(network, states[j], inputs[t, j], if_any[t, j, 0], terms)
+            restless_terms(network, states[j], inputs[t, j], general[t, j, 0], terms)
             restless = offset + network.prior
             for k in range(N_TERMS - 1):
                 restless += network.restless[k] * terms[k]
             steady = max(if_steady[t, j, 0], _least_odds(inputs[t, j], network.glaring)) + offset
-            by_steady = _chance_of_none(steady + network.prior)
-            by_restless = _chance_of_none(restless + network.restless[-1] * terms[-1])
+            by_steady = _p_no_fault(steady + network.prior)
+            by_restless = _p_no_fault(restless + network.restless[-1] * terms[-1])
             no_fault *= trust * by_steady + (1 - trust) * by_restless
-            no_departure *= trust * by_steady + (1 - trust) * _chance_of_none(restless)
+            no_departure *= trust * by_steady + (1 - trust) * _p_no_fault(restless)
             out.normal[t] *= weight * by_steady + (1 - weight) * by_restless
 
-            normal = weight * _chance_of_none(steady) + (1 - weight) * _chance_of_none(if_any[t, j, 0] + offset)
+            normal = weight * _p_no_fault(steady) + (1 - weight) * _p_no_fault(general[t, j, 0] + offset)
             evidence = _log_odds(max(normal, 1e-12)) + network.boost * terms[1]
-            # A sensor that sticks at another level has shifted too, but the first says more.
+            # A sensor that sticks at another level has shifted too, but "stuck" says more.
             is_stuck = inputs[t, j, STILL] > network.stuck
-            out.kinds[t, j] = STUCK if is_stuck else _likeliest_kind(if_steady[t, j], if_any[t, j], weight)
+            out.kinds[t, j] = STUCK if is_stuck else _likeliest_kind(if_steady[t, j], general[t, j], weight)
             if j < d and certain[t, j]:
                 out.kinds[t, j] = certain[t, j]
                 evidence = max(evidence, CERTAIN) + 10
@@ -276,20 +288,20 @@ def _combine(
                 no_departure *= math.exp(-CERTAIN)
                 out.normal[t] = 0
             out.by_channel[t, j] = evidence
-            total += math.exp(evidence)
+            total_odds += math.exp(evidence)
         out.odds[t] = _log_odds(no_fault)
         out.scores[t] = _log_odds(no_departure)
-        out.evidence[t] = math.log(total)
+        out.evidence[t] = math.log(total_odds)
 
 
 @compiled
 def weigh(network: Network, channels: Channels, states: np.ndarray, inputs: np.ndarray, certain: np.ndarray) -> Weighed:
-    """Advance `states` through the (n, channels, inputs). `certain` has the kind of any cell that is surely a fault."""
+    """Run the networks on (n, channels, inputs), and advance `states`. `certain` is from `certain_faults`."""
     odds, scores, normal, evidence = np.empty((4, len(inputs)))
     by_channel = np.empty(inputs.shape[:2], np.float32)
     kinds = np.empty(inputs.shape[:2], np.int8)
     out = Weighed(odds, scores, normal, evidence, by_channel, kinds)
     if_steady = outputs_of(network.steady, channels.tunings[0], inputs)
-    if_any = outputs_of(network.general, channels.tunings[1], inputs)
-    _combine(network, channels.steadiness, states, inputs, (if_steady, if_any), certain, np.empty(N_TERMS), out)
+    general = outputs_of(network.general, channels.tunings[1], inputs)
+    _combine(network, channels.steadiness, states, inputs, (if_steady, general), certain, np.empty(N_TERMS), out)
     return out

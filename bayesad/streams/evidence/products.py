@@ -20,10 +20,10 @@ CACHE_LINE = 64
 
 @compiled
 def aligned(matrix: np.ndarray) -> np.ndarray:
-    """A float32 copy that starts on a cache line, so that no vector of it straddles two."""
-    room = np.empty(matrix.size + CACHE_LINE // 4, np.float32)
-    start = (CACHE_LINE - room.ctypes.data % CACHE_LINE) // 4
-    copy = room[int(start) : int(start) + matrix.size]
+    """Return a float32 copy that starts on a cache line, so that no vector of it straddles two."""
+    buffer = np.empty(matrix.size + CACHE_LINE // 4, np.float32)
+    start = (CACHE_LINE - buffer.ctypes.data % CACHE_LINE) // 4
+    copy = buffer[int(start) : int(start) + matrix.size]
     entries = matrix.ravel()
     for k in range(len(copy)):
         copy[k] = entries[k]
@@ -31,13 +31,17 @@ def aligned(matrix: np.ndarray) -> np.ndarray:
 
 
 def _splat(builder: Any, value: Any, vector: Any) -> Any:
+    """Broadcast a scalar to every element of a vector."""
     first = builder.insert_element(ir.Constant(vector, ir.Undefined), value, cgutils.int32_t(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None))
 
 
 def _multiply(_: Any, row: Any, matrix: Any, out: Any, width: Any) -> Any:
-    """Write row @ matrix to `out`. All are contiguous float32, the matrix has a constant `width`, and its rows are a
-    multiple of `PARTIAL_SUMS`. Further entries of `row` are not read."""
+    """Write row @ matrix to `out`.
+
+    All are contiguous float32. The matrix has a constant `width`, and its number of rows is a multiple of
+    `PARTIAL_SUMS`. Further entries of `row` are not read.
+    """
     if not isinstance(width, types.IntegerLiteral):
         return None
     vector = ir.VectorType(ir.FloatType(), width.literal_value)
@@ -50,9 +54,9 @@ def _multiply(_: Any, row: Any, matrix: Any, out: Any, width: Any) -> Any:
         bounds = cgutils.intp_t(0), builder.extract_value(weights.shape, 0), cgutils.intp_t(PARTIAL_SUMS)
         with cgutils.for_range_slice(builder, *bounds) as (first, _):
             for offset, total in enumerate(sums):
-                place = builder.add(first, cgutils.intp_t(offset))
-                value = _splat(builder, builder.load(builder.gep(values.data, [place])), vector)
-                product = builder.fmul(value, builder.load(builder.gep(rows, [place]), align=4), flags=["contract"])
+                index = builder.add(first, cgutils.intp_t(offset))
+                value = _splat(builder, builder.load(builder.gep(values.data, [index])), vector)
+                product = builder.fmul(value, builder.load(builder.gep(rows, [index]), align=4), flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         whole = builder.load(sums[0])
         for total in sums[1:]:

@@ -22,7 +22,7 @@ MIN_ROWS = 120
 
 @saved_as("stretch_shapes")
 class Shapes(NamedTuple):
-    """For all the sensors or for none, (sensors, strides, points, prototypes) shapes about their own means."""
+    """The (sensors, strides, points, prototypes) typical shapes, each less its mean, for all sensors or none."""
 
     prototypes: np.ndarray
 
@@ -30,30 +30,33 @@ class Shapes(NamedTuple):
     def none(cls) -> Self:
         return cls(np.zeros((0, len(STRIDES), POINTS, PROTOTYPES), np.float32))
 
-    def at_rest(self) -> np.ndarray:
-        """For each sensor, the running totals of its last values in a ring, and then their count."""
+    def initial_state(self) -> np.ndarray:
+        """Return, for each sensor, a ring buffer of the cumulative sums of its values, followed by their count."""
         n_sensors, _, n_points, _ = self.prototypes.shape
         return np.zeros((n_sensors, 2 * n_points * max(STRIDES) + 1))
 
     @classmethod
     def fit(cls, rows: np.ndarray, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
-        """From (n, d) rows. Also returns their distances, each half's from the prototypes of the other."""
+        """Fit to (n, d) rows. Also returns their distances, each half's from the prototypes of the other half."""
         if rows.shape[1] > MAX_SENSORS or len(rows) < MIN_ROWS:
             return cls.none(), np.empty((len(rows), 0, len(STRIDES)), np.float32)
 
-        def fitted(part: np.ndarray) -> Any:
-            found = [[_prototypes(column[~np.isnan(column)], stride, rng).T for stride in STRIDES] for column in part.T]
-            return cls(np.ascontiguousarray(found, np.float32))
+        def fitted(training_rows: np.ndarray) -> Any:
+            prototypes = [
+                [_prototypes(column[~np.isnan(column)], stride, rng).T for stride in STRIDES]
+                for column in training_rows.T
+            ]
+            return cls(np.ascontiguousarray(prototypes, np.float32))
 
         half = len(rows) // 2
         early = fitted(rows[:half])
         late = fitted(rows[half:])
-        distances = [shape_distances(model, model.at_rest(), rows) for model in (late, early)]
+        distances = [shape_distances(model, model.initial_state(), rows) for model in (late, early)]
         return fitted(rows), np.concatenate([distances[0][:half], distances[1][half:]])
 
 
 def _prototypes(column: np.ndarray, stride: int, rng: np.random.Generator) -> np.ndarray:
-    """By k-means. Each is the mean of several stretches, so none is a copy of the reference."""
+    """Return typical windows by k-means. Each is the mean of several, so none is a copy of the reference."""
     if len(column) < 1.5 * POINTS * stride:
         return np.full((PROTOTYPES, POINTS), np.nan)
     means = sliding_window_view(np.clip(column, -100, 100), stride).mean(axis=1)
@@ -71,13 +74,16 @@ def _prototypes(column: np.ndarray, stride: int, rng: np.random.Generator) -> np
 
 @vectorised
 def shape_distances(model: Shapes, recent: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Advance `recent` through (n, d) rows. The (n, sensors, strides) distances are NaN until a window is full."""
-    sensors, n_strides, points, size = model.prototypes.shape
-    out = np.full((len(rows), sensors, n_strides), np.nan, np.float32)
-    squares = np.empty(size, np.float32)
+    """Return the (n, sensors, strides) root mean square distances from the nearest prototype, and advance `recent`.
+
+    They are NaN until a window is full.
+    """
+    n_sensors, n_strides, n_points, n_prototypes = model.prototypes.shape
+    out = np.full((len(rows), n_sensors, n_strides), np.nan, np.float32)
+    squares = np.empty(n_prototypes, np.float32)
     # The ring's length is a power of two, so this takes a remainder.
     mask = recent.shape[1] - 2
-    for j in range(sensors):
+    for j in range(n_sensors):
         for t in range(len(rows)):
             if math.isnan(rows[t, j]):
                 continue
@@ -86,16 +92,16 @@ def shape_distances(model: Shapes, recent: np.ndarray, rows: np.ndarray) -> np.n
             recent[j, count & mask] = recent[j, (count - 1) & mask] + min(max(rows[t, j], -100.0), 100.0)
             for scale in range(n_strides):
                 stride = STRIDES[scale]
-                first = count - points * stride
+                first = count - n_points * stride
                 if first < 0 or math.isnan(model.prototypes[j, scale, 0, 0]):
                     continue
-                mean = (recent[j, count & mask] - recent[j, first & mask]) / points
+                mean = (recent[j, count & mask] - recent[j, first & mask]) / n_points
                 squares[:] = 0
-                for i in range(points):
+                for i in range(n_points):
                     total = recent[j, (first + (i + 1) * stride) & mask] - recent[j, (first + i * stride) & mask]
                     point = np.float32((total - mean) / stride)
-                    for k in range(size):
+                    for k in range(n_prototypes):
                         squares[k] += (point - model.prototypes[j, scale, i, k]) ** 2
                 # Positive floats are in the order of their bits, and a minimum of integers vectorises.
-                out[t, j, scale] = math.sqrt(np.int32(squares.view(np.int32).min()).view(np.float32) / points)
+                out[t, j, scale] = math.sqrt(np.int32(squares.view(np.int32).min()).view(np.float32) / n_points)
     return out

@@ -1,4 +1,4 @@
-"""Each statistic beside the reference and beside the stream's own past, which is kept in constant memory."""
+"""Standardising each statistic by the reference, and by the stream's own past, which is kept in constant memory."""
 
 from typing import NamedTuple, Self
 
@@ -18,7 +18,8 @@ from bayesad.streams.evidence.statistics import (
     WHITE_DEVIATIONS,
 )
 
-# The rows of a summary. From WIDTH on each is a pair: for the side above the centre, and for that below.
+# The rows of a summary. From WIDTH on each is a pair: for the side above the centre, and for that below. LATEST is the
+# largest distance in the current delay, and WAITING that of the last, which has yet to enter the RECORD.
 CENTRE = 0
 WIDTH = 1
 RECORD = 3
@@ -40,18 +41,18 @@ _ZERO, _ONE, _FOUR, _MAX_INPUT = np.array([0, 1, 4, 12], np.float32)
 
 
 @saved_as("usual_statistics")
-class Usual(NamedTuple):
-    """What the reference showed of each channel's statistics.
+class ReferenceSummary(NamedTuple):
+    """The quantiles and extremes of each channel's statistics in the reference, which fields named `usual` hold.
 
     Attributes
     ----------
-    summaries : (channels, rows, statistics) their medians; and on each side, the distance that `share` of the rows pass
-        and the largest distance
+    summaries : (channels, N_ROWS, statistics) their medians; and on each side, the distance that `share` of the rows
+        exceed (the width) and the largest distance (the record)
     units : (channels, statistics) their deviations, which are at least those of white noise
     worth : how many rows the summaries rest on. A stream's own past counts for `max_worth` rows at most.
     gain : a width's relative change for a relative change of the share beyond it
     delay : a row counts towards the records after once or twice this many rows, so that an event cannot hide itself
-    fading : what is left of a record after each delay
+    fading : the factor by which a record decays after each delay
     """
 
     summaries: np.ndarray
@@ -65,7 +66,7 @@ class Usual(NamedTuple):
 
     @classmethod
     def fit(cls, statistics: np.ndarray) -> Self:
-        """From the (n, channels, statistics) of held-out rows."""
+        """Fit to the (n, channels, statistics) of held-out rows."""
         n, n_channels, _ = statistics.shape
         share = cls._field_defaults["share"]
         sample = statistics[sample_rows(n, MAX_SAMPLE)]
@@ -86,9 +87,10 @@ class Usual(NamedTuple):
 
 
 @innermost
-def _compare(values: np.ndarray, first: np.ndarray, units: np.ndarray, past: np.ndarray, inputs: np.ndarray) -> None:
+def _compare(values: np.ndarray, centres: np.ndarray, units: np.ndarray, past: np.ndarray, inputs: np.ndarray) -> None:
+    """Write one channel's statistics to `inputs`, relative to the reference, their past widths and their records."""
     for k in range(N_STATISTICS):
-        inputs[k] = (values[k] - first[k]) / (units[k] + units[k])
+        inputs[k] = (values[k] - centres[k]) / (units[k] + units[k])
     for block, row in (BLOCK, WIDTH), (2 * BLOCK, RECORD):
         for k in range(N_STATISTICS):
             distance = values[k] - past[CENTRE, k]
@@ -99,7 +101,7 @@ def _compare(values: np.ndarray, first: np.ndarray, units: np.ndarray, past: np.
 
 @innermost
 def _compress(ratios: np.ndarray) -> None:
-    """Each grows as the square of a small ratio, and as the root of a large one. One that is not known becomes 0."""
+    """Transform ratios in place, to grow as the square of a small one and the root of a large one. NaN becomes 0."""
     for k in range(len(ratios)):
         ratio = ratios[k]
         size = _FOUR * (np.sqrt(np.sqrt(_ONE + ratio * ratio)) - _ONE)
@@ -109,7 +111,7 @@ def _compress(ratios: np.ndarray) -> None:
 
 @innermost
 def _learn(values: np.ndarray, past: np.ndarray, rate: np.float32, fall: np.float32, rise: np.float32) -> None:
-    """One step of Robbins and Monro's method for each quantile."""
+    """Take one Robbins-Monro step for each quantile, and update the largest distances of the current delay."""
     for k in range(N_STATISTICS):
         distance = values[k] - past[CENTRE, k]
         above = past[WIDTH, k]
@@ -124,7 +126,8 @@ def _learn(values: np.ndarray, past: np.ndarray, rate: np.float32, fall: np.floa
 
 
 @innermost
-def _pass_on_records(usual: Usual, past: np.ndarray) -> None:
+def _pass_on_records(usual: ReferenceSummary, past: np.ndarray) -> None:
+    """End a delay: fade the records, and let the largest distances of the delay before enter them."""
     for side in range(2):
         for k in range(N_STATISTICS):
             faded = max(past[RECORD + side, k] * usual.fading, past[WIDTH + side, k])
@@ -135,7 +138,7 @@ def _pass_on_records(usual: Usual, past: np.ndarray) -> None:
 
 @innermost
 def _compare_and_learn(
-    usual: Usual, summaries: np.ndarray, n_seen: int, statistics: np.ndarray, out: np.ndarray
+    usual: ReferenceSummary, summaries: np.ndarray, n_seen: int, statistics: np.ndarray, out: np.ndarray
 ) -> None:
     for t in range(len(out)):
         rate = 1 / min(usual.worth + n_seen + t, usual.max_worth)
@@ -151,6 +154,7 @@ def _compare_and_learn(
 
 @innermost
 def _turn_and_pool(out: np.ndarray, is_coarse: np.ndarray) -> None:
+    """Make the inputs the same for a stream that is upside down, and end each block with its mean size."""
     d = is_coarse.shape[1]
     for t in range(len(out)):
         for j in range(out.shape[1]):
@@ -178,7 +182,7 @@ def _turn_and_pool(out: np.ndarray, is_coarse: np.ndarray) -> None:
 
 @compiled
 def network_inputs(
-    usual: Usual, summaries: np.ndarray, n_seen: int, statistics: np.ndarray, is_coarse: np.ndarray
+    usual: ReferenceSummary, summaries: np.ndarray, n_seen: int, statistics: np.ndarray, is_coarse: np.ndarray
 ) -> np.ndarray:
     """Advance `summaries`, which have seen `n_seen` rows, and return the (n, channels, inputs).
 

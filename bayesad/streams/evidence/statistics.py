@@ -42,9 +42,10 @@ N_SIGNED = len(SIGNED)
 N_SPREADS = len(SPREADS)
 N_STATISTICS = len(NAMES)
 STILL = NAMES.index("still")
+# The rows of each statistic's shortest running mean.
 LENGTHS = np.array([min([int(word) for word in name.split() if word.isdigit()], default=1) for name in NAMES])
 
-# The entries of a channel's state.
+# The entries of a channel's state: counts and last values, and then the first index of each set of running means.
 _ROWS, _ERRORS, _STEPS, _LAST, _STILL_ROWS = range(5)
 _LEVEL = 5
 _ERROR = 9
@@ -56,28 +57,28 @@ _VARIANCE = 19
 _SIZE = 20
 
 
-def at_rest(n_channels: int) -> np.ndarray:
+def initial_state(n_channels: int) -> np.ndarray:
     return np.zeros((n_channels, _SIZE))
 
 
 @innermost
-def _average(state: np.ndarray, place: int, value: float, length: float, count: float) -> None:
-    """A running mean that starts as the plain mean. In a long one a far value counts for less."""
-    change = value - state[place]
+def _average(state: np.ndarray, index: int, value: float, length: float, count: float) -> None:
+    """Update an exponential moving average that starts as the plain mean. A long one is damped against far values."""
+    change = value - state[index]
     if length > 4 and count > 1 and abs(change) > 4:
         change = math.copysign(2 * math.sqrt(abs(change)), change)
-    state[place] += change / min(length, count)
+    state[index] += change / min(length, count)
 
 
 @innermost
 def _settled(mean: float, length: float, count: float) -> float:
-    """A mean of too few rows would vary more than the reference's did."""
+    """Return the mean, or NaN while it has so few rows that it would vary more than the reference's did."""
     return mean if count >= 1.5 * length else math.nan
 
 
 @innermost
 def _shrunk(mean: float, length: float, count: float) -> float:
-    """A mean that is usually 0 can be used sooner, if it is shrunk to the variance that it will have."""
+    """Shrink an early mean towards 0, to the variance that it will have later, so that it can be used at once."""
     return mean * math.sqrt(count / (2 * length)) if count < 2 * length else mean
 
 
@@ -107,7 +108,7 @@ def _take_error(state: np.ndarray, error: float) -> None:
 
 @innermost
 def _take_step(state: np.ndarray, step: float) -> None:
-    """Steps are remembered for a few hundred rows, unless a second one undoes them."""
+    """Add a step to the sum of steps, which fades over a few hundred rows, or clear the sum if this step undoes it."""
     before = state[_STEPS] * 0.997
     state[_STEPS] = 0.0 if step * before < 0 and 0.3 < abs(before / step) < 3 else before + step
 

@@ -9,7 +9,9 @@ from bayesad.compiling import compiled, innermost
 from bayesad.records import saved_as
 from bayesad.stats.distances import condition, find_hidden
 
-# The planes of what `forecast_rows` returns. The first four are in the rows' units, and the others in deviations.
+# The planes, or slices along the first axis, of what `forecast_rows` returns. The first four are in the rows' units.
+# ERROR is the forecast error and RESIDUAL the level, each given the other sensors; these, LEVEL and STEP are in
+# deviations. IS_LONE marks a lone bad cell, and IS_RESTART a row after a long gap.
 FORECAST, DEVIATION, CENTRE, LEVEL_DEVIATION, ERROR, LEVEL, RESIDUAL, STEP, IS_LONE, IS_RESTART = range(10)
 N_PLANES = IS_RESTART + 1
 
@@ -29,7 +31,7 @@ class Forecaster(NamedTuple):
     max_levels : (d,) a level of this many deviations is a bad cell too, however long it lasts
     bridged : a gap of more steps than this is forecast across. `max_gap` of them leave nothing to forecast from.
     follows : (d,) whether a sensor's usual level follows the stream
-    max_doubt : a cell whose forecast is this many times less sure than usual, for want of history, is not held to it
+    max_doubt : a forecast whose variance is this many times the usual, for want of history, gives only gross errors
     learnt_rows : how many rows a new level is learnt from
     rate : the newest row's weight in a running mean, and in a level that is followed
     lone_rows : a bad cell is lone if there was no other in this many rows before it
@@ -100,7 +102,7 @@ class UsualLevel(NamedTuple):
 
 @innermost
 def _predict(model: Forecaster, history: History, forecast: np.ndarray, variance: np.ndarray) -> None:
-    """`variance` is relative to that of the errors."""
+    """Write the next row's `forecast`, and its `variance` relative to that of the usual errors."""
     lags, d, _ = model.weights.shape
     for j in range(d):
         forecast[j] = history.means[0, j]
@@ -123,7 +125,7 @@ def _predict(model: Forecaster, history: History, forecast: np.ndarray, variance
 
 @innermost
 def _remember(model: Forecaster, history: History, row: np.ndarray, forecast: np.ndarray, variance: np.ndarray) -> None:
-    """Forecasts stand in for the row's empty cells."""
+    """Add a row to the history, with forecasts in place of its empty cells."""
     lags, d, _ = model.weights.shape
     for lag in range(lags - 1, 0, -1):
         for j in range(d):
@@ -140,7 +142,7 @@ def _remember(model: Forecaster, history: History, row: np.ndarray, forecast: np
         history.means[0, j] += max(model.rate, 1 / history.means[1, j]) * (row[j] - history.means[0, j])
 
 
-class _Room(NamedTuple):
+class _Workspace(NamedTuple):
     """Working arrays for `_given_others`, which would be slow to allocate for each row."""
 
     filled: np.ndarray
@@ -152,21 +154,29 @@ class _Room(NamedTuple):
 
 
 @innermost
-def _given_others(standard: np.ndarray, precision: np.ndarray, room: _Room, residuals: np.ndarray) -> float:
+def _given_others(standard: np.ndarray, precision: np.ndarray, workspace: _Workspace, residuals: np.ndarray) -> float:
     """Write each cell's residual given the row's other cells, and return the normal score of the row's T².
 
-    Empty cells are put at their conditional means in `room.filled`. The score is Wilson and Hilferty's.
+    Empty cells are put at their conditional means in `workspace.filled`. The score is Wilson and Hilferty's.
     """
     d = len(standard)
-    filled = room.filled
-    size = find_hidden(standard, room.exact, room.hidden)
-    if 0 < size < d:
-        condition(standard, room.exact, room.zeros, precision, room.hidden[:size], room.shift, room.covariance)
+    filled = workspace.filled
+    n_hidden = find_hidden(standard, workspace.exact, workspace.hidden)
+    if 0 < n_hidden < d:
+        condition(
+            standard,
+            workspace.exact,
+            workspace.zeros,
+            precision,
+            workspace.hidden[:n_hidden],
+            workspace.shift,
+            workspace.covariance,
+        )
     for j in range(d):
         filled[j] = standard[j]
         residuals[j] = 0.0
-    for a in range(size):
-        filled[room.hidden[a]] = room.shift[a] if size < d else 0.0
+    for a in range(n_hidden):
+        filled[workspace.hidden[a]] = workspace.shift[a] if n_hidden < d else 0.0
     for i in range(d):
         for j in range(d):
             residuals[j] += precision[i, j] * filled[i]
@@ -174,19 +184,21 @@ def _given_others(standard: np.ndarray, precision: np.ndarray, room: _Room, resi
     for j in range(d):
         t2 += residuals[j] * filled[j]
         residuals[j] = math.nan if math.isnan(standard[j]) else residuals[j] / math.sqrt(precision[j, j])
-    if size == d or d == 1:
+    if n_hidden == d or d == 1:
         return math.nan
-    spread = 2 / (9 * (d - size))
-    return ((max(t2, 0.0) / (d - size)) ** (1 / 3) - 1 + spread) / math.sqrt(spread)
+    variance = 2 / (9 * (d - n_hidden))
+    return ((max(t2, 0.0) / (d - n_hidden)) ** (1 / 3) - 1 + variance) / math.sqrt(variance)
 
 
 @innermost
 def _beyond(offset: float, slack: float) -> float:
+    """Return the part of an offset that rounding by up to `slack` cannot explain."""
     return math.copysign(max(abs(offset) - slack, 0.0), offset) if slack else offset
 
 
 @innermost
 def _follow(model: Forecaster, usual: UsualLevel, j: int, level: float, deviation: float, error: float) -> None:
+    """Update one sensor's usual level: by a running mean while it is learnt, or by Holt's method if it is followed."""
     usual.counts[j] += 1
     count = usual.counts[j]
     is_followed = usual.follows[j]
@@ -223,10 +235,16 @@ def forecast_rows(
     n, d = rows.shape
     out = np.zeros((N_PLANES, n, d + (d > 1)), np.float32)
     forecast, variance, kept, errors, levels, residuals = np.empty((6, d))
-    room = _Room(
-        np.empty(d), np.empty(d, np.int64), np.zeros(d, np.int8), np.zeros(d), np.empty(d), np.empty((d + 1, d))
+    workspace = _Workspace(
+        filled=np.empty(d),
+        hidden=np.empty(d, np.int64),
+        exact=np.zeros(d, np.int8),
+        zeros=np.zeros(d),
+        shift=np.empty(d),
+        covariance=np.empty((d + 1, d)),
     )
     for t in range(n):
+        # Start the running means if need be, forecast across any gap, and then forecast this row.
         if gaps[t] > model.max_gap:
             out[IS_RESTART, t] = True
         for j in range(d):
@@ -242,6 +260,7 @@ def forecast_rows(
             _remember(model, history, kept, forecast, variance)
         _predict(model, history, forecast, variance)
 
+        # Standardise each cell by its forecast and by its usual level.
         for j in range(d):
             count = usual.counts[j]
             doubt = widening[t] * (1 + 4 / max(count, 0.25) * (count < model.learnt_rows))
@@ -265,20 +284,21 @@ def forecast_rows(
                 out[ERROR, t, j] = errors[j]
                 kept[j] = errors[j] = math.nan
         while True:
-            joint = _given_others(errors, model.precisions[0], room, residuals)
+            t2_score = _given_others(errors, model.precisions[0], workspace, residuals)
             worst = 0
-            size = 1.0
+            worst_ratio = 1.0
             for j in range(d):
-                if abs(residuals[j]) > size * model.gross[j]:
+                if abs(residuals[j]) > worst_ratio * model.gross[j]:
                     worst = j
-                    size = abs(residuals[j]) / model.gross[j]
-            if size == 1:
+                    worst_ratio = abs(residuals[j]) / model.gross[j]
+            if worst_ratio == 1:
                 break
             out[ERROR, t, worst] = residuals[worst]
             kept[worst] = errors[worst] = math.nan
         if d > 1:
-            out[ERROR, t, d] = joint
+            out[ERROR, t, d] = t2_score
 
+        # Tell steps from lone bad cells, and choose what the history keeps of this row.
         for j in range(d):
             value = rows[t, j]
             is_bad = math.isnan(kept[j]) and not math.isnan(value)
@@ -301,15 +321,16 @@ def forecast_rows(
                 history.bad[1, j] = 0
                 levels[j] = math.nan
             history.bad[0, j] = value if math.isnan(kept[j]) else math.nan
-            if math.isnan(kept[j]) and not math.isnan(joint):
+            if math.isnan(kept[j]) and not math.isnan(t2_score):
                 # The other sensors' errors tell of a cell that is empty or bad.
-                forecast[j] += room.filled[j] * math.sqrt(model.variances[0, j])
+                forecast[j] += workspace.filled[j] * math.sqrt(model.variances[0, j])
                 variance[j] -= 1 - 1 / model.precisions[0, j, j]
         _remember(model, history, kept, forecast, variance)
 
-        joint = _given_others(levels, model.precisions[1], room, residuals)
+        # Compare the levels with each other, and update the usual levels that are still moving.
+        t2_score = _given_others(levels, model.precisions[1], workspace, residuals)
         if d > 1:
-            out[LEVEL, t, d] = out[RESIDUAL, t, d] = joint
+            out[LEVEL, t, d] = out[RESIDUAL, t, d] = t2_score
         for j in range(d):
             level = out[LEVEL, t, j]
             out[RESIDUAL, t, j] = level if math.isnan(levels[j]) else residuals[j]
