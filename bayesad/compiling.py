@@ -67,6 +67,14 @@ class _Cache(FunctionCache):
     Numba's key misses a change in another file, so after an upgrade it would run a callee's old code.
     """
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (AttributeError, ImportError):
+            # Numba unpickles an index before it checks its date, and one from before an upgrade may name a lost class.
+            self.flush()
+            return None
+
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         dependencies = b"".join([_digest_of_file(__file__), *_dependencies(self._py_func, set())])
         return *super()._index_key(sig, codegen), hashlib.sha256(dependencies).hexdigest()

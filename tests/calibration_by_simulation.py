@@ -9,7 +9,7 @@ from scipy import stats
 from bayesad.stats.cells import Cells
 from bayesad.stats.extremes.pareto import ParetoPrior, sample_pareto
 from bayesad.stats.extremes.posterior import TailPosterior, TailPrior
-from bayesad.stats.gibbs.chains import Chains
+from bayesad.stats.gibbs.chains import GibbsChains
 from bayesad.stats.gibbs.conjugate import NormalWishart, posterior_of
 from bayesad.stats.gibbs.kernel import MixtureModel
 from bayesad.stats.gibbs.prior import independent_draws
@@ -87,7 +87,7 @@ def mixture_trial(model, rng, hidden=False, exact=False, sampled_as=None, thin=1
     if exact:
         draws = independent_draws(told, posterior_of(told.normal, cells), DRAWS, rng)
     else:
-        chains = Chains(told, cells, rng, n_chains=1, core=Core.fit(cells) if told.contaminated else None)
+        chains = GibbsChains(told, cells, rng, n_chains=1, core=Core.fit(cells) if told.contaminated else None)
         chains.thin = thin
         chains.moves = moves
         chains.collect([chains.run(0, DRAWS)])

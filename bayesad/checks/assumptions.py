@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from bayesad.checks.arrays import as_columns, present, shares
 from bayesad.checks.diagnostic import Diagnostic
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.two_groups import PRIOR_RATE
 
 MAX_SHARE = 0.2
 MIN_GROUP_SIZE = 5

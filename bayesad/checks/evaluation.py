@@ -16,7 +16,7 @@ from bayesad.display.html import Checks, Grid, fragment
 from bayesad.errors import InputError, counted
 from bayesad.files.atomic import PathLike
 from bayesad.posterior.decisions import Rule
-from bayesad.posterior.two_groups import TAILS
+from bayesad.posterior.probabilities import TAILS
 from bayesad.tables.labels import labels_by_position
 
 OURS = "probability"

@@ -100,7 +100,7 @@ class DetectorOptions:
     ) -> "Detector":
         """Return an unfitted detector for this training table."""
         from bayesad import Detector
-        from bayesad.stats.prior_rate import PRIOR_RATE
+        from bayesad.stats.two_groups import PRIOR_RATE
 
         ignored = columns_to_ignore([*(self.ignore or ()), *also_ignored], training, other_columns)
         return Detector(

@@ -77,8 +77,8 @@ def _assess(
 
 def _write(partition: Any, path: Path, rule: Any) -> Any:
     """Write one partition of the results, and return its totals."""
+    from bayesad.explain.totals import Totals
     from bayesad.files.writing import write_table
-    from bayesad.pipeline.totals import Totals
 
     write_table(partition, path)
     return Totals.of(partition, rule)
@@ -106,9 +106,9 @@ def detect_in_folder(
         raise InputError('A folder needs Dask. Install the extra: pip install ".[dask]" in a clone.') from error
     from pyarrow import ArrowException
 
+    from bayesad.explain.totals import Totals
     from bayesad.files.formats.parquet import parquet_folder
     from bayesad.files.frames import require_columns
-    from bayesad.pipeline.totals import Totals
 
     source = Path(folder).resolve()
     target = _check_output(source, out)

@@ -21,6 +21,7 @@ from bayesad.explain.levels import ByLevel
 from bayesad.explain.long_tables import LongExplanations
 from bayesad.explain.overview import Overview, why_none_flagged
 from bayesad.explain.rows import RowReasons
+from bayesad.explain.totals import Totals
 from bayesad.explain.wide_tables import WideExplanations
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import require_columns
@@ -29,10 +30,9 @@ from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.learning import LabelLearner
 from bayesad.pipeline.review import split_uncertainty
 from bayesad.pipeline.rows import ScoredRows
-from bayesad.pipeline.totals import Totals
 from bayesad.posterior.decisions import Rule
 from bayesad.posterior.labels.correction import LabelCorrection
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.workers import serial_blas
 
 

@@ -24,13 +24,12 @@ from bayesad.pipeline.fitting import DetectorAndRows, fit_detector
 from bayesad.pipeline.learning import after_labels
 from bayesad.pipeline.rows import BREACH, ScoredRows
 from bayesad.pipeline.settings import FitSettings
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.randomness import Seed, generator
 from bayesad.records import saved_as
 from bayesad.scorers.methods import resolve
 from bayesad.scorers.registry import Method
-from bayesad.stats.prior_rate import PRIOR_RATE
-from bayesad.stats.two_groups import RatePrior
+from bayesad.stats.two_groups import PRIOR_RATE, RatePrior
 from bayesad.store.archive import write_model
 from bayesad.tables.declared import Codes
 from bayesad.tables.disclosure import contents

@@ -14,7 +14,7 @@ from bayesad.pipeline.findings import Findings
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.scorers.context import innermost
 from bayesad.stats.cells import Cells
 from bayesad.stats.serial import wandering_columns

@@ -14,15 +14,15 @@ from bayesad.detection.partitions import POSITION, Partitions, positions_of
 from bayesad.detection.sampling import SAMPLE_ROWS
 from bayesad.errors import InputError
 from bayesad.explain.overview import Counts
+from bayesad.explain.totals import Totals
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import require_columns
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.learning import after_labels
 from bayesad.pipeline.rows import ScoredRows
-from bayesad.pipeline.totals import Totals
 from bayesad.posterior.decisions import Rule, fdr_threshold
 from bayesad.posterior.labels.correction import LabelCorrection
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.workers import serial_blas
 
 BINS = 4096

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesad.display.formatting import format_range, format_seen
 from bayesad.errors import listing
-from bayesad.explain.clauses import RANGE_Z
+from bayesad.explain.clauses import RANGE_Z, expected_range, seen_and_expected
 from bayesad.streams.events import Alarm
 from bayesad.streams.evidence.network import FLATTER, NOISIER, OFF_CURVE, SHAPE, SHIFT, SILENT, STUCK
 from bayesad.streams.process import JudgedRows, Process
@@ -29,7 +29,7 @@ def ranges(process: Process, judged: JudgedRows) -> np.ndarray:
     planes = judged.in_force.bands.transpose(1, 0, 2)
     centres = planes[0::2]
     deviations = planes[1::2]
-    ends = centres[:, None] + np.array([-RANGE_Z, RANGE_Z])[:, None, None] * deviations[:, None]
+    ends = expected_range(centres, deviations)[::2].swapaxes(0, 1)
     return process.sensing.in_units(ends, judged.prepared)
 
 
@@ -87,10 +87,12 @@ class AlarmWriter:
         for curve in process.sensing.adjustment.curves:
             if curve.target == j:
                 given = f"{self.labels[curve.source]} {format_seen(values[curve.source])}"
-                return f"{name} {seen}, expected {usual} given {given}"
+                return seen_and_expected(f"{name} {seen}", usual, given)
         if is_as_forecast and is_usual:
             return f"{name} {seen}, out of step with {'the other sensors' if len(values) > 1 else 'its recent rows'}"
-        return f"{name} {seen}, {'outside its usual range of' if is_as_forecast else 'expected'} {usual}"
+        if is_as_forecast:
+            return f"{name} {seen}, outside its usual range of {usual}"
+        return seen_and_expected(f"{name} {seen}", usual)
 
     def _reason(self, process: Process, row: _Row) -> tuple[list[int], str]:
         """Return the coordinates that an alarm names, and its reason."""

@@ -12,7 +12,8 @@ from scipy.special import ndtri
 from bayesad.display.formatting import figures, format_range
 from bayesad.errors import InputError, counted
 from bayesad.files.frames import require_columns
-from bayesad.streams.clock import DAY, Clock
+from bayesad.files.parsing.dates import DAY
+from bayesad.streams.clock import Clock
 from bayesad.streams.events import RULE, Event
 from bayesad.streams.evidence.network import OFF_CURVE, SHAPE, SILENT, SPIKE, STUCK
 from bayesad.streams.fault_shapes import FAULTS, QUANTILES, FaultEstimate, NoiseModel, diagnose

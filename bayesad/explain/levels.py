@@ -16,7 +16,7 @@ from bayesad.explain.rows import NOTABLE_PROBABILITY, is_notable
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.randomness import sample_rows
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import winsorised_scale
 from bayesad.stats.units import find_rescaling
 from bayesad.tables.panel.entities import key_codes
 
@@ -150,7 +150,7 @@ class ByLevel:
                 return f"most columns are shifted {way}"
             case "spread":
                 own, usual = (
-                    figures(float(f"{robust_scale(own):.2g}"))
+                    figures(float(f"{winsorised_scale(own):.2g}"))
                     for own in self._beside_others(self.comparison.values[:, j], level)
                 )
                 return f"too {amount} spread in {self.labels[j]}: deviation {own}, elsewhere {usual}"

@@ -13,11 +13,11 @@ from bayesad.errors import counted, listing
 from bayesad.explain.groups import group_sentences
 from bayesad.explain.long_tables import LongExplanations
 from bayesad.explain.rows import NOTABLE_PROBABILITY, RowReasons
+from bayesad.explain.totals import Tally, in_words
 from bayesad.pipeline.findings import Findings
 from bayesad.pipeline.fitted import TrainingSummary
-from bayesad.pipeline.totals import Tally, in_words
 from bayesad.posterior.decisions import Rule
-from bayesad.posterior.two_groups import TAILS
+from bayesad.posterior.probabilities import TAILS
 from bayesad.scorers.crossfit import FOLD_ROWS, MAX_FITTED_ROWS
 from bayesad.tables import unjudged
 from bayesad.tables.panel.results import Lines

@@ -13,10 +13,10 @@ from bayesad.explain.cell_words import MAX_NAMED, CellWords
 from bayesad.explain.images import image_reasons
 from bayesad.explain.reasons import NO_CELLS, Reasons
 from bayesad.explain.slip_causes import SlipCauses
+from bayesad.explain.totals import Tally
 from bayesad.pipeline.cellwise import JudgedCells, entries_of
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
-from bayesad.pipeline.totals import Tally
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.panel.entries import Occasions

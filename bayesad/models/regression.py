@@ -227,7 +227,7 @@ class Regression(RegressorMixin, BayesianModel):
     def _named(self, draws: GLMDraws) -> Named:
         """Return the draws by name, in the data's units."""
         response = self.fitted_.response
-        coefficients = draws.coefficients @ response.design.to_own_units * response.unit
+        coefficients = draws.coefficients @ response.design.to_original_units * response.unit
         named = {"intercept": coefficients[:, 0] + response.centre, "coefficients": coefficients[:, 1:]}
         named |= {name: array * (response.unit if name in _SPREADS else 1) for name, array in draws.scalars.items()}
         if draws.intercepts is not None:
@@ -477,7 +477,7 @@ class Regression(RegressorMixin, BayesianModel):
         given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
         response, model, rows, _, _ = self._prepare(X, given)
         with build_glm(model, rows, response.design.terms) as built:
-            coefficients = built["scaled_coefficients"] @ response.design.to_own_units * response.unit
+            coefficients = built["scaled_coefficients"] @ response.design.to_original_units * response.unit
             pm.Deterministic("intercept", coefficients[0] + response.centre)
             pm.Deterministic("coefficients", coefficients[1:])
         return built
@@ -507,7 +507,7 @@ class Regression(RegressorMixin, BayesianModel):
             f"prior of the linear predictor at the covariates' medians: Normal({typical:.4g}, "
             f"{model.prior_sd * unit:.4g})",
         ]
-        spreads = model.prior_sd * unit * response.design.to_own_units.diagonal()
+        spreads = model.prior_sd * unit * response.design.to_original_units.diagonal()
         for term, sd in zip(response.design.terms[1:], spreads[1:], strict=True):
             lines.append(f"prior of {term}: Normal(0, {sd:.4g})")
         for name in [name for name in model.scalar_names if name != "p"]:

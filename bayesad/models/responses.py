@@ -13,7 +13,8 @@ from bayesad.files.parsing.numbers import as_text, read_numbers
 from bayesad.records import saved_as
 from bayesad.stats.glm.families import FAMILIES
 from bayesad.stats.glm.model import GLM, GLMDraws, Observed
-from bayesad.stats.robust.scale import robust_scale, rounding_step
+from bayesad.stats.robust.scale import winsorised_scale
+from bayesad.stats.rounding import rounding_step
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.tables.design import Design, column_of, is_name
 from bayesad.tables.kinds.levels import level_keys
@@ -88,7 +89,7 @@ class Response:
         y = y[~np.isnan(y)]
         if len(np.unique(y)) < (2 if link == "identity" else 1):
             raise InputError(f"The response {given.columns['y'].name!r} must hold numbers that vary. Check the column.")
-        scaling = (np.median(y), robust_scale(y), rounding_step(y)) if link == "identity" else (0, 1, 0)
+        scaling = (np.median(y), winsorised_scale(y), rounding_step(y)) if link == "identity" else (0, 1, 0)
         entities: list[str] = []
         if "entity" in given.columns:
             text = as_text(given.columns["entity"])

@@ -10,7 +10,7 @@ from bayesad.errors import InputError
 from bayesad.files.frames import Table, as_frame
 from bayesad.models.extreme_values.tails import one_column
 from bayesad.stats.matrix_profile import matrix_profile
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import winsorised_scale
 
 USUAL_WINDOW = 50
 MIN_WINDOW = 8
@@ -89,7 +89,7 @@ def find_discords(series: Table, window: int | str = "auto", count: int = 3) -> 
     if not isinstance(size, Integral) or not 4 <= size <= len(values) // 3:  # type: ignore[operator]
         raise InputError(f'window must be "auto" or a whole number from 4 to {len(values) // 3}, not {window!r}.')
     size = int(size)
-    values = (values - np.nanmedian(values)) / (robust_scale(values[~np.isnan(values)]) or 1)
+    values = (values - np.nanmedian(values)) / (winsorised_scale(values[~np.isnan(values)]) or 1)
     flats = _flat_stretches(values, size)
 
     profile = np.nan_to_num(matrix_profile(values, size, _is_flat(values, size)), nan=-np.inf)

@@ -3,7 +3,8 @@
 import re
 
 from bayesad.errors import InputError
-from bayesad.streams.clock import DAY, Clock
+from bayesad.files.parsing.dates import DAY
+from bayesad.streams.clock import Clock
 
 SECONDS = {
     "second": 1,

@@ -17,7 +17,7 @@ from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.fitted import FittedMonitor, entities_of, entity_column, keys_of
 from bayesad.monitoring.ranking import usual_surprise
 from bayesad.stats.cells import Cells
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.two_groups import PRIOR_RATE
 from bayesad.streams.adjustment.recipe import follow_a_recipe
 from bayesad.streams.clock import fit_clock, time_order, times_of
 from bayesad.streams.evidence.network import Network, trained_weights

@@ -22,7 +22,7 @@ from bayesad.monitoring.running import Run
 from bayesad.monitoring.watched import ANSWERS, Watched
 from bayesad.randomness import Seed, generator
 from bayesad.records import saved_as
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.two_groups import PRIOR_RATE
 from bayesad.store.archive import write_model
 from bayesad.tables.declared import Codes
 from bayesad.tables.disclosure import contents

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import expit, logit, stdtr
 
 from bayesad.monitoring.running import Answers
+from bayesad.stats.student import student_log_kernel
 
 # A row's surprise is minus the log of its p-value. It counts up to this, so that one spike does not decide.
 MAX_SURPRISE = 20.0
@@ -69,7 +70,7 @@ def verdicts(surprise: pd.DataFrame, usual: tuple[float, float, float], prior_ra
     t = excess / scale
     wider = np.hypot(scale, EXCESS_SPREAD)
     # Both densities are held flat on their far sides, so that the probability rises with the surprise.
-    log_null = -(DOF + 1) / 2 * np.log1p(t.clip(lower=0) ** 2 / DOF)
+    log_null = student_log_kernel(t.clip(lower=0) ** 2, DOF)
     log_anomalous = -(((excess - EXCESS).clip(upper=0) / wider) ** 2) / 2
     log_odds = log_anomalous - log_null + np.log(scale / wider) + logit(prior_rate)
     return pd.DataFrame({"probability": expit(log_odds), "p_value": stdtr(DOF, -t)})

@@ -15,14 +15,14 @@ from bayesad.posterior.amortised.row_odds import RowOdds
 from bayesad.posterior.amortised.unlabelled import Judgement, Unlabelled
 from bayesad.posterior.contaminated import ContaminatedCalibration
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.reference import ReferenceCalibration
-from bayesad.posterior.two_groups import (
+from bayesad.posterior.probabilities import (
     ODDS_GRID,
     TwoGroupsPosterior,
     count_on_grid,
     posterior_of_draws,
     posterior_of_factor,
 )
+from bayesad.posterior.reference import ReferenceCalibration
 from bayesad.scorers.context import InContext
 from bayesad.scorers.crossfit import CrossFittedScorer, Folds
 from bayesad.scorers.mixtures import fit_mixture_ensemble

@@ -17,8 +17,8 @@ from bayesad.posterior.blend import Blend
 from bayesad.posterior.cells.model import CellModel
 from bayesad.posterior.contaminated import ContaminatedCalibration
 from bayesad.posterior.labels.correction import LabelCorrection, LabelPrior
+from bayesad.posterior.probabilities import TwoGroupsPosterior, count_on_grid
 from bayesad.posterior.reference import ReferenceCalibration
-from bayesad.posterior.two_groups import TwoGroupsPosterior, count_on_grid
 from bayesad.records import saved_as
 from bayesad.scorers.context import innermost
 from bayesad.scorers.crossfit import CrossFittedScorer

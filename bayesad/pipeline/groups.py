@@ -14,7 +14,7 @@ from bayesad.stats.cells import Cells
 from bayesad.stats.extremes.spacings import WINDOW, Tails, column_scales, measure_tails
 from bayesad.stats.mixture.clusters import separate_clusters
 from bayesad.stats.mixture.model_odds import ContaminationModel
-from bayesad.stats.robust.scale import column_quantiles, quantile_scale, robust_scale
+from bayesad.stats.robust.scale import column_quantiles, quantile_scale, winsorised_scale
 from bayesad.stats.two_groups import log_odds
 from bayesad.stats.units import Rescaling, find_rescaling
 from bayesad.tables.kinds.missing_codes import is_code
@@ -158,7 +158,7 @@ class GroupFinder:
         some = rows[sample_rows(len(rows), MAX_DESCRIBED)]
         inside = self.adjusted.values[some]
         outside = self.adjusted.values[others]
-        middle, deviation = quantile_scale(outside, tail=0.16)
+        middle, deviation = quantile_scale(outside, 0.16, 0.84)
         centre = column_quantiles(inside, [0.5])[0]
         departures = np.nan_to_num(np.abs(centre - middle) / np.maximum(deviation, 0.05))
         coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
@@ -187,7 +187,7 @@ class GroupFinder:
                 is_varied = self._is_varied(j)
                 is_large = is_wide and len(rows) > 0.05 * len(self.cells)
                 # Rows that are merely far out, each at its own distance, have no cause in common.
-                is_alike = group.cause or robust_scale(self.adjusted.values[rows, j]) < 2
+                is_alike = group.cause or winsorised_scale(self.adjusted.values[rows, j]) < 2
                 if is_alike and (group.probability >= 0.25 or (is_varied and (group.cause or is_large))):
                     yield group
         numbers = self.explainer.group_numbers(self.adjusted, self.probabilities >= 0.5)

@@ -13,7 +13,7 @@ from bayesad.pipeline.review import most_informative
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.labels.regions import GroupBoxes
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.stats.cells import Cells
 
 # Rows to review are chosen among the most probable ones and a random sample, of about this size each.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import entr
 
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 
 # Past this many picks, the rest of a list is simply the highest rows.
 MAX_DESIGNED = 100

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import TwoGroupsPosterior, rising_odds, usual_excess
+from bayesad.posterior.probabilities import TwoGroupsPosterior, rising_odds, usual_excess
 from bayesad.records import saved_as
 from bayesad.stats.two_groups import log_odds
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import TwoGroupsPosterior
+from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.records import saved_as
 from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import NEARLY_ZERO

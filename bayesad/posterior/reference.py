@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit, log_ndtr, ndtri, softmax
 
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import N_DRAWS, TwoGroupsPosterior
+from bayesad.posterior.probabilities import N_DRAWS, TwoGroupsPosterior
 from bayesad.records import saved_as
 from bayesad.stats.sampling.smc import SMC, effective_size
 from bayesad.stats.two_groups import RatePrior

@@ -10,9 +10,9 @@ from bayesad.display.formatting import format_probability, percent
 from bayesad.display.html import Block, Checks, Facts, Gallery, Grid, write_page
 from bayesad.errors import InputError, counted, listing
 from bayesad.explain.export import levels_verdict
+from bayesad.explain.totals import DRIFTED, T2_ALPHA
 from bayesad.files.atomic import PathLike
-from bayesad.pipeline.totals import DRIFTED, T2_ALPHA
-from bayesad.posterior.two_groups import TAILS
+from bayesad.posterior.probabilities import TAILS
 from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.photographs import photographs_section

@@ -9,7 +9,7 @@ from bayesad.detection.assessment import Assessment
 from bayesad.display.formatting import figures
 from bayesad.errors import InputError
 from bayesad.files.frames import require_columns
-from bayesad.posterior.two_groups import TAILS
+from bayesad.posterior.probabilities import TAILS
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
 
 

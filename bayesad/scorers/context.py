@@ -12,7 +12,7 @@ from bayesad.scorers.protocol import CellScorer, Fitter
 from bayesad.stats.cells import Cells
 from bayesad.stats.robust.location_scale import fit_centre_and_spread
 from bayesad.stats.robust.regression import MIN_DEVIATION
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import winsorised_scale
 from bayesad.tables.basis import Basis
 
 MAX_STANDARDISED_ROWS = 20_000
@@ -165,7 +165,7 @@ class ScoreStandardiser:
         # A curve would level away the anomalies of a stretch that has many.
         basis = Basis.fit(context, curved=False)
         centre = float(np.median(scores))
-        unit = robust_scale(scores) or 1.0
+        unit = winsorised_scale(scores) or 1.0
         column = Cells.of_numbers(np.minimum((scores[:, None] - centre) / unit, 1e6), steps=np.array([SCORE_STEP]))
         if len(scores) < MIN_STANDARDISED_ROWS:
             column = Cells.of_numbers(np.zeros((len(scores), 1)))

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import gammaln
 
 from bayesad.compiling import compiled, innermost
 
@@ -19,10 +18,6 @@ def log_normal_cdf(z: float) -> float:
     if z > -30:
         return math.log(0.5 * math.erfc(-z / math.sqrt(2)))
     return -0.5 * (z * z + LOG_2PI) - math.log(-z)
-
-
-def log_student_constant(dofs: np.ndarray | float) -> np.ndarray:
-    return gammaln((dofs + 1) / 2) - gammaln(dofs / 2) - np.log(dofs * np.pi) / 2
 
 
 @innermost

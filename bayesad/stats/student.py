@@ -1,7 +1,12 @@
-"""The Student-t distribution on arrays: its log density, and the fit of its scale."""
+"""The Student-t distribution. The functions on arrays serve NumPy code, and the two on scalars serve compiled loops."""
+
+import math
 
 import numpy as np
 from scipy.special import gammaln
+
+from bayesad.compiling import compiled
+from bayesad.stats.distances import LOG_2PI
 
 type Numbers = np.ndarray | float
 
@@ -40,3 +45,17 @@ def fit_student_variance(squares: np.ndarray, dof: Numbers, dims: Numbers = 1) -
         variance = (weights * squares).sum(axis=-1, keepdims=True) / (weights * dims).sum(axis=-1, keepdims=True)
         variance = np.maximum(variance, MIN_VARIANCE)
     return variance
+
+
+@compiled
+def log_normaliser(dof: float, dims: int) -> float:
+    """The log of a standard Student-t's constant in `dims` dimensions, or of a Gaussian's if `dof` is infinite."""
+    if math.isinf(dof):
+        return -0.5 * dims * LOG_2PI
+    return math.lgamma((dof + dims) / 2) - math.lgamma(dof / 2) - dims / 2 * math.log(dof * math.pi)
+
+
+@compiled
+def log_kernel(distance: float, dof: float, dims: int) -> float:
+    """The part of that log density which depends on the squared Mahalanobis distance."""
+    return -distance / 2 if math.isinf(dof) else -(dof + dims) / 2 * math.log(1 + distance / dof)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import winsorised_scale
 
 DECIMAL_FACTORS = (10.0, 100.0, 1000.0)
 # These conversions are often forgotten: pounds, inches, glucose, cholesterol, minutes and creatinine.
@@ -32,9 +32,9 @@ def find_rescaling(values: np.ndarray, usual: np.ndarray, allowance: float) -> R
     if min(len(values), len(usual)) < MIN_VALUES or values.min() <= 0 or not np.ptp(values) or not np.ptp(usual):
         return None
     log_ratio = np.log(np.median(values) / np.median(usual))
-    log_spread = robust_scale(np.log(usual))
-    misfit_as_factor = abs(np.log(robust_scale(np.log(values)) / log_spread))
-    misfit_as_shift = abs(np.log(robust_scale(values) / robust_scale(usual)))
+    log_spread = winsorised_scale(np.log(usual))
+    misfit_as_factor = abs(np.log(winsorised_scale(np.log(values)) / log_spread))
+    misfit_as_shift = abs(np.log(winsorised_scale(values) / winsorised_scale(usual)))
     if abs(log_ratio) < np.log(MIN_RATIO) or misfit_as_factor > min(misfit_as_shift, 0.3 + 2 / np.sqrt(len(values))):
         return None
     misses = np.abs(np.log(KNOWN_FACTORS) - abs(log_ratio))

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesad.files.frames import find_column
-from bayesad.files.parsing.dates import OFFSETS, as_seconds, offset_changes, read_times
+from bayesad.files.parsing.dates import DAY, OFFSETS, as_seconds, offset_changes, read_times
 from bayesad.files.parsing.numbers import as_text
 from bayesad.records import saved_as
 
-DAY = 86_400
 YEAR = 365.2425 * DAY
 # Besides the clock's own periods, a cycle may go by the days of the month, or by its working days.
 CLOCK = "clock"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.posterior.two_groups import CREDIBLE_MASS
+from bayesad.posterior.probabilities import CREDIBLE_MASS
 
 FAULTS = ("shift", "drift", "noise")
 PRIOR_PROBABILITIES = (0.5, 0.25, 0.25)

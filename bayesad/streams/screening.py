@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesad.stats.robust.scale import mad_scale
 from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.panel.entries import run_starts
 
@@ -47,9 +48,10 @@ def _robust_z(column: np.ndarray) -> np.ndarray:
     """
     if np.isnan(column).all():
         return np.zeros(len(column))
-    sizes = np.abs(column - np.nanmedian(column))
-    spread = max(np.nanquantile(sizes, 0.5) / 0.674, np.nanquantile(sizes, 0.75) / 1.15)
-    return np.nan_to_num(sizes / spread) if spread > 0 else np.zeros(len(column))
+    residuals = column - np.nanmedian(column)
+    present = residuals[~np.isnan(residuals)]
+    spread = max(mad_scale(present), mad_scale(present, share=0.75))
+    return np.nan_to_num(np.abs(residuals) / spread) if spread > 0 else np.zeros(len(column))
 
 
 def far_episodes(sensor: int, column: np.ndarray, may_recur: bool = False) -> list[Episode]:

@@ -106,7 +106,7 @@ class Design:
         return matrix
 
     @cached_property
-    def to_own_units(self) -> np.ndarray:
+    def to_original_units(self) -> np.ndarray:
         """The matrix that converts rows of standardised coefficients to the covariates' original units."""
         matrix = np.eye(len(self.terms))
         if self.layout:

@@ -8,7 +8,7 @@ import numpy as np
 from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
 from bayesad.stats.robust.covariance import concentrate
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import winsorised_scale
 
 MAX_ROWS = 2000
 MAX_COLUMNS = 40
@@ -105,7 +105,7 @@ def _linear_relations(values: np.ndarray, pool: np.ndarray, of_logs: bool) -> li
     if len(pool) < 2:
         return []
     centre = np.median(values[:, pool], axis=0)
-    unit = np.array([robust_scale(own) for own in values[:, pool].T])
+    unit = np.array([winsorised_scale(own) for own in values[:, pool].T])
     everything = np.clip((values[:, pool] - centre) / unit, -1e4, 1e4)
     rows = _concentrated(everything)
     found: list[LinearRelation] = []

@@ -14,14 +14,13 @@ import pandas as pd
 from bayesad.errors import InputError, suggestion
 from bayesad.files.formats.sources import decoded, opened
 from bayesad.files.frames import find_column
-from bayesad.files.parsing.dates import as_seconds, looks_like_dates, read_times
+from bayesad.files.parsing.dates import DAY, as_seconds, looks_like_dates, read_times
 from bayesad.files.parsing.numbers import Numerals, as_text, is_empty
 from bayesad.records import saved_as
 from bayesad.tables.kinds.levels import level_keys
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
-DAY = 86_400
 # Numbers this close, as a share of their size, are equal, so that 0.1 + 0.2 = 0.3.
 TOLERANCE = 1e-9
 EXAMPLES = "glucose > 0, 0 <= age < 120, sex in {F, M}, systolic > diastolic, or if pregnant = yes then sex = F"

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesad.records import saved_as
 from bayesad.stats.robust import shifted_log
-from bayesad.stats.robust.scale import core_spread, robust_scale, rounding_step
+from bayesad.stats.robust.scale import core_spread, winsorised_scale
+from bayesad.stats.rounding import rounding_step
 
 # Scaled values are capped here, so that their squares and sums stay finite.
 MAX_SCALED = 1e9
@@ -23,7 +24,7 @@ def _grain(values: np.ndarray) -> float:
     values = values[~np.isnan(values)]
     if np.abs(values).max(initial=0) < LONG or (values != values.round()).any() or not np.ptp(values):
         return 0.0
-    return float(grain) if (grain := 10 ** np.floor(np.log10(robust_scale(values) / 100))) > 1 else 0.0
+    return float(grain) if (grain := 10 ** np.floor(np.log10(winsorised_scale(values) / 100))) > 1 else 0.0
 
 
 def _coarsened(values: np.ndarray, grain: np.ndarray) -> np.ndarray:
@@ -47,7 +48,7 @@ def _fit_column(
     # One departure is an anomaly to be found, and says nothing about the column's spread.
     if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= (len(values) >= 10):
         return centre, 0, 1, 1, 0, 0, 0, 1
-    scale = robust_scale(values)
+    scale = winsorised_scale(values)
     scaled = np.clip(values - centre, -MAX_SCALED * scale, MAX_SCALED * scale) / scale
     bend = knee = 0.0
     if transform:
@@ -56,7 +57,7 @@ def _fit_column(
         return centre, scale, rounding_step(scaled), core_spread(scaled), 0, 0, 0, 1
     bent = shifted_log.bent(scaled, bend, knee)
     bent_centre = float(np.median(bent))
-    bent_scale = robust_scale(bent)
+    bent_scale = winsorised_scale(bent)
     bent = (bent - bent_centre) / bent_scale
     return centre, scale, rounding_step(bent), core_spread(bent), bend, knee, bent_centre, bent_scale
 

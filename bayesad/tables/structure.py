@@ -154,7 +154,9 @@ class Shaping:
                 if role == "number" and name not in self.given.roles and is_angle(name, table[name]):
                     assigned[name] = "angle", ""
         if self.learning:
-            entity = require_columns([self.entity], table.columns, "entity")[0] if self.entity else None
+            # A column may be named 0, which equals False.
+            is_named = self.entity is not None and self.entity is not False
+            entity = require_columns([self.entity], table.columns, "entity")[0] if is_named else None
             roles = {name: role for name, (role, _) in assigned.items()}
             learning = self.learning._replace(entity=entity, roles=roles)
             assigned |= semantic_roles(table, assigned, self.given, learning, self.compresses)

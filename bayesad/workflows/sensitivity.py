@@ -12,8 +12,8 @@ from bayesad.errors import InputError
 from bayesad.files.frames import Table
 from bayesad.models import ContaminationMixture, Prior
 from bayesad.models.regression import Regression
-from bayesad.posterior.two_groups import TAILS
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.posterior.probabilities import TAILS
+from bayesad.stats.two_groups import PRIOR_RATE
 
 # The prior mean of p is divided and multiplied by this.
 FACTOR = 4

@@ -17,8 +17,8 @@ from scipy.special import softmax
 
 from bayesad import Detector
 from bayesad.posterior.amortised.simulator import draw_simulated
+from bayesad.posterior.probabilities import count_on_grid
 from bayesad.posterior.reference import Alternative, fitted_prior
-from bayesad.posterior.two_groups import count_on_grid
 from bayesad.stats.two_groups import RatePrior
 from tests.benchmarks.running import data_folder
 from tests.benchmarks.trials import Trial, tables_in, trials_of

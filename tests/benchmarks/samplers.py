@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 from bayesad import models, read_table
 from bayesad.diagnostics import select_model
-from bayesad.stats.gibbs.chains import Chains, advance
+from bayesad.stats.gibbs.chains import GibbsChains, advance
 from bayesad.tables.layout import Layout
 from tests.benchmarks.running import run_studies
 from tests.calibration_by_simulation import SLOW_TRIALS, TRIALS, uniformity_of_ranks, wrong_trial
@@ -138,7 +138,7 @@ def efficiency():
         mixture = models.GaussianMixture(3)._mixture(3, encoding)
         for _ in range(2):  # The first time compiles.
             start = time.perf_counter()
-            chains = Chains(mixture, cells, rng)
+            chains = GibbsChains(mixture, cells, rng)
             while not (chains.sweeps and chains.convergence.met):
                 advance([chains], 2)
         taken = time.perf_counter() - start

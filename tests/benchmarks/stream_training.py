@@ -22,7 +22,7 @@ from sklearn.metrics import log_loss
 
 from bayesad import Monitor
 from bayesad.compiling import compiled
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.two_groups import PRIOR_RATE
 from bayesad.streams.evidence import network
 from bayesad.streams.evidence.network import LOWER, N_KINDS, N_OUTPUTS, N_TERMS, UPPER, Network, from_traits
 from bayesad.streams.evidence.standardising import BLOCK, N_INPUTS

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit, ndtr
 
 from bayesad.posterior.amortised.simulator import draw_simulated
-from bayesad.posterior.two_groups import ODDS_GRID, count_on_grid, posterior_of_factor, probits_given_factor
+from bayesad.posterior.probabilities import ODDS_GRID, count_on_grid, posterior_of_factor, probits_given_factor
 from bayesad.stats.cells import Cells
 from bayesad.stats.extremes.spacings import WINDOW, measure_tails
 from bayesad.stats.mixture.contamination import fit_contamination

@@ -28,6 +28,8 @@ _DURATION = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?"
 
 ISO = "iso"
 TIME_OF_DAY = "time of day"
+# The seconds in a day.
+DAY = 86_400
 # These are orders of a date's parts, as strptime codes without separators. The first group is unambiguous.
 _PLAIN = ("Y m d", "d b Y", "b d Y", "d b y", "b d y", "b Y", "b y")
 _DAY_FIRST = ("d m Y", "d m y")

@@ -14,7 +14,7 @@ from bayesad.randomness import Seed
 from bayesad.stats.extremes.law import Law
 from bayesad.stats.extremes.posterior import LOCATION_SD, LOG_SCALE_SD, TailPosterior
 from bayesad.stats.extremes.thresholds import MIN_EXCEEDANCES, largest_apart, peaks_over
-from bayesad.stats.robust.scale import robust_scale
+from bayesad.stats.robust.scale import winsorised_scale
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.tables.layout import Layout
 
@@ -143,7 +143,7 @@ class GeneralizedExtremeValue(TailModel):
 
     def _intercept_priors(self, selected: Selected, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         centre = np.median(selected.values[:, 0])
-        unit = robust_scale(selected.values[:, 0])
+        unit = winsorised_scale(selected.values[:, 0])
         return np.array([centre, np.log(unit)]), np.array([LOCATION_SD * unit, LOG_SCALE_SD]), unit
 
     def _sample(self, posterior: TailPosterior, rng: np.random.Generator) -> tuple[Law, Convergence]:

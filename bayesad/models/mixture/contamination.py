@@ -14,7 +14,7 @@ from bayesad.files.frames import Table, as_frame
 from bayesad.models.estimator import FittedRows, Named, Simulation, require_rows
 from bayesad.models.mixture.custom import columns_of, layout_for_pymc
 from bayesad.models.mixture.density import DensityModel
-from bayesad.models.mixture.fitting import Fit
+from bayesad.models.mixture.fitting import MixturePosterior
 from bayesad.models.mixture.mixtures import MAX_ROWS, MAX_SWEEPS, Gaussian, GaussianMixture
 from bayesad.models.priors import CORE_BREADTH, Prior
 from bayesad.models.regression import Regression
@@ -22,8 +22,8 @@ from bayesad.randomness import Seed, generator
 from bayesad.stats.cells import Cells
 from bayesad.stats.gibbs.kernel import MixtureModel
 from bayesad.stats.mixture.core import Core
-from bayesad.stats.prior_rate import PRIOR_RATE
 from bayesad.stats.sampling.criteria import log_mean
+from bayesad.stats.two_groups import PRIOR_RATE
 from bayesad.tables.encoding import Encoding
 from bayesad.tables.layout import Layout
 
@@ -364,7 +364,7 @@ class ContaminationMixture(DensityModel):
         return table.set_axis(pd.MultiIndex.from_product([range(n_tables), range(n_rows)], names=["table", "row"]))
 
     @property
-    def _fit(self) -> Fit:
+    def _fit(self) -> MixturePosterior:
         if hasattr(self, "custom_") or hasattr(self, "regression_"):
             raise InputError("This F0 is not a mixture, and has no components. Work with its posterior_ and to_pymc.")
         return super()._fit

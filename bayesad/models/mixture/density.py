@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
 from bayesad.files.frames import Table, as_frame
 from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation
-from bayesad.models.mixture.fitting import Fit, sample_by_nuts, sample_model
+from bayesad.models.mixture.fitting import MixturePosterior, sample_by_nuts, sample_model
 from bayesad.models.mixture.posterior import DIMENSIONS, parameters_of
 from bayesad.models.priors import SHARED_SD_ROWS, Prior, describe_prior
 from bayesad.randomness import Seed, generator
@@ -40,7 +40,7 @@ class FittedDensity:
     """Everything that a fitted density model keeps and saves. `log_jacobian` is summed over the fitted rows."""
 
     layout: Layout
-    fit: Fit
+    fit: MixturePosterior
     rows_given: int
     log_jacobian: float
 
@@ -105,7 +105,9 @@ class DensityModel(DensityMixin, BayesianModel):
             rate_b=1.0,
         )
 
-    def fit_cells(self, cells: Cells, encoding: Encoding, rng: np.random.Generator, k: int | None = None) -> Fit:
+    def fit_cells(
+        self, cells: Cells, encoding: Encoding, rng: np.random.Generator, k: int | None = None
+    ) -> MixturePosterior:
         """Fit at the level of arrays, as `Detector` does, and leave this object as it is.
 
         Parameters
@@ -121,7 +123,7 @@ class DensityModel(DensityMixin, BayesianModel):
 
         Returns
         -------
-        Fit
+        MixturePosterior
             The draws, with their convergence and WAIC.
         """
         require_choice("engine", self.engine, ["gibbs", "nuts"])
@@ -197,7 +199,7 @@ class DensityModel(DensityMixin, BayesianModel):
         return replace(self.fitted_, layout=layout, fit=self._fit), held
 
     @property
-    def _fit(self) -> Fit:
+    def _fit(self) -> MixturePosterior:
         check_is_fitted(self, "fit_")
         return self.fit_
 

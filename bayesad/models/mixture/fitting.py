@@ -8,7 +8,7 @@ import numpy as np
 from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.gibbs import conjugate
-from bayesad.stats.gibbs.chains import DRAWS, Chains, advance
+from bayesad.stats.gibbs.chains import DRAWS, GibbsChains, advance
 from bayesad.stats.gibbs.draws import Draws
 from bayesad.stats.gibbs.kernel import MixtureModel
 from bayesad.stats.gibbs.prior import independent_draws
@@ -25,7 +25,7 @@ DRAWS_FOR_WAIC = 1000
 
 @saved_as("mixture_fit")
 @dataclass(frozen=True)
-class Fit:
+class MixturePosterior:
     """A mixture's posterior, on the models' scale. `exact` is its closed form, if it has one."""
 
     model: MixtureModel
@@ -106,22 +106,22 @@ def sample_model(
     max_sweeps: int,
     rng: np.random.Generator,
     n_jobs: int | None,
-) -> Fit:
+) -> MixturePosterior:
     """Fit the models, simplest first, and keep the simplest within one standard error of the best WAIC."""
     first = models[0]
     if len(models) == first.n_normal == 1 and not (first.student or first.contaminated) and cells.is_exact.all():
         exact = conjugate.posterior_of(first.normal, cells)
         draws = independent_draws(first, exact, CHAINS * DRAWS, rng)
         only = _Candidate(first, draws, Convergence(1.0, len(draws), "none"), _waic(draws, cells), is_settled=True)
-        return Fit(first, draws, only.convergence, len(cells), _comparison([only], only), exact)
+        return MixturePosterior(first, draws, only.convergence, len(cells), _comparison([only], only), exact)
 
     generators = rng.spawn(len(models))
     chains = {
-        model.n_normal: Chains(model, cells, model_rng, core=core).within(max_sweeps)
+        model.n_normal: GibbsChains(model, cells, model_rng, core=core).within(max_sweeps)
         for model, model_rng in zip(models, generators, strict=True)
     }
 
-    def candidate(sampler: Chains) -> _Candidate:
+    def candidate(sampler: GibbsChains) -> _Candidate:
         is_settled = sampler.convergence.met or sampler.sweeps + sampler.cost > max_sweeps
         return _Candidate(sampler.model, sampler.draws, sampler.convergence, _waic(sampler.draws, cells), is_settled)
 
@@ -132,10 +132,12 @@ def sample_model(
 
     candidates, chosen = search_components(run, lambda chosen: run([chosen.n_components])[0], list(chains))
     draws = chosen.draws.relabelled(chains[chosen.n_components].best_draw)
-    return Fit(chosen.model, draws, chosen.convergence, len(cells), _comparison(candidates, chosen))
+    return MixturePosterior(chosen.model, draws, chosen.convergence, len(cells), _comparison(candidates, chosen))
 
 
-def sample_by_nuts(fit: Fit, cells: Cells, encoding: Encoding, rng: np.random.Generator) -> Fit:
+def sample_by_nuts(
+    fit: MixturePosterior, cells: Cells, encoding: Encoding, rng: np.random.Generator
+) -> MixturePosterior:
     """The same posterior by PyMC's NUTS. Chains start at draws of `fit`, because NUTS cannot leave a poor mode."""
     from bayesad.models.pymc.mixture import sample_mixture
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bayesad.posterior.amortised.axes import Axes, Coordinates, Rows
-from bayesad.posterior.two_groups import log_rank, usual_excess
+from bayesad.posterior.probabilities import log_rank, usual_excess
 from bayesad.randomness import sample_rows
 from bayesad.stats.extremes.spacings import SHAPE_SHARES, Tails, column_scales, measure_tails
 from bayesad.stats.mixture.evidence import CONTRASTS, Mixtures

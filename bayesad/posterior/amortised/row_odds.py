@@ -14,7 +14,7 @@ from bayesad.posterior.amortised.axes import Axes, Coordinates, Rows
 from bayesad.posterior.amortised.curves import COVARIATES, Curves
 from bayesad.posterior.amortised.evidence import Evidence, ScoreTail
 from bayesad.posterior.p_values import NullDistribution
-from bayesad.posterior.two_groups import log_rank, rising_odds
+from bayesad.posterior.probabilities import log_rank, rising_odds
 from bayesad.records import saved_as
 from bayesad.stats.extremes.spacings import Tails
 from bayesad.stats.two_groups import hazard_of_odds, odds_of_hazard

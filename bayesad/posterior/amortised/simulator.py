@@ -30,7 +30,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from bayesad.stats.robust.scale import resolution
+from bayesad.stats.rounding import resolution
 from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.scaling import Scaling
 

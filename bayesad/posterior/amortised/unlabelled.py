@@ -13,7 +13,7 @@ from bayesad.posterior.amortised.evidence import Evidence, gather_evidence
 from bayesad.posterior.amortised.network import trained_weights
 from bayesad.posterior.amortised.pooling import Pooled, loadings_at
 from bayesad.posterior.amortised.row_odds import RowOdds
-from bayesad.posterior.two_groups import ODDS_GRID, TwoGroupsPosterior, count_on_grid, posterior_of_factor
+from bayesad.posterior.probabilities import ODDS_GRID, TwoGroupsPosterior, count_on_grid, posterior_of_factor
 from bayesad.randomness import sample_rows
 from bayesad.stats.two_groups import RatePrior
 

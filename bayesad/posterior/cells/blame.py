@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.stats.mixture.density import log_kernel
+from bayesad.stats.student import log_kernel
 
 # A cell with these log odds is set aside, and its row judged again without it.
 SET_ASIDE = -1.0

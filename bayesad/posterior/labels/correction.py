@@ -13,7 +13,7 @@ from scipy.special import expit, ndtr
 from bayesad.posterior.labels.candidates import drawn_in
 from bayesad.posterior.labels.choice import ScoreChoice
 from bayesad.posterior.labels.regions import GroupBoxes
-from bayesad.posterior.two_groups import (
+from bayesad.posterior.probabilities import (
     N_DRAWS,
     PRIOR_ANOMALIES,
     TwoGroupsPosterior,

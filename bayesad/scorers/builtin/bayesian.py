@@ -11,7 +11,7 @@ from bayesad.errors import ConvergenceWarning, InputError, warn
 from bayesad.models.mixture.contamination import ContaminationMixture
 from bayesad.models.mixture.custom import columns_of
 from bayesad.models.mixture.density import DensityModel
-from bayesad.models.mixture.fitting import Fit
+from bayesad.models.mixture.fitting import MixturePosterior
 from bayesad.records import saved_as
 from bayesad.scorers.mixtures import MAX_ENTRIES
 from bayesad.scorers.points import Imputer
@@ -96,7 +96,7 @@ def require_sampleable(model: DensityModel, encoding: Encoding) -> None:
 
 def sample_model(
     model: DensityModel, encoding: Encoding, cells: Cells, rng: np.random.Generator, k: int | None
-) -> tuple[Fit, Callable[[Mixture], Mixture]]:
+) -> tuple[MixturePosterior, Callable[[Mixture], Mixture]]:
     """The fit to the numbers, and what brings a mixture of its draws back to the table's columns."""
     numbers = cells.numbers_only()
     numbers = numbers[~numbers.is_blank()]

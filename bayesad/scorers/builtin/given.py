@@ -12,7 +12,7 @@ from bayesad.scorers.builtin.bayesian import bayesian_fitter, custom_fitter
 from bayesad.scorers.builtin.distances import fit_classical
 from bayesad.scorers.builtin.own_posterior import sample_posterior
 from bayesad.scorers.registry import Method
-from bayesad.stats.prior_rate import PRIOR_RATE
+from bayesad.stats.two_groups import PRIOR_RATE
 
 # Each fold is sampled anew, so a model that is only named gets a smaller budget than it has by itself.
 _QUICK: dict[str, Any] = {"max_sweeps": 2000, "max_rows": 1000}

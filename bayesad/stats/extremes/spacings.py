@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesad.stats.robust.scale import grid_step
+from bayesad.stats.rounding import grid_step
 
 # The tail inside a gap is described by the mean excess of this many rows,
 WINDOW = 30

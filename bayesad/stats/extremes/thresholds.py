@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesad.stats.extremes.pareto import ParetoPrior, log_survival, sample_pareto
+from bayesad.stats.robust.regression import quantile_regression
 
 MIN_EXCEEDANCES = 10
 # The scan starts with a quarter of the values as exceedances, at most MAX_SCANNED, and ends with MIN_SCANNED.
@@ -103,17 +104,9 @@ def scan_thresholds(
 
 
 def threshold_slopes(values: np.ndarray, design: np.ndarray, share: float = 0.9) -> np.ndarray:
-    """Return the slopes of a quantile regression at `share`, by reweighted least squares, with 0 for the intercept."""
-    rows = np.flatnonzero(~np.isnan(values))
-    values = values[rows]
-    design = design[rows]
-    weights = np.ones(len(rows))
-    floor = 1e-3 * np.abs(values - np.median(values)).mean() + 1e-300
-    for _ in range(40):
-        coefficients = np.linalg.lstsq((design.T * weights) @ design, (design.T * weights) @ values)[0]
-        residuals = values - design @ coefficients
-        weights = np.where(residuals > 0, share, 1 - share) / np.maximum(np.abs(residuals), floor)
-    return np.r_[0, coefficients[1:]]
+    """Return the slopes of a quantile regression at `share`, with 0 for the intercept."""
+    is_present = ~np.isnan(values)
+    return np.r_[0, quantile_regression(design[is_present], values[is_present], share)[1:]]
 
 
 def largest_apart(values: np.ndarray, r: int, run_length: int) -> np.ndarray:

@@ -76,7 +76,7 @@ def _first_state(
     )
 
 
-class Chains:
+class GibbsChains:
     """The Gibbs chains of one mixture model.
 
     Each call of `advance` replaces their draws with those of a run that costs at least twice as much. After
@@ -187,7 +187,7 @@ class Chains:
         return log_likelihoods
 
 
-def advance(group: Sequence[Chains], n_jobs: int | None) -> None:
+def advance(group: Sequence[GibbsChains], n_jobs: int | None) -> None:
     """Run every chain of each model once more, in parallel, and update their draws and convergence."""
     tasks = [(chains, chain) for chains in group for chain in range(CHAINS)]
     label = f"Sampling K = {', '.join(str(chains.model.n_normal) for chains in group)}"

@@ -16,7 +16,8 @@ from bayesad.stats.cells import Cells
 from bayesad.stats.distances import condition, find_hidden, squared_distances
 from bayesad.stats.gibbs.conjugate import NormalWishart, cholesky_in_place, draw_component, update
 from bayesad.stats.missing_cells import marginalise
-from bayesad.stats.mixture.density import log_kernel, log_normaliser, weighted_log_densities
+from bayesad.stats.mixture.density import weighted_log_densities
+from bayesad.stats.student import log_kernel, log_normaliser
 
 # Degrees of freedom are 1 + Gamma(DOF_SHAPE, rate DOF_RATE), after Juárez and Steel.
 DOF_SHAPE = 2.0

@@ -6,8 +6,8 @@ from bayesad.stats.gibbs.conjugate import NormalWishart, draw_component
 from bayesad.stats.gibbs.draws import Draws
 from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE, MixtureModel
 from bayesad.stats.mixture.mixture import log_det_of
-from bayesad.stats.prior_rate import draw_rates
 from bayesad.stats.sampling.convergence import CHAINS
+from bayesad.stats.two_groups import draw_rates
 
 
 def independent_draws(model: MixtureModel, distribution: NormalWishart, size: int, rng: np.random.Generator) -> Draws:

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import expit, gammaln, logit, stdtrit, xlogy
 
 from bayesad.records import saved_as
-from bayesad.stats.distances import LOG_2PI, log_student_constant
+from bayesad.stats.distances import LOG_2PI
 from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE
+from bayesad.stats.student import student_log_density
 
 type Scalars = Mapping[str, np.ndarray]
 
@@ -73,10 +74,6 @@ class Family(ABC):
     def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray: ...
 
 
-def _student_log_density(squares: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
-    return log_student_constant(dof) - (dof + 1) / 2 * np.log1p(squares / dof)
-
-
 class GaussianFamily(Family):
     """The Gaussian likelihood, with a Student-t for the anomalies.
 
@@ -108,7 +105,7 @@ class GaussianFamily(Family):
         return rng.normal(eta, scalars["sigma"])
 
     def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
-        return _student_log_density(((y - anomalies.centre) / anomalies.breadth) ** 2, anomalies.dof) - np.log(
+        return student_log_density(((y - anomalies.centre) / anomalies.breadth) ** 2, anomalies.dof) - np.log(
             anomalies.breadth
         )
 
@@ -121,7 +118,7 @@ class StudentFamily(GaussianFamily):
     parameters = ("sigma", "dof")
 
     def _standard_log_density(self, squares: np.ndarray, scalars: Scalars) -> np.ndarray:
-        return _student_log_density(squares, scalars["dof"])
+        return student_log_density(squares, scalars["dof"])
 
     def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
         return super().information(eta, size, scalars) * (scalars["dof"] + 1) / (scalars["dof"] + 3)

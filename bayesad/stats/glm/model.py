@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from bayesad.records import saved_as
 from bayesad.stats.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies, Family
-from bayesad.stats.prior_rate import draw_rates
+from bayesad.stats.two_groups import draw_rates
 
 # Rows are taken in chunks, so that no array of draws × rows has more entries than this.
 MAX_ENTRIES = 2_000_000

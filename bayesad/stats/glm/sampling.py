@@ -8,8 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesad.stats.glm.model import GLM, GLMDraws, Observed
+from bayesad.stats.robust.regression import least_squares, least_trimmed_squares
+from bayesad.stats.robust.scale import NORMAL_QUARTILE
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
+from bayesad.stats.student import student_log_kernel
 
 # Robust starting points come from this many random subsets of rows, each refined by this many concentration steps.
 SUBSETS = 60
@@ -99,7 +102,7 @@ class _Posterior:
                 log_likelihood = self.model.log_likelihood(draws, self.rows) @ self.by_entity.T
             log_prior = -((draws.intercepts / draws.columns["entity_sd"]) ** 2) / 2
             # A random-walk step is symmetric, so only an independent proposal's density enters the ratio.
-            log_proposal = -3 * np.log1p(latent**2 / 5) * ~is_step
+            log_proposal = student_log_kernel(latent**2, dof=5) * ~is_step
             return log_likelihood + log_prior - log_proposal
 
         accept = log_weight(latents) + np.log(rng.random(latents.shape)) < log_weight(proposals)
@@ -136,20 +139,16 @@ def _starts(model: GLM, rows: Observed, rng: np.random.Generator) -> np.ndarray:
     bad leverage points.
     """
     rows = rows.part(rng.permutation(len(rows.y))[:MAX_START_ROWS])
-    n, d = rows.design.shape
+    n = len(rows.y)
     target = model.family.linked(rows.y, rows.size)
     is_robust = model.anomalies or "dof" in model.scalar_names
-    n_subsets = SUBSETS if is_robust else 0
-    # The first fit has all rows, and each of the others starts from d + 1 random ones.
-    weights = np.r_[np.ones((1, n)), rng.random((n_subsets, n)).argsort(axis=1) <= d]
-    for _ in range(CONCENTRATIONS):
-        weighted = rows.design.T * weights[:, None]
-        gram = weighted @ rows.design + 1e-3 * np.eye(d)
-        coefficients = np.linalg.solve(gram, (weighted @ target)[..., None])[..., 0]
-        absolute_residuals = np.abs(target - coefficients @ rows.design.T)
-        cutoffs = np.quantile(absolute_residuals, min(0.5 + d / n / 2, 1), axis=1)
-        weights[1:] = absolute_residuals[1:] <= cutoffs[1:, None]
-    log_sigmas = np.log(np.r_[np.sqrt(np.mean(absolute_residuals[0] ** 2)), cutoffs[1:] / 0.67] + 1e-6)
+    coefficients = least_squares(rows.design, target, np.ones(n))[None]
+    sigmas = np.sqrt(np.mean((target - coefficients @ rows.design.T) ** 2, axis=1))
+    if is_robust:
+        trimmed = least_trimmed_squares(rows.design, target, SUBSETS, CONCENTRATIONS, rng)
+        coefficients = np.r_[coefficients, trimmed.coefficients]
+        sigmas = np.r_[sigmas, trimmed.cutoffs / NORMAL_QUARTILE]
+    log_sigmas = np.log(sigmas + 1e-6)
     scalars = (log_sigmas if name == "sigma" else 0 * log_sigmas + STARTS[name] for name in model.scalar_names)
     return np.column_stack([coefficients, *scalars])
 

@@ -1,28 +1,12 @@
 """The mixture's log density. EM, Gibbs sampling, WAIC and scoring all call this one definition."""
 
-import math
-
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.stats.distances import LOG_2PI
+from bayesad.stats.student import log_kernel, log_normaliser
 
 # Stands for `hidden_log_dets` where every cell is exact.
 NONE_HIDDEN = np.empty((0, 0))
-
-
-@compiled
-def log_normaliser(dof: float, dims: int) -> float:
-    """The log of a standard Student-t's constant in `dims` dimensions, or of a Gaussian's if `dof` is infinite."""
-    if math.isinf(dof):
-        return -0.5 * dims * LOG_2PI
-    return math.lgamma((dof + dims) / 2) - math.lgamma(dof / 2) - dims / 2 * math.log(dof * math.pi)
-
-
-@compiled
-def log_kernel(distance: float, dof: float, dims: int) -> float:
-    """The part of that log density which depends on the squared Mahalanobis distance."""
-    return -distance / 2 if math.isinf(dof) else -(dof + dims) / 2 * math.log(1 + distance / dof)
 
 
 @compiled

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
-from bayesad.stats.robust.regression import Fit, least_absolute, resistant_fit
+from bayesad.stats.robust.regression import RegressionFit, least_absolute, resistant_fit
 
 MAX_STEPS = 8
 NEIGHBOURS = 5
@@ -35,7 +35,9 @@ def _with_steps(design: np.ndarray, contexts: np.ndarray, cuts: list[Cut]) -> np
     return np.column_stack([design, *(contexts[:, k] > last for k, last in cuts)])
 
 
-def _next_cut(design: np.ndarray, contexts: np.ndarray, values: np.ndarray, fit: Fit, cuts: list[Cut]) -> Cut | None:
+def _next_cut(
+    design: np.ndarray, contexts: np.ndarray, values: np.ndarray, fit: RegressionFit, cuts: list[Cut]
+) -> Cut | None:
     """The cut with the highest score statistic given the design, by cumulative sums along each context."""
     z = (values - fit.centres) / fit.deviations
     weights = fit.deviations.min() / fit.deviations
@@ -85,7 +87,7 @@ def find_steps(
     Steps are added while any is likely, since each blurs the others, and then dropped unless they earn their place.
     """
 
-    def fit_with(chosen: list[Cut], method: Callable[..., Fit] = resistant_fit) -> Fit:
+    def fit_with(chosen: list[Cut], method: Callable[..., RegressionFit] = resistant_fit) -> RegressionFit:
         return method(_with_steps(design, contexts, chosen), values, np.r_[is_line, np.ones(len(chosen), bool)], least)
 
     cuts: list[Cut] = []

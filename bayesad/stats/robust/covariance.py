@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import chdtr, chdtri
 
-from bayesad.stats.robust.scale import median_absolute
+from bayesad.stats.robust.scale import mad_scale
 
 
 def concentrate(
@@ -27,13 +27,13 @@ def starting_distances(points: np.ndarray) -> Iterator[np.ndarray]:
     The first are along the columns, and the second along the principal axes of the spatial signs.
     """
     centred = points - np.median(points, axis=0)
-    centred /= np.maximum(median_absolute(centred), 0.1)
+    centred /= np.maximum(mad_scale(centred), 0.15)
     lengths = np.linalg.norm(centred, axis=1)
     yield lengths
     signs = centred / np.maximum(lengths, 1e-9)[:, None]
     rotated = centred @ np.linalg.eigh(signs.T @ signs)[1]
     rotated -= np.median(rotated, axis=0)
-    yield np.linalg.norm(rotated / np.maximum(median_absolute(rotated), 0.01), axis=1)
+    yield np.linalg.norm(rotated / np.maximum(mad_scale(rotated), 0.015), axis=1)
 
 
 def consistency_factor(share: float, d: int) -> float:

@@ -58,7 +58,7 @@ def _pruned(root: np.ndarray, terms: np.ndarray, variances: np.ndarray) -> tuple
 def fit_centre_and_spread(
     design: np.ndarray, terms: np.ndarray, values: np.ndarray, censoring: np.ndarray, least: float, cautious: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fit values ~ Normal(design @ centre, exp(design @ spread)²), on the models' scale.
+    """RegressionFit values ~ Normal(design @ centre, exp(design @ spread)²), on the models' scale.
 
     `terms` numbers the term of each column of `design`; term 0 is the intercept. `least` is a floor on the spread.
     From a high-breakdown start, each row is weighted by how well the others predict it, so an outlier shapes neither

@@ -14,7 +14,7 @@ MIN_DEVIATION = 1e-7
 MM_TUNING = 3.44
 # The variance of log |z| for a Gaussian z.
 LOG_VARIANCE = 1.234
-N_SUBSETS = 200
+N_SUBSETS = 50
 MAX_LINES = 8
 # With more rows than this, each piece of a curve has enough of them to withstand outliers by itself.
 MAX_STIFF_ROWS = 300
@@ -27,7 +27,7 @@ SPIKE_DEVIATION = 0.3
 COLUMN_COST = 2.0
 
 
-class Fit(NamedTuple):
+class RegressionFit(NamedTuple):
     """The (n,) centres and deviations of a regression, and its (b,) coefficients."""
 
     centres: np.ndarray
@@ -99,7 +99,7 @@ def spread_smoother(design: np.ndarray, is_line: np.ndarray) -> tuple[np.ndarray
     return columns, np.linalg.solve(columns.T @ columns + LOG_VARIANCE / 4 * np.eye(columns.shape[1]), columns.T)
 
 
-def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float) -> Fit:
+def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float) -> RegressionFit:
     """L1 regression, which leaves no group behind. The deviation follows groups and lines if it clearly does."""
     groups, solver = spread_smoother(design, is_line)
     least = _floor(values, least)
@@ -117,10 +117,10 @@ def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, 
         deviations = np.maximum(shape * upper_median(sizes / shape) / NORMAL_QUARTILE, least)
         if count >= 3 and (deviations > 0.93 * before).all():
             break
-    return Fit(design @ coefficients, deviations, coefficients)
+    return RegressionFit(design @ coefficients, deviations, coefficients)
 
 
-def _bisquare(design: np.ndarray, values: np.ndarray, start: Fit, least: float) -> Fit:
+def _bisquare(design: np.ndarray, values: np.ndarray, start: RegressionFit, least: float) -> RegressionFit:
     """A few steps of the MM-estimate. A row that is left out holds its fit where it was, so no group can drift."""
     centres, deviations, coefficients = start
     for step in range(4):
@@ -131,23 +131,52 @@ def _bisquare(design: np.ndarray, values: np.ndarray, start: Fit, least: float) 
             pulls = weights * (values - centres) / (weights + 1e-3)
             coefficients = coefficients + least_squares(design, pulls, (weights + 1e-3) / deviations**2)
             centres = design @ coefficients
-    return Fit(centres, np.maximum(scale * deviations, least), coefficients)
+    return RegressionFit(centres, np.maximum(scale * deviations, least), coefficients)
 
 
-def _least_trimmed(lines: np.ndarray, values: np.ndarray, deviations: np.ndarray) -> np.ndarray:
-    """Rousseeuw's least trimmed squares, among exact fits to a fixed set of random subsets."""
-    rng = np.random.default_rng(0)
-    p = lines.shape[1]
-    lines = lines / deviations[:, None]
-    values = values / deviations
-    subsets = rng.integers(len(values), size=(N_SUBSETS, p))
-    jitter = 1e-9 * np.abs(lines[subsets, :1]) * rng.normal(size=(p, p))  # Tied rows would make a subset singular.
-    fits = np.linalg.solve(lines[subsets] + jitter, values[subsets, None])[..., 0]
-    kept = min((len(values) + p + 1) // 2, len(values) - 1)
-    return fits[np.partition((values - fits @ lines.T) ** 2, kept)[:, :kept].sum(axis=1).argmin()]
+class TrimmedFits(NamedTuple):
+    """By start: the (b,) coefficients, the largest residual kept, and the trimmed sum of squares."""
+
+    coefficients: np.ndarray
+    cutoffs: np.ndarray
+    losses: np.ndarray
 
 
-def resistant_fit(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float = MIN_DEVIATION) -> Fit:
+def least_trimmed_squares(
+    design: np.ndarray, values: np.ndarray, n_starts: int, n_fits: int, rng: np.random.Generator
+) -> TrimmedFits:
+    """Run Rousseeuw and Van Driessen's FAST-LTS, which withstands outliers at points of high leverage.
+
+    Each start is a fit to b + 1 random rows. Each of its further fits is to the half of the rows with the smallest
+    residuals. The columns should have a spread of about 1 or more, since a small ridge settles singular subsets.
+    """
+    n, b = design.shape
+    is_kept = rng.random((n_starts, n)).argsort(axis=1) <= b
+    for _ in range(n_fits):
+        weighted = design.T * is_kept[:, None]
+        gram = weighted @ design
+        gram += np.eye(b) * (1e-3 + 1e-12 * gram)
+        coefficients = np.linalg.solve(gram, (weighted @ values)[..., None])[..., 0]
+        sizes = np.abs(values - coefficients @ design.T)
+        cutoffs = np.quantile(sizes, min(0.5 + b / n / 2, 1), axis=1)
+        is_kept = sizes <= cutoffs[:, None]
+    return TrimmedFits(coefficients, cutoffs, (sizes**2).sum(axis=1, where=is_kept))
+
+
+def quantile_regression(design: np.ndarray, values: np.ndarray, share: float) -> np.ndarray:
+    """Return the coefficients of the quantile `share` of the values, by iteratively reweighted least squares."""
+    weights = np.ones(len(values))
+    floor = 1e-3 * np.abs(values - np.median(values)).mean() or 1.0
+    for _ in range(40):
+        coefficients = least_squares(design, values, weights)
+        residuals = values - design @ coefficients
+        weights = np.where(residuals > 0, share, 1 - share) / np.maximum(np.abs(residuals), floor)
+    return coefficients
+
+
+def resistant_fit(
+    design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float = MIN_DEVIATION
+) -> RegressionFit:
     """The better of two MM-estimates: all of the (n, b) design from an L1 start, or its lines and offsets from LTS.
 
     The first follows curves. The second withstands a run of outliers, and those at the edge of the context, which a
@@ -167,8 +196,13 @@ def resistant_fit(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, l
     if is_offset.sum() > 1:
         start = least_absolute(stiff_design, values, is_line[is_stiff], least)
         coefficients[is_stiff] = start.coefficients
-    coefficients[lines] += _least_trimmed(design[:, lines], values - design @ coefficients, start.deviations)
-    stiff = _bisquare(stiff_design, values, Fit(design @ coefficients, start.deviations, coefficients[is_stiff]), least)
+    standard_residuals = (values - design @ coefficients) / start.deviations
+    standard_lines = design[:, lines] / start.deviations[:, None]
+    trimmed = least_trimmed_squares(standard_lines, standard_residuals, N_SUBSETS, 2, np.random.default_rng(0))
+    coefficients[lines] += trimmed.coefficients[trimmed.losses.argmin()]
+    stiff = _bisquare(
+        stiff_design, values, RegressionFit(design @ coefficients, start.deviations, coefficients[is_stiff]), least
+    )
     if np.log(stiff.deviations / flexible.deviations).sum() > COLUMN_COST * (~is_stiff).sum():
         return flexible
     coefficients[is_stiff] = stiff.coefficients

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from bayesad.stats.robust.regression import is_spiked, least_squares, resistant_fit, spread_smoother
-from bayesad.stats.robust.scale import quantile_scale, robust_scale
+from bayesad.stats.robust.scale import quantile_scale, winsorised_scale
 from bayesad.stats.student import student_log_density
 
 BENDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
@@ -38,7 +38,7 @@ def log_slope(scaled: np.ndarray, bend: float | np.ndarray, knee: float | np.nda
 
 def _fit_of_student(values: np.ndarray) -> float:
     """The log-likelihood of a Student-t at the median and the robust scale."""
-    scale = robust_scale(values) or 1e-12
+    scale = winsorised_scale(values) or 1e-12
     return float(student_log_density((values - np.median(values)) ** 2, DOF, variance=scale**2).sum())
 
 
@@ -47,9 +47,9 @@ def _fit_of_bells(candidates: np.ndarray, log_slopes: np.ndarray, stray_density:
 
     Strays are as likely under every transform, so far anomalies do not pass for skew.
     """
-    centre, deviation = np.array(quantile_scale(candidates.T, 0.2))[:, :, None]
+    centre, deviation = np.array(quantile_scale(candidates.T, 0.2, 0.8))[:, :, None]
     # The floor is for a spike. It must be robust, or gross values would widen the bell that is not transformed.
-    floors = 1e-3 * np.array([[robust_scale(candidate)] for candidate in candidates])
+    floors = 1e-3 * np.array([[winsorised_scale(candidate)] for candidate in candidates])
     variance = np.maximum(deviation, floors) ** 2
     stray_share = 0.1
     min_variance = variance / 4

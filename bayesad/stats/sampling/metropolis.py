@@ -16,6 +16,7 @@ from scipy.special import softmax
 
 from bayesad.stats.mixture.density import normalise
 from bayesad.stats.sampling.convergence import CHAINS, Convergence
+from bayesad.stats.student import student_log_kernel
 
 WALKERS = 80
 DRAWS = 1000
@@ -139,7 +140,7 @@ class _Approximation:
         """Return the (k, m) squared distances and responsibilities, and the (m,) log density up to a constant."""
         whiteners, log_scales = self._whiteners
         squares = (((points - self.centres[:, None]) @ whiteners) ** 2).sum(axis=2)
-        log_terms = log_scales[:, None] - (DOF + points.shape[1]) / 2 * np.log1p(squares / DOF)
+        log_terms = log_scales[:, None] + student_log_kernel(squares, DOF, points.shape[1])
         responsibilities, log_density = normalise(log_terms)
         return squares, responsibilities, log_density
 

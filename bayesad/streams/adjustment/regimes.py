@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesad.compiling import compiled, innermost
 from bayesad.records import saved_as
+from bayesad.stats.student import log_kernel
 
 
 @saved_as("regimes")
@@ -38,7 +39,7 @@ def _log_likelihood(regimes: Regimes, log_spreads: np.ndarray, position: int, ro
     for j in range(len(row)):
         if regimes.guides[j] and not math.isnan(row[j]):
             z = (row[j] - regimes.centres[position, j]) / regimes.spreads[position, j]
-            total -= 2 * math.log1p(z * z / 3) + log_spreads[position, j]
+            total += log_kernel(z * z, 3.0, 1) - log_spreads[position, j]
     return total
 
 

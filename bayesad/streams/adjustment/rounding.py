@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesad.compiling import compiled
 from bayesad.records import saved_as
-from bayesad.stats.robust.scale import resolution
+from bayesad.stats.rounding import resolution
 
 # A step wider than this many of a sensor's deviations is not rounding, but a sensor stuck at a round number.
 MAX_GRAIN = 20.0

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from bayesad.stats.robust.scale import quantile_scale
 from bayesad.streams.adjustment.regimes import Regimes, positions_of
 from bayesad.tables.panel.entries import run_starts
 
@@ -25,8 +26,8 @@ RESTING = 0.25
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     """Return the median, and the standard deviation that the interdecile range implies."""
-    low, centre, high = np.quantile(values, [0.1, 0.5, 0.9])
-    return centre, (high - low) / 2.56
+    centre, spread = quantile_scale(values[:, None], 0.1, 0.9)
+    return centre[0], spread[0]
 
 
 def _cuts(column: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from bayesad.errors import InputError
 from bayesad.records import saved_as
+from bayesad.stats.robust.scale import quantile_scale
 from bayesad.tables.kinds.base import ColumnKind, Explained, Readings
 
 # Without a clean reference, this share of the cells, the oddest, is left out of the model of normal.
@@ -48,8 +49,8 @@ class Standard(NamedTuple):
 
         Unless the cells are `clean`, the quantile is the upper quartile, so that anomalies do not widen the scale.
         """
-        centres, highs = np.quantile(scores, [0.5, 0.9 if clean else 0.75], axis=1)
-        units = np.maximum((highs - centres) / (1.28 if clean else 0.674), 0.2 * scores.std(axis=1))
+        centres, units = quantile_scale(scores.T, 0.5, 0.9 if clean else 0.75)
+        units = np.maximum(units, 0.2 * scores.std(axis=1))
         return cls(centres, np.where(units > 1e-9, units, 1.0))
 
     def of(self, scores: np.ndarray) -> np.ndarray:
