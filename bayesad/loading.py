@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# Importing the estimators binds every tag that their files can hold.
+# Importing the estimators binds every kind of record that their files can hold.
 import bayesad.detection.detector
 import bayesad.models
 import bayesad.scorers.builtin.given  # noqa: F401
@@ -36,4 +36,4 @@ def load(path: PathLike) -> Any:
     >>> detector.predict([[0, 0], [30, 30]]).shape
     (2,)
     """
-    return read_model(path, {"monitor": converted})
+    return read_model(path, converted)

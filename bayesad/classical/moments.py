@@ -8,7 +8,6 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from bayesad.randomness import sample_rows
-from bayesad.records import saved_as
 from bayesad.stats.missing_cells import expected_rows, marginal_distances
 from bayesad.stats.mixture.mixture import whitener_of
 
@@ -32,7 +31,6 @@ def _by_em(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, covariance * n / (n - 1)
 
 
-@saved_as("moments")
 @dataclass(frozen=True)
 class Moments:
     """A mean and covariance over the columns `used`, which leave out constant ones and copies of others."""

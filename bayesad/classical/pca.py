@@ -12,14 +12,12 @@ from bayesad.classical.numeric import NumericEstimator
 from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError, require_choice, require_share
 from bayesad.files.frames import Table, as_frame
-from bayesad.records import saved_as
 
 # Each fold's fit must be nearly the whole table's. A long table has enough held-out rows after a few folds.
 N_FOLDS = 20
 HELD_OUT_ROWS = 2000
 
 
-@saved_as("subspace")
 @dataclass(frozen=True)
 class Subspace:
     """The (d, k) leading `directions` of n standardised rows, and the variances along all d.

@@ -25,7 +25,6 @@ MATCHED_TAIL = 0.02
 SLIGHT_INFLATION = 0.02
 
 
-@saved_as("t2_distribution")
 @dataclass(frozen=True)
 class T2Distribution:
     """For d columns and a fit to m rows, or to m subgroups of n rows.

@@ -563,7 +563,7 @@ class Detector(OutlierMixin, BaseEstimator):
         return tags
 
 
-@saved_as("detector")
+@saved_as("detector", entry_names={"fitted": ""})
 @dataclass(frozen=True)
 class SavedDetector:
     parameters: dict[str, Any]

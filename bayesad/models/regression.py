@@ -218,7 +218,11 @@ class Regression(RegressorMixin, BayesianModel):
         if not keep_levels:
             design = replace(fitted.response.design, layout=layout and sealed(layout))
             response = replace(fitted.response, entities=(), design=design)
-            fitted = replace(fitted, response=response, draws=fitted.draws.without_entities())
+            # The name of the slowest term may hold a level's text.
+            sealed_terms = dict(zip(fitted.response.design.terms, design.terms, strict=True))
+            slowest = fitted.convergence.slowest
+            convergence = replace(fitted.convergence, slowest=sealed_terms.get(slowest, slowest))
+            fitted = replace(fitted, response=response, draws=fitted.draws.without_entities(), convergence=convergence)
         held = "draws of the parameters"
         if fitted.response.entities:
             held += ", the entities' names and intercepts"

@@ -64,7 +64,6 @@ def _require(is_right: np.ndarray, values: np.ndarray, index: pd.Index, need: st
         )
 
 
-@saved_as("response")
 @dataclass(frozen=True)
 class Response:
     """How a regression reads its arguments. A measurement becomes (y − centre) / unit, and has a rounding `step`."""
@@ -148,7 +147,7 @@ def is_complete(rows: Observed) -> np.ndarray:
     return ~np.isnan(rows.design.sum(axis=1) + rows.y + rows.size)
 
 
-@saved_as("fitted_regression")
+@saved_as("fit/regression")
 @dataclass(frozen=True)
 class FittedRegression:
     """Everything that a fitted regression keeps and saves."""

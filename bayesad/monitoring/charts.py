@@ -9,10 +9,8 @@ from scipy.special import chdtri
 from bayesad.classical.mewma import SMOOTHING, mewma
 from bayesad.classical.pca import Subspace
 from bayesad.classical.t2 import T2Test
-from bayesad.records import saved_as
 
 
-@saved_as("charts")
 @dataclass(frozen=True)
 class Charts:
     """Hotelling's T², the PCA charts and a MEWMA, fitted to the reference."""

@@ -16,7 +16,6 @@ from bayesad.explain.reasons import NO_CELLS
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.numbers import as_text
 from bayesad.monitoring.charts import Charts
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.streams.clock import Clock, RowTimes
 from bayesad.streams.events import Alarm, EventLog
@@ -76,7 +75,6 @@ class Lane(NamedTuple):
         return self.process, self.entity
 
 
-@saved_as("monitor_state")
 @dataclass
 class MonitorState:
     """Everything that changes as a monitor judges rows. The fields from `last_time` on are kept by `Replay`.
@@ -101,7 +99,6 @@ class MonitorState:
     unlisted: tuple[float, int] | None = None
 
 
-@saved_as("fitted_monitor")
 @dataclass(frozen=True)
 class FittedMonitor:
     """A fitted monitor. It holds no row of the reference.

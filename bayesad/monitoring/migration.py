@@ -9,29 +9,31 @@ from typing import Any
 
 import numpy as np
 
+from bayesad.monitoring.charts import Charts
 from bayesad.monitoring.fitted import FittedMonitor, MonitorState
 from bayesad.monitoring.fitting import network_for
 from bayesad.monitoring.monitor import SavedMonitor
 from bayesad.monitoring.ranking import usual_surprise
-from bayesad.records import Record, from_records
+from bayesad.records import from_records
+from bayesad.store.tagged import Fields, Tagged, as_part, as_records
 from bayesad.streams.adjustment.adjustment import Adjustment
 from bayesad.streams.adjustment.counters import Counters
+from bayesad.streams.adjustment.curves import SensorCurve
 from bayesad.streams.adjustment.cycles import Cycle
 from bayesad.streams.adjustment.recipe import path_of
 from bayesad.streams.adjustment.rounding import Rounding
-from bayesad.streams.clock import CLOCK
+from bayesad.streams.clock import CLOCK, Clock
 from bayesad.streams.events import Event, EventLog
 from bayesad.streams.evidence import changes, statistics
 from bayesad.streams.evidence.limit import bin_at
 from bayesad.streams.evidence.network import Network, trained_weights
 from bayesad.streams.evidence.shapes import Shapes
 from bayesad.streams.fitting import fit_process
+from bayesad.streams.forecasting.fleet import Fleet
 from bayesad.streams.forecasting.forecast import Forecaster, History, UsualLevel, forecast_rows
 from bayesad.streams.process import Process, Track
 from bayesad.streams.reference import FittedReference
 from bayesad.streams.sensing import SensorModel
-
-type Fields = dict[str, Any]
 
 SIMULATED_ROWS = 1500
 # The simulated errors are Student-t, with these degrees of freedom.
@@ -46,13 +48,17 @@ MAX_STEADINESS = 0.5
 def _parts_of_format_1(old: Fields) -> tuple[SensorModel, np.ndarray]:
     """Return a process's sensor model, and the most rows that each sensor may go without a value."""
     forecast = old["forecaster"].fields
-    scaling = from_records(old["scaling"])
+    scaling = from_records(as_records(old["scaling"]))
     d = len(forecast["centre"])
     # The calendar of format 1 was that of UTC, which the ticks keep.
     calendar = "" if forecast["tracks_phase"] else "ticks"
     cycle = Cycle(forecast["template"], forecast["period"], calendar, forecast["spread"], forecast["phase_stride"])
     adjustment = Adjustment(
-        context=from_records(old["context"]), recipe=None, states=(), curves=(), cycles=(cycle,) if cycle.period else ()
+        context=from_records(as_records(old["context"])),
+        recipe=None,
+        states=(),
+        curves=(),
+        cycles=(cycle,) if cycle.period else (),
     )
     forecaster = Forecaster(
         centre=forecast["centre"],
@@ -70,7 +76,7 @@ def _parts_of_format_1(old: Fields) -> tuple[SensorModel, np.ndarray]:
         counters=Counters.none(),
         scaling=scaling,
         rounding=Rounding(np.ones(d), np.ones(d)),
-        clock=from_records(old["clock"]),
+        clock=as_part(Clock, old["clock"]),
         next_tick=old["next_tick"],
         adjustment=adjustment,
         fleet=None,
@@ -93,10 +99,10 @@ def _adjustment_of_format_2(old: Fields) -> Adjustment:
         calendar = CLOCK if cycle["on_calendar"] else ""
         cycles.append(Cycle(cycle["template"], cycle["period"], calendar, cycle["spread"], cycle["stride"]))
     return Adjustment(
-        context=from_records(old["context"]),
+        context=from_records(as_records(old["context"])),
         recipe=recipe,
         states=(),
-        curves=from_records(old["curves"]),
+        curves=tuple(as_part(SensorCurve, curve) for curve in old["curves"]),
         cycles=tuple(cycles),
     )
 
@@ -110,12 +116,12 @@ def _parts_of_format_2(old: Fields) -> tuple[SensorModel, np.ndarray]:
     )
     sensing = SensorModel(
         counters=Counters.none(),
-        scaling=from_records(old["scaling"]),
-        rounding=from_records(old["rounding"]),
-        clock=from_records(old["clock"]),
+        scaling=from_records(as_records(old["scaling"])),
+        rounding=as_part(Rounding, old["rounding"]),
+        clock=as_part(Clock, old["clock"]),
         next_tick=old["next_tick"],
         adjustment=_adjustment_of_format_2(old["adjustment"].fields),
-        fleet=from_records(old["fleet"]),
+        fleet=as_part(Fleet, old["fleet"]),
         forecaster=forecaster,
         shapes=Shapes.none(),
         still=np.where(np.isfinite(max_still), still, -1.0),
@@ -145,7 +151,7 @@ def _simulated_statistics(model: Forecaster, is_constant: np.ndarray, rng: np.ra
     )
 
 
-def _process(old: Record, network: Network, rng: np.random.Generator) -> tuple[Process, np.ndarray]:
+def _process(old: Tagged, network: Network, rng: np.random.Generator) -> tuple[Process, np.ndarray]:
     read_parts = _parts_of_format_2 if old.tag == "process" else _parts_of_format_1
     sensing, silences = read_parts(old.fields)
     simulated = _simulated_statistics(sensing.forecaster, sensing.scaling.is_constant, rng)
@@ -206,7 +212,7 @@ def _event_log(old: Fields, sensors: list[Any]) -> EventLog:
     return log
 
 
-def converted(old: Record) -> SavedMonitor:
+def converted(old: Tagged) -> SavedMonitor:
     """Convert the record of an old monitor, whose layout must be in the current format already."""
     fitted = old.fields["fitted"].fields
     state = old.fields["state"].fields
@@ -216,7 +222,10 @@ def converted(old: Record) -> SavedMonitor:
     processes, p_values = zip(*(_process(record, network, rng) for record in fitted["processes"]), strict=True)
     new = {"network": network, "processes": processes, "patience": None, "series": None}
     new["usual"] = usual_surprise([(p, np.zeros(len(p), int)) for p in p_values])
-    monitor = FittedMonitor(**from_records({name: part for name, part in fitted.items() if name not in new}), **new)
+    new["clock"] = as_part(Clock, fitted["clock"])
+    new["charts"] = as_part(Charts, fitted["charts"])
+    unchanged = from_records(as_records({name: field for name, field in fitted.items() if name not in new}))
+    monitor = FittedMonitor(**unchanged, **new)
     resumed = MonitorState(**{name: part for name, part in state.items() if name not in ("tracks", "events")})
     for key, track in state["tracks"].items():
         resume = _resume_format_2 if track.tag == "track" else _resume_format_1

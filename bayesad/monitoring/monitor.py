@@ -388,7 +388,7 @@ class Monitor(BaseEstimator):
         return contents(fitted.layout, "the sensors' values in the last rows", keep_levels, named)
 
 
-@saved_as("monitor")
+@saved_as("monitor", entry_names={"fitted": ""})
 @dataclass(frozen=True)
 class SavedMonitor:
     """What a monitor's file holds."""

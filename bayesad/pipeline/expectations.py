@@ -9,7 +9,6 @@ import scipy
 
 from bayesad.checks.assumptions import find_groups
 from bayesad.randomness import sample_rows
-from bayesad.records import saved_as
 from bayesad.scorers.context import InContext, in_context, innermost
 from bayesad.scorers.mixtures import fit_surrogate
 from bayesad.scorers.protocol import CellScorer
@@ -43,7 +42,6 @@ class Expectation:
     level_probabilities: list[np.ndarray]
 
 
-@saved_as("explainer")
 @dataclass(frozen=True)
 class Explainer:
     """A plain mixture of the normal rows, whatever method scores them.

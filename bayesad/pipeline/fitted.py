@@ -19,7 +19,6 @@ from bayesad.posterior.contaminated import ContaminatedCalibration
 from bayesad.posterior.labels.correction import LabelCorrection, LabelPrior
 from bayesad.posterior.probabilities import TwoGroupsPosterior, count_on_grid
 from bayesad.posterior.reference import ReferenceCalibration
-from bayesad.records import saved_as
 from bayesad.scorers.context import innermost
 from bayesad.scorers.crossfit import CrossFittedScorer
 from bayesad.stats.cells import Cells
@@ -35,7 +34,6 @@ MAX_SWAP_RATE = 0.05
 type Calibration = ContaminatedCalibration | ReferenceCalibration
 
 
-@saved_as("training_summary")
 @dataclass(frozen=True)
 class TrainingSummary:
     """What diagnostics need to know about the fitted table.
@@ -80,7 +78,6 @@ class TrainingSummary:
         )
 
 
-@saved_as("fitted_detector")
 @dataclass(frozen=True)
 class FittedDetector:
     """A fitted detector. It holds no training row unless `keeps_rows`. `seed` makes every later batch reproducible.

@@ -9,7 +9,6 @@ import pandas as pd
 from bayesad.errors import InputError
 from bayesad.pipeline.cellwise import JudgedCells
 from bayesad.posterior.cells.model import CellModel
-from bayesad.records import saved_as
 from bayesad.scorers.context import LocationScale
 from bayesad.stats.cells import Cells
 from bayesad.stats.student import student_log_density
@@ -30,7 +29,6 @@ class ScoredLines(NamedTuple):
     values: np.ndarray
 
 
-@saved_as("long_results")
 @dataclass(frozen=True)
 class LongResults:
     """How lines become entries. With a context, each series that has enough numbers has a regression on its `basis`.

@@ -8,7 +8,6 @@ from scipy.special import expit, logit
 
 from bayesad.posterior.p_values import NullDistribution
 from bayesad.posterior.probabilities import TwoGroupsPosterior, rising_odds, usual_excess
-from bayesad.records import saved_as
 from bayesad.stats.two_groups import log_odds
 
 RANKS = np.r_[np.linspace(0, 0.9, 19), 0.93, 0.96, 0.98, 0.99]
@@ -19,7 +18,6 @@ TAIL_NATS = 4.0
 ERROR_ODDS = np.r_[np.linspace(-40, 20, 241), 1e4]
 
 
-@saved_as("history_blend")
 @dataclass(frozen=True)
 class Blend:
     """Two (2, knots) increasing maps onto one scale of log odds, and the population's `share` of their sum.

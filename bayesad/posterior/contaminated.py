@@ -13,7 +13,7 @@ from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import NEARLY_ZERO
 
 
-@saved_as("contaminated_calibration")
+@saved_as("calibration/contaminated")
 @dataclass(frozen=True)
 class ContaminatedCalibration:
     """`posterior` is given the table that was fitted. A batch adds anomalies only among p-values under `remarkable`."""

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.stats.extremes.pareto import ParetoPrior, log_survival, sample_pareto
 
 # Ranks are used up to the row with this many above it, and the Pareto tail from there on.
@@ -15,7 +14,6 @@ KNOTS = 400
 MIN_P_VALUE = 1e-300
 
 
-@saved_as("null_distribution")
 @dataclass(frozen=True)
 class NullDistribution:
     """The survival function of normal rows' scores, as knots that are joined by lines in log p.

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import expit, log_expit, logit, ndtr, ndtri, ndtri_exp, softmax
 
-from bayesad.records import saved_as
 from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import NEARLY_ZERO, PRIOR_RATE, RatePrior, log_odds
 
@@ -32,7 +31,6 @@ def nearest_on_grid(grid: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.searchsorted((grid[1:] + grid[:-1]) / 2, scores)
 
 
-@saved_as("two_groups_posterior")
 @dataclass(frozen=True)
 class TwoGroupsPosterior:
     """Posterior draws of the share of anomalies p and of the likelihood ratio F1/F0 along a grid of scores.

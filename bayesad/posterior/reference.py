@@ -37,7 +37,6 @@ def z_grid(null: NullDistribution) -> np.ndarray:
     return np.unique(np.interp(-log_ndtr(-Z_GRID), -null.log_p_values, null.scores))
 
 
-@saved_as("alternative")
 @dataclass(frozen=True)
 class Alternative:
     """The prior of F1, on the scale of z.
@@ -83,7 +82,7 @@ class Alternative:
         return balance * kinds[:, 0] + (1 - balance) * kinds[:, 1]
 
 
-@saved_as("reference_calibration")
+@saved_as("calibration/reference")
 @dataclass(frozen=True)
 class ReferenceCalibration:
     """`posterior` is the prior: what a row's score says before any batch is seen."""

@@ -102,7 +102,7 @@ class LocationScale:
         return replace(cells, values=(cells.values - centres) / deviations, steps=steps, context=None)
 
 
-@saved_as("in_context")
+@saved_as("scorer/in_context")
 @dataclass(frozen=True)
 class InContext:
     """A scorer of the columns after their context is taken out."""
@@ -143,7 +143,6 @@ def innermost(scorer: CellScorer) -> CellScorer:
     return scorer.inner if isinstance(scorer, InContext) else scorer
 
 
-@saved_as("score_standardiser")
 @dataclass(frozen=True)
 class ScoreStandardiser:
     """Gives held-out scores the same centre and spread in every context.

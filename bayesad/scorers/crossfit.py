@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning as BudgetSpent
 
-from bayesad.records import saved_as
 from bayesad.scorers.context import ScoreStandardiser, in_context, innermost
 from bayesad.scorers.mixtures import MixtureEnsemble
 from bayesad.scorers.one_sided import with_oddness
@@ -28,7 +27,6 @@ MAX_FITTED_ROWS = FOLD_ROWS * FOLDS // (FOLDS - 1)
 SAMPLE_ROWS = 2000
 
 
-@saved_as("folds")
 @dataclass(frozen=True)
 class Folds:
     """Copies of one scorer, each fitted without a different share of the rows. New rows get their mean score.
@@ -134,7 +132,6 @@ def _fitter_of(method: Method, encoding: Encoding) -> Fitter:
     return with_oddness(method.fitter_for(rest) if rest.names else None, places, method.in_nats)
 
 
-@saved_as("cross_fitted_scorer")
 @dataclass(frozen=True)
 class CrossFittedScorer:
     """The model of normal: folds of one scorer, judged in context where there is one."""

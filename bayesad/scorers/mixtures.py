@@ -38,7 +38,7 @@ MAX_DENSE_COLUMNS = 350
 type Members = list[tuple[Components, float]]
 
 
-@saved_as("mixture_ensemble")
+@saved_as("scorer/mixture_ensemble")
 @dataclass(frozen=True)
 class MixtureEnsemble:
     """A weighted mean of mixtures' scores: `members` on the scaled cells, then `ranked` on their normal scores."""

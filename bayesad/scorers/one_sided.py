@@ -10,7 +10,7 @@ from bayesad.scorers.protocol import CellScorer, Fitter
 from bayesad.stats.cells import Cells
 
 
-@saved_as("with_oddness")
+@saved_as("scorer/with_oddness")
 @dataclass(frozen=True)
 class WithOddness:
     """Each coordinate at `places` adds minus the log of its Gaussian upper tail, or 1 if it is empty, as it would on

@@ -26,7 +26,6 @@ def some_rows(points: np.ndarray, most: int, rng: np.random.Generator) -> np.nda
     return points if len(points) <= most else points[rng.choice(len(points), most, replace=False)]
 
 
-@saved_as("imputer")
 @dataclass(frozen=True)
 class Imputer:
     """From cells to points. A different level counts as `level_distance` deviations, and rare ones share a column."""
@@ -54,7 +53,7 @@ class Imputer:
         return np.hstack(columns)
 
 
-@saved_as("on_points")
+@saved_as("scorer/on_points")
 @dataclass(frozen=True)
 class OnPoints:
     imputer: Imputer

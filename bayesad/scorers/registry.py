@@ -70,7 +70,7 @@ def find_method(name: str) -> Method | None:
     return METHODS.get(name)
 
 
-@saved_as("registered")
+@saved_as("scorer/registered")
 @dataclass(frozen=True)
 class Registered:
     """A fitted scorer from outside, as its method's name and its fields. Any but a dataclass is its own `state`."""

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import betainc, betaincinv, betaln, log_ndtr, logit, ndtr, softmax
 
 from bayesad.randomness import sample_rows
-from bayesad.records import saved_as
 
 # The prior mean of p, the share of anomalies, unless the user gives another.
 PRIOR_RATE = 0.05
@@ -18,7 +17,6 @@ RATE_GRID = np.geomspace(1e-5, 0.5, 40)
 MAX_ITEMS = 20_000
 
 
-@saved_as("rate_prior")
 @dataclass(frozen=True)
 class RatePrior:
     """The prior p ~ Beta(a, b)."""

@@ -3,7 +3,7 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from bayesad.files.atomic import PathLike, replacing
 from bayesad.files.limits import MAX_BYTES
 from bayesad.records import Record, from_records, to_records
 from bayesad.store.migrations import migrated
+from bayesad.store.tagged import Tagged, as_records
 
 FORMAT = 3
 _DAMAGE = (
@@ -30,16 +31,18 @@ _DAMAGE = (
 )
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
+    """Return the value as JSON. Each array goes into `arrays`, named by the entries and positions that lead to it."""
     if isinstance(value, np.ndarray):
-        arrays[name := f"a{len(arrays)}"] = value
+        arrays[name] = value
         return {"array": name}
     if isinstance(value, tuple):
-        return [_encode(item, arrays) for item in value]
+        return [_encode(item, f"{name}/{position}", arrays) for position, item in enumerate(value)]
     if isinstance(value, dict):
-        return {"pairs": _encode(tuple(value.items()), arrays)}
+        return {"pairs": _encode(tuple(value.items()), name, arrays)}
     if isinstance(value, Record):
-        return {"tag": value.tag, "fields": {name: _encode(part, arrays) for name, part in value.fields.items()}}
+        entries = {key: _encode(entry, f"{name}/{key}", arrays) for key, entry in value.entries.items()}
+        return {"record": value.kind, "entries": entries}
     return value
 
 
@@ -52,19 +55,24 @@ def _decode(value: Any, arrays: Any) -> Any:
         return arrays[value["array"]]
     if "pairs" in value:
         return dict(_decode(value["pairs"], arrays))
-    return Record(value["tag"], {name: _decode(part, arrays) for name, part in value["fields"].items()})
+    if "tag" in value:
+        return Tagged(value["tag"], {name: _decode(field, arrays) for name, field in value["fields"].items()})
+    return Record(value["record"], {name: _decode(entry, arrays) for name, entry in value["entries"].items()})
 
 
 def write_model(path: PathLike, model: object) -> None:
     arrays: dict[str, Any] = {}
-    description = {"format": FORMAT, "bayesad": version("bayesad"), "model": _encode(to_records(model), arrays)}
+    encoded = _encode(to_records(model), "model", arrays)
+    description = {"format": FORMAT, "bayesad": version("bayesad"), "model": encoded}
     with replacing(path) as file:
         np.savez_compressed(file, allow_pickle=False, description=np.array(json.dumps(description).encode()), **arrays)
 
 
-def read_model(path: PathLike, older: Mapping[str, Callable[[Record], Any]]) -> Any:
-    """The estimator in a file of any released format. By tag, `older` builds a model whose older records need more
-    than `migrated` can do."""
+def read_model(path: PathLike, convert_monitor: Callable[[Tagged], Any]) -> Any:
+    """Return the estimator in a file of any released format.
+
+    A monitor of format 1 or 2 needs the stream engine to be converted, so the caller supplies that step.
+    """
     if not Path(path).is_file():
         raise InputError(f"{path} does not exist. Give the path of a saved model.")
     try:
@@ -77,9 +85,11 @@ def read_model(path: PathLike, older: Mapping[str, Callable[[Record], Any]]) -> 
                     f"{path} has format {description['format']}, from a newer bayesad ({description['bayesad']}). "
                     f"This one reads formats up to {FORMAT}. Upgrade bayesad."
                 )
-            model = migrated(description, lambda part: _decode(part, archive))
-            build = older.get(model.tag, from_records) if description["format"] < FORMAT else from_records
-            return build(model).estimator()
+            if description["format"] == FORMAT:
+                return from_records(_decode(description["model"], archive)).estimator()
+            old = migrated(description, lambda part: _decode(part, archive))
+            saved = convert_monitor(old) if old.tag == "monitor" else from_records(as_records(old))
+            return saved.estimator()
     except InputError:
         raise
     except _DAMAGE as error:

@@ -4,14 +4,12 @@ Format 2 gave a row a hazard for each gap that it lay beyond, from a formula. He
 curve along its axis, so that the model keeps its scores and nothing of that formula runs again.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from bayesad.records import Record
-
-type Fields = dict[str, Any]
+from bayesad.store.tagged import Fields, Tagged
 
 # The places of format 2's features among a curve's covariates.
 N_COVARIATES = 11
@@ -104,7 +102,7 @@ def _in_minority(axis: int, log_odds: float, size: int) -> Curve:
     return Curve(axis, 1.0, -1, 0.0, knots, _log_odds(expit(knots) * np.logaddexp(0, log_odds)), np.zeros(N_COVARIATES))
 
 
-def row_odds_of(old: Fields) -> Record:
+def row_odds_of(old: Fields) -> Tagged:
     d = len(old["normal_scores"].fields["knots"])
     n_relations = len(old["relations"])
     gaps = old["gaps"].fields
@@ -148,10 +146,10 @@ def row_odds_of(old: Fields) -> Record:
         "odds": np.interp(grid, coarse, old["odds"]),
         "ranks": -np.log(1.02 - np.interp(grid, coarse, old["ranks"])),
         "unit": old["unit"],
-        "axes": Record("axes", axes),
-        "curves": Record("curves", joined),
+        "axes": Tagged("axes", axes),
+        "curves": Tagged("curves", joined),
         "cell_curves": None,
         "scale": np.array([first_odds, coarse] if old["keeps_scale"] else [[-1e3, 1e9]] * 2),
         "keeps_scale": old["keeps_scale"],
     }
-    return Record("row_odds", fields)
+    return Tagged("row_odds", fields)

@@ -1,4 +1,4 @@
-"""Older formats as today's records.
+"""The objects of formats 1 and 2, brought to the fields that format 3 has.
 
 Format 1 named the classes of the code that wrote it, and left its settings in that code. The numbers here are those
 settings or, for the update by a batch, those that took their place in format 2. They never follow a change of default.
@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from bayesad.files.parsing.numbers import NOT_AVAILABLE
-from bayesad.records import Record
 from bayesad.store.format2 import row_odds_of
+from bayesad.store.tagged import Fields, Tagged
 
-type Fields = dict[str, Any]
-
-_LABEL_PRIOR = Record(
+_LABEL_PRIOR = Tagged(
     "label_prior",
     {
         "variances": (1.0, 0.1, 1.0, 0.5, 1.0, 0.5),
@@ -31,7 +29,7 @@ _LABEL_PRIOR = Record(
         "rounds": 7,
     },
 )
-_ALTERNATIVE = Record(
+_ALTERNATIVE = Tagged(
     "alternative",
     {
         "edge_mean": 2.6,
@@ -43,12 +41,12 @@ _ALTERNATIVE = Record(
         "softness": 0.15,
     },
 )
-_CONVENTIONS = Record("conventions", {"separator": None, "decimal": None, "encoding": None, "dates": {}})
-_STRUCTURE = Record(
+_CONVENTIONS = Tagged("conventions", {"separator": None, "decimal": None, "encoding": None, "dates": {}})
+_STRUCTURE = Tagged(
     "structure",
-    {"declared": Record("declared", {"missing": {}, "rules": ()}), "entities": None, "long": None, "hints": ()},
+    {"declared": Tagged("declared", {"missing": {}, "rules": ()}), "entities": None, "long": None, "hints": ()},
 )
-_SMC = Record("smc", {"particles": 1000, "moves": 6, "ess_share": 0.6})
+_SMC = Tagged("smc", {"particles": 1000, "moves": 6, "ess_share": 0.6})
 
 # Each class of format 1: its tag, and the settings that it did not store.
 _CLASSES: dict[str, tuple[str, Fields]] = {
@@ -144,10 +142,10 @@ def _restructure(tag: str, own: Fields) -> None:
         case "location_scale":
             own["spread_limits"] = np.tile([-3.0, 3.0], (len(own["centres"]), 1))
         case "on_points":
-            own["imputer"] = Record("imputer", {"mixture": own.pop("filler"), "level_distance": 2.0, "max_levels": 30})
+            own["imputer"] = Tagged("imputer", {"mixture": own.pop("filler"), "level_distance": 2.0, "max_levels": 30})
         case "encoding":
-            numbers = Record("number_columns", {"names": own.pop("numbers"), "codes": {}})
-            categories = Record("category_columns", {"names": own.pop("categories"), "levels": own.pop("levels")})
+            numbers = Tagged("number_columns", {"names": own.pop("numbers"), "codes": {}})
+            categories = Tagged("category_columns", {"names": own.pop("categories"), "levels": own.pop("levels")})
             own["kinds"] = tuple(kind for kind in (numbers, categories) if kind.fields["names"])
         case "mixture_ensemble":
             second = own.pop("second_share")
@@ -160,14 +158,14 @@ def _restructure(tag: str, own: Fields) -> None:
         case "fitted_monitor":
             parts = {name: own.pop(name) for name in ("context", "forecaster", "checks", "calibration", "next_tick")}
             parts |= {"scaling": own["layout"].fields["judged"].fields["scaling"], "clock": own["clock"]}
-            own |= {"processes": (Record("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
+            own |= {"processes": (Tagged("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
         case "monitor_state":
-            track = Record("format_1_track", {name: own.pop(name) for name in ("history", "running", "calibration")})
+            track = Tagged("format_1_track", {name: own.pop(name) for name in ("history", "running", "calibration")})
             own |= {"tracks": {(0, ""): track}, "events": {}}
         case "training_summary":
             own["n_set_aside"], own["plain"], _ = own["n_suspects"], float(not own.pop("misfit")), own.pop("in_nats")
     if "prior_rate" in own and tag in ("training_summary", "reference_calibration"):
-        own["rate_prior"] = Record("rate_prior", {"a": 1.0, "b": 1 / own.pop("prior_rate") - 1})
+        own["rate_prior"] = Tagged("rate_prior", {"a": 1.0, "b": 1 / own.pop("prior_rate") - 1})
 
 
 def _from_format_1(value: Any, decode: Callable[[Any], Any]) -> Any:
@@ -178,7 +176,7 @@ def _from_format_1(value: Any, decode: Callable[[Any], Any]) -> Any:
     tag, settings = _CLASSES[value["class"]]
     own = _renamed(value["fields"], decode) | settings
     _restructure(tag, own)
-    return Record(tag, own)
+    return Tagged(tag, own)
 
 
 def _renamed(fields: Fields, decode: Callable[[Any], Any]) -> Fields:
@@ -191,15 +189,15 @@ def _with_words_as_codes(layout: Fields) -> None:
     kinds = [kind for own in (layout["judged"], layout["context"]) if own for kind in own.fields["kinds"]]
     names = [name for kind in kinds if kind.tag == "category_columns" for name in kind.fields["names"]]
     codes = {name: (*declared["missing"].get(name, ()), *sorted(NOT_AVAILABLE)) for name in names}
-    declared = Record("declared", declared | {"missing": declared["missing"] | codes})
-    layout["structure"] = Record("structure", layout["structure"].fields | {"declared": declared})
+    declared = Tagged("declared", declared | {"missing": declared["missing"] | codes})
+    layout["structure"] = Tagged("structure", layout["structure"].fields | {"declared": declared})
 
 
 def _from_format_2[T](value: T) -> T:
-    parts = value.fields if isinstance(value, Record) else value
+    parts = value.fields if isinstance(value, Tagged) else value
     for part in parts.values() if isinstance(parts, dict) else parts if isinstance(parts, tuple) else ():
         _from_format_2(part)
-    if not isinstance(value, Record):
+    if not isinstance(value, Tagged):
         return value
     own = value.fields
     own |= _NEW_IN_FORMAT_3.get(value.tag, {})
@@ -209,15 +207,17 @@ def _from_format_2[T](value: T) -> T:
             own["row_odds"] = boundaries and row_odds_of(boundaries.fields)
         case "fitted_monitor":
             tags = {"names": own["tags"], "n_single": 0, "fingerprints": None}
-            own["tags"] = Record("levels", tags) if own["tags"] else None
+            own["tags"] = Tagged("levels", tags) if own["tags"] else None
         case "layout":
             _with_words_as_codes(own)
     return value
 
 
-def migrated(description: Fields, decode: Callable[[Any], Any]) -> Record:
-    """The model that a file describes. `decode` reads a part of the description that is as in today's format."""
+def migrated(description: Fields, decode: Callable[[Any], Any]) -> Tagged:
+    """Return the model in a file of format 1 or 2, with every field that format 3 needs.
+
+    `decode` reads the arrays, mappings and tagged objects of the description.
+    """
     if description["format"] == 1:
-        return _from_format_2(Record(description["kind"].lower(), _renamed(description["content"], decode)))
-    model = decode(description["model"])
-    return _from_format_2(model) if description["format"] == 2 else model
+        return _from_format_2(Tagged(description["kind"].lower(), _renamed(description["content"], decode)))
+    return _from_format_2(decode(description["model"]))

@@ -10,7 +10,6 @@ import pandas as pd
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.dates import DAY, OFFSETS, as_seconds, offset_changes, read_times
 from bayesad.files.parsing.numbers import as_text
-from bayesad.records import saved_as
 
 YEAR = 365.2425 * DAY
 # Besides the clock's own periods, a cycle may go by the days of the month, or by its working days.
@@ -62,7 +61,6 @@ class RowTimes(NamedTuple):
         return RowTimes(self.ticks[rows], self.local[rows])
 
 
-@saved_as("clock")
 @dataclass(frozen=True)
 class Clock:
     """The map from timestamps to ticks.

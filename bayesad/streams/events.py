@@ -38,7 +38,6 @@ class Alarm(NamedTuple):
     scale: tuple[float, float] = (np.nan, np.nan)
 
 
-@saved_as("stream_event")
 @dataclass
 class Event:
     """A run of alarms that belong together. Its rows are counted from the start of its lane's log.

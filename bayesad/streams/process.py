@@ -21,7 +21,6 @@ from bayesad.streams.sensing import Memory, PreparationState, PreparedRows, Sens
 _RECENT = [NAMES.index(name) for name in ("level 4", "level 4 - level 64", "level 16 - level 256")]
 
 
-@saved_as("stream_view")
 @dataclass
 class StreamView:
     """The running state of a stream as measured from one set of usual levels: the reference's, or those of a change.
@@ -114,7 +113,6 @@ class JudgedRows(NamedTuple):
     departures: np.ndarray
 
 
-@saved_as("process")
 @dataclass(frozen=True)
 class Process:
     """The fitted model of a set of sensors. It holds no row of the reference.

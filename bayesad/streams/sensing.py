@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.streams.adjustment.adjustment import Adjusted, Adjustment
 from bayesad.streams.adjustment.counters import Counters, as_rises
@@ -26,7 +25,6 @@ from bayesad.streams.forecasting.forecast import (
 from bayesad.tables.scaling import Scaling
 
 
-@saved_as("stream_place")
 @dataclass
 class PreparationState:
     """One entity's state in `SensorModel.prepare`, which all its views share.
@@ -42,7 +40,6 @@ class PreparationState:
     grains: np.ndarray
 
 
-@saved_as("stream_memory")
 class Memory(NamedTuple):
     """One view's state in `SensorModel.statistics`.
 
@@ -92,7 +89,6 @@ def readings_of(
     return readings, readings - adjusted.scales * errors
 
 
-@saved_as("sensing")
 @dataclass(frozen=True)
 class SensorModel:
     """The model that turns a process's readings into statistics, which fields named `sensing` hold.

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from bayesad.compiling import compiled
-from bayesad.records import saved_as
 from bayesad.streams.certain_faults import allowed_silence
 
 # The rows of an entity's (3, tags) state: the lines since a tag last sent, the time then, and whether it is silent.
@@ -30,7 +29,6 @@ class Notice(NamedTuple):
     since: float
 
 
-@saved_as("tag_patience")
 class Patience(NamedTuple):
     """For each tag, the `lines` of other tags and the `seconds` that must both pass before it counts as silent.
 

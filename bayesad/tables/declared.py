@@ -12,7 +12,6 @@ from bayesad.display.formatting import cell_words
 from bayesad.errors import InputError
 from bayesad.files.frames import find_column, require_columns
 from bayesad.files.parsing.numbers import NO_FIGURE, Numerals, as_text
-from bayesad.records import saved_as
 from bayesad.tables.kinds.levels import level_keys
 from bayesad.tables.panel.long import LongForm
 from bayesad.tables.rules import Condition, RuleSource, rule_texts
@@ -41,7 +40,6 @@ def _is_among(column: pd.Series, codes: tuple[float | str, ...]) -> np.ndarray:
     return is_number | level_keys(cells.text).isin(level_keys(words).dropna()).to_numpy(bool)
 
 
-@saved_as("declared")
 @dataclass(frozen=True)
 class Declared:
     """The missing-value codes and the validity rules of a table.

@@ -10,7 +10,6 @@ import pandas as pd
 
 from bayesad.errors import InputError, listing, warn
 from bayesad.files.frames import as_frame, require_columns
-from bayesad.records import saved_as
 from bayesad.tables.kinds.base import Categories
 from bayesad.tables.layout import Layout
 from bayesad.tables.roles import CARRIED, GivenRoles
@@ -36,7 +35,6 @@ def column_of(table: pd.DataFrame, given: Any, setting: str) -> pd.Series:
     return column.set_axis(table.index).rename(column.name if isinstance(column.name, str) else setting)
 
 
-@saved_as("design")
 @dataclass(frozen=True)
 class Design:
     """The recipe for a regression's design matrix.

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.tables.basis import Basis
 from bayesad.tables.kinds.base import ColumnKind, Learning, Numbers, Readings
@@ -38,7 +37,6 @@ def _read(kinds: Sequence[ColumnKind], table: pd.DataFrame, quietly: bool) -> Re
     return by_kind[0] if len(by_kind) == 1 else Readings(*map(np.hstack, zip(*by_kind, strict=True)))
 
 
-@saved_as("encoding")
 @dataclass(frozen=True)
 class Encoding:
     """The conversion of some columns to `Cells`: each kind reads its columns, and all coordinates are then scaled."""

@@ -27,7 +27,7 @@ def _logs(values: np.ndarray) -> np.ndarray:
     return np.log(np.where(values > 0, values, np.nan))
 
 
-@saved_as("linear_relation")
+@saved_as("relation/linear")
 @dataclass(frozen=True)
 class LinearRelation:
     """target = intercept + weights @ terms, for some coordinates or, if `of_logs`, their logarithms."""
@@ -54,7 +54,7 @@ class LinearRelation:
         return np.round(residuals / self.exact) * self.exact
 
 
-@saved_as("category_relation")
+@saved_as("relation/category")
 @dataclass(frozen=True)
 class CategoryRelation:
     """For each level of the code `source`, the level of `target` that `follows`, or -1 if none is known to."""

@@ -16,7 +16,6 @@ from bayesad.files.formats.sources import decoded, opened
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.dates import DAY, as_seconds, looks_like_dates, read_times
 from bayesad.files.parsing.numbers import Numerals, as_text, is_empty
-from bayesad.records import saved_as
 from bayesad.tables.kinds.levels import level_keys
 
 MAX_LENGTH = 10_000
@@ -235,7 +234,6 @@ def _words_for_levels(tree: Any, known: Mapping[str, Hashable], is_text: Mapping
     return {str(word.children[0]) for word in words if word.data == "name"}
 
 
-@saved_as("rule")
 @dataclass(frozen=True)
 class Condition:
     """One validity rule. `columns` maps each word of it that names a column to that column."""

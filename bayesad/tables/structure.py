@@ -11,7 +11,6 @@ from bayesad.errors import InputError
 from bayesad.files.frames import require_columns
 from bayesad.files.parsing import names
 from bayesad.files.parsing.numbers import read_numbers
-from bayesad.records import saved_as
 from bayesad.tables.declared import Codes, Declared
 from bayesad.tables.kinds.angles import is_angle
 from bayesad.tables.kinds.base import Learning
@@ -24,7 +23,6 @@ from bayesad.tables.semantic_roles import semantic_roles
 MAX_TRIED_TESTS = 20
 
 
-@saved_as("structure")
 @dataclass(frozen=True)
 class Structure:
     """A table's declared codes and rules, its entities and its long form.

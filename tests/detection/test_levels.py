@@ -4,6 +4,7 @@ import pytest
 
 from bayesad import Detector, InputError
 from bayesad.checks.levels import LevelComparison, LevelEvidence
+from bayesad.stats.two_groups import RatePrior
 from tests import clinic
 from tests.support import shared_path, simulated_visits
 
@@ -48,7 +49,11 @@ def test_ordinary_levels_of_any_size_keep_the_error_rate(between, rng):
         unit = np.repeat(np.arange(len(site)), 4)
         own = between * rng.normal(size=(15, 4))[site] + rng.normal(size=(len(site), 4))
         values = own[unit] + 0.3 * rng.normal(size=(len(unit), 4))
-        verdicts.append(LevelEvidence.of(LevelComparison(values, values, np.isnan(values), site[unit], unit), 0.05))
+        verdicts.append(
+            LevelEvidence.of(
+                LevelComparison(values, values, np.isnan(values), site[unit], unit), RatePrior.of_mean(0.05)
+            )
+        )
     assert np.mean([own.probabilities >= 0.5 for own in verdicts]) < 0.02
     assert np.mean([own.p_values <= 0.05 for own in verdicts]) < 0.09
 

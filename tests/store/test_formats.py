@@ -1,14 +1,16 @@
 import json
 import re
 import sys
-import zipfile
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from bayesad import load, records
+from bayesad.stats.normal_scores import NormalScores
 from bayesad.store.archive import FORMAT
+from bayesad.tables.scaling import Scaling
 from tests.store.write_files import FOLDER, answers, consent_for, plant, table, wider
 
 FILES = sorted(FOLDER.glob("*.bayesad"))
@@ -19,6 +21,18 @@ NOT_SETTINGS = (
 )
 # Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
 NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|PLAUSIBLE|IS_LONE|STILL|_SIZE"
+
+
+def leaves(binding, owner=None, place=None):
+    """The class that holds each entry of a record, and the entry's name."""
+    owner = owner or binding.record_class
+    place = place or records._Place(binding.entry_names)
+    for field in records._fields_of(owner):
+        child = place.child(field.name)
+        if field.part_class:
+            yield from leaves(binding, field.part_class, child.child("*") if field.is_tuple else child)
+        else:
+            yield owner, child.entry
 
 
 def recorded(path):
@@ -79,7 +93,7 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
     for module in [own for name, own in sys.modules.items() if name.startswith("bayesad.")]:
         for name, value in list(vars(module).items()):
             is_check_number = (
-                module.__name__.startswith("bayesad.monitoring") and value in range(8) if type(value) is int else False
+                module.__name__.startswith("bayesad.streams") and value in range(8) if type(value) is int else False
             )
             if (
                 name.isupper()
@@ -89,8 +103,8 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
             ):
                 monkeypatch.setattr(module, name, 2 * value + 1)
                 changed += 1
-    for binding in records._BY_TAG.values():
-        maker = binding.kind.__new__ if issubclass(binding.kind, tuple) else binding.kind.__init__
+    for saved_class in {owner for binding in records._BY_KIND.values() for owner, _ in leaves(binding)}:
+        maker = saved_class.__new__ if issubclass(saved_class, tuple) else saved_class.__init__
         monkeypatch.setattr(
             maker,
             "__defaults__",
@@ -104,12 +118,43 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
         pd.testing.assert_frame_equal(found[before.columns], before, rtol=1e-5)
 
 
-def test_the_code_binds_every_tag_of_the_schema_and_no_other():
+def test_the_code_binds_every_entry_of_the_schema_and_no_other():
     load(CURRENT[0])
-    bound = {tag: set(binding.attributes) for tag, binding in records._BY_TAG.items()}
-    assert bound == {tag: set(fields) for tag, fields in records.schema().items()}
+    bound = {kind: {entry for _, entry in leaves(binding)} for kind, binding in records._BY_KIND.items()}
+    assert bound == {kind: set(entries) for kind, entries in records.schema().items()}
 
 
-def test_files_of_the_current_format_hold_every_tag():
-    text = b"".join(zipfile.ZipFile(path).read("description.npy") for path in CURRENT).decode(errors="ignore")
-    assert set(re.findall(r'"tag": "(\w+)"', text)) == set(records.schema()) - {"registered"}
+def test_files_of_the_current_format_hold_every_kind_of_record_and_every_part():
+    held = {}
+
+    def collect(item):
+        if "record" in item:
+            held.setdefault(item["record"], set()).update(re.sub(r"\.\d+\.", ".*.", name) for name in item["entries"])
+        return item
+
+    for path in CURRENT:
+        json.loads(np.load(path)["description"].item(), object_hook=collect)
+    assert set(held) == set(records.schema()) - {"scorer/registered"}
+    for kind, names in held.items():
+        binding = records._BY_KIND[kind]
+        assert {owner for owner, entry in leaves(binding) if entry in names} == {owner for owner, _ in leaves(binding)}
+
+
+def test_a_field_can_move_between_classes_without_a_change_of_the_file():
+    class Spread(NamedTuple):
+        values: np.ndarray
+
+    class Regrouped(NamedTuple):
+        quantiles: np.ndarray
+        spread: Spread
+
+    saved = records.to_records(NormalScores(np.zeros((1, 2)), np.ones((1, 2))))
+    moved = records.from_entries(Regrouped, saved.entries, {"quantiles": "knots", "spread.values": "scores"})
+    assert (moved.quantiles == 0).all() and (moved.spread.values == 1).all()
+
+
+def test_a_missing_entry_is_not_filled_by_a_default_of_the_code():
+    saved = records.to_records(Scaling.linear(np.zeros(2), 1.0))
+    del saved.entries["max_scaled"]
+    with pytest.raises(KeyError, match="max_scaled"):
+        records.from_records(saved)

@@ -2,6 +2,7 @@
 
 import hashlib
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -168,6 +169,8 @@ def test_a_state_takes_in_entities_only_with_consent(column, rng, tmp_path):
 def test_a_regression_keeps_its_terms_in_order_without_their_names(rng, tmp_path):
     X = pd.DataFrame({"GP": rng.choice(SURNAMES, 90), "dose": rng.normal(size=90)})
     model = Regression().fit(X, X["dose"] + 3 * (X["GP"] == "Thatcher") + rng.normal(size=90))
+    # Any term may be the one that mixed worst.
+    model.fitted_ = replace(model.fitted_, convergence=replace(model.fitted_.convergence, slowest="GP=Thatcher"))
     model.save(tmp_path / "a")
     loaded = load(tmp_path / "a")
     assert not holds(tmp_path / "a", *SURNAMES) and list(loaded.coef_.index) == ["dose", "GP=level 2", "GP=level 3"]

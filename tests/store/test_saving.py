@@ -61,7 +61,13 @@ def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
 
 def test_a_file_cannot_name_a_class_of_its_choice(saved, tmp_path):
     with pytest.raises(InputError, match="damaged"):
-        load(rewritten(saved[1], tmp_path / "b", lambda text: text.replace('"fitted_detector"', '"subprocess.Popen"')))
+        load(
+            rewritten(
+                saved[1],
+                tmp_path / "b",
+                lambda text: text.replace('"layout", "entries"', '"subprocess.Popen", "entries"'),
+            )
+        )
 
 
 @pytest.mark.parametrize(

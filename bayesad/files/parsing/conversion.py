@@ -13,13 +13,11 @@ from bayesad.files.parsing import names
 from bayesad.files.parsing.dates import OFFSETS, Dates, looks_like_dates, offset_changes
 from bayesad.files.parsing.numbers import NATIVE, NO_FIGURE, Numerals, as_text, is_empty
 from bayesad.files.parsing.spelling import Spellings
-from bayesad.records import saved_as
 
 # Whole numbers past this lose digits in a float.
 EXACT_WHOLE = 2**53
 
 
-@saved_as("conventions")
 @dataclass(frozen=True)
 class Conventions:
     """How a file was written: its separator, decimal mark, encoding, formats of dates, and columns in per cent."""

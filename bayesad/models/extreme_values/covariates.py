@@ -10,7 +10,6 @@ import pandas as pd
 from bayesad.errors import InputError, listing, warn
 from bayesad.files.frames import Table, as_frame, is_unnamed, require_columns
 from bayesad.files.parsing.numbers import read_numbers
-from bayesad.records import saved_as
 from bayesad.tables.layout import Layout
 
 MAX_COVARIATES = 12
@@ -32,7 +31,6 @@ def one_column(X: Table) -> np.ndarray:
     return values[:, 0]
 
 
-@saved_as("covariates_of_extremes")
 @dataclass(frozen=True)
 class Covariates:
     """The covariates' names, and the means and standard deviations by which they are standardised."""

@@ -41,7 +41,7 @@ class Selected(NamedTuple):
     facts: dict[str, Any]
 
 
-@saved_as("fitted_extremes")
+@saved_as("fit/extremes")
 @dataclass(frozen=True)
 class FittedTail:
     """Everything that a fitted model of extremes keeps and saves."""

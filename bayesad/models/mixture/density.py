@@ -34,7 +34,7 @@ from bayesad.workers import serial_blas
 MAX_SAMPLED_COLUMNS = 100
 
 
-@saved_as("fitted_density")
+@saved_as("fit/density")
 @dataclass(frozen=True)
 class FittedDensity:
     """Everything that a fitted density model keeps and saves. `log_jacobian` is summed over the fitted rows."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.gibbs import conjugate
 from bayesad.stats.gibbs.chains import DRAWS, GibbsChains, advance
@@ -23,7 +22,6 @@ from bayesad.workers import run_tasks
 DRAWS_FOR_WAIC = 1000
 
 
-@saved_as("mixture_fit")
 @dataclass(frozen=True)
 class MixturePosterior:
     """A mixture's posterior, on the models' scale. `exact` is its closed form, if it has one."""

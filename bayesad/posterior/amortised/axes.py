@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtr
 
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.mixture import Mixture
 from bayesad.stats.normal_scores import NormalScores, interpolate_columns
@@ -57,7 +56,6 @@ class Coordinates(NamedTuple):
     in_context: np.ndarray
 
 
-@saved_as("axes")
 @dataclass(frozen=True)
 class Axes:
     """How rows are placed along the axes.

@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesad.compiling import compiled, innermost
 from bayesad.posterior.amortised.axes import Coordinates
-from bayesad.records import saved_as
 from bayesad.stats.two_groups import hazard_of_odds
 from bayesad.tables.kinds.missing_codes import is_one_code
 
@@ -156,7 +155,6 @@ class Visits(NamedTuple):
     covariates: np.ndarray
 
 
-@saved_as("curves")
 @dataclass(frozen=True)
 class Curves:
     """T curves, each along one side of an axis. A row that does not reach a curve's first knot is not in its tail.

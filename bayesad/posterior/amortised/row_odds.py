@@ -15,7 +15,6 @@ from bayesad.posterior.amortised.curves import COVARIATES, Curves
 from bayesad.posterior.amortised.evidence import Evidence, ScoreTail
 from bayesad.posterior.p_values import NullDistribution
 from bayesad.posterior.probabilities import log_rank, rising_odds
-from bayesad.records import saved_as
 from bayesad.stats.extremes.spacings import Tails
 from bayesad.stats.two_groups import hazard_of_odds, odds_of_hazard
 from bayesad.workers import in_chunks
@@ -106,7 +105,6 @@ def _curves(evidence: Evidence, heights: np.ndarray, weights: np.ndarray, is_use
     )
 
 
-@saved_as("row_odds")
 @dataclass(frozen=True)
 class RowOdds:
     """Turns a row's first score, and its place on the axes, into its final score.

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bayesad.posterior.cells.kalman import leave_one_out, log_likelihoods
-from bayesad.records import saved_as
 from bayesad.stats.pooling import pooled_posterior
 from bayesad.stats.student import fit_student_variance, student_log_density
 from bayesad.tables.panel.entries import Entries, run_starts
@@ -83,7 +82,6 @@ class Usual(NamedTuple):
     n_others: np.ndarray
 
 
-@saved_as("variance_components")
 @dataclass(frozen=True)
 class VarianceComponents:
     """For values that have mean 0 and variance 1 in each series.

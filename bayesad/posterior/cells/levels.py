@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bayesad.records import saved_as
 from bayesad.stats.mixture.em import UNSEEN_ROWS
 from bayesad.tables.panel.entries import Entries
 
@@ -29,7 +28,6 @@ def _others(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     return same.to_numpy(), others.to_numpy()
 
 
-@saved_as("level_model")
 @dataclass(frozen=True)
 class LevelModel:
     """`frequencies` are those of all levels, series after series. A wrong cell is as often an unseen level as not."""

@@ -13,7 +13,6 @@ from bayesad.posterior.cells.levels import LevelModel
 from bayesad.posterior.cells.slips import Slips
 from bayesad.posterior.cells.trust import trusted
 from bayesad.posterior.cells.view import Residuals, View
-from bayesad.records import saved_as
 from bayesad.stats.two_groups import mixing_weights
 from bayesad.tables.panel.entries import Entries, run_starts
 from bayesad.tables.scaling import Scaling
@@ -190,7 +189,6 @@ def _scaling_without_errors(numbers: Measured, view: View) -> Scaling:
     return Scaling.joined(*columns)
 
 
-@saved_as("cell_model")
 @dataclass(frozen=True)
 class CellModel:
     """`moments` has the centre and deviation of each series. `components` and `within` are None without entities.

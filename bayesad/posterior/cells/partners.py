@@ -6,8 +6,6 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from bayesad.records import saved_as
-
 MAX_PARTNERS = 12
 # A partner's correlation, plain or partial, is this many standard errors from 0.
 SIGNIFICANT = 3.0
@@ -40,7 +38,6 @@ def _positive_definite(matrices: np.ndarray, floor: np.ndarray | float) -> np.nd
     return repaired / spreads[..., None] / spreads[..., None, :]
 
 
-@saved_as("partners")
 @dataclass(frozen=True)
 class Partners:
     """`series` is (d, k), with -1 for none. `correlations` is (d, k + 1, k + 1), with the series itself first."""

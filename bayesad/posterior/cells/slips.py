@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.panel.entries import Entries
 
@@ -24,7 +23,6 @@ def _gaussian(offsets: np.ndarray, deviations: np.ndarray | float) -> np.ndarray
     return np.exp(-0.5 * (offsets / deviations) ** 2) / (deviations * np.sqrt(2 * np.pi))
 
 
-@saved_as("slips")
 class Slips(NamedTuple):
     """The scales of the kinds of error, in deviations. A value within `near` of what was expected is no slip."""
 

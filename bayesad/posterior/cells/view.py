@@ -11,7 +11,6 @@ from bayesad.posterior.cells.blame import blame, sequential_log_densities
 from bayesad.posterior.cells.partners import Partners
 from bayesad.posterior.cells.slips import PLAUSIBLE, PRIOR_SHARES
 from bayesad.posterior.cells.trust import fitted_weights, series_features, series_trust, size_of, trusted
-from bayesad.records import saved_as
 from bayesad.stats.pooling import pooled_posterior
 from bayesad.stats.student import student_log_constant, student_log_density, student_log_kernel
 from bayesad.stats.two_groups import mixing_weights
@@ -113,7 +112,6 @@ class _Regime(NamedTuple):
         return cls(tails, rates, np.sum(log_right + np.log(mixed)) - np.sum(rates * len(t) > 2) / 2)
 
 
-@saved_as("cell_view")
 @dataclass(frozen=True)
 class View:
     """`tails` has each series' scale and degrees of freedom, and `rates` the share of cells with each kind of error.

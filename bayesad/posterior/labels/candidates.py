@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.scorers.mixtures import fit_coarse_and_fine
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.mixture import Components
@@ -32,7 +31,6 @@ def drawn_in(values: np.ndarray) -> np.ndarray:
     return 1.5 * np.arcsinh(np.clip(np.nan_to_num(values), -30, 30) / 1.5)
 
 
-@saved_as("candidate_scores")
 @dataclass(frozen=True)
 class Candidates:
     """Standardised features of some `columns`, and of the levels of the categories.

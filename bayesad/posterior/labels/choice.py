@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from bayesad.posterior.labels.candidates import Candidates
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.sampling.smc import systematic_sample
 
@@ -52,7 +51,6 @@ def _slopes(sizes: np.ndarray, n_columns: int, rng: np.random.Generator) -> np.n
     return slopes
 
 
-@saved_as("score_choice")
 @dataclass(frozen=True)
 class ScoreChoice:
     """Equally probable hypotheses, as (features + 3, hypotheses) `weights`.

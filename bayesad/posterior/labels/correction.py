@@ -22,7 +22,6 @@ from bayesad.posterior.probabilities import (
     rising_odds,
     usual_excess,
 )
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.logistic import fit_logistic
 from bayesad.stats.two_groups import log_odds
@@ -34,7 +33,6 @@ MIN_TRUST = 0.1
 MAX_TRUST = 0.7
 
 
-@saved_as("label_prior")
 @dataclass(frozen=True)
 class LabelPrior:
     """The features of the correction, and their prior.
@@ -77,7 +75,6 @@ class LabelPrior:
         return np.hstack([drawn_in(cells.values), *levels])
 
 
-@saved_as("label_correction")
 @dataclass(frozen=True)
 class LabelCorrection:
     """The posterior of the correction. It holds weights on random features, and no row.

@@ -5,8 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from bayesad.records import saved_as
-
 # A box stands for a group if this share of the rows inside are the group's.
 MIN_PURITY = 0.8
 
@@ -21,7 +19,6 @@ def _ends(inside: np.ndarray, others: np.ndarray) -> tuple[float, float]:
     return max(low - margin, (low + below) / 2), min(high + margin, (high + above) / 2)
 
 
-@saved_as("group_boxes")
 @dataclass(frozen=True)
 class GroupBoxes:
     """The (groups, d + 1) limits on the scaled coordinates and then the first score, and which groups have a label."""

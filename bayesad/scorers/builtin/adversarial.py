@@ -24,7 +24,7 @@ SHRINKAGE = 0.5
 MIN_VARIANCE = 1e-3
 
 
-@saved_as("adversarial_forest")
+@saved_as("scorer/adversarial_forest")
 @dataclass(frozen=True)
 class AdversarialForest:
     """A Gaussian with independent columns for each leaf of each tree."""

@@ -30,7 +30,7 @@ MAX_SAMPLED = 20
 LEADING = 12
 
 
-@saved_as("posterior_predictive")
+@saved_as("scorer/posterior_predictive")
 @dataclass(frozen=True)
 class PosteriorPredictive:
     """Some posterior draws pooled into one mixture, and how well their chains converged."""

@@ -25,7 +25,7 @@ def _symbols(cells: Cells, edges: np.ndarray) -> np.ndarray:
     return np.c_[np.where(np.isnan(cells.values), -1, bins), cells.codes]
 
 
-@saved_as("chow_liu_tree")
+@saved_as("scorer/chow_liu_tree")
 @dataclass(frozen=True)
 class ChowLiuTree:
     """Each column has a table of nats by its parent's symbol and its own, whose last row and column are for empty

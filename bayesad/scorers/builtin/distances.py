@@ -28,7 +28,7 @@ def _neighbours_for(n: int, clean: bool, usual: int) -> int:
     return max(min(usual if clean else int(np.clip(n / 20, 2 * usual, 100)), n // 3), 1)
 
 
-@saved_as("nearest_neighbours")
+@saved_as("scorer/nearest_neighbours")
 @dataclass(frozen=True)
 class Neighbours:
     """The mean distance to the k nearest rows. A row is not its own neighbour."""
@@ -53,7 +53,7 @@ def fit_knn(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Neighb
     return Neighbours(points, _neighbours_for(len(points), clean, 5))
 
 
-@saved_as("local_outlier_factor")
+@saved_as("scorer/local_outlier_factor")
 @dataclass(frozen=True)
 class LocalOutliers:
     """The local outlier factor, among distinct rows so that duplicates cannot make a density infinite."""
@@ -78,7 +78,7 @@ def fit_lof(points: np.ndarray, clean: bool, rng: np.random.Generator) -> LocalO
     return LocalOutliers(distinct, _neighbours_for(len(distinct), clean, 20))
 
 
-@saved_as("hotelling")
+@saved_as("scorer/hotelling")
 @dataclass(frozen=True)
 class Hotelling:
     moments: Moments
@@ -95,7 +95,7 @@ def fit_hotelling(points: np.ndarray, clean: bool, rng: np.random.Generator) -> 
     return Hotelling(Moments.of(points.mean(axis=0), covariance + np.diag(1e-3 + 1e-9 * covariance.diagonal())))
 
 
-@saved_as("nearest_cluster")
+@saved_as("scorer/nearest_cluster")
 @dataclass(frozen=True)
 class NearestCluster:
     """Half the robust squared Mahalanobis distance to the nearest cluster of normal rows."""
@@ -121,7 +121,7 @@ def fit_mahalanobis(cells: Cells, clean: bool, rng: np.random.Generator) -> Near
     )
 
 
-@saved_as("classical_distance")
+@saved_as("scorer/classical_distance")
 @dataclass(frozen=True)
 class ClassicalDistance:
     """Half a classical estimator's squared distance, up to a constant, on the coordinates that it `used`."""

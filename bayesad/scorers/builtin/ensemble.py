@@ -12,7 +12,7 @@ from bayesad.stats.cells import Cells
 SAMPLE_ROWS = 1000
 
 
-@saved_as("ensemble")
+@saved_as("scorer/ensemble")
 @dataclass(frozen=True)
 class Ensemble:
     """The mean of the members' scores, each standardised and drawn in so that no member's long tail rules."""

@@ -39,7 +39,7 @@ def _without_self(gaps: np.ndarray, same_row: float) -> np.ndarray:
     return gaps
 
 
-@saved_as("kernels")
+@saved_as("scorer/kernels")
 @dataclass(frozen=True)
 class Kernels:
     """Minus the log of a mixture of equal round Gaussians. A row's own kernel is left out."""

@@ -28,7 +28,7 @@ def _log_odds_of_mean(odds: np.ndarray) -> np.ndarray:
     return logsumexp(log_expit(odds), axis=0) - logsumexp(log_expit(-odds), axis=0)
 
 
-@saved_as("contamination_odds")
+@saved_as("scorer/contamination_odds")
 @dataclass(frozen=True)
 class ContaminationOdds:
     """`mixture` holds some posterior draws one after another. The first `n_normal` components of each are F0."""

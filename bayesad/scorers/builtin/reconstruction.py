@@ -23,7 +23,7 @@ def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31))
 
 
-@saved_as("principal_components")
+@saved_as("scorer/principal_components")
 @dataclass(frozen=True)
 class PrincipalComponents:
     """Probabilistic PCA: `variances` along the (k, d) `directions`, and `noise` in every other."""
@@ -70,7 +70,7 @@ def fit_pca(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Princi
     )
 
 
-@saved_as("autoencoder")
+@saved_as("scorer/autoencoder")
 @dataclass(frozen=True)
 class Autoencoder:
     """A network with a narrow middle. Its tanh layers saturate, so it cannot follow a row far outside the data."""
@@ -104,7 +104,7 @@ def fit_autoencoder(points: np.ndarray, clean: bool, rng: np.random.Generator) -
     return Autoencoder(tuple(network.coefs_), tuple(network.intercepts_))
 
 
-@saved_as("hopfield")
+@saved_as("scorer/hopfield")
 @dataclass(frozen=True)
 class Hopfield:
     """A continuous Hopfield network, which draws a row towards the stored patterns nearest to it."""

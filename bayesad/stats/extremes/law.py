@@ -10,13 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.stats.extremes.pareto import excess_at, log_survival
 
 BISECTIONS = 26
 
 
-@saved_as("law_of_extremes")
 @dataclass(frozen=True)
 class Law:
     """S draws of a generalized Pareto or generalized extreme value distribution, for an upper tail.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesad.records import saved_as
 from bayesad.stats.extremes.law import Law
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.stats.sampling.metropolis import Mode, Walkers, find_mode
@@ -24,7 +23,6 @@ RATE_TREND_SD = 2.0
 MAX_EXPOSURE_ROWS = 1000
 
 
-@saved_as("prior_of_extremes")
 class TailPrior(NamedTuple):
     """Independent normal priors on the free coefficients of the location and the log scale, and then on the shape.
 

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.compiling import compiled, innermost
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.density import NONE_HIDDEN, weighted_log_densities
 from bayesad.stats.mixture.mixture import Mixture, whitener_of
 
 
-@saved_as("normal_wishart")
 class NormalWishart(NamedTuple):
     """The normal-inverse-Wishart distribution of a mean and a covariance.
 

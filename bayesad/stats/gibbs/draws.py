@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.density import normalise
 from bayesad.stats.mixture.mixture import Mixture, log_det_of
@@ -18,7 +17,6 @@ MAX_ENTRIES = 1_000_000
 _ARRAYS = ("weights", "means", "whiteners", "dofs")
 
 
-@saved_as("mixture_draws")
 @dataclass(frozen=True)
 class Draws:
     """S draws, chain after chain, of C components. Those past the first `n_normal` are the anomalies.

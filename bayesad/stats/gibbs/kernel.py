@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled, vectorised
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.distances import condition, find_hidden, squared_distances
 from bayesad.stats.gibbs.conjugate import NormalWishart, cholesky_in_place, draw_component, update
@@ -26,7 +25,6 @@ DOF_RATE = 0.1
 MIN_SCALE = 1e-6
 
 
-@saved_as("mixture_model")
 class MixtureModel(NamedTuple):
     """A model with its priors, on the models' scale.
 

@@ -10,7 +10,6 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import expit, gammaln, logit, stdtrit, xlogy
 
-from bayesad.records import saved_as
 from bayesad.stats.distances import LOG_2PI
 from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE
 from bayesad.stats.student import student_log_density
@@ -28,7 +27,6 @@ GAMMA_PRIORS = {
 MAX_MEAN = 1e15
 
 
-@saved_as("regression_anomalies")
 class Anomalies(NamedTuple):
     """The anomalies of a regression: p ~ Beta(rate_a, rate_b) below 1/2, and F1's location, scale and dof."""
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from bayesad.records import saved_as
 from bayesad.stats.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies, Family
 from bayesad.stats.two_groups import draw_rates
 
@@ -35,7 +34,6 @@ class Observed(NamedTuple):
         return (self.part(slice(start, start + step)) for start in range(0, len(self.y), step))
 
 
-@saved_as("regression_draws")
 @dataclass(frozen=True)
 class GLMDraws:
     """S draws of a regression's parameters.
@@ -67,7 +65,6 @@ class GLMDraws:
         return fixed if self.intercepts is None else fixed + self.intercepts[:, rows.entity]
 
 
-@saved_as("generalized_linear_model")
 @dataclass(frozen=True)
 class GLM:
     """A generalised linear model with its priors.

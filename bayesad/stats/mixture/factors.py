@@ -19,7 +19,7 @@ ROUNDS = 4
 CLEAR = 1.1
 
 
-@saved_as("factor_model")
+@saved_as("mixture/factors")
 @dataclass(frozen=True)
 class FactorModel(Components):
     """One component, with the scale matrix S (I + L L') S.

@@ -118,7 +118,7 @@ class Components(ABC):
         return -log_density
 
 
-@saved_as("mixture")
+@saved_as("mixture/dense")
 @dataclass(frozen=True)
 class Mixture(Components):
     """K Student-t or Gaussian components over d numeric columns. Categories are independent within a component.

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.stats.mixture.contamination import ContaminationFit
 from bayesad.stats.mixture.density import normalise
@@ -13,7 +12,6 @@ from bayesad.stats.mixture.mixture import Mixture
 from bayesad.workers import in_chunks
 
 
-@saved_as("contamination_model")
 @dataclass(frozen=True)
 class ContaminationModel:
     """A mixture over some `columns`. Its first `n_normal` components are F0, and its last is the wide one."""

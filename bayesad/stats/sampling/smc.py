@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesad.records import saved_as
-
 
 def _weights(log_likelihoods: np.ndarray, rise: float) -> np.ndarray:
     weights = np.exp(rise * (log_likelihoods - log_likelihoods.max()))
@@ -56,7 +54,6 @@ def _move(
     log_likelihoods[accept] = new_log_likelihoods[accept]
 
 
-@saved_as("smc")
 @dataclass(frozen=True)
 class SMC:
     """A tempered sequential Monte Carlo sampler.

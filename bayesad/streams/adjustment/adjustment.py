@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesad.records import saved_as
 from bayesad.scorers.context import LocationScale
 from bayesad.stats.cells import Cells
 from bayesad.stats.robust.scale import column_quantiles
@@ -48,7 +47,6 @@ class Adjusted(NamedTuple):
         return float(np.nansum(np.log(self.scales * (sizes + 1e-3))))
 
 
-@saved_as("adjustment")
 @dataclass(frozen=True)
 class Adjustment:
     """The model of each row's centre and spread. Its parts are taken out in the order of the fields.

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.records import saved_as
 
 # A counter rises at least this often in all, and at least this often for each fall.
 MIN_RISES = 30
@@ -16,7 +15,6 @@ MIN_FALL = 3
 NEAR_BOTTOM = 0.25
 
 
-@saved_as("counters")
 class Counters(NamedTuple):
     """The `sensors` that are running totals, whether the reference showed each to be reset, and its usual rise."""
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bayesad.randomness import sample_rows
-from bayesad.records import saved_as
 from bayesad.streams.forecasting.seasons import FOLDS
 
 KNOTS = 40
@@ -19,7 +18,6 @@ TIGHT = 0.2
 CURVED = 0.6
 
 
-@saved_as("sensor_curve")
 class SensorCurve(NamedTuple):
     """The centre and spread of the sensor `target` along some `knots` of the sensor `source`, all scaled."""
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.records import saved_as
 from bayesad.streams.clock import Clock, RowTimes
 from bayesad.streams.forecasting.seasons import FOLDS, Season, detrended, find_season
 
@@ -14,7 +13,6 @@ MAX_CYCLES = 3
 PHASE_STRIDE = 4
 
 
-@saved_as("cycle")
 class Cycle(NamedTuple):
     """A (phases, d) `template` that repeats every `period` ticks.
 

@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.compiling import compiled, innermost
-from bayesad.records import saved_as
 from bayesad.stats.student import log_kernel
 
 
-@saved_as("regimes")
 class Regimes(NamedTuple):
     """The positions that a process can be in, and what its d sensors read there.
 

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.records import saved_as
 from bayesad.stats.rounding import resolution
 
 # A step wider than this many of a sensor's deviations is not rounding, but a sensor stuck at a round number.
@@ -26,7 +25,6 @@ def _follow_grains(grains: np.ndarray, finest: np.ndarray, values: np.ndarray) -
     return out
 
 
-@saved_as("rounding")
 class Rounding(NamedTuple):
     """For each sensor, the `finest` and `coarsest` rounding steps (grains) that are sought in a stream.
 

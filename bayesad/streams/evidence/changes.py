@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.records import saved_as
 from bayesad.streams.evidence.limit import Limit, bin_at, bin_of, forget, learn, p_value
 from bayesad.streams.evidence.network import Weighed
 
@@ -23,7 +22,6 @@ AGE, BEYOND, DOUBT, CALM, LIMIT_BIN, CALM_BIN, CALM_IN_CHANGE, CALM_BIN_IN_CHANG
 GOES_ON, HAS_SETTLED, HAS_MOVED_ON, HAS_PASSED = range(4)
 
 
-@saved_as("change_rule")
 class ChangeRule(NamedTuple):
     """The rule by which an event becomes a change, and by which each ends.
 
@@ -50,7 +48,6 @@ class ChangeRule(NamedTuple):
         return cls(int(np.clip(20 * n_sensors, 300, 1000)))
 
 
-@saved_as("lasting_event")
 class EventProgress(NamedTuple):
     """How far the open event has come towards being a change, and which channels have a change in force.
 

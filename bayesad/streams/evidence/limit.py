@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled, innermost
-from bayesad.records import saved_as
 
 # Evidence is counted in a histogram of log odds, which starts at LOWEST.
 BINS = 256
@@ -14,7 +13,6 @@ BINS_PER_UNIT = 8
 LOWEST = -12
 
 
-@saved_as("stream_limit")
 class Limit(NamedTuple):
     """The weighted distribution of the evidence of the normal rows so far.
 

@@ -15,7 +15,6 @@ import numpy as np
 from scipy.special import expit
 
 from bayesad.compiling import compiled, innermost
-from bayesad.records import saved_as
 from bayesad.streams.evidence.products import aligned, multiply
 from bayesad.streams.evidence.standardising import FROM_PAST, FROM_REFERENCE
 from bayesad.streams.evidence.statistics import STILL
@@ -49,7 +48,6 @@ def from_traits(weights: Weights, name: str, traits: Any) -> Any:
     return hidden * (hidden > 0) @ weights[f"{name} 2"] + weights[f"{name} 2 bias"]
 
 
-@saved_as("stream_layers")
 class Layers(NamedTuple):
     """The weights of one network, each (inputs, outputs). It reads as many inputs as `first` has rows."""
 
@@ -62,7 +60,6 @@ class Layers(NamedTuple):
         return cls(*(weights[f"{name} {layer}"] for layer in cls._fields))
 
 
-@saved_as("stream_network")
 class Network(NamedTuple):
     """The trained weights and constants that all channels share.
 
@@ -106,7 +103,6 @@ class Network(NamedTuple):
         )
 
 
-@saved_as("stream_channels")
 class Channels(NamedTuple):
     """The parameters that each channel's traits give the networks.
 

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bayesad.compiling import vectorised
-from bayesad.records import saved_as
 
 # A shape has this many points, each the mean of as many rows as one of the strides.
 POINTS = 16
@@ -20,7 +19,6 @@ MAX_SENSORS = 3
 MIN_ROWS = 120
 
 
-@saved_as("stretch_shapes")
 class Shapes(NamedTuple):
     """The (sensors, strides, points, prototypes) typical shapes, each less its mean, for all sensors or none."""
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesad.compiling import compiled, innermost
 from bayesad.randomness import sample_rows
-from bayesad.records import saved_as
 from bayesad.stats.robust.scale import column_quantiles
 from bayesad.streams.evidence.statistics import (
     LENGTHS,
@@ -40,7 +39,6 @@ _MIN_WIDTHS[[STILL, NAMES.index("steps")]] = 2, 4
 _ZERO, _ONE, _FOUR, _MAX_INPUT = np.array([0, 1, 4, 12], np.float32)
 
 
-@saved_as("usual_statistics")
 class ReferenceSummary(NamedTuple):
     """The quantiles and extremes of each channel's statistics in the reference, which fields named `usual` hold.
 

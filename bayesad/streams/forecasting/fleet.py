@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
 
-from bayesad.records import saved_as
 from bayesad.streams.forecasting.autoregression import lag_one_correlations
 
 # Learning stops after this many independent rows, so that slow wear does not pass for the machine's own level.
 LEARNT = 25.0
 
 
-@saved_as("fleet")
 class Fleet(NamedTuple):
     """A normal random-effects model, in which a level is `centre` plus its machine's offset plus noise.
 

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesad.compiling import compiled, innermost
-from bayesad.records import saved_as
 from bayesad.stats.distances import condition, find_hidden
 
 # The planes, or slices along the first axis, of what `forecast_rows` returns. The first four are in the rows' units.
@@ -16,7 +15,6 @@ FORECAST, DEVIATION, CENTRE, LEVEL_DEVIATION, ERROR, LEVEL, RESIDUAL, STEP, IS_L
 N_PLANES = IS_RESTART + 1
 
 
-@saved_as("autoregression")
 class Forecaster(NamedTuple):
     """A vector autoregression about each sensor's running mean, and the usual levels, for d adjusted sensors.
 
@@ -53,7 +51,6 @@ class Forecaster(NamedTuple):
     lone_rows: float = 5.0
 
 
-@saved_as("forecast_state")
 class History(NamedTuple):
     """What a forecaster remembers.
 
@@ -76,7 +73,6 @@ class History(NamedTuple):
         return cls(np.full((lags, d), np.nan), np.zeros((lags, d)), np.zeros((2, d)), bad)
 
 
-@saved_as("usual_level")
 class UsualLevel(NamedTuple):
     """How far each sensor's usual level has been moved from the reference's. The arrays are (d,).
 

@@ -46,7 +46,7 @@ def is_angle(name: Hashable, column: pd.Series) -> bool:
     return names.is_direction(name) or bool(spans_circle and (names.may_be_direction(name) or clusters_at_seam))
 
 
-@saved_as("angle_columns")
+@saved_as("columns/angles")
 @dataclass(frozen=True)
 class Angles(ColumnKind):
     """Columns of directions, each with its full turn (360 or 2π), its circular mean, and whether it is narrow.

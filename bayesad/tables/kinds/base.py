@@ -86,8 +86,8 @@ class ColumnKind(ABC):
     - `words`, which says what was seen in a cell and what was expected, for a reason.
 
     It must be listed in `KINDS` in `registry.py`. To be saved with a model, it must be a frozen dataclass that is
-    marked `@saved_as`, with its tag described in `store/schema.toml`. Its role is guessed only if `guess_role` has a
-    rule for it.
+    marked `@saved_as("columns/...")`, with its entries described in `store/schema.toml`. Its role is guessed only if
+    `guess_role` has a rule for it.
 
     The other methods have defaults. Override `fit` to learn from the kind's columns and keep the result in further
     fields, `learnt` and `needed` to use other columns or an embedding, and `with_codes` to detect missing-value codes.
@@ -146,7 +146,7 @@ class ColumnKind(ABC):
         return f"{str(cell).strip()[:40]}, an unseen level"
 
 
-@saved_as("number_columns")
+@saved_as("columns/numbers")
 @dataclass(frozen=True)
 class Numbers(ColumnKind):
     """Numeric columns, with one coordinate each. `codes` maps a column's place to its missing-value code."""
@@ -181,7 +181,7 @@ class Numbers(ColumnKind):
         return seen, explained.centre[0], explained.low[0], explained.high[0], explained.deviations[0]
 
 
-@saved_as("category_columns")
+@saved_as("columns/categories")
 @dataclass(frozen=True)
 class Categories(ColumnKind):
     """Categorical columns, with one code each. `levels` has the known levels of each column."""

@@ -17,7 +17,6 @@ from typing import Any, Self
 import numpy as np
 
 from bayesad.errors import InputError
-from bayesad.records import saved_as
 from bayesad.workers import every_core, progress_of
 
 CACHE_VARIABLE = "BAYESAD_CACHE"
@@ -88,7 +87,6 @@ def _open_cache() -> Any:
         return {}
 
 
-@saved_as("embedding")
 @dataclass(frozen=True)
 class Embedding:
     """A pretrained encoder of texts or images.

@@ -21,7 +21,6 @@ MAX_EVENTS = 500_000
 MIN_SAVING = 0.1
 
 
-@saved_as("event_model")
 @dataclass(frozen=True)
 class EventModel:
     """An n-gram model of the normal events in a log.
@@ -127,7 +126,7 @@ class EventModel:
         return reason
 
 
-@saved_as("event_columns")
+@saved_as("columns/events")
 @dataclass(frozen=True)
 class Events(Oddness):
     """Columns of a log's events, each with its `EventModel`."""

@@ -9,8 +9,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesad.records import saved_as
-
 DIGEST = np.dtype("<u8")
 
 
@@ -30,7 +28,6 @@ def numbered(noun: str, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name and f"{noun} {ranks[name]:0{len(str(len(ranks)))}}" for name in names)
 
 
-@saved_as("fingerprints")
 @dataclass(frozen=True)
 class Fingerprints:
     """The salted digests of some keys, in their order.

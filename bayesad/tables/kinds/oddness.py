@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError
-from bayesad.records import saved_as
 from bayesad.stats.robust.scale import quantile_scale
 from bayesad.tables.kinds.base import ColumnKind, Explained, Readings
 
@@ -36,7 +35,6 @@ def require_cells(count: int, name: object, noun: str) -> None:
         raise InputError(f"Column {name!r} has {count} {noun} to learn from, and {MIN_CELLS} are needed. Give more.")
 
 
-@saved_as("standard")
 class Standard(NamedTuple):
     """A robust centre and scale for each of several scores, which match its upper half to a standard normal."""
 

@@ -74,7 +74,6 @@ def _trimmed_axes(patches: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(np.cov(ordinary.T, dtype=np.float32))[1][:, ::-1][:, :PATCH_DIMENSIONS]
 
 
-@saved_as("photograph_model")
 @dataclass(frozen=True)
 class PhotographModel:
     """A nearest-neighbour model of some normal photographs, with their `names`, `thumbnails` and `folds`.
@@ -267,7 +266,7 @@ class PhotographModel:
         return f"{words} (the nearest is {self.names[comparison.nearest]})"
 
 
-@saved_as("photograph_columns")
+@saved_as("columns/photographs")
 @dataclass(frozen=True)
 class Photographs(Oddness):
     """Columns of photographs, each with its `PhotographModel`. A cell is a path, an array or a Pillow image."""

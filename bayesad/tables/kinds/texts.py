@@ -47,7 +47,6 @@ def _quoted(text: str, most: int) -> str:
     return f'"{shortened(" ".join(text.split()), most)}"'
 
 
-@saved_as("text_model")
 @dataclass(frozen=True)
 class TextModel:
     """A model of some normal `texts`: n-grams of characters and of words, and nearest neighbours in any embedding.
@@ -205,7 +204,7 @@ class TextModel:
         return f"{words} (the nearest normal one is {_quoted(self.texts[similarity.argmax()], 90)})"
 
 
-@saved_as("text_columns")
+@saved_as("columns/texts")
 @dataclass(frozen=True)
 class Texts(Oddness):
     """Columns of free text, each with its `TextModel`."""

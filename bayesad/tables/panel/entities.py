@@ -12,7 +12,6 @@ from bayesad.files.frames import find_column, require_columns
 from bayesad.files.parsing import names
 from bayesad.files.parsing.dates import as_seconds, read_times
 from bayesad.files.parsing.numbers import as_text, is_empty
-from bayesad.records import saved_as
 from bayesad.tables.panel.entries import Occasions
 
 MIN_ENTITIES = 8
@@ -103,7 +102,6 @@ def _mean_icc(values: pd.DataFrame, codes: np.ndarray) -> float:
     return float(correlations["icc"].mean()) if is_clear else 0.0
 
 
-@saved_as("entities")
 @dataclass(frozen=True)
 class Entities:
     """The columns that say whom a row is about, and when. No value of either is kept."""

@@ -15,7 +15,6 @@ from bayesad.files.limits import MAX_TESTS
 from bayesad.files.parsing import names
 from bayesad.files.parsing.numbers import Numerals, as_text, read_numbers, without_huge
 from bayesad.randomness import sample_rows
-from bayesad.records import saved_as
 from bayesad.tables.kinds.levels import level_keys
 from bayesad.tables.panel.entities import intraclass_correlations, key_codes
 
@@ -82,7 +81,6 @@ def _specimen_columns(table: pd.DataFrame, test: np.ndarray, candidates: Sequenc
     return chosen if n_pairs > 0.5 * len(table) else []
 
 
-@saved_as("long_form")
 @dataclass(frozen=True)
 class LongForm:
     """The columns of a long table: the tests' names, the values, any units, and those that identify a specimen."""

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from bayesad.files.parsing.numbers import NOT_AVAILABLE, as_text, is_empty
-from bayesad.records import saved_as
 from bayesad.tables.kinds.fingerprints import Fingerprints, numbered
 from bayesad.tables.kinds.levels import Levels, level_keys
 from bayesad.tables.panel.entries import Entries, Occasions
@@ -86,7 +85,6 @@ class Lines(NamedTuple):
         return pd.Series(words, dtype="str")
 
 
-@saved_as("test_series")
 @dataclass(frozen=True)
 class Series:
     """One test in one unit.
@@ -148,7 +146,6 @@ def _lines_by_unit(lines: Lines, rows: np.ndarray) -> list[np.ndarray]:
     return [unit_rows for unit_rows in (first, *kept) if len(unit_rows) >= MIN_RESULTS]
 
 
-@saved_as("test_catalogue")
 @dataclass(frozen=True)
 class Catalogue:
     """The series of a long table, each test's commonest unit first, and their scaling.
