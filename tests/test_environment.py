@@ -53,3 +53,11 @@ def test_a_cell_cannot_turn_a_terminals_line_round(rng):
     table = measurements(rng).assign(id=[f"p\u202e{row}" for row in range(200)])
     printed = run("detect", "-", stdin=table.to_csv(index=False)).stdout
     assert "p " in printed and "\u202e" not in printed
+
+
+def test_a_cache_that_names_a_class_from_before_an_upgrade_is_discarded(tmp_path):
+    source = "from typing import NamedTuple\nfrom bayesad.compiling import compiled\n"
+    source += "class {0}(NamedTuple):\n    x: int\n@compiled\ndef first(pair):\n    return pair.x\n"
+    for name in "Before", "Afterwards":
+        (tmp_path / "kernel.py").write_text(source.format(name))
+        assert python("-c", f"from kernel import *; print(first({name}(7)))", folder=tmp_path) == "7"
