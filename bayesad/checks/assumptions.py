@@ -1,4 +1,4 @@
-"""The assumptions of the contamination model: anomalies are few, outlying and sparse. And whether p is determined."""
+"""Checks that anomalies are few, outlying and sparse, as the model assumes, and that p is determined."""
 
 import numpy as np
 import scipy
@@ -74,6 +74,19 @@ def outlying(probabilities: ArrayLike, contamination: ArrayLike) -> Diagnostic:
     return Diagnostic.of(name, "share that stands out", clear, 0.3, clear < 0.3, findings, remedy)
 
 
+def _neighbour_radius(
+    points: np.ndarray, normal: np.ndarray, sample_size: int, min_neighbours: int, rng: np.random.Generator
+) -> float:
+    """Return DBSCAN's radius: a little more than holds `min_neighbours` in a sample of the normal rows of this size."""
+    spacings = []
+    for _ in range(5):
+        sample = np.nan_to_num(points[rng.choice(normal, min(sample_size, len(normal)), replace=False)])
+        distances, _ = scipy.spatial.KDTree(sample).query(sample, [min(min_neighbours, len(sample))])
+        spacings.append(np.median(distances))
+    # Distances bunch together in many dimensions, where a smaller margin is needed.
+    return (1 + (RADIUS_FACTOR - 1) / np.sqrt(max(points.shape[1] / 3, 1))) * np.mean(spacings) + 1e-9
+
+
 def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
     """Find groups of flagged rows that are as dense as normal rows, by DBSCAN [1]_.
 
@@ -112,24 +125,21 @@ def find_groups(values: ArrayLike, flags: ArrayLike) -> np.ndarray:
         return groups
     rng = np.random.default_rng(0)
     sample = np.nan_to_num(points[rng.permutation(flagged)[:MAX_GROUPED]])
-    count = max(MIN_GROUP_SIZE, len(sample) // 25)
-    spacings = []
-    for _ in range(5):
-        like = np.nan_to_num(points[rng.choice(normal, min(len(sample), len(normal)), replace=False)])
-        spacings.append(np.median(scipy.spatial.KDTree(like).query(like, [min(count, len(like))])[0]))
-    # Distances bunch together in many dimensions, where a smaller margin is needed.
-    reach = (1 + (RADIUS_FACTOR - 1) / np.sqrt(max(points.shape[1] / 3, 1))) * np.mean(spacings) + 1e-9
+    min_neighbours = max(MIN_GROUP_SIZE, len(sample) // 25)
+    radius = _neighbour_radius(points, normal, len(sample), min_neighbours, rng)
+    is_core = scipy.spatial.KDTree(sample).query_ball_point(sample, radius, return_length=True) >= min_neighbours
+    if not is_core.any():
+        return groups
     # The sample's core points are joined as in DBSCAN, and every flagged row then follows the nearest of them.
-    if (is_core := scipy.spatial.KDTree(sample).query_ball_point(sample, reach, return_length=True) >= count).any():
-        tree = scipy.spatial.KDTree(sample[is_core])
-        pairs = tree.query_pairs(reach, output_type="ndarray")
-        links = scipy.sparse.coo_array((np.ones(len(pairs)), pairs.T), (tree.n, tree.n))
-        joined = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
-        distances, nearest = tree.query(np.nan_to_num(points[flagged]), distance_upper_bound=1.5 * reach)
-        labels = np.where(np.isfinite(distances), np.r_[joined, -1][nearest], -1)
-        sizes = np.bincount(labels[labels >= 0])
-        ranks = np.where(sizes >= MIN_GROUP_SIZE, np.argsort(np.argsort(-sizes, kind="stable")), -1)
-        groups[flagged] = np.where(labels >= 0, ranks[labels], -1)
+    tree = scipy.spatial.KDTree(sample[is_core])
+    pairs = tree.query_pairs(radius, output_type="ndarray")
+    links = scipy.sparse.coo_array((np.ones(len(pairs)), pairs.T), (tree.n, tree.n))
+    core_labels = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    distances, nearest = tree.query(np.nan_to_num(points[flagged]), distance_upper_bound=1.5 * radius)
+    labels = np.where(np.isfinite(distances), np.r_[core_labels, -1][nearest], -1)
+    sizes = np.bincount(labels[labels >= 0])
+    ranks = np.where(sizes >= MIN_GROUP_SIZE, np.argsort(np.argsort(-sizes, kind="stable")), -1)
+    groups[flagged] = np.where(labels >= 0, ranks[labels], -1)
     return groups
 
 
@@ -161,6 +171,7 @@ def sparse(values: ArrayLike, flags: ArrayLike) -> Diagnostic:
 
 
 def sparse_given(groups: np.ndarray, n_flagged: int) -> Diagnostic:
+    """Run the check `sparse` on the groups that `find_groups` found."""
     name = "anomalies are sparse"
     largest = np.flatnonzero(groups == 0)
     if n_flagged <= MIN_GROUP_SIZE:
@@ -172,7 +183,7 @@ def sparse_given(groups: np.ndarray, n_flagged: int) -> Diagnostic:
     )
     remedy = "Look for their common cause. If they are a rare but normal state, add it as context or label them 0."
     return Diagnostic.of(
-        name, "share in the largest group", share, 0.5, share > 0.5, findings, remedy, largest.tolist()
+        name, "share in the largest group", share, 0.5, share > 0.5, findings, remedy, rows=largest.tolist()
     )
 
 

@@ -16,6 +16,7 @@ from bayesad.tables.scaling import Scaling
 # A smaller shift, in standard deviations, is not worth a warning however sure it is.
 MIN_SHIFT = 0.15
 MIN_ANOMALIES = 8
+# The widths of the ranges of p-values in which `excess` counts rows.
 WINDOWS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
@@ -44,18 +45,20 @@ def drift(reference: ArrayLike, batch: ArrayLike, names: Sequence[object] | None
     >>> drift(before, after).failed, drift(before, after + 2).failed
     (False, True)
     """
-    tables = [as_columns(table) for table in (reference, batch)]
-    if tables[0].shape[1] != tables[1].shape[1]:
+    earlier = as_columns(reference)
+    later = as_columns(batch)
+    if earlier.shape[1] != later.shape[1]:
         raise InputError(
-            f"The reference has {tables[0].shape[1]} columns and the batch {tables[1].shape[1]}. Give the same ones."
+            f"The reference has {earlier.shape[1]} columns and the batch {later.shape[1]}. Give the same ones."
         )
-    scaling = Scaling.fit(tables[0], np.zeros(tables[0].shape, np.int8), transform=False)
-    before, after = (trimmed_moments(scaling.forward(table), np.ones(len(table), bool)) for table in tables)
+    scaling = Scaling.fit(earlier, np.zeros(earlier.shape, np.int8), transform=False)
+    before = trimmed_moments(scaling.forward(earlier), np.ones(len(earlier), bool))
+    after = trimmed_moments(scaling.forward(later), np.ones(len(later), bool))
     return drift_of_moments(before, after, names)
 
 
 def drift_of_moments(before: np.ndarray, after: np.ndarray, names: Sequence[object] | None) -> Diagnostic:
-    """`drift`, from each table's (3, d) counts, means and variances."""
+    """Run the check `drift` on each table's (3, d) counts, means and variances."""
     usable = np.flatnonzero((np.minimum(before[0], after[0]) >= MIN_ROWS) & (before[2] + after[2] > 0))
     if not len(usable):
         return Diagnostic.skipped("drift", f"It needs {MIN_ROWS} rows on each side, and a numeric column.")
@@ -72,7 +75,8 @@ def drift_of_moments(before: np.ndarray, after: np.ndarray, names: Sequence[obje
     for place in np.argsort(-ratios.max(axis=0))[: np.count_nonzero(ratios.max(axis=0) > 1)]:
         kind = ratios[:, place].argmax()
         word = [["lower", "higher"], ["less varied", "more varied"]][kind][int(changes[kind, place] > 0)]
-        moved.append(f"{f'column {usable[place]}' if names is None else names[usable[place]]} is {word}")
+        name = f"column {usable[place]}" if names is None else names[usable[place]]
+        moved.append(f"{name} is {word}")
     worst = np.unravel_index(ratios.argmax(), ratios.shape)
     findings = (
         "The batch's ordinary rows are like the fitted ones.",
@@ -82,8 +86,8 @@ def drift_of_moments(before: np.ndarray, after: np.ndarray, names: Sequence[obje
     return Diagnostic.of("drift", "change in deviations", abs(changes[worst]), limits[worst], moved, findings, remedy)
 
 
-def _chance_of_fall(times: np.ndarray, scores: np.ndarray) -> float:
-    """The one-sided p-value of Spearman's correlation. With two times, this is the rank-sum test."""
+def _p_value_of_fall(times: np.ndarray, scores: np.ndarray) -> float:
+    """Return the one-sided p-value of Spearman's correlation. With two distinct times, this is the rank-sum test."""
     if np.ptp(scores) == 0:
         return 1.0
     return float(ndtr(np.corrcoef(times, pd.Series(scores).rank())[0, 1] * np.sqrt(len(scores) - 1)))
@@ -116,9 +120,9 @@ def anomaly_drift(scores: ArrayLike, earlier: ArrayLike = ()) -> Diagnostic:
     earlier = present(earlier)
     if len(scores) < MIN_ANOMALIES:
         return Diagnostic.skipped(name, f"It needs {MIN_ANOMALIES} flagged rows.")
-    p_values = [_chance_of_fall(np.arange(len(scores)), scores)]
+    p_values = [_p_value_of_fall(np.arange(len(scores)), scores)]
     if len(earlier) >= MIN_ANOMALIES:
-        p_values.append(_chance_of_fall(np.arange(len(earlier) + len(scores)) >= len(earlier), np.r_[earlier, scores]))
+        p_values.append(_p_value_of_fall(np.arange(len(earlier) + len(scores)) >= len(earlier), np.r_[earlier, scores]))
     p_value = min(min(p_values) * len(p_values), 1)
     findings = (
         "Anomalies are not moving towards the normal rows.",
@@ -126,6 +130,15 @@ def anomaly_drift(scores: ArrayLike, earlier: ArrayLike = ()) -> Diagnostic:
     )
     remedy = "More will be missed if this goes on. Review rows just short of the threshold, and label them."
     return Diagnostic.of(name, "p-value", p_value, LEVEL, p_value < LEVEL, findings, remedy)
+
+
+def _window_edges(above: float) -> np.ndarray:
+    """Return the (windows, 2) ends of ranges of p-values. Those of each width overlap by half."""
+    edges = []
+    for width in WINDOWS:
+        starts = np.arange(above, 1 - width / 2, width / 2)
+        edges.append(np.c_[starts, starts + width])
+    return np.concatenate(edges)
 
 
 def excess(p_values: ArrayLike, reference_size: int | None = None, above: float = 0.005) -> Diagnostic:
@@ -158,20 +171,16 @@ def excess(p_values: ArrayLike, reference_size: int | None = None, above: float 
     ordered = np.sort(values[values > above])
     if len(ordered) < MIN_ROWS:
         return Diagnostic.skipped(name, f"It needs {MIN_ROWS} rows.")
-    edges = np.concatenate(
-        [np.c_[starts, starts + width] for width in WINDOWS for starts in [np.arange(above, 1 - width / 2, width / 2)]]
-    )
+    edges = _window_edges(above)
     counts = np.diff(np.searchsorted(ordered, edges, side="right"))[:, 0]
     # A run of tied p-values stands for the whole range down to the next lower one.
     distinct, repeats = np.unique(ordered, return_counts=True)
     first = np.minimum(np.searchsorted(distinct, edges[:, 0], side="right"), len(distinct) - 1)
     lower = np.where(repeats[first] > 1, np.minimum(np.r_[above, distinct][first], edges[:, 0]), edges[:, 0])
     expected = np.clip((edges[:, 1] - lower) / (1 - above), 0, 1)
-    z = (
-        2
-        * np.sqrt(effective_size(len(ordered), reference_size))
-        * (np.arcsin(np.sqrt(counts / len(ordered))) - np.arcsin(np.sqrt(expected)))
-    )
+    # On the arcsine scale, a binomial share of n rows has the standard deviation 1 / (2 √n).
+    arcsine_surplus = np.arcsin(np.sqrt(counts / len(ordered))) - np.arcsin(np.sqrt(expected))
+    z = 2 * np.sqrt(effective_size(len(ordered), reference_size)) * arcsine_surplus
     z[counts < 1.5 * expected * len(ordered) + 3] = 0
     worst = z.argmax()
     limit = -ndtri(LEVEL / len(edges)) + 0.3
@@ -183,13 +192,5 @@ def excess(p_values: ArrayLike, reference_size: int | None = None, above: float 
         "them stands out alone.",
     )
     rows = np.flatnonzero((values > low) & (values <= high)).tolist()
-    return Diagnostic.of(
-        name,
-        "deviations",
-        z[worst],
-        limit,
-        z[worst] > limit,
-        findings,
-        "Look for what these rows have in common.",
-        rows,
-    )
+    remedy = "Look for what these rows have in common."
+    return Diagnostic.of(name, "deviations", z[worst], limit, z[worst] > limit, findings, remedy, rows=rows)

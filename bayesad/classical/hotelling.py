@@ -97,26 +97,28 @@ class HotellingT2(NumericEstimator):
         else:
             means, size, residuals = self._by_subgroup(table, values, subgroups)
             self.distribution_ = T2Distribution(len(means), size)
-        if reason := self.distribution_.why_undefined(
-            np.count_nonzero(np.nanmax(values, axis=0) > np.nanmin(values, axis=0))
-        ):
+        n_varying = np.count_nonzero(np.nanmax(values, axis=0) > np.nanmin(values, axis=0))
+        if reason := self.distribution_.why_undefined(n_varying):
             raise InputError(f"{reason}. Give more rows, or use Detector, which takes wide tables.")
         if subgroups is None:
             self.moments_ = Moments.fit(values)
             self.distribution_ = T2Distribution.of(self.moments_, values)
         else:
             self.moments_ = Moments.of(means.mean().to_numpy(), residuals.T @ residuals / (len(values) - len(means)))
-        if not (d := len(self.moments_.used)):
+        d = len(self.moments_.used)
+        if not d:
             raise InputError("T² needs a column that varies, and every column is constant.")
-        self.mean_, self.covariance_ = self.moments_.mean, self.moments_.covariance
-        self.phase1_limit_, self.phase2_limit_ = (
-            self.distribution_.limit(self.alpha, d, phase) if self.limit == "exact" else float(chdtri(d, self.alpha))
-            for phase in (1, 2)
-        )
+        self.mean_ = self.moments_.mean
+        self.covariance_ = self.moments_.covariance
+        if self.limit == "exact":
+            self.phase1_limit_ = self.distribution_.limit(self.alpha, d, phase=1)
+            self.phase2_limit_ = self.distribution_.limit(self.alpha, d, phase=2)
+        else:
+            self.phase1_limit_ = self.phase2_limit_ = float(chdtri(d, self.alpha))
         return self
 
     def _by_subgroup(self, X: Table, values: np.ndarray, subgroups: Subgroups) -> tuple[pd.DataFrame, int, np.ndarray]:
-        """The subgroups' means, their size, and each row's departure from its subgroup's mean."""
+        """Return the subgroups' means, their size, and each row's departure from its subgroup's mean."""
         if isinstance(subgroups, str):
             table = as_frame(X)
             subgroups = table[require_columns([subgroups], table.columns, "subgroups")[0]]
@@ -131,7 +133,7 @@ class HotellingT2(NumericEstimator):
             )
         return groups.mean(), int(sizes.min()), values - groups.transform("mean").to_numpy()
 
-    def _measure(self, X: Table, subgroups: Subgroups) -> tuple[np.ndarray | pd.Series, np.ndarray]:
+    def _t2_and_dims(self, X: Table, subgroups: Subgroups) -> tuple[np.ndarray | pd.Series, np.ndarray]:
         values = self._values(X)
         if self.distribution_.n == 1:
             return self.moments_.squared_distances(values)
@@ -158,7 +160,7 @@ class HotellingT2(NumericEstimator):
         ndarray of shape (n_rows,) or Series
             A Series by subgroup, if the chart was fitted on subgroups.
         """
-        return self._measure(X, subgroups)[0]
+        return self._t2_and_dims(X, subgroups)[0]
 
     def p_value(self, X: Table, subgroups: Subgroups = None, phase: int = 2) -> np.ndarray | pd.Series:
         """Compute the p-value of each T².
@@ -178,7 +180,7 @@ class HotellingT2(NumericEstimator):
             Shaped like `statistic`.
         """
         require_choice("phase", phase, [1, 2])
-        t2, dims = self._measure(X, subgroups)
+        t2, dims = self._t2_and_dims(X, subgroups)
         return chdtrc(dims, t2) if self.limit == "chi2" else self.distribution_.p_value(t2, dims, phase)
 
     def contributions(self, X: Table) -> pd.DataFrame:

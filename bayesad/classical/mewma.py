@@ -15,7 +15,10 @@ SMOOTHING = 0.1
 
 
 def mewma(moments: Moments, values: np.ndarray, smoothing: float = SMOOTHING) -> np.ndarray:
-    """The statistic of rows in time order, with the exact variance of the first ones. Empty cells are at their mean."""
+    """Return the MEWMA statistic of rows in time order, with the exact variance of the first ones.
+
+    An empty cell is taken at its mean.
+    """
     from scipy.signal import lfilter
 
     whitened = np.nan_to_num(values[:, moments.used] - moments.mean) @ moments.whitener.T
@@ -77,7 +80,8 @@ class MEWMA(NumericEstimator):
         t2_test = T2Test.fit(self._learn_columns(as_frame(X)))
         if t2_test.moments is None:
             raise InputError(f"{t2_test.note}. Give more rows, or use Monitor.")
-        self.moments_, self.limit_ = t2_test.moments, float(chdtri(len(t2_test.moments.used), self.alpha))
+        self.moments_ = t2_test.moments
+        self.limit_ = float(chdtri(len(t2_test.moments.used), self.alpha))
         return self
 
     def statistic(self, X: Table) -> np.ndarray:

@@ -11,14 +11,14 @@ from bayesad.randomness import sample_rows
 from bayesad.stats.missing_cells import expected_rows, marginal_distances
 from bayesad.stats.mixture.mixture import whitener_of
 
-# A column that the others explain but for this share of its variance adds nothing.
+# A column is redundant if the others leave less than this share of its variance unexplained.
 REDUNDANT = 1e-10
 EM_ROUNDS = 30
 EM_ROWS = 20_000
 
 
 def _by_em(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Maximum likelihood for standardised values with empty cells, with the usual n - 1 divisor."""
+    """Return the mean and covariance of standardised values with empty cells, by EM, with the usual n - 1 divisor."""
     values = np.ascontiguousarray(values[sample_rows(len(values), EM_ROWS)])
     n, d = values.shape
     mean = np.zeros(d)
@@ -41,6 +41,7 @@ class Moments:
 
     @classmethod
     def of(cls, mean: np.ndarray, covariance: np.ndarray) -> Self:
+        """Keep the columns that vary and that a pivoted Cholesky decomposition finds linearly independent."""
         deviations = np.sqrt(np.diag(covariance))
         varying = np.flatnonzero(deviations > 1e-14 * np.abs(mean))
         correlation = covariance[np.ix_(varying, varying)] / np.outer(deviations[varying], deviations[varying])
@@ -53,15 +54,19 @@ class Moments:
     def fit(cls, values: np.ndarray) -> Self:
         if not np.isnan(values).any():
             mean = values.mean(axis=0)
-            parts = (own - mean for own in np.array_split(values, -(-len(values) // EM_ROWS)))
-            return cls.of(mean, reduce(np.add, (own.T @ own for own in parts)) / (len(values) - 1))
+            chunks = np.array_split(values, -(-len(values) // EM_ROWS))
+            centred_chunks = (chunk - mean for chunk in chunks)
+            scatter = reduce(np.add, (centred.T @ centred for centred in centred_chunks))
+            return cls.of(mean, scatter / (len(values) - 1))
         centre = np.nanmean(values, axis=0)
-        unit = np.nanstd(values, axis=0)
-        varying = unit > 1e-14 * np.abs(centre)
-        mean = np.zeros(len(unit))
-        covariance = np.zeros((len(unit), len(unit)))
-        mean[varying], covariance[np.ix_(varying, varying)] = _by_em((values - centre)[:, varying] / unit[varying])
-        return cls.of(centre + unit * mean, covariance * np.outer(unit, unit))
+        deviations = np.nanstd(values, axis=0)
+        varying = deviations > 1e-14 * np.abs(centre)
+        mean = np.zeros(len(deviations))
+        covariance = np.zeros((len(deviations), len(deviations)))
+        mean[varying], covariance[np.ix_(varying, varying)] = _by_em(
+            (values - centre)[:, varying] / deviations[varying]
+        )
+        return cls.of(centre + deviations * mean, covariance * np.outer(deviations, deviations))
 
     @property
     def covariance(self) -> np.ndarray:
@@ -69,7 +74,7 @@ class Moments:
         return root @ root.T
 
     def squared_distances(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's squared Mahalanobis distance on the cells that it has, and the number of those."""
+        """Return each row's squared Mahalanobis distance on the cells that it has, and the number of those."""
         rows = np.ascontiguousarray(values if len(self.used) == values.shape[1] else values[:, self.used])
         distances, _, dims = marginal_distances(
             rows, np.zeros(rows.shape, np.int8), self.mean[None], self.whitener[None]
@@ -77,12 +82,12 @@ class Moments:
         return np.where(dims > 0, distances[0], np.nan), dims
 
     def contributions(self, values: np.ndarray) -> np.ndarray:
-        """The (n, d) drop in T² when each column alone is left out: Mason, Tracy and Young's conditional terms."""
+        """Return the (n, d) fall in T² when one column is left out: Mason, Tracy and Young's conditional terms."""
         rows = np.ascontiguousarray(values[:, self.used])
         precision = self.whitener.T @ self.whitener
         drops = np.full(values.shape, np.nan)
-        for out, row in zip(drops, rows, strict=True):
+        for row_drops, row in zip(drops, rows, strict=True):
             present = ~np.isnan(row)
-            own = precision if present.all() else np.linalg.inv(self.covariance[np.ix_(present, present)])
-            out[self.used[present]] = (own @ (row - self.mean)[present]) ** 2 / np.diag(own)
+            row_precision = precision if present.all() else np.linalg.inv(self.covariance[np.ix_(present, present)])
+            row_drops[self.used[present]] = (row_precision @ (row - self.mean)[present]) ** 2 / np.diag(row_precision)
         return drops

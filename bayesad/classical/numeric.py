@@ -25,9 +25,8 @@ class NumericEstimator(BaseEstimator):
     """
 
     def _learn_columns(self, table: pd.DataFrame, ignore: tuple = ()) -> np.ndarray:
-        self.layout_ = Layout.fit(table, ignore=ignore, transform=False, sort=False).require_numbers(
-            type(self).__name__
-        )
+        layout = Layout.fit(table, ignore=ignore, transform=False, sort=False)
+        self.layout_ = layout.require_numbers(type(self).__name__)
         self.columns_ = list(self.layout_.judged.continuous)
         self.n_features_in_ = table.shape[1]
         return self._values(table)
@@ -37,7 +36,8 @@ class NumericEstimator(BaseEstimator):
         return read_numbers(self.layout_.align(as_frame(X))[self.columns_])[0]
 
     def _complete(self, values: np.ndarray) -> np.ndarray:
-        if (empty := np.isnan(values)).any():
+        empty = np.isnan(values)
+        if empty.any():
             row, place = np.argwhere(empty)[0]
             raise InputError(
                 f"{type(self).__name__} needs complete rows here, and row {row + 1} lacks {self.columns_[place]!r}. "

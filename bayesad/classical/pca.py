@@ -13,8 +13,9 @@ from bayesad.classical.t2 import T2Distribution
 from bayesad.errors import InputError, require_choice, require_share
 from bayesad.files.frames import Table, as_frame
 
-# Each fold's fit must be nearly the whole table's. A long table has enough held-out rows after a few folds.
+# There are many folds, so that each fold's fit is nearly the whole table's.
 N_FOLDS = 20
+# A long table stops once its folds have held out about this many rows.
 HELD_OUT_ROWS = 2000
 
 
@@ -34,27 +35,29 @@ class Subspace:
 
     @classmethod
     def fit(cls, values: np.ndarray, n_components: int | None = None) -> Self:
-        """The components, and Q of held-out rows: those that were fitted lie closer to them than new ones will."""
+        """Find the components, and cross-validate Q, since fitted rows lie closer to them than new rows will."""
         whole = cls.in_sample(values, n_components)
-        first, second, third = whole._thetas()
-        if first < 1e-9:
+        theta1, theta2, theta3 = whole._thetas()
+        if theta1 < 1e-9:
             return whole
-        # Standardised, so that a column which is constant within a fold keeps a sensible unit.
+        # The rows are standardised first, so that a column which is constant within a fold keeps a sensible unit.
         standard = (values - whole.mean) / whole.unit
         folds = np.arange(whole.n) % N_FOLDS
-        residuals = [
-            cls.in_sample(standard[folds != fold], whole.directions.shape[1]).contributions(standard[folds == fold])[1]
-            for fold in range(min(N_FOLDS, whole.n, -(-N_FOLDS * HELD_OUT_ROWS // whole.n)))
-        ]
-        q = np.concatenate(residuals).sum(axis=1)
-        q, h = q[q > 0], max(1 - 2 * first * third / (3 * second**2), 0.01)  # Q is 0 for a row with no cell.
+        n_folds = min(N_FOLDS, whole.n, -(-N_FOLDS * HELD_OUT_ROWS // whole.n))
+        q_terms = []
+        for fold in range(n_folds):
+            without_fold = cls.in_sample(standard[folds != fold], whole.directions.shape[1])
+            q_terms.append(without_fold.contributions(standard[folds == fold])[1])
+        q = np.concatenate(q_terms).sum(axis=1)
+        q = q[q > 0]  # Q is 0 for a row with no cell.
+        h = max(1 - 2 * theta1 * theta3 / (3 * theta2**2), 0.01)
         if len(q) < 2:
             return whole
         return replace(whole, held_out=(float(h), float(np.mean(q**h)), float(np.std(q**h, ddof=1))))
 
     @classmethod
     def in_sample(cls, values: np.ndarray, n_components: int | None) -> Self:
-        """By default, keep the components that are larger than pure noise would make them."""
+        """Find the components alone. By default, those are kept that are larger than pure noise would make them."""
         table = pd.DataFrame(values)
         mean = table.mean().to_numpy()
         unit = np.nan_to_num(table.std().to_numpy())
@@ -64,36 +67,42 @@ class Subspace:
         variances, directions = np.linalg.eigh(standard.T @ standard / (n - 1))
         variances = np.maximum(variances[::-1], 1e-12)
         directions = directions[:, ::-1]
-        k = n_components or int(np.clip(np.sum(variances > (1 + np.sqrt(d / n)) ** 2), 1, max(min(d - 1, n - 3), 1)))
+        # The limit is the upper edge of the Marchenko-Pastur distribution.
+        n_above_noise = np.sum(variances > (1 + np.sqrt(d / n)) ** 2)
+        k = n_components or int(np.clip(n_above_noise, 1, max(min(d - 1, n - 3), 1)))
         return cls(mean, unit, np.ascontiguousarray(directions[:, :k]), variances, n)
 
     def contributions(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's (n, d) part of T² and of Q. They add up to those; an empty cell is taken at its mean."""
+        """Return each cell's (n, d) term of T² and of Q. An empty cell is taken at its mean."""
         standard = np.nan_to_num((values - self.mean) / self.unit)
         k = self.directions.shape[1]
         scores = standard @ self.directions
-        return ((scores / np.sqrt(self.variances[:k])) @ self.directions.T) ** 2, (
-            standard - scores @ self.directions.T
-        ) ** 2
+        t2_terms = ((scores / np.sqrt(self.variances[:k])) @ self.directions.T) ** 2
+        q_terms = (standard - scores @ self.directions.T) ** 2
+        return t2_terms, q_terms
 
     def _thetas(self) -> list[float]:
-        """The sums of the first three powers of the variances that are left out."""
+        """Return the sums of the first three powers of the variances that are left out."""
         return [(self.variances[self.directions.shape[1] :] ** power).sum() for power in (1, 2, 3)]
 
     def limits(self, alpha: float) -> tuple[float, float]:
-        """The F limit of T², and Q's: from `held_out`, or else Jackson and Mudholkar's, or Box's where theirs fails."""
-        t2 = T2Distribution(self.n).limit(alpha, self.directions.shape[1], phase=2)
-        first, second, third = self._thetas()
-        if first < 1e-9:
-            return t2, np.nan
+        """Return the F limit of T², and the limit of Q.
+
+        Q's is from `held_out` if there is one. Otherwise it is Jackson and Mudholkar's, or Box's where theirs fails.
+        """
+        t2_limit = T2Distribution(self.n).limit(alpha, self.directions.shape[1], phase=2)
+        theta1, theta2, theta3 = self._thetas()
+        if theta1 < 1e-9:
+            return t2_limit, np.nan
         if self.held_out:
             h, mean, deviation = self.held_out
             bound = mean - stdtrit(self.n - 1, alpha) * deviation * np.sqrt(1 + 1 / self.n)
-            return t2, float(max(bound, 0) ** (1 / h))
-        if (h := 1 - 2 * first * third / (3 * second**2)) < 0.01:
-            return t2, float(second / first * chdtri(first**2 / second, alpha))
-        base = -ndtri(alpha) * h * np.sqrt(2 * second) / first + 1 + second * h * (h - 1) / first**2
-        return t2, float(first * base ** (1 / h))
+            return t2_limit, float(max(bound, 0) ** (1 / h))
+        h = 1 - 2 * theta1 * theta3 / (3 * theta2**2)
+        if h < 0.01:
+            return t2_limit, float(theta2 / theta1 * chdtri(theta1**2 / theta2, alpha))
+        base = -ndtri(alpha) * h * np.sqrt(2 * theta2) / theta1 + 1 + theta2 * h * (h - 1) / theta1**2
+        return t2_limit, float(theta1 * base ** (1 / h))
 
 
 class PCAChart(NumericEstimator):
@@ -166,13 +175,14 @@ class PCAChart(NumericEstimator):
         require_choice("limit", self.limit, ["held-out", "textbook"])
         values = self._learn_columns(as_frame(X))
         asked = self.n_components
-        most = min(values.shape[1], len(values) - 2)
-        if most < 1 or not (asked is None or (isinstance(asked, Integral) and 1 <= asked <= most)):
+        max_components = min(values.shape[1], len(values) - 2)
+        if max_components < 1 or not (asked is None or (isinstance(asked, Integral) and 1 <= asked <= max_components)):
             raise InputError(
-                f"{len(values):,} rows of {values.shape[1]:,} columns allow up to {max(most, 0)} components, not "
-                f"{asked or 1!r}."
+                f"{len(values):,} rows of {values.shape[1]:,} columns allow up to {max(max_components, 0)} "
+                f"components, not {asked or 1!r}."
             )
-        self.subspace_ = (Subspace.fit if self.limit == "held-out" else Subspace.in_sample)(values, asked)
+        fit_subspace = Subspace.fit if self.limit == "held-out" else Subspace.in_sample
+        self.subspace_ = fit_subspace(values, asked)
         self.n_components_ = self.subspace_.directions.shape[1]
         self.t2_limit_, self.q_limit_ = self.subspace_.limits(self.alpha)
         return self
@@ -209,6 +219,5 @@ class PCAChart(NumericEstimator):
             By row and numeric column. Each row sums to the statistic.
         """
         require_choice("statistic", statistic, ["t2", "q"])
-        return pd.DataFrame(
-            self.subspace_.contributions(self._values(X))[statistic == "q"], as_frame(X).index, self.columns_
-        )
+        t2, q = self.subspace_.contributions(self._values(X))
+        return pd.DataFrame(q if statistic == "q" else t2, as_frame(X).index, self.columns_)

@@ -19,7 +19,10 @@ KEPT = 0.975
 
 
 def _inliers(distances: np.ndarray, d: int, share: float) -> np.ndarray:
-    """The rows within Hardin and Rocke's scaled F limit. The chi-square one drops many good rows of a small table."""
+    """Return the mask of the rows within Hardin and Rocke's scaled F limit.
+
+    The chi-square limit would drop many good rows of a small table.
+    """
     if share == 1:
         return np.ones(len(distances), bool)
     m = max(wishart_dof(len(distances), d, share), d)
@@ -28,25 +31,25 @@ def _inliers(distances: np.ndarray, d: int, share: float) -> np.ndarray:
 
 
 def mcd_moments(values: np.ndarray, rng: np.random.Generator) -> tuple[Moments, int]:
-    """Cerioli's reweighted MCD estimate from complete rows, and the number of rows that it keeps."""
+    """Return Cerioli's reweighted MCD estimate from complete rows, and the number of rows that it keeps."""
     from sklearn.covariance import MinCovDet
 
-    plain = Moments.fit(values)
-    if not len(plain.used):
+    classical = Moments.fit(values)
+    if not len(classical.used):
         raise InputError("The robust distance needs a column that varies, and every column is constant.")
-    values = values[:, plain.used]
-    d = len(plain.used)
-    standard = (values - plain.mean) / np.sqrt(np.diag(plain.covariance))
+    values = values[:, classical.used]
+    d = len(classical.used)
+    standard = (values - classical.mean) / np.sqrt(np.diag(classical.covariance))
     try:
         with warnings.catch_warnings(action="ignore"):
-            fit = MinCovDet(random_state=rng.integers(2**31)).fit(standard)
+            mcd = MinCovDet(random_state=rng.integers(2**31)).fit(standard)
     except ValueError as error:
         raise InputError("More than half of the rows are equal, so MCD finds no spread. Use Detector.") from error
-    centred = standard - fit.raw_location_
-    distances = (centred @ np.linalg.pinv(fit.raw_covariance_, hermitian=True) * centred).sum(axis=1)
-    kept = values[_inliers(distances, d, fit.raw_support_.mean())]
+    centred = standard - mcd.raw_location_
+    distances = (centred @ np.linalg.pinv(mcd.raw_covariance_, hermitian=True) * centred).sum(axis=1)
+    kept = values[_inliers(distances, d, mcd.raw_support_.mean())]
     robust = Moments.of(kept.mean(axis=0), consistency_factor(KEPT, d) * np.atleast_2d(np.cov(kept, rowvar=False)))
-    return Moments(plain.used[robust.used], robust.mean, robust.whitener), len(kept)
+    return Moments(classical.used[robust.used], robust.mean, robust.whitener), len(kept)
 
 
 class RobustDistance(NumericEstimator):
@@ -123,7 +126,8 @@ class RobustDistance(NumericEstimator):
             raise InputError(f"{reason} complete ones. Give more rows, or use Detector, which takes wide tables.")
         self.moments_, n_kept = mcd_moments(values, generator(self.random_state))
         self.distribution_ = T2Distribution(n_kept)
-        self.mean_, self.covariance_ = self.moments_.mean, self.moments_.covariance
+        self.mean_ = self.moments_.mean
+        self.covariance_ = self.moments_.covariance
         self.limit_ = self.distribution_.limit(self.alpha, len(self.mean_), phase=2)
         return self
 

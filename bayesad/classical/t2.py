@@ -27,7 +27,7 @@ SLIGHT_INFLATION = 0.02
 
 @dataclass(frozen=True)
 class T2Distribution:
-    """For d columns and a fit to m rows, or to m subgroups of n rows.
+    """The null distribution of T² after a fit to m rows, or to m subgroups of n rows.
 
     Phase I is for the rows that were fitted, and Phase II for new ones. A fit with empty cells is worth fewer than m
     rows in Phase II: `effective_m` for a new row with `effective_d` cells, and in between by interpolation.
@@ -40,20 +40,24 @@ class T2Distribution:
 
     @classmethod
     def of(cls, moments: Moments, values: np.ndarray) -> Self:
-        """For the `moments` that were fitted to these single rows."""
+        """Return the distribution for the `moments` that were fitted to these single rows."""
         m = len(values)
         d = len(moments.used)
-        if not (empty := np.isnan(values)).any() or not (empty := empty[:, moments.used]).any():
+        empty = np.isnan(values)
+        if empty.any():
+            empty = empty[:, moments.used]
+        if not empty.any():
             return cls(m)
         # To first order, a covariance is worth the rows that have both of its columns.
         present = (~empty[sample_rows(m, EM_ROWS)]).astype(float)
         pairwise = float(1 / np.mean(1 / np.maximum(present.T @ present, 1)))
         if pairwise > d and d / (pairwise - d) - d / (len(present) - d) < SLIGHT_INFLATION:
-            return cls(m, 1, (float(d),), (pairwise,))
-        return cls(m, 1, *_bootstrap_sizes(moments, empty))
+            return cls(m, effective_d=(float(d),), effective_m=(pairwise,))
+        effective_d, effective_m = _bootstrap_sizes(moments, empty)
+        return cls(m, effective_d=effective_d, effective_m=effective_m)
 
     def _f_form(self, d: Dimensions, phase: int) -> tuple[np.ndarray, np.ndarray]:
-        """T² is this factor times an F variable with d and these degrees of freedom."""
+        """Return the factor c and the degrees of freedom ν for which T² is distributed as c F(d, ν)."""
         m = self.m
         n = self.n
         d = np.maximum(d, 1)
@@ -76,7 +80,7 @@ class T2Distribution:
         return float(factor * dof / d * (1 / special.betaincinv(dof / 2, d / 2, alpha) - 1))
 
     def why_undefined(self, d: int | np.integer) -> str:
-        """Why there are too few rows for d columns, or "" if there are enough."""
+        """Return why there are too few rows for d columns, or "" if there are enough."""
         if self.n == 1 and self.m < d + 2:
             return f"T² needs at least {d + 2:,} rows for {d:,} columns, and there are {self.m:,}"
         if self.n > 1 and (self.m < 2 or self.m * (self.n - 1) < d):
@@ -85,10 +89,11 @@ class T2Distribution:
 
 
 def _matching_size(m: int, by_em: np.ndarray, by_all: np.ndarray, dims: np.ndarray) -> float:
-    """The sample size that gives the T² `by_em` the tail that m gives the T² `by_all`."""
+    """Return the sample size under which the T² values `by_em` have the tail that `by_all` have under m."""
 
     def tail(size: float, t2: np.ndarray) -> float:
-        return float(np.quantile(T2Distribution(m, 1, (1.0,), (size,)).p_value(t2, dims, 2), MATCHED_TAIL))
+        distribution = T2Distribution(m, effective_d=(1.0,), effective_m=(size,))
+        return float(np.quantile(distribution.p_value(t2, dims, phase=2), MATCHED_TAIL))
 
     target = tail(m, by_all)
     least = 1.0
@@ -100,25 +105,34 @@ def _matching_size(m: int, by_em: np.ndarray, by_all: np.ndarray, dims: np.ndarr
 
 
 def _bootstrap_sizes(moments: Moments, empty: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """`effective_d` and `effective_m`, for new rows with the table's own gaps and for complete ones.
+    """Return `effective_d` and `effective_m`, for new rows with the table's empty cells and for complete ones.
 
-    A parametric bootstrap, since EM overfits by more than first-order theory says. Each table is fitted with and
-    without its `empty` cells, and the second fit, whose distribution is known, cancels most of the Monte Carlo error.
+    They come from a parametric bootstrap, since EM overfits by more than first-order theory says. Each table is fitted
+    with and without its `empty` cells. The second fit, whose distribution is known, cancels most of the Monte Carlo
+    error.
     """
     rng = np.random.default_rng(0)
     m, d = empty.shape
     root = np.linalg.inv(moments.whitener)
     n_tables = min(-(-BOOTSTRAP_ROWS // m), MAX_TABLES)
     patterns = empty[~empty.all(axis=1)]
-    draws = []
+    gapped_draws = []
+    complete_draws = []
     for _ in range(n_tables):
-        rows, new = (rng.standard_normal((size, d)) @ root.T for size in (m, NEW_ROWS // n_tables))
+        rows = rng.standard_normal((m, d)) @ root.T
+        new = rng.standard_normal((NEW_ROWS // n_tables, d)) @ root.T
         gapped = np.where(rng.choice(patterns, len(new)), np.nan, new)
         by_em = Moments.fit(np.where(empty, np.nan, rows))
         by_all = Moments.fit(rows)
-        draws.append([(by_em.squared_distances(own)[0], *by_all.squared_distances(own)) for own in (gapped, new)])
-    kinds = np.nan_to_num(np.concatenate(draws, axis=-1))  # (gapped or complete, by_em or by_all or dims, row)
-    return tuple(float(own[2].mean()) for own in kinds), tuple(_matching_size(m, *own) for own in kinds)
+        gapped_draws.append((by_em.squared_distances(gapped)[0], *by_all.squared_distances(gapped)))
+        complete_draws.append((by_em.squared_distances(new)[0], *by_all.squared_distances(new)))
+    effective_d = []
+    effective_m = []
+    for draws in gapped_draws, complete_draws:
+        t2_by_em, t2_by_all, dims = np.nan_to_num(np.concatenate(draws, axis=-1))
+        effective_d.append(float(dims.mean()))
+        effective_m.append(_matching_size(m, t2_by_em, t2_by_all, dims))
+    return tuple(effective_d), tuple(effective_m)
 
 
 @saved_as("t2_test")
@@ -132,24 +146,25 @@ class T2Test:
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
-        values = values[~is_blank] if (is_blank := np.isnan(values).all(axis=1)).any() else values
+        is_blank = np.isnan(values).all(axis=1)
+        if is_blank.any():
+            values = values[~is_blank]
         distribution = T2Distribution(len(values))
         n_varying = np.count_nonzero(np.nanmax(values, axis=0) > np.nanmin(values, axis=0)) if len(values) else 0
-        if note := distribution.why_undefined(n_varying) if n_varying else "T² needs a numeric column that varies":
+        nothing_varies = cls(distribution, None, "T² needs a numeric column that varies")
+        if not n_varying:
+            return nothing_varies
+        if note := distribution.why_undefined(n_varying):
             return cls(distribution, None, note)
         moments = Moments.fit(values)
-        return (
-            cls(T2Distribution.of(moments, values), moments)
-            if len(moments.used)
-            else cls(distribution, None, "T² needs a numeric column that varies")
-        )
+        return cls(T2Distribution.of(moments, values), moments) if len(moments.used) else nothing_varies
 
     def test(self, values: np.ndarray, were_fitted: bool | np.ndarray) -> dict[str, np.ndarray]:
-        """T² with its chi-square and exact p-values: Phase I for rows that were fitted, and Phase II for others."""
+        """Return T² with its chi-square and exact p-values: Phase I for fitted rows, and Phase II for others."""
         if self.moments is None:
             return {name: np.full(len(values), np.nan) for name in ("t2", "t2_p_chi2", "t2_p_exact")}
         moments = self.moments
-        t2, dims = in_chunks(lambda own: np.array(moments.squared_distances(values[own])), len(values), 1)
+        t2, dims = in_chunks(lambda chunk: np.array(moments.squared_distances(values[chunk])), len(values), 1)
         exact = np.empty(len(values))
         were_fitted = np.broadcast_to(were_fitted, len(values))
         for phase, rows in (1, were_fitted), (2, ~were_fitted):

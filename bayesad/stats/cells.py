@@ -23,7 +23,7 @@ class Cells:
         The rounding step of each numeric column, in the units of `values`.
     n_levels : tuple of c ints
     context : Cells or None
-        The columns that rows are judged against, and not on.
+        The covariates: columns that are conditioned on, and are not themselves judged.
     """
 
     values: np.ndarray
@@ -54,12 +54,13 @@ class Cells:
         )
 
     def where(self, mask: np.ndarray) -> Self:
-        """The rows of a boolean mask, without a copy if that is all of them."""
+        """Return the rows of a boolean mask, without a copy if that is all of them."""
         return self if mask.all() else self[mask]
 
     def of_columns(self, which: np.ndarray) -> Self:
-        """With only some of the numeric columns."""
-        values, censoring = (np.ascontiguousarray(own[:, which]) for own in (self.values, self.censoring))
+        """Return these cells with only some of the numeric columns."""
+        values = np.ascontiguousarray(self.values[:, which])
+        censoring = np.ascontiguousarray(self.censoring[:, which])
         return replace(self, values=values, censoring=censoring, steps=self.steps[which])
 
     @property
@@ -76,18 +77,18 @@ class Cells:
 
     @cached_property
     def n_present(self) -> np.ndarray:
-        """By row, the numeric cells that are not empty."""
+        """The number of numeric cells in each row that are not empty."""
         return self.n_numbers - np.isnan(self.values).sum(axis=1)
 
     def numbers_only(self) -> Self:
         return replace(self, codes=self.codes[:, :0], n_levels=())
 
     def has_unseen_level(self) -> np.ndarray:
-        own = (self.codes == np.array(self.n_levels, int) - 1).any(axis=1)
-        return own if self.context is None else own | self.context.has_unseen_level()
+        is_unseen = (self.codes == np.array(self.n_levels, int) - 1).any(axis=1)
+        return is_unseen if self.context is None else is_unseen | self.context.has_unseen_level()
 
     def is_blank(self) -> np.ndarray:
-        """Which rows have no cell at all."""
+        """Return the mask of the rows whose cells are all empty."""
         is_blank = np.isnan(self.values[:, :1]).all(axis=1)
         is_blank[is_blank] = np.isnan(self.values[is_blank]).all(axis=1) & (self.codes[is_blank] < 0).all(axis=1)
         return is_blank

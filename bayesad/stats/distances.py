@@ -1,4 +1,7 @@
-"""Mahalanobis distances to many components, and a Gaussian given some of a row's cells."""
+"""Mahalanobis distances to many components, and the conditional Gaussian given some of a row's cells.
+
+A cell is hidden if it is empty or censored, and exact otherwise.
+"""
 
 import math
 
@@ -76,6 +79,7 @@ def condition(
             shift[a] -= covariance[a, b] * gradient[b]
         change += shift[a] * gradient[a]
 
+    # Each censored cell truncates the Gaussian, which is then replaced by one with the same mean and covariance.
     for a in range(size):
         side = censoring[hidden[a]]
         if side == 0:
@@ -97,6 +101,7 @@ def condition(
 
 @innermost
 def find_hidden(row: np.ndarray, censoring: np.ndarray, hidden: np.ndarray) -> int:
+    """Write the positions of a row's hidden cells at the start of `hidden`, and return their number."""
     size = 0
     for j in range(len(row)):
         if censoring[j] != 0 or math.isnan(row[j]):
@@ -107,78 +112,71 @@ def find_hidden(row: np.ndarray, censoring: np.ndarray, hidden: np.ndarray) -> i
 
 @compiled
 def squared_distances(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
-    """|W_k (x_i - mean_k)|² as a (K, n) array, for lower triangular W_k. A NaN counts as the component's mean."""
+    """Return the (K, n) values |W_k (x_i - mean_k)|² for lower triangular W_k. A NaN counts as the component's mean."""
     n, d = values.shape
     out = np.zeros((len(means), n))
     block = np.empty((d, BLOCK))
     residual = np.empty((d, BLOCK))
     whitened = np.empty(BLOCK)
     for start in range(0, n, BLOCK):
-        rows = min(BLOCK, n - start)
-        for i in range(rows):
+        n_rows = min(BLOCK, n - start)
+        for i in range(n_rows):
             for j in range(d):
                 block[j, i] = values[start + i, j]
         for k in range(len(means)):
-            total = out[k, start : start + rows]
+            total = out[k, start : start + n_rows]
             for a in range(d):
                 centre = means[k, a]
-                for i in range(rows):
+                for i in range(n_rows):
                     difference = block[a, i] - centre
                     residual[a, i] = 0.0 if math.isnan(difference) else difference
                     whitened[i] = 0.0
                 weights = whiteners[k, a]
-                fours = (a + 1) // 4 * 4
-                for b in range(0, fours, 4):
-                    w0 = weights[b]
-                    w1 = weights[b + 1]
-                    w2 = weights[b + 2]
-                    w3 = weights[b + 3]
-                    r0 = residual[b]
-                    r1 = residual[b + 1]
-                    r2 = residual[b + 2]
-                    r3 = residual[b + 3]
-                    for i in range(rows):
+                n_unrolled = (a + 1) // 4 * 4
+                for b in range(0, n_unrolled, 4):
+                    w0, w1, w2, w3 = weights[b], weights[b + 1], weights[b + 2], weights[b + 3]
+                    r0, r1, r2, r3 = residual[b], residual[b + 1], residual[b + 2], residual[b + 3]
+                    for i in range(n_rows):
                         whitened[i] += (w0 * r0[i] + w1 * r1[i]) + (w2 * r2[i] + w3 * r3[i])
-                for b in range(fours, a + 1):
-                    w0 = weights[b]
-                    r0 = residual[b]
-                    for i in range(rows):
+                for b in range(n_unrolled, a + 1):
+                    w0, r0 = weights[b], residual[b]
+                    for i in range(n_rows):
                         whitened[i] += w0 * r0[i]
-                for i in range(rows):
+                for i in range(n_rows):
                     total[i] += whitened[i] * whitened[i]
     return out
 
 
 @compiled
 def conditionals(precision: np.ndarray, offsets: np.ndarray, is_hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (n, d) mean and variance of each cell of a centred Gaussian, given the others that are not hidden."""
+    """Return the (n, d) mean and variance of each cell of a centred Gaussian, given the other cells not hidden."""
     n, d = offsets.shape
     means = np.empty((n, d))
     variances = np.empty((n, d))
-    exact = np.zeros(d, np.int8)
+    no_censoring = np.zeros(d, np.int8)
     row = np.empty(d)
     origin = np.zeros(d)
-    hidden = np.empty(d, np.int64)
+    hidden_buffer = np.empty(d, np.int64)
     covariance = np.empty((d + 1, d))
     shift = np.empty(d)
     for i in range(n):
         for j in range(d):
             row[j] = math.nan if is_hidden[i, j] else offsets[i, j]
-        which = hidden[: find_hidden(row, exact, hidden)]
-        condition(row, exact, origin, precision, which, shift, covariance)
-        for a in range(len(which)):
-            row[which[a]] = shift[a]
+        hidden = hidden_buffer[: find_hidden(row, no_censoring, hidden_buffer)]
+        condition(row, no_censoring, origin, precision, hidden, shift, covariance)
+        for a in range(len(hidden)):
+            row[hidden[a]] = shift[a]
         for j in range(d):
             gradient = 0.0
-            remaining = precision[j, j]
+            marginal_precision = precision[j, j]
             for other in range(d):
                 gradient += precision[j, other] * row[other]
-            for a in range(len(which)):
-                for b in range(len(which)):
-                    remaining -= precision[j, which[a]] * covariance[a, b] * precision[j, which[b]]
-            variances[i, j] = 1 / max(remaining, 1e-12 * precision[j, j])
+            for a in range(len(hidden)):
+                for b in range(len(hidden)):
+                    marginal_precision -= precision[j, hidden[a]] * covariance[a, b] * precision[j, hidden[b]]
+            variances[i, j] = 1 / max(marginal_precision, 1e-12 * precision[j, j])
             means[i, j] = row[j] - gradient * variances[i, j]
-        for a in range(len(which)):
-            means[i, which[a]] = shift[a]
-            variances[i, which[a]] = covariance[a, a]
+        for a in range(len(hidden)):
+            means[i, hidden[a]] = shift[a]
+            variances[i, hidden[a]] = covariance[a, a]
     return means, variances

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 @dataclass(frozen=True)
 class LogisticFit:
-    """The posterior mean and covariance of the weights, and each row's log odds had it been left out."""
+    """The posterior mean and covariance of the weights, and each row's approximate leave-one-out log odds."""
 
     mean: np.ndarray
     covariance: np.ndarray
@@ -28,37 +28,40 @@ def fit_logistic(
     worth: float,
     rounds: int,
 ) -> LogisticFit:
-    """logit P(label) = offset + features @ weights. Block b's weights are Normal(0, v); v starts at stated[b].
+    """Fit logit P(label) = offset + features @ weights, by Newton's method.
 
-    That guess is `worth` so many well-determined weights, and is revised `rounds` - 1 times.
+    `blocks` gives each feature's block. The weights of block b have the prior Normal(0, v), where v starts at
+    `stated[b]` and is re-estimated `rounds` - 1 times. The stated variance counts as much as `worth` well-determined
+    weights.
     """
     mean = np.zeros(features.shape[1])
     variances = stated.copy()
 
     def loss(weights: np.ndarray) -> float:
-        odds = offsets + features @ weights
-        return (np.logaddexp(0, odds) - labels * odds).sum() + (weights**2 / variances[blocks]).sum() / 2
+        log_odds = offsets + features @ weights
+        return (np.logaddexp(0, log_odds) - labels * log_odds).sum() + (weights**2 / variances[blocks]).sum() / 2
 
     for round_ in range(rounds):
         for _ in range(20):
-            chances = expit(offsets + features @ mean)
-            curvatures = chances * (1 - chances)
-            rooted = features * np.sqrt(curvatures)[:, None]
-            factor = cho_factor(rooted.T @ rooted + np.diag(1 / variances[blocks]))
-            step = cho_solve(factor, features.T @ (labels - chances) - mean / variances[blocks])
-            before = loss(mean)
-            while loss(mean + step) > before + 1e-9:
+            probabilities = expit(offsets + features @ mean)
+            curvatures = probabilities * (1 - probabilities)
+            weighted = features * np.sqrt(curvatures)[:, None]
+            cholesky = cho_factor(weighted.T @ weighted + np.diag(1 / variances[blocks]))
+            step = cho_solve(cholesky, features.T @ (labels - probabilities) - mean / variances[blocks])
+            last_loss = loss(mean)
+            while loss(mean + step) > last_loss + 1e-9:
                 step /= 2
             mean = mean + step
-            if before - loss(mean) < 0.05:
+            if last_loss - loss(mean) < 0.05:
                 break
-        covariance = cho_solve(factor, np.eye(len(mean)))
+        covariance = cho_solve(cholesky, np.eye(len(mean)))
         if round_ < rounds - 1:
             # MacKay's evidence update, held near the stated variance until the labels say otherwise.
             determined = np.bincount(blocks, 1 - covariance.diagonal() / variances[blocks], len(stated))
             variances = (np.bincount(blocks, mean**2, len(stated)) + worth * stated) / (determined + worth)
-    odds = offsets + features @ mean
-    spread = ((features @ covariance) * features).sum(axis=1)
-    return LogisticFit(
-        mean, covariance, odds - spread * (labels - expit(odds)) / np.maximum(1 - curvatures * spread, 0.05)
+    log_odds = offsets + features @ mean
+    log_odds_variances = ((features @ covariance) * features).sum(axis=1)
+    left_out = log_odds - log_odds_variances * (labels - expit(log_odds)) / np.maximum(
+        1 - curvatures * log_odds_variances, 0.05
     )
+    return LogisticFit(mean, covariance, left_out)

@@ -1,4 +1,4 @@
-"""Many incomplete rows at once. Those with the same empty cells share a matrix inversion, and are taken in step."""
+"""Gaussian conditioning for many incomplete rows. Rows with the same empty cells share one matrix inversion."""
 
 import math
 
@@ -13,7 +13,7 @@ PATTERNS = 2053
 
 @compiled
 def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The incomplete rows in runs that have the same empty cells, and where the runs start and end.
+    """Sort the incomplete rows into runs that have the same empty cells, and return that order and the runs' bounds.
 
     A run has at most BLOCK rows, and a row with a censored cell is a run by itself.
     """
@@ -22,12 +22,13 @@ def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
     is_censored = np.zeros(n, np.bool_)
     for i in range(n):
         key = 0
-        count = 0
+        n_empty = 0
         for j in range(d):
             key = 2 * key % PATTERNS + math.isnan(values[i, j])
-            count += math.isnan(values[i, j])
+            n_empty += math.isnan(values[i, j])
             is_censored[i] |= censoring[i, j] != 0
-        keys[i] = key + 1 if count or is_censored[i] else 0
+        keys[i] = key + 1 if n_empty or is_censored[i] else 0
+    # This is a counting sort by key. Complete rows have key 0, so they come first and are dropped.
     places = np.zeros(PATTERNS + 3, np.int64)
     order = np.empty(n, np.int64)
     for i in range(n):
@@ -40,21 +41,22 @@ def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
         places[keys[i]] += 1
     order = order[n_complete:]
     starts = np.empty(n + 1, np.int64)
-    count = 0
+    n_runs = 0
     for place in range(len(order)):
         i = order[place]
-        before = order[place - 1]
-        is_new = place == 0 or place - starts[count - 1] == BLOCK or is_censored[i] or is_censored[before]
+        previous = order[place - 1]
+        is_new = place == 0 or place - starts[n_runs - 1] == BLOCK or is_censored[i] or is_censored[previous]
         for j in range(d):
-            is_new |= math.isnan(values[i, j]) != math.isnan(values[before, j])
-        starts[count] = place
-        count += is_new
-    starts[count] = len(order)
-    return order, starts[: count + 1]
+            is_new |= math.isnan(values[i, j]) != math.isnan(values[previous, j])
+        starts[n_runs] = place
+        n_runs += is_new
+    starts[n_runs] = len(order)
+    return order, starts[: n_runs + 1]
 
 
 @innermost
 def _gather(values: np.ndarray, rows: np.ndarray, block: np.ndarray) -> None:
+    """Copy some rows into the columns of `block`."""
     for i in range(len(rows)):
         for j in range(values.shape[1]):
             block[j, i] = values[rows[i], j]
@@ -71,14 +73,11 @@ def _condition_run(
     n: int,
     work: np.ndarray,
 ) -> float:
-    """`condition` for the n rows that are in the columns of work[0], of which `row` is the first.
+    """Apply `condition` to the n rows that are the columns of work[0]. `row` is the first of them.
 
     The shifts are written to work[2], and the changes to work[3, 0].
     """
-    block = work[0]
-    gradients = work[1]
-    shifts = work[2]
-    changes = work[3, 0]
+    block, gradients, shifts, changes = work[0], work[1], work[2], work[3, 0]
     if n == 1:
         shift = covariance[-1]
         changes[0], log_det = condition(row, censoring, mean, precision, hidden, shift, covariance[:-1])
@@ -108,6 +107,7 @@ def _condition_run(
 
 @compiled
 def _workspace(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Allocate the `hidden`, `covariance` and `work` arrays of `_condition_run`."""
     return np.empty(d, np.int64), np.empty((d + 2, d)), np.empty((4, d, BLOCK))
 
 
@@ -117,16 +117,16 @@ def marginalise(
 ) -> np.ndarray:
     """Add the changes that `condition` gives to the (K, n) distances, and return its log determinants."""
     order, starts = _by_pattern(values, censoring)
-    hidden, covariance, work = _workspace(values.shape[1])
+    hidden_buffer, covariance, work = _workspace(values.shape[1])
     log_dets = np.zeros(distances.shape)
     for run in range(len(starts) - 1):
         rows = order[starts[run] : starts[run + 1]]
         row = values[rows[0]]
         sides = censoring[rows[0]]
-        which = hidden[: find_hidden(row, sides, hidden)]
+        hidden = hidden_buffer[: find_hidden(row, sides, hidden_buffer)]
         _gather(values, rows, work[0])
         for k in range(len(means)):
-            log_det = _condition_run(row, sides, means[k], precisions[k], which, covariance, len(rows), work)
+            log_det = _condition_run(row, sides, means[k], precisions[k], hidden, covariance, len(rows), work)
             for place in range(len(rows)):
                 i = rows[place]
                 distances[k, i] = max(distances[k, i] + work[3, 0, place], 0.0)
@@ -138,9 +138,12 @@ def marginalise(
 def expected_rows(
     values: np.ndarray, censoring: np.ndarray, mean: np.ndarray, precision: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with hidden cells at their conditional means, and the weighted sum of their conditional covariances."""
+    """Return the rows with hidden cells at their conditional means, and the weighted sum of those cells' covariances.
+
+    This is the E step of EM for a Gaussian with missing data.
+    """
     order, starts = _by_pattern(values, censoring)
-    hidden, covariance, work = _workspace(values.shape[1])
+    hidden_buffer, covariance, work = _workspace(values.shape[1])
     filled = values.copy()
     uncertainty = np.zeros((len(mean), len(mean)))
     for run in range(len(starts) - 1):
@@ -148,16 +151,16 @@ def expected_rows(
         weight = 0.0
         row = values[rows[0]]
         sides = censoring[rows[0]]
-        which = hidden[: find_hidden(row, sides, hidden)]
+        hidden = hidden_buffer[: find_hidden(row, sides, hidden_buffer)]
         _gather(values, rows, work[0])
-        _condition_run(row, sides, mean, precision, which, covariance, len(rows), work)
+        _condition_run(row, sides, mean, precision, hidden, covariance, len(rows), work)
         for place in range(len(rows)):
             weight += weights[rows[place]]
-            for a in range(len(which)):
-                filled[rows[place], which[a]] = mean[which[a]] + work[2, a, place]
-        for a in range(len(which)):
-            for b in range(len(which)):
-                uncertainty[which[a], which[b]] += weight * covariance[a, b]
+            for a in range(len(hidden)):
+                filled[rows[place], hidden[a]] = mean[hidden[a]] + work[2, a, place]
+        for a in range(len(hidden)):
+            for b in range(len(hidden)):
+                uncertainty[hidden[a], hidden[b]] += weight * covariance[a, b]
     return filled, uncertainty
 
 
@@ -171,15 +174,18 @@ def _count_exact(values: np.ndarray, censoring: np.ndarray) -> np.ndarray:
 
 
 def _by_matrix_products(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
-    empty = np.isnan(values)
-    parts = (whitener @ np.where(empty, 0, values - mean).T for mean, whitener in zip(means, whiteners, strict=True))
-    return np.array([np.einsum("ij,ij->j", part, part) for part in parts])
+    """Return the same as `squared_distances`, but by BLAS."""
+    is_empty = np.isnan(values)
+    whitened = (
+        whitener @ np.where(is_empty, 0, values - mean).T for mean, whitener in zip(means, whiteners, strict=True)
+    )
+    return np.array([np.einsum("ij,ij->j", residuals, residuals) for residuals in whitened])
 
 
 def marginal_distances(
     values: np.ndarray, censoring: np.ndarray, means: np.ndarray, whiteners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Distances on the cells that each row has.
+    """Return the squared Mahalanobis distances to K components, with each row's hidden cells integrated out.
 
     Returns
     -------
@@ -194,8 +200,6 @@ def marginal_distances(
         return distances, np.zeros(distances.shape), n_exact
     values = np.ascontiguousarray(values)
     censoring = np.ascontiguousarray(censoring)
-    return (
-        distances,
-        marginalise(values, censoring, means, whiteners.transpose(0, 2, 1) @ whiteners, distances),
-        n_exact,
-    )
+    precisions = whiteners.transpose(0, 2, 1) @ whiteners
+    hidden_log_dets = marginalise(values, censoring, means, precisions, distances)
+    return distances, hidden_log_dets, n_exact

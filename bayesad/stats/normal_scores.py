@@ -14,7 +14,7 @@ from bayesad.stats.cells import Cells
 INNER_KNOTS = 58
 MAX_ROWS = 4000
 BLOCK = 256
-# Past the last of the quantiles, a score grows like the arcsinh of the distance, as a line through these points.
+# Beyond the outermost quantiles a score grows like the arcsinh of the distance, with knots at these distances.
 BEYOND = np.array([1.0, 8.0, 1000.0])
 
 
@@ -27,7 +27,7 @@ def interpolate_column(
     width = len(knots) - 1
     one = np.uint64(1)
     places[:n] = 0
-    while width > 1:  # All values are sought in step and without branches, so that their loads overlap.
+    while width > 1:  # A branchless binary search for all values at once, so that their memory loads overlap.
         half = np.uint64(width // 2)
         for i in range(n):
             places[i] += half * np.uint64(knots[places[i] + half] <= values[i])
@@ -35,15 +35,18 @@ def interpolate_column(
     for i in range(n):
         value = values[i]
         low = places[i]
-        within = knots[0] if value < knots[0] else knots[-1] if value > knots[-1] else value
-        share = (within - knots[low]) / max(knots[low + one] - knots[low], 1e-300)
+        clipped = knots[0] if value < knots[0] else knots[-1] if value > knots[-1] else value
+        share = (clipped - knots[low]) / max(knots[low + one] - knots[low], 1e-300)
         for k in range(heights.shape[1]):
             out[k, i] = heights[low, k] + share * (heights[low + one, k] - heights[low, k])
 
 
 @compiled
 def interpolate_columns(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """The (m, n, d) values of m maps of each column, given (d, k) knots and (d, k, m) heights. NaN stays NaN."""
+    """Return the (m, n, d) values of m piecewise linear maps of each column. NaN stays NaN.
+
+    `knots` is (d, k) and `heights` is (d, k, m).
+    """
     n, d = values.shape
     out = np.empty((heights.shape[2], n, d))
     column = np.empty(BLOCK)
@@ -58,6 +61,7 @@ def interpolate_columns(values: np.ndarray, knots: np.ndarray, heights: np.ndarr
 
 
 def _fit_column(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return one column's knots, and the normal score at each."""
     present = ~np.isnan(values)
     values = values[present]
     censoring = censoring[present]
@@ -75,15 +79,18 @@ def _fit_column(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
     ranks = (np.searchsorted(by_side, knots, "left") + np.searchsorted(by_side, knots, "right")) / 2
     scores = ndtri(np.clip(ranks, 0.5, n - 0.5) / n)
     rise = np.arcsinh(BEYOND)
-    return np.r_[knots[0] - BEYOND[::-1], knots, knots[-1] + BEYOND], np.r_[
-        scores[0] - rise[::-1], scores, scores[-1] + rise
-    ]
+    all_knots = np.r_[knots[0] - BEYOND[::-1], knots, knots[-1] + BEYOND]
+    all_scores = np.r_[scores[0] - rise[::-1], scores, scores[-1] + rise]
+    return all_knots, all_scores
 
 
 @saved_as("normal_scores")
 @dataclass(frozen=True)
 class NormalScores:
-    """For each of d scaled columns, Φ⁻¹ of its distribution function, as lines between (d, k) knots."""
+    """The map Φ⁻¹(F(x)) of each of d scaled columns, where F is its distribution function.
+
+    The map is linear between the (d, k) `knots`, at which it takes the values `scores`.
+    """
 
     knots: np.ndarray
     scores: np.ndarray
@@ -91,7 +98,7 @@ class NormalScores:
     @classmethod
     def fit(cls, cells: Cells) -> Self:
         cells = cells[sample_rows(len(cells), MAX_ROWS)]
-        columns = [_fit_column(*column) for column in zip(cells.values.T, cells.censoring.T, strict=True)]
+        columns = [_fit_column(values, sides) for values, sides in zip(cells.values.T, cells.censoring.T, strict=True)]
         knots, scores = np.reshape(columns, (-1, 2, INNER_KNOTS + 2 * len(BEYOND))).swapaxes(0, 1)
         return cls(np.ascontiguousarray(knots), np.ascontiguousarray(scores))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesad.randomness import sample_rows
 
-# A step is that of a column if it divides this share of a sample of its values. The others may be errors.
+# A step is accepted if it divides this share of a sample of the values. The other values may be errors.
 MIN_SHARE = 0.85
 SAMPLE_ROWS = 500
 
@@ -18,7 +18,7 @@ def _divides_most(steps: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def rounding_step(values: np.ndarray) -> float:
-    """The usual gap between neighbouring values where those repeat, or 0 for a column that is not rounded."""
+    """Return the median gap between neighbouring values that repeat, or 0 for a column that is not rounded."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 2 or len(distinct) > 0.8 * len(values):
         return 0.0
@@ -27,18 +27,21 @@ def rounding_step(values: np.ndarray) -> float:
 
 
 def resolution(values: np.ndarray) -> float:
-    """The power of ten to which most of the values are written, or 0 if they have over five digits of their spread."""
+    """Return the power of ten to which most values are written, or 0 if it is over five digits below their spread."""
     low, high = np.quantile(values, [0.1, 0.9], method="nearest")
     size = (high - low) or abs(high) or 1.0
     steps = 10.0 ** (np.floor(np.log10(size)) - np.arange(6))
     if high == low:
         steps = steps[steps <= 1] if steps[-1] <= 1 else steps[-1:]
     is_step = _divides_most(steps, values[sample_rows(len(values), SAMPLE_ROWS)])
-    return float(steps[is_step.argmax()] * is_step.any())
+    return float(steps[is_step.argmax()]) if is_step.any() else 0.0
 
 
 def grid_step(values: np.ndarray) -> float:
-    """The largest step of which most values are multiples, or 0. Unlike `resolution`, it follows a change of units."""
+    """Return the largest step of which most values are multiples, or 0.
+
+    Unlike `resolution`, it follows a change of units.
+    """
     values = values[sample_rows(len(values), SAMPLE_ROWS)]
     distinct = np.unique(values)
     if len(distinct) < 3:
@@ -51,7 +54,8 @@ def grid_step(values: np.ndarray) -> float:
         gaps = np.diff(distinct[start : start + 4])
         ratios = [Fraction(ratio).limit_denominator(100_000) for ratio in gaps / gaps[0]]
         steps = gaps[0] / math.lcm(*(ratio.denominator for ratio in ratios)) / np.arange(1, 11)
-        if not len(steps := steps[steps >= finest]):
+        steps = steps[steps >= finest]
+        if not len(steps):
             continue
         # Longer spans settle a step's last digits, which its large multiples depend on.
         for span in high - low, max(abs(low), abs(high)):

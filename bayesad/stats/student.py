@@ -49,7 +49,7 @@ def fit_student_variance(squares: np.ndarray, dof: Numbers, dims: Numbers = 1) -
 
 @compiled
 def log_normaliser(dof: float, dims: int) -> float:
-    """The log of a standard Student-t's constant in `dims` dimensions, or of a Gaussian's if `dof` is infinite."""
+    """Return `student_log_constant` for scalars. An infinite `dof` gives a Gaussian's constant."""
     if math.isinf(dof):
         return -0.5 * dims * LOG_2PI
     return math.lgamma((dof + dims) / 2) - math.lgamma(dof / 2) - dims / 2 * math.log(dof * math.pi)
@@ -57,5 +57,5 @@ def log_normaliser(dof: float, dims: int) -> float:
 
 @compiled
 def log_kernel(distance: float, dof: float, dims: int) -> float:
-    """The part of that log density which depends on the squared Mahalanobis distance."""
+    """Return `student_log_kernel` for one squared distance. An infinite `dof` gives a Gaussian's kernel."""
     return -distance / 2 if math.isinf(dof) else -(dof + dims) / 2 * math.log(1 + distance / dof)

@@ -1,4 +1,4 @@
-"""Whether some values are the usual ones in another unit."""
+"""A test of whether some values are the usual ones in another unit."""
 
 from typing import NamedTuple
 

@@ -4,7 +4,7 @@ Format 1 named the classes of the code that wrote it, and left its settings in t
 settings or, for the update by a batch, those that took their place in format 2. They never follow a change of default.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ _STRUCTURE = Tagged(
 )
 _SMC = Tagged("smc", {"particles": 1000, "moves": 6, "ess_share": 0.6})
 
-# Each class of format 1: its tag, and the settings that it did not store.
+# Each class of format 1 maps to its tag in format 2, and to the settings that it did not store.
 _CLASSES: dict[str, tuple[str, Fields]] = {
     "Adjustment": ("location_scale", {"min_deviation": 0.01, "unknown_spread": 0.0, "spread_doubt": 0.0}),
     "Autoencoder": ("autoencoder", {}),
@@ -99,7 +99,8 @@ _CLASSES: dict[str, tuple[str, Fields]] = {
     "Verdicts": ("stream_calibration", {}),
     "Watch": ("fitted_monitor", {"max_named": 3, "max_lull": 10}),
 }
-_FIELDS = {
+# The fields of format 1 that have another name in format 2.
+_RENAMED_FIELDS = {
     "baseline": "t2_test",
     "evidence": "posterior",
     "flow": "fitted",
@@ -117,6 +118,7 @@ _FIELDS = {
 }
 
 
+# The fields that format 3 adds to each tag, with the values that keep an older model's behaviour.
 _NEW_IN_FORMAT_3: dict[str, Fields] = {
     "fitted_detector": {"model": None},
     "label_correction": {"max_reach": np.inf},
@@ -129,87 +131,105 @@ _NEW_IN_FORMAT_3: dict[str, Fields] = {
 }
 
 
-def _restructure(tag: str, own: Fields) -> None:
-    """The changes that are more than a new name."""
+def _restructure(tag: str, fields: Fields) -> None:
+    """Make, in place, the changes from format 1 to format 2 that are more than a new name."""
     match tag:
         case "mixture":
-            own["dofs"] = np.full(len(own["weights"]), np.inf)
+            fields["dofs"] = np.full(len(fields["weights"]), np.inf)
         case "scaling":
-            own["grain"] = np.zeros(len(own["centre"]))
+            fields["grain"] = np.zeros(len(fields["centre"]))
         case "basis":
-            own["limits"] = np.tile([-np.inf, np.inf], (len(own["knots"]), 1))
-            own["steps"] = np.empty((0, 3))
+            fields["limits"] = np.tile([-np.inf, np.inf], (len(fields["knots"]), 1))
+            fields["steps"] = np.empty((0, 3))
         case "location_scale":
-            own["spread_limits"] = np.tile([-3.0, 3.0], (len(own["centres"]), 1))
+            fields["spread_limits"] = np.tile([-3.0, 3.0], (len(fields["centres"]), 1))
         case "on_points":
-            own["imputer"] = Tagged("imputer", {"mixture": own.pop("filler"), "level_distance": 2.0, "max_levels": 30})
+            fields["imputer"] = Tagged(
+                "imputer", {"mixture": fields.pop("filler"), "level_distance": 2.0, "max_levels": 30}
+            )
         case "encoding":
-            numbers = Tagged("number_columns", {"names": own.pop("numbers"), "codes": {}})
-            categories = Tagged("category_columns", {"names": own.pop("categories"), "levels": own.pop("levels")})
-            own["kinds"] = tuple(kind for kind in (numbers, categories) if kind.fields["names"])
+            numbers = Tagged("number_columns", {"names": fields.pop("numbers"), "codes": {}})
+            categories = Tagged("category_columns", {"names": fields.pop("categories"), "levels": fields.pop("levels")})
+            fields["kinds"] = tuple(kind for kind in (numbers, categories) if kind.fields["names"])
         case "mixture_ensemble":
-            second = own.pop("second_share")
-            _ = own.pop("misfit")
-            own["shares"] = (1 - second, second) if len(own["members"]) > 1 else (1.0,)
-        case "explainer" if own["surrogate"].tag == "in_context":
-            own["surrogate"].fields["inner"] = own["surrogate"].fields["inner"].fields["members"][0]
+            second_share = fields.pop("second_share")
+            del fields["misfit"]
+            fields["shares"] = (1 - second_share, second_share) if len(fields["members"]) > 1 else (1.0,)
+        case "explainer" if fields["surrogate"].tag == "in_context":
+            fields["surrogate"].fields["inner"] = fields["surrogate"].fields["inner"].fields["members"][0]
         case "explainer":
-            own["surrogate"] = own["surrogate"].fields["members"][0]
+            fields["surrogate"] = fields["surrogate"].fields["members"][0]
         case "fitted_monitor":
-            parts = {name: own.pop(name) for name in ("context", "forecaster", "checks", "calibration", "next_tick")}
-            parts |= {"scaling": own["layout"].fields["judged"].fields["scaling"], "clock": own["clock"]}
-            own |= {"processes": (Tagged("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
+            parts = {name: fields.pop(name) for name in ("context", "forecaster", "checks", "calibration", "next_tick")}
+            parts |= {"scaling": fields["layout"].fields["judged"].fields["scaling"], "clock": fields["clock"]}
+            fields |= {"processes": (Tagged("format_1_process", parts),), "tags": (), "baselines": {}, "set_aside": ()}
         case "monitor_state":
-            track = Tagged("format_1_track", {name: own.pop(name) for name in ("history", "running", "calibration")})
-            own |= {"tracks": {(0, ""): track}, "events": {}}
+            track = Tagged("format_1_track", {name: fields.pop(name) for name in ("history", "running", "calibration")})
+            fields |= {"tracks": {(0, ""): track}, "events": {}}
         case "training_summary":
-            own["n_set_aside"], own["plain"], _ = own["n_suspects"], float(not own.pop("misfit")), own.pop("in_nats")
-    if "prior_rate" in own and tag in ("training_summary", "reference_calibration"):
-        own["rate_prior"] = Tagged("rate_prior", {"a": 1.0, "b": 1 / own.pop("prior_rate") - 1})
+            fields["n_set_aside"] = fields["n_suspects"]
+            fields["plain"] = float(not fields.pop("misfit"))
+            del fields["in_nats"]
+    if "prior_rate" in fields and tag in ("training_summary", "reference_calibration"):
+        fields["rate_prior"] = Tagged("rate_prior", {"a": 1.0, "b": 1 / fields.pop("prior_rate") - 1})
 
 
 def _from_format_1(value: Any, decode: Callable[[Any], Any]) -> Any:
+    """Decode a value of format 1 as the tagged objects of format 2."""
     if isinstance(value, list):
-        return tuple(_from_format_1(item, decode) for item in value)
+        return tuple(_from_format_1(element, decode) for element in value)
     if not isinstance(value, dict) or "class" not in value:
         return decode(value)
     tag, settings = _CLASSES[value["class"]]
-    own = _renamed(value["fields"], decode) | settings
-    _restructure(tag, own)
-    return Tagged(tag, own)
+    fields = _renamed(value["fields"], decode) | settings
+    _restructure(tag, fields)
+    return Tagged(tag, fields)
 
 
 def _renamed(fields: Fields, decode: Callable[[Any], Any]) -> Fields:
-    return {_FIELDS.get(name, name): _from_format_1(part, decode) for name, part in fields.items()}
+    return {_RENAMED_FIELDS.get(name, name): _from_format_1(part, decode) for name, part in fields.items()}
 
 
-def _with_words_as_codes(layout: Fields) -> None:
-    """Format 2 read NA and its like as empty in a category, where they now are levels, so they become its codes."""
+def _declare_words_as_missing(layout: Fields) -> None:
+    """Declare NA and its like as missing-value codes of each category.
+
+    Format 2 read those words as empty cells, and format 3 reads them as levels unless they are declared.
+    """
     declared = layout["structure"].fields["declared"].fields
-    kinds = [kind for own in (layout["judged"], layout["context"]) if own for kind in own.fields["kinds"]]
+    kinds = [
+        kind for encoding in (layout["judged"], layout["context"]) if encoding for kind in encoding.fields["kinds"]
+    ]
     names = [name for kind in kinds if kind.tag == "category_columns" for name in kind.fields["names"]]
     codes = {name: (*declared["missing"].get(name, ()), *sorted(NOT_AVAILABLE)) for name in names}
     declared = Tagged("declared", declared | {"missing": declared["missing"] | codes})
     layout["structure"] = Tagged("structure", layout["structure"].fields | {"declared": declared})
 
 
+def _children(value: Any) -> Iterable[Any]:
+    if isinstance(value, Tagged):
+        return value.fields.values()
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, tuple) else ()
+
+
 def _from_format_2[T](value: T) -> T:
-    parts = value.fields if isinstance(value, Tagged) else value
-    for part in parts.values() if isinstance(parts, dict) else parts if isinstance(parts, tuple) else ():
-        _from_format_2(part)
+    """Give every tagged object within the value the fields of format 3, in place, and return the value."""
+    for child in _children(value):
+        _from_format_2(child)
     if not isinstance(value, Tagged):
         return value
-    own = value.fields
-    own |= _NEW_IN_FORMAT_3.get(value.tag, {})
+    fields = value.fields
+    fields |= _NEW_IN_FORMAT_3.get(value.tag, {})
     match value.tag:
         case "fitted_detector":
-            boundaries = own.pop("boundaries")
-            own["row_odds"] = boundaries and row_odds_of(boundaries.fields)
+            boundaries = fields.pop("boundaries")
+            fields["row_odds"] = boundaries and row_odds_of(boundaries.fields)
         case "fitted_monitor":
-            tags = {"names": own["tags"], "n_single": 0, "fingerprints": None}
-            own["tags"] = Tagged("levels", tags) if own["tags"] else None
+            tags = {"names": fields["tags"], "n_single": 0, "fingerprints": None}
+            fields["tags"] = Tagged("levels", tags) if fields["tags"] else None
         case "layout":
-            _with_words_as_codes(own)
+            _declare_words_as_missing(fields)
     return value
 
 

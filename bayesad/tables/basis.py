@@ -11,8 +11,9 @@ from bayesad.stats.cells import Cells
 from bayesad.stats.robust.changepoints import find_steps
 from bayesad.stats.robust.regression import MIN_DEVIATION, line_columns
 
-# Curves have a piece for every so many rows. They share MAX_PIECES, but that limit leaves each the number after it.
+# The curves together have at most one piece for every so many rows.
 ROWS_PER_PIECE = 8
+# The curves share MAX_PIECES, but that limit never leaves one with fewer than ENOUGH_PIECES.
 MAX_PIECES = 12
 ENOUGH_PIECES = 7
 # Products of contexts are added until the design has a column for every so many rows.
@@ -20,15 +21,21 @@ ROWS_PER_COLUMN = 3
 MAX_COLUMNS = 400
 # At most this share of the fitted rows, at each end of a context, can be far outside its range.
 MAX_FAR_SHARE = 0.05
-# Far is beyond the range by its own width, or by this many times its outer tenth, which is long if it is skewed.
+# A value is far if it lies beyond the range by more than the range's width, and by more than this many times the
+# length of the range's outer tenth. That tenth is long if the context is skewed.
 TAIL_LENGTHS = 4.0
+# The search for steps uses between these numbers of rows.
 MIN_SEARCHED_ROWS = 15
 MAX_SEARCHED_ROWS = 2000
 MAX_STEPS_PER_CONTEXT = 16
 
 
 class Term(NamedTuple):
-    """A term's (n, b) columns, the (n,) rows whose context is known for it, and those whose columns are certain too."""
+    """The (n, b) columns of one term of the design.
+
+    `known` marks the rows whose context is known for this term. `certain` also leaves out those that lie within the
+    interval of a step.
+    """
 
     columns: np.ndarray
     known: np.ndarray
@@ -41,16 +48,19 @@ class Term(NamedTuple):
 
 
 def _limits(values: np.ndarray) -> tuple[float, float]:
-    """Where a context's values become far. The range grows from the bulk outwards, until the next value is far."""
+    """Return the limits beyond which a context is far. The range grows from the bulk until the next value is far."""
     ordered = np.sort(values[~np.isnan(values)])
     n = len(ordered)
     trimmed = min(max(int(MAX_FAR_SHARE * n), 2), n // 8)
-    if not n or not (width := ordered[-1 - trimmed] - ordered[trimmed]):
+    width = ordered[-1 - trimmed] - ordered[trimmed] if n else 0.0
+    if not width:
         return -np.inf, np.inf
 
-    def upper(own: np.ndarray) -> float:
-        tops = own[n - 1 - trimmed :]
-        fences = tops + np.maximum(width + tops - tops[0], TAIL_LENGTHS * (tops - own[int(0.9 * (n - 1 - trimmed))]))
+    def upper(ascending: np.ndarray) -> float:
+        tops = ascending[n - 1 - trimmed :]
+        fences = tops + np.maximum(
+            width + tops - tops[0], TAIL_LENGTHS * (tops - ascending[int(0.9 * (n - 1 - trimmed))])
+        )
         return fences[np.argmax(np.r_[tops[1:], np.inf] > fences)]
 
     return -upper(-ordered[::-1]), upper(ordered)
@@ -63,7 +73,7 @@ def _knots(values: np.ndarray, n_contexts: int) -> np.ndarray:
 
 
 def _merged(intervals: list[tuple[float, float]]) -> np.ndarray:
-    """The (s, 2) steps of one context. Columns whose intervals overlap share a step, which lies in all of them."""
+    """Return the (s, 2) steps of one context. Columns whose intervals overlap share a step, in their intersection."""
     steps: list[tuple[float, float]] = []
     for low, high in intervals:
         shared = next((i for i, step in enumerate(steps) if low < step[1] and step[0] < high), None)
@@ -95,19 +105,19 @@ class Basis:
     degree: int = 2
     # A trend is followed this many deviations from the context's centre, and is flat beyond.
     max_scaled: float = 100.0
-    # Two contexts interact only if that takes at most this many coefficients, and the whole model at most the next.
+    # Two contexts interact only if that takes at most `max_interaction` columns, and the design at most `max_columns`.
     max_interaction: int = 84
     max_columns: int = MAX_COLUMNS
 
     def is_far(self, context: Cells) -> np.ndarray:
-        """Which of the (n, k) numeric contexts are far outside the fitted range."""
+        """Return which of the (n, k) numeric contexts are far outside the fitted range."""
         return (context.values < self.limits[:, 0]) | (context.values > self.limits[:, 1])
 
     def _numbers(self, context: Cells) -> np.ndarray:
         return np.where(self.is_far(context), np.nan, np.clip(context.values, -self.max_scaled, self.max_scaled))
 
     def _curve(self, values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-        """A column for each piece. Ramps make the curve a random walk, and their integrals make its slope one.
+        """Return a column for each piece. Ramps make the curve a random walk, and their integrals make its slope one.
 
         Both are in units of the piece's own width, so the curve is stiff where rows are few.
         """
@@ -116,7 +126,7 @@ class Basis:
         return ramps if self.degree == 1 else (np.abs(positions - ramps) + (ramps - 0.5) ** 2) / 2
 
     def _terms(self, context: Cells) -> list[Term]:
-        """A line, a curve and steps for each number, an offset for each level, and the products of two contexts."""
+        """Return a line, steps and a curve for each number, an offset for each level, and products of two contexts."""
         by_column: list[list[Term]] = []
         for k, (values, places) in enumerate(zip(self._numbers(context).T, self.knots, strict=True)):
             known = ~np.isnan(values)
@@ -145,22 +155,30 @@ class Basis:
         return replace(self, averages=averages)
 
     def _steps_of(self, context: Cells, judged: Cells) -> np.ndarray:
+        """Search each judged column for jumps along the numeric contexts, and return them in the form of `steps`."""
         design, unknown = self.design(context)
         numbers = self._numbers(context)
         is_line = line_columns(self.term_of_column)
         is_complete = ~unknown.any(axis=1)
-        found = []
+        column_steps = []
         for values, is_exact, rounding in zip(judged.values.T, judged.is_exact.T, judged.steps, strict=True):
-            if (rows := is_exact & is_complete).sum() >= max(MIN_SEARCHED_ROWS, 2 * design.shape[1]):
-                found += find_steps(design[rows], is_line, numbers[rows], values[rows], max(rounding, MIN_DEVIATION))
-        by_context = (_merged([step[1:] for step in found if step[0] == k]) for k in range(context.n_numbers))
-        return np.vstack([np.c_[np.full(len(own), k), own] for k, own in enumerate(by_context)])
+            rows = is_exact & is_complete
+            if rows.sum() >= max(MIN_SEARCHED_ROWS, 2 * design.shape[1]):
+                column_steps += find_steps(
+                    design[rows], is_line, numbers[rows], values[rows], max(rounding, MIN_DEVIATION)
+                )
+        steps = []
+        for k in range(context.n_numbers):
+            intervals = _merged([(low, high) for position, low, high in column_steps if position == k])
+            steps.append(np.c_[np.full(len(intervals), k), intervals])
+        return np.vstack(steps)
 
     @classmethod
     def fit(cls, context: Cells, judged: Cells | None = None, curved: bool = True) -> Self:
-        """The basis of a context. Given the `judged` cells of the same rows, it has steps where those jump."""
+        """Fit the basis of a context. Given the `judged` cells of the same rows, it has steps where those jump."""
         limits = np.reshape([_limits(values) for values in context.values.T], (-1, 2))
-        basis = cls((), (), limits, np.empty((0, 3)), max_columns=min(len(context) // ROWS_PER_COLUMN, MAX_COLUMNS))
+        max_columns = min(len(context) // ROWS_PER_COLUMN, MAX_COLUMNS)
+        basis = cls(knots=(), averages=(), limits=limits, steps=np.empty((0, 3)), max_columns=max_columns)
         knots = tuple(
             _knots(values, context.n_numbers) if curved else np.empty(0) for values in basis._numbers(context).T
         )
@@ -176,8 +194,8 @@ class Basis:
         return np.repeat(np.arange(len(self.averages) + 1), [1, *map(len, self.averages)])
 
     def design(self, context: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The (n, b) design, and which of its entries are unknown."""
+        """Return the (n, b) design, and the mask of its entries that are unknown."""
         terms = self._terms(context)
-        centred = [(own.columns - mean) * own.known[:, None] for own, mean in zip(terms, self.averages, strict=True)]
-        unknown = np.column_stack([np.zeros(len(context), bool), *(~own.certain for own in terms)])
+        centred = [(term.columns - mean) * term.known[:, None] for term, mean in zip(terms, self.averages, strict=True)]
+        unknown = np.column_stack([np.zeros(len(context), bool), *(~term.certain for term in terms)])
         return np.hstack([np.ones((len(context), 1)), *centred]), unknown[:, self.term_of_column]

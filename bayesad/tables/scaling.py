@@ -1,8 +1,8 @@
-"""From a column's units to the models' scale and back. The scaled values are the same in any units."""
+"""The map from a column's units to the models' scale and back. The scaled values are the same in any units."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,51 +15,67 @@ from bayesad.stats.rounding import rounding_step
 MAX_SCALED = 1e9
 # Values closer than this share of their size differ only by floating-point arithmetic.
 SAME_VALUE = 1e-14
-# Whole numbers from here on could be someone's key.
+# Whole numbers of this size or more could be a person's identifier.
 LONG = 1e4
 
 
+class _ColumnMap(NamedTuple):
+    """One column's values of the first fields of `Scaling`, in their order. The defaults are for no transform."""
+
+    centre: float
+    scale: float
+    step: float
+    core: float
+    bend: float = 0.0
+    knee: float = 0.0
+    bent_centre: float = 0.0
+    bent_scale: float = 1.0
+
+
+_ARRAY_FIELDS = (*_ColumnMap._fields, "grain")
+
+
 def _grain(values: np.ndarray) -> float:
-    """A power of ten under a hundredth of the spread, for a column of long whole numbers, and else 0."""
+    """Return a power of ten under a hundredth of the spread for a column of long whole numbers, and otherwise 0."""
     values = values[~np.isnan(values)]
     if np.abs(values).max(initial=0) < LONG or (values != values.round()).any() or not np.ptp(values):
         return 0.0
-    return float(grain) if (grain := 10 ** np.floor(np.log10(winsorised_scale(values) / 100))) > 1 else 0.0
+    grain = 10 ** np.floor(np.log10(winsorised_scale(values) / 100))
+    return float(grain) if grain > 1 else 0.0
 
 
 def _coarsened(values: np.ndarray, grain: np.ndarray) -> np.ndarray:
-    """Long numbers without their last digits, which tell a model nothing and must not be saved in its quantiles."""
-    if not len(columns := np.flatnonzero(grain)):
+    """Round away the last digits of long numbers, which tell a model nothing and must not be saved in its quantiles."""
+    columns = np.flatnonzero(grain)
+    if not len(columns):
         return values
-    own = values[..., columns]
+    exact = values[..., columns]
     values = values.copy()
-    steps = np.minimum(grain[columns], 10 ** np.floor(np.log10(np.maximum(np.abs(own), 1)) - 2))
-    values[..., columns] = np.where(np.abs(own) < LONG, own, np.round(own / steps) * steps)
+    steps = np.minimum(grain[columns], 10 ** np.floor(np.log10(np.maximum(np.abs(exact), 1)) - 2))
+    values[..., columns] = np.where(np.abs(exact) < LONG, exact, np.round(exact / steps) * steps)
     return values
 
 
-def _fit_column(
-    values: np.ndarray, censoring: np.ndarray, transform: bool, design: np.ndarray | None
-) -> tuple[float, ...]:
-    """The fields of `Scaling` for one column."""
+def _fit_column(values: np.ndarray, censoring: np.ndarray, transform: bool, design: np.ndarray | None) -> _ColumnMap:
     present = ~np.isnan(values)
     values = values[present]
     centre = float(np.median(values))
     # One departure is an anomaly to be found, and says nothing about the column's spread.
-    if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= (len(values) >= 10):
-        return centre, 0, 1, 1, 0, 0, 0, 1
+    allowed_departures = 1 if len(values) >= 10 else 0
+    if np.count_nonzero(np.abs(values - centre) > SAME_VALUE * abs(centre)) <= allowed_departures:
+        return _ColumnMap(centre, scale=0.0, step=1.0, core=1.0)
     scale = winsorised_scale(values)
     scaled = np.clip(values - centre, -MAX_SCALED * scale, MAX_SCALED * scale) / scale
     bend = knee = 0.0
     if transform:
         bend, knee = shifted_log.choose_bend(scaled, censoring[present], None if design is None else design[present])
     if not bend:
-        return centre, scale, rounding_step(scaled), core_spread(scaled), 0, 0, 0, 1
+        return _ColumnMap(centre, scale, rounding_step(scaled), core_spread(scaled))
     bent = shifted_log.bent(scaled, bend, knee)
     bent_centre = float(np.median(bent))
     bent_scale = winsorised_scale(bent)
     bent = (bent - bent_centre) / bent_scale
-    return centre, scale, rounding_step(bent), core_spread(bent), bend, knee, bent_centre, bent_scale
+    return _ColumnMap(centre, scale, rounding_step(bent), core_spread(bent), bend, knee, bent_centre, bent_scale)
 
 
 @saved_as("scaling")
@@ -91,26 +107,39 @@ class Scaling:
         """Learn the maps from (n, d) values, NaN where empty, their censoring, and the context's design."""
         grain = np.array([_grain(column) for column in values.T])
         values = _coarsened(values, grain)
-        columns = [_fit_column(*column, transform, design) for column in zip(values.T, censoring.T, strict=True)]
-        return cls(*np.vstack([np.reshape(columns, (-1, 8)).T, grain]))
+        maps = [
+            _fit_column(column, sides, transform, design) for column, sides in zip(values.T, censoring.T, strict=True)
+        ]
+        return cls(*np.vstack([np.reshape(maps, (-1, len(_ColumnMap._fields))).T, grain]))
 
     @classmethod
     def linear(cls, centre: np.ndarray, scale: float) -> Self:
         zeros = np.zeros(len(centre))
         ones = np.ones(len(centre))
-        return cls(centre, scale * ones, zeros, ones, zeros, zeros, zeros, ones, zeros)
+        return cls(
+            centre=centre,
+            scale=scale * ones,
+            step=zeros,
+            core=ones,
+            bend=zeros,
+            knee=zeros,
+            bent_centre=zeros,
+            bent_scale=ones,
+            grain=zeros,
+        )
 
     def of_columns(self, columns: np.ndarray) -> Self:
-        return replace(self, **{own.name: getattr(self, own.name)[columns] for own in fields(self)[:9]})
+        return replace(self, **{name: getattr(self, name)[columns] for name in _ARRAY_FIELDS})
 
     def joined(self, *others: Self) -> Self:
-        """With the columns of the others after its own."""
-        parts = {own.name: [getattr(each, own.name) for each in (self, *others)] for own in fields(self)[:9]}
-        joined: dict[str, Any] = {name: np.concatenate(own) for name, own in parts.items()}
+        """Return this scaling with the columns of the others appended."""
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(scaling, name) for scaling in (self, *others)]) for name in _ARRAY_FIELDS
+        }
         return replace(self, **joined)
 
     def unchanged_at(self, is_scaled: np.ndarray) -> Self:
-        """For columns that are on the models' scale already."""
+        """Return this scaling with the identity map for the columns that are on the models' scale already."""
         d = len(is_scaled)
         return self.joined(self.linear(np.zeros(1), 1)).of_columns(np.where(is_scaled, d, np.arange(d)))
 
@@ -136,7 +165,8 @@ class Scaling:
         with np.errstate(over="ignore"):
             scaled /= self.unit
         np.clip(scaled, -self.max_scaled, self.max_scaled, out=scaled)
-        if len(bent := self._bent_columns):
+        bent = self._bent_columns
+        if len(bent):
             logs = shifted_log.bent(scaled[..., bent], self.bend[bent], self.knee[bent])
             scaled[..., bent] = (logs - self.bent_centre[bent]) / self.bent_scale[bent]
         return scaled
@@ -151,7 +181,6 @@ class Scaling:
         return self.centre + self.scale * scaled
 
     def log_jacobian(self, values: np.ndarray) -> np.ndarray:
-        """For each cell, what turns a log density on the models' scale into one in the column's units."""
-        return shifted_log.log_slope((values - self.centre) / self.unit, self.bend, self.knee) - np.log(
-            self.unit * self.bent_scale
-        )
+        """Return what to add to each cell's log density on the models' scale to get that in the column's units."""
+        log_slopes = shifted_log.log_slope((values - self.centre) / self.unit, self.bend, self.knee)
+        return log_slopes - np.log(self.unit * self.bent_scale)

@@ -24,7 +24,7 @@ MAX_CLUSTERS = 5
 WIDE_DOF = 6.0
 # The least variance in any direction, in squared column scales.
 VARIANCE_FLOOR = 2e-4
-# Every start gets the first number of iterations, and the best one up to the second.
+# Every start gets TRIAL_ITERATIONS, and the best one then gets up to MAX_ITERATIONS more.
 TRIAL_ITERATIONS = 4
 MAX_ITERATIONS = 25
 # Iterations stop when they gain fewer nats than this.
@@ -34,13 +34,14 @@ MIN_CLUSTER_ROWS = 2.5
 
 @dataclass(frozen=True)
 class ContaminationFit:
-    """K clusters, the largest first, and then the wide component.
+    """A fitted mixture of K clusters, the largest first, and then the wide component.
 
     Attributes
     ----------
     mixture : the posterior predictive of a new row
     widening : the wide component's scale matrix over the largest cluster's
-    log_joint, distances : (K + 1, n) each fitted row's log weight times density, and its squared distance, without it
+    log_joint : (K + 1, n) the leave-one-out log of each component's weight times its density, at each fitted row
+    distances : (K + 1, n) the leave-one-out squared distances
     """
 
     mixture: Mixture
@@ -54,7 +55,7 @@ class ContaminationFit:
 
     @property
     def shares(self) -> np.ndarray:
-        """The (K + 1, n) memberships."""
+        """The (K + 1, n) responsibilities."""
         return self._normalised[0]
 
     @property
@@ -80,61 +81,65 @@ class ContaminationFit:
 
     @property
     def log_evidence(self) -> float:
-        """The leave-one-out score, less BIC's price for the mean and weight of each cluster."""
+        """The leave-one-out log-likelihood, less BIC's penalty for the mean and weight of each cluster."""
         n_parameters = self.n_clusters * (self.mixture.means.shape[1] + 1)
         return self.log_likelihood - n_parameters * np.log(self.log_joint.shape[1]) / 2
 
 
-def _clusters(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The means and covariances, and how many rows each covariance is worth.
+def _cluster_moments(
+    cells: Cells, responsibilities: np.ndarray, previous: Mixture | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the clusters' means and covariances, and how many rows each covariance is worth with its prior.
 
     The prior of a smaller cluster's covariance has the shape of the largest one's.
     """
     d = cells.n_numbers
-    sizes = shares.sum(axis=1)
+    sizes = responsibilities.sum(axis=1)
     has_hidden = not cells.is_exact.all()
-    means = np.empty((len(shares), d))
-    covariances = np.empty((len(shares), d, d))
-    for k, share in enumerate(shares):
+    means = np.empty((len(responsibilities), d))
+    covariances = np.empty((len(responsibilities), d, d))
+    for k, members in enumerate(responsibilities):
         guess = None
         if has_hidden:
-            guess = (previous.means[k], previous.precisions[k]) if previous else first_guess(cells, share)
-        means[k], covariances[k] = weighted_moments(cells, share, np.ones(len(cells)), guess)
+            guess = (previous.means[k], previous.precisions[k]) if previous else first_guess(cells, members)
+        means[k], covariances[k] = weighted_moments(cells, members, np.ones(len(cells)), guess)
     covariances[0] *= kept_correlation(covariances[0], sizes[0], d / (2 * sizes[0] + d))
     floor = VARIANCE_FLOOR + cells.rounding_variance
     covariances += (1e-9 * covariances.diagonal(axis1=1, axis2=2) + floor)[:, None] * np.eye(d)
-    worth = sizes + 2 + d + d**2 / 4
-    worth[0] = max(sizes[0], 2)
-    for k in range(1, len(shares)):
+    effective_sizes = sizes + 2 + d + d**2 / 4
+    effective_sizes[0] = max(sizes[0], 2)
+    for k in range(1, len(responsibilities)):
         relative_size = np.trace(np.linalg.solve(covariances[0], covariances[k])) / d
         prior = covariances[0] * (sizes[k] * relative_size + 2) / (sizes[k] + 2)
-        covariances[k] += (prior - covariances[k]) * (1 - sizes[k] / worth[k])
-    return means, covariances, worth
+        covariances[k] += (prior - covariances[k]) * (1 - sizes[k] / effective_sizes[k])
+    return means, covariances, effective_sizes
 
 
 def _least_widening(d: int) -> float:
-    """A component with less than this many times a cluster's covariance could hardly be told from it."""
+    """Return the least factor on a cluster's covariance at which a wider component can be told from it."""
     return (1 + 2.5 / d**0.5) ** 2
 
 
-def _widening(distances: np.ndarray, dims: np.ndarray, shares: np.ndarray, d: int) -> float:
-    """From the mean log distance of the wide component's rows, which one wild value cannot rule."""
+def _widening(distances: np.ndarray, dims: np.ndarray, responsibilities: np.ndarray, d: int) -> float:
+    """Estimate the wide component's factor from the mean log distance of its rows, which resists one wild value."""
     expected = digamma(dims / 2) - digamma(WIDE_DOF / 2) + np.log(WIDE_DOF)
     log_factors = np.log(np.maximum(distances, 1e-9)) - expected
     # The prior is worth one row at twice the least variance.
     least = _least_widening(d)
-    return float(max(np.exp((shares @ log_factors + np.log(2 * least)) / (shares.sum() + 1)), least))
+    return float(
+        max(np.exp((responsibilities @ log_factors + np.log(2 * least)) / (responsibilities.sum() + 1)), least)
+    )
 
 
-def _iterate(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> ContaminationFit:
-    """One M step from the (K + 1, n) memberships, and then the E step."""
+def _iterate(cells: Cells, responsibilities: np.ndarray, previous: Mixture | None) -> ContaminationFit:
+    """Take one M step from the (K + 1, n) responsibilities, and then a leave-one-out E step."""
     n, d = cells.values.shape
-    sizes = shares[:-1].sum(axis=1)
+    sizes = responsibilities[:-1].sum(axis=1)
     order = np.argsort(-sizes, kind="stable")[: max(np.count_nonzero(sizes >= MIN_CLUSTER_ROWS), 1)]
-    members = shares[order]
+    members = responsibilities[order]
     sizes = sizes[order]
-    is_same = previous is not None and np.array_equal(order, np.arange(len(previous.weights) - 1))
-    means, covariances, worth = _clusters(cells, members, previous if is_same else None)
+    has_same_clusters = previous is not None and np.array_equal(order, np.arange(len(previous.weights) - 1))
+    means, covariances, effective_sizes = _cluster_moments(cells, members, previous if has_same_clusters else None)
     whiteners = np.array([whitener_of(covariance) for covariance in covariances])
     gaussians = Mixture(np.ones(len(order)), means, whiteners, np.full(len(order), np.inf))
     distances, hidden_log_dets, n_exact = gaussians.distances(cells)
@@ -142,20 +147,20 @@ def _iterate(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> Cont
 
     # The Sherman-Morrison formula takes each row out of its clusters' means and covariances.
     shift = sizes[:, None] / np.maximum(sizes[:, None] - members, 0.5)
-    remaining = 1 - members / worth[:, None]
-    unexplained = np.maximum(1 - members * shift * distances / worth[:, None], 0.02)
-    dofs = np.maximum(worth - d, WIDE_DOF + 2)
-    inflation = (1 + 1 / sizes) * np.maximum(worth / dofs, 1)
+    remaining = 1 - members / effective_sizes[:, None]
+    unexplained = np.maximum(1 - members * shift * distances / effective_sizes[:, None], 0.02)
+    dofs = np.maximum(effective_sizes - d, WIDE_DOF + 2)
+    inflation = (1 + 1 / sizes) * np.maximum(effective_sizes / dofs, 1)
     distances = shift**2 * distances * remaining / unexplained / inflation[:, None]
     log_dets = (gaussians.log_dets[:, None] - hidden_log_dets) + np.log(unexplained)
     log_dets += dims * np.log(inflation[:, None] / remaining)
 
-    widening = _widening(distances[0], dims, shares[-1], d)
+    widening = _widening(distances[0], dims, responsibilities[-1], d)
     distances = np.vstack([distances, distances[0] / widening])
     log_dets = np.vstack([log_dets, log_dets[0] + dims * np.log(widening)])
     dofs = np.r_[dofs, WIDE_DOF]
     # The wide component's share has a Beta prior whose mean is the default prior rate.
-    rate = min((shares[-1].sum() + 0.5) / (n + 0.5 / PRIOR_RATE), 0.45)
+    rate = min((responsibilities[-1].sum() + 0.5) / (n + 0.5 / PRIOR_RATE), 0.45)
     weights = np.r_[(1 - rate) * sizes / sizes.sum(), rate]
     common_dims = d if (dims == d).all() else dims
     log_joint = student_log_density(distances, dofs[:, None], common_dims) - log_dets / 2 + np.log(weights)[:, None]
@@ -166,62 +171,64 @@ def _iterate(cells: Cells, shares: np.ndarray, previous: Mixture | None) -> Cont
 
 def _improved(cells: Cells, fit: ContaminationFit, iterations: int) -> ContaminationFit:
     for _ in range(iterations):
-        before = fit
+        previous = fit
         fit = _iterate(cells, fit.shares, fit.mixture)
-        if abs(fit.log_likelihood - before.log_likelihood) < TOLERANCE:
+        if abs(fit.log_likelihood - previous.log_likelihood) < TOLERANCE:
             break
     return fit
 
 
-def _best(cells: Cells, starts: list[np.ndarray]) -> ContaminationFit:
+def _best_of_starts(cells: Cells, starts: list[np.ndarray]) -> ContaminationFit:
+    """Try each start briefly, and go on with the likeliest of the fits that keep the most clusters."""
     trials = [_improved(cells, _iterate(cells, start, None), TRIAL_ITERATIONS) for start in starts]
-    most = max(trial.n_clusters for trial in trials)
-    best = max((trial for trial in trials if trial.n_clusters == most), key=lambda trial: trial.log_likelihood)
+    max_clusters = max(trial.n_clusters for trial in trials)
+    best = max((trial for trial in trials if trial.n_clusters == max_clusters), key=lambda trial: trial.log_likelihood)
     return _improved(cells, best, MAX_ITERATIONS)
 
 
-def _above(values: np.ndarray, share: float) -> np.ndarray:
-    """About that share of the rows. Rows that differ only in their last bits stay together."""
+def _top_rows(values: np.ndarray, share: float) -> np.ndarray:
+    """Return the mask of about that share of the rows, the highest. Rows that differ only by rounding stay together."""
     limit = np.quantile(values, 1 - share)
     return values > limit + 1e-5 * abs(limit)
 
 
-def _candidates(points: np.ndarray, fit: ContaminationFit) -> Iterator[np.ndarray]:
-    """Sets of rows that may form one more cluster."""
-    yield _above(
-        fit.log_joint[-1] - fit.log_joint[:-1].max(axis=0), np.clip(3 / len(points), fit.mixture.weights[-1], 0.75)
-    )
+def _new_cluster_rows(points: np.ndarray, fit: ContaminationFit) -> Iterator[np.ndarray]:
+    """Yield masks of rows that may form one more cluster."""
+    # The first candidate is the rows that the wide component explains best.
+    wide_log_odds = fit.log_joint[-1] - fit.log_joint[:-1].max(axis=0)
+    yield _top_rows(wide_log_odds, np.clip(3 / len(points), fit.mixture.weights[-1], 0.75))
+    # Each cluster is split across its longest axis, and gives the half with the longer tail.
     for k, members in enumerate(fit.shares[:-1]):
         offsets = points - fit.mixture.means[k]
-        along = offsets @ np.linalg.eigh(fit.mixture.precisions[k])[1][:, 0]
-        yield (members > 0.5) & (along * np.sign(members @ along**3) > 0)
+        projections = offsets @ np.linalg.eigh(fit.mixture.precisions[k])[1][:, 0]
+        yield (members > 0.5) & (projections * np.sign(members @ projections**3) > 0)
     if fit.n_clusters > 1:
         return
     # The third moments of the whitened rows point towards a shifted minority.
     whitened = fit.mixture.whitened(0, points - fit.mixture.means[0])
     whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True) / (4 + np.sqrt(points.shape[1])), 1)
     whitened -= whitened.mean(axis=0)
-    along = whitened @ ((whitened**2).sum(axis=1) @ whitened)
-    yield _above(along, 0.06)
-    yield _above(along, 0.2)
+    projections = whitened @ ((whitened**2).sum(axis=1) @ whitened)
+    yield _top_rows(projections, 0.06)
+    yield _top_rows(projections, 0.2)
     for distances in starting_distances(points):
-        yield _above(distances, 0.4)
+        yield _top_rows(distances, 0.4)
 
 
 def fit_contamination(cells: Cells) -> list[ContaminationFit]:
-    """The fits with one cluster, two, and so on while the evidence grows. `cells` are scaled numbers."""
+    """Return the fits with one cluster, two, and so on while the evidence grows. `cells` are scaled numbers."""
     points = np.clip(np.nan_to_num(cells.values), -50, 50)
-    outer = [_above(distances, 0.35) for distances in starting_distances(points)]
+    outer = [_top_rows(distances, 0.35) for distances in starting_distances(points)]
     is_wild = np.abs(points).max(axis=1) == 50
     outer = [rows | is_wild if 2 * (rows | is_wild).sum() <= len(rows) else rows for rows in outer]
-    fits = [_best(cells, [np.array([~rows, rows], float) for rows in outer])]
+    fits = [_best_of_starts(cells, [np.array([~rows, rows], float) for rows in outer])]
     while len(fits) < MAX_CLUSTERS and (len(fits) == 1 or fits[-1].log_evidence > fits[-2].log_evidence):
-        shares = fits[-1].shares
+        responsibilities = fits[-1].shares
         # A row that is wild for every cluster stays wide, since it would take over the new one.
         is_wild = fits[-1].distances[:-1].min(axis=0) > 1e4
-        candidates = [rows & ~is_wild for rows in _candidates(points, fits[-1])]
-        starts = [np.vstack([shares[:-1] * ~rows, rows, shares[-1] * ~rows]) for rows in candidates]
-        fits.append(_best(cells, starts))
+        candidates = [rows & ~is_wild for rows in _new_cluster_rows(points, fits[-1])]
+        starts = [np.vstack([responsibilities[:-1] * ~rows, rows, responsibilities[-1] * ~rows]) for rows in candidates]
+        fits.append(_best_of_starts(cells, starts))
         if fits[-1].n_clusters < len(fits):
             break
     return fits

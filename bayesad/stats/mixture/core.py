@@ -1,4 +1,4 @@
-"""The normal rows as a high-breakdown fit sees them, which anchor a contamination mixture's priors and its starts."""
+"""A high-breakdown fit of the normal rows, which anchors a contamination mixture's priors and its starts."""
 
 from dataclasses import dataclass
 from operator import attrgetter
@@ -17,7 +17,7 @@ MAX_ROWS = 2000
 
 @dataclass(frozen=True)
 class Core:
-    """The EM fit to a table of `n_rows`: its Gaussian components, and then its wide one."""
+    """The contamination mixture that EM fitted to a table of `n_rows`. Its last component is the wide one."""
 
     mixture: Mixture
     n_rows: int
@@ -28,14 +28,13 @@ class Core:
         return cls(max(fits, key=attrgetter("log_evidence")).mixture, len(cells))
 
     def _is_normal(self, n_normal: int) -> np.ndarray:
-        """Which components are normal: a large cluster for each of F0's, and in any case enough to be the majority.
+        """Return the mask of the normal components: those of up to `n_normal` large clusters.
 
-        Overlapping components count as one cluster, so that a flat or skewed cloud is not cut in two.
+        More clusters are taken if that is needed for a majority of the rows. Overlapping components count as one
+        cluster, so that a flat or skewed cloud is not cut in two.
         """
         mixture = self.mixture
-        labels = cluster_labels(
-            Mixture(mixture.weights[:-1], mixture.means[:-1], mixture.whiteners[:-1], mixture.dofs[:-1])
-        )
+        labels = cluster_labels(mixture.only(slice(-1)))
         shares = np.bincount(labels, mixture.weights[:-1])
         by_size = np.argsort(-shares, kind="stable")
         n_large = int(is_large(shares * self.n_rows, self.n_rows).sum())
@@ -43,14 +42,14 @@ class Core:
         return np.r_[np.isin(labels, by_size[: max(min(n_normal, n_large), n_majority)]), False]
 
     def holds(self, cells: Cells, n_normal: int) -> np.ndarray:
-        """Which rows are normal, if F0 has `n_normal` components. They are never fewer than half."""
+        """Return the mask of the normal rows, if F0 has `n_normal` components. They are never fewer than half."""
         is_normal = self._is_normal(n_normal)
         log_joint = self.mixture.log_joint(cells)[0]
         log_odds = log_joint[~is_normal].max(axis=0) - log_joint[is_normal].max(axis=0)
         return log_odds <= max(np.median(log_odds), 0)
 
     def moments(self, n_normal: int, diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and covariance of the normal components taken together."""
+        """Return the mean and covariance of the normal components taken together."""
         is_normal = self._is_normal(n_normal)
         weights = self.mixture.weights[is_normal] / self.mixture.weights[is_normal].sum()
         mean = weights @ self.mixture.means[is_normal]

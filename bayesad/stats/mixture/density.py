@@ -13,27 +13,27 @@ NONE_HIDDEN = np.empty((0, 0))
 def weighted_log_densities(
     distances: np.ndarray, hidden_log_dets: np.ndarray, dims: np.ndarray, log_scales: np.ndarray, dofs: np.ndarray
 ) -> np.ndarray:
-    """log(wₖ t(x | μₖ, Σₖ, νₖ)) as a (K, n) array, over the cells that each row has.
+    """Return log(wₖ t(x | μₖ, Σₖ, νₖ)) as a (K, n) array, over the cells that each row has.
 
     `distances`, `hidden_log_dets` and `dims` are as from `marginal_distances`. `log_scales` is log wₖ − log|Σₖ| / 2.
     """
-    size, n = distances.shape
-    terms = np.empty((size, n))
+    n_components, n = distances.shape
+    terms = np.empty((n_components, n))
     if not n:
         return terms
-    fewest = dims.min()
-    most = dims.max()
-    constants = np.empty(most + 1)
-    for k in range(size):
+    min_dims = dims.min()
+    max_dims = dims.max()
+    constants = np.empty(max_dims + 1)
+    for k in range(n_components):
         dof = dofs[k]
         squares = distances[k]
         out = terms[k]
-        for count in range(fewest, most + 1):
-            constants[count] = log_scales[k] + log_normaliser(dof, count)
-        if fewest == most:  # This loop vectorises.
-            constant = constants[most]
+        for n_dims in range(min_dims, max_dims + 1):
+            constants[n_dims] = log_scales[k] + log_normaliser(dof, n_dims)
+        if min_dims == max_dims:  # This loop vectorises.
+            constant = constants[max_dims]
             for i in range(n):
-                out[i] = constant + log_kernel(squares[i], dof, most)
+                out[i] = constant + log_kernel(squares[i], dof, max_dims)
         else:
             for i in range(n):
                 out[i] = constants[dims[i]] + log_kernel(squares[i], dof, dims[i])
@@ -43,9 +43,9 @@ def weighted_log_densities(
 
 
 def normalise(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of the terms along the first axis, and the log of their sum."""
+    """Return the softmax and the log-sum-exp along the first axis, such as responsibilities and log densities."""
     top = log_terms.max(axis=0)
     terms = np.exp(log_terms - top)
-    # Added one by one, so that a row's sum does not depend on how many rows come with it.
+    # The terms are added one by one, so that a row's sum does not depend on how many rows come with it.
     total = sum(terms[1:], terms[0])
     return terms / total, top + np.log(total)

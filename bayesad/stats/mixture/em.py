@@ -13,24 +13,25 @@ from bayesad.stats.mixture.mixture import Mixture, whitener_of
 MIN_ROWS = 3.5
 # The least variance in any direction, in squared column scales. It keeps spikes and copied columns finite.
 VARIANCE_FLOOR = 0.002
-# Rows' worth of the whole table's level frequencies in each component's.
+# The whole table's level frequencies are the prior of each component's, and are worth this many rows.
 LEVEL_PRIOR_ROWS = 5.0
-# The share of a row that is set aside for levels never seen.
+# Levels that were never seen share this pseudocount, plus half the number of levels that were seen once.
 UNSEEN_ROWS = 0.05
+# A squared correlation is squared this many times more to give the share of it that is exempt from shrinkage.
 EXEMPTION_SQUARINGS = 3
-# Shrinkage beyond the second figure is at most this many times what sampling noise calls for.
+# The shrinkage is capped at NOISE_FACTOR times what sampling noise calls for, or at MIN_INTENSITY if that is more.
 NOISE_FACTOR = 4.0
 MIN_INTENSITY = 0.05
 
 
 @dataclass(frozen=True)
 class EMConfig:
-    """How to fit.
+    """The settings of a fit by EM.
 
     Attributes
     ----------
     dof : degrees of freedom; the lower, the less a far row counts
-    shrinkage : rows per column that vouch for zero correlations
+    shrinkage : the weight of the prior that the correlations are zero, in rows per column
     """
 
     dof: float
@@ -39,7 +40,7 @@ class EMConfig:
 
 
 def level_frequencies(cells: Cells) -> list[np.ndarray]:
-    """Smoothed frequencies of each category's levels. Levels seen once tell how likely an unseen one is."""
+    """Return each category's smoothed level frequencies. Levels seen once tell how likely an unseen one is."""
     tables = []
     for codes, size in zip(cells.codes.T, cells.n_levels, strict=True):
         counts = np.bincount(codes[codes >= 0], minlength=size).astype(float)
@@ -50,7 +51,7 @@ def level_frequencies(cells: Cells) -> list[np.ndarray]:
 
 
 def partition(cells: Cells, n_groups: int, rng: np.random.Generator) -> np.ndarray:
-    """A k-means start as (K, n) memberships of 0 or 1.
+    """Return a k-means start as (K, n) memberships of 0 or 1.
 
     Seeds are drawn by distance rather than squared distance, and far values are pulled in, so that scattered
     outliers do not take all the seeds.
@@ -86,20 +87,23 @@ def partition(cells: Cells, n_groups: int, rng: np.random.Generator) -> np.ndarr
 def weighted_moments(
     cells: Cells, shares: np.ndarray, latent_scales: np.ndarray, previous: tuple[np.ndarray, np.ndarray] | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One component's weighted mean and covariance. `previous` is its last mean and precision, if cells are hidden."""
+    """Return one component's mean and covariance, with rows weighted by responsibility times latent scale.
+
+    If cells are hidden, `previous` is the component's last mean and precision, which give their expectations.
+    """
     rows = np.flatnonzero(shares > 1e-3)
     weights = shares[rows] * latent_scales[rows]
     values = cells.values[rows]
-    hidden_part = np.zeros(1)
+    hidden_covariance = np.zeros(1)
     if previous is not None:
-        values, hidden_part = expected_rows(values, cells.censoring[rows], *previous, shares[rows])
+        values, hidden_covariance = expected_rows(values, cells.censoring[rows], *previous, shares[rows])
     mean = weights @ values / weights.sum()
     centred = (values - mean) * np.sqrt(weights / weights.sum())[:, None]
-    return mean, centred.T @ centred + hidden_part / shares[rows].sum()
+    return mean, centred.T @ centred + hidden_covariance / shares[rows].sum()
 
 
 def first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A mean and diagonal precision from the cells present, for the first expectation of the hidden ones."""
+    """Return a mean and a diagonal precision from the cells present, for the first E step over the hidden ones."""
     present = shares[:, None] * ~np.isnan(cells.values)
     values = np.clip(np.nan_to_num(cells.values), -8, 8)
     count = present.sum(axis=0) + 1
@@ -108,12 +112,12 @@ def first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def first_latent_scales(cells: Cells) -> np.ndarray:
-    """Before any covariance is known, rows with wild values are the ones to discount."""
+    """Return starting weights that discount rows with wild values, for use before any covariance is known."""
     return 1 / np.maximum(np.nan_to_num(np.abs(cells.values)).max(axis=1, initial=0) / 4, 1) ** 2
 
 
 def kept_correlation(covariance: np.ndarray, size: float, intensity: float) -> np.ndarray:
-    """The share of each covariance that survives shrinkage by `intensity`. Copied columns keep nearly all of theirs.
+    """Return the share of each covariance that survives shrinkage by `intensity`. Copied columns keep nearly all.
 
     The exemption is an even power of the correlations, entry by entry, which keeps the matrix positive definite.
     """
@@ -128,6 +132,7 @@ def kept_correlation(covariance: np.ndarray, size: float, intensity: float) -> n
 
 
 def _level_tables(cells: Cells, shares: np.ndarray, frequencies: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Return the (K, levels) probabilities of each category, shrunk towards the whole table's `frequencies`."""
     tables = []
     for codes, overall in zip(cells.codes.T, frequencies, strict=True):
         counts = np.array([np.bincount(codes + 1, share, len(overall) + 1)[1:] for share in shares])
@@ -137,7 +142,7 @@ def _level_tables(cells: Cells, shares: np.ndarray, frequencies: list[np.ndarray
 
 
 def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mixture, np.ndarray]:
-    """Fit from the (K, n) memberships `shares`. Returns the components and their final memberships."""
+    """Fit a mixture from the (K, n) responsibilities `shares`, and return it with its final responsibilities."""
     d = cells.n_numbers
     diagonal = np.diag_indices(d)
     frequencies = level_frequencies(cells)
@@ -161,16 +166,20 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
             covariance[diagonal] = variances * (1 + 1e-9) + prior + VARIANCE_FLOOR + cells.rounding_variance
             whiteners[slot] = whitener_of(covariance)
         levels = _level_tables(cells, shares[kept], frequencies)
-        components = Mixture(
-            sizes[kept] / sizes[kept].sum(), means, whiteners, np.full(len(kept), float(config.dof)), levels
-        )
+        weights = sizes[kept] / sizes[kept].sum()
+        dofs = np.full(len(kept), float(config.dof))
+        components = Mixture(weights, means, whiteners, dofs, levels)
 
         log_joint, distances, n_exact = components.log_joint(cells)
         shares = normalise(log_joint)[0]
-        before = latent_scales
+        last_latent_scales = latent_scales
         latent_scales = (config.dof + n_exact) / (config.dof + distances)
-        # One component has only the rows' weights to settle.
-        if len(before) == 1 and not has_hidden and np.std(np.log(latent_scales / before)) < 0.02:
+        # A single component has converged once the rows' latent scales have.
+        if (
+            len(last_latent_scales) == 1
+            and not has_hidden
+            and np.std(np.log(latent_scales / last_latent_scales)) < 0.02
+        ):
             break
         if has_hidden:
             previous = list(zip(means, components.precisions, strict=True))

@@ -1,4 +1,4 @@
-"""The evidence from the contamination mixture: Gaussian against Student-t against two clusters against several."""
+"""Statistics that compare models of a table: a Gaussian, a Student-t, and contamination mixtures of clusters."""
 
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from bayesad.stats.mixture.contamination import ContaminationFit, fit_contaminat
 from bayesad.stats.mixture.mixture import Mixture
 from bayesad.stats.student import fit_student_variance, student_log_density
 
-# The log odds that the mixtures give a row, each of which is an axis.
+# The names of the log odds that the mixtures give a row. Each is one of the `Axes`.
 CONTRASTS = ("wide", "minority", "small cluster", "no cluster")
 
 
@@ -19,7 +19,10 @@ def _signed_log(nats: float) -> float:
 
 
 def _student_fit(fit: ContaminationFit, dims: np.ndarray) -> tuple[float, float, float]:
-    """The log-likelihoods of a Gaussian and of the best Student-t with the one cluster's shape, and its dof."""
+    """Return the log-likelihoods of a Gaussian and of the best Student-t, and the latter's degrees of freedom.
+
+    Both have the shape of the fit's one cluster. The Gaussian is approximated by 200 degrees of freedom.
+    """
     mixture = fit.mixture
     distances = fit.distances[0]
     log_dets = 2 * (
@@ -27,19 +30,19 @@ def _student_fit(fit: ContaminationFit, dims: np.ndarray) -> tuple[float, float,
     )
     dofs = np.c_[[2.0, 3, 4.5, 7, 11, 18, 35, 200]]
     variances = fit_student_variance(distances, dofs, dims)
-    fits = (student_log_density(distances, dofs, dims, variances) - log_dets / 2).sum(axis=1)
-    return fits[-1], fits.max(), dofs[fits.argmax(), 0]
+    log_likelihoods = (student_log_density(distances, dofs, dims, variances) - log_dets / 2).sum(axis=1)
+    return log_likelihoods[-1], log_likelihoods.max(), dofs[log_likelihoods.argmax(), 0]
 
 
 def _fit_statistics(fit: ContaminationFit, dims: np.ndarray) -> dict[str, float]:
-    """The shares and sizes of a fit's parts, and how far its clusters' distances are from a chi-square's."""
+    """Return the shares and sizes of a fit's components, and how far its main cluster's distances are from χ²."""
     mixture = fit.mixture
     d = fit.mixture.means.shape[1]
     weights = np.r_[mixture.weights[:-1], 0, 0]
     is_inside = fit.shares[0] > 0.5
     distances = (fit.distances[0] * d / dims)[is_inside] if is_inside.any() else np.ones(1)
-    shares = np.array([0.1, 0.5, 0.9])
-    misfit = np.log(np.quantile(distances, shares) / chdtri(d, 1 - shares) + 0.01) * np.sqrt(d)
+    probabilities = np.array([0.1, 0.5, 0.9])
+    misfit = np.log(np.quantile(distances, probabilities) / chdtri(d, 1 - probabilities) + 0.01) * np.sqrt(d)
     second = min(1, fit.n_clusters - 1)
     shift = np.linalg.norm(mixture.whitened(0, mixture.means[second] - mixture.means[0]))
     return {
@@ -56,7 +59,7 @@ def _fit_statistics(fit: ContaminationFit, dims: np.ndarray) -> dict[str, float]
 
 
 def _third_cluster(fit: ContaminationFit) -> dict[str, float]:
-    """A table with several clusters of one shape may well have a rare one."""
+    """Describe the second and third clusters, if any. A table with several of one shape may well have a rare one."""
     mixture = fit.mixture
     clusters = np.flatnonzero(~fit.is_scatter)
     if len(clusters) < 3:
@@ -85,7 +88,9 @@ class Mixtures(NamedTuple):
 
     @property
     def distinct(self) -> list[ContaminationFit]:
-        return [self.one, self.two] + [self.best] * (self.best is not self.one and self.best is not self.two)
+        if self.best is self.one or self.best is self.two:
+            return [self.one, self.two]
+        return [self.one, self.two, self.best]
 
     @property
     def joined(self) -> Mixture:
@@ -93,7 +98,7 @@ class Mixtures(NamedTuple):
 
     @property
     def contrasts(self) -> np.ndarray:
-        """As `Axes` has them, in the order of `CONTRASTS`."""
+        """For each of `CONTRASTS`, 1 for the `joined` components in F1, -1 for those in F0, and 0 for the others."""
 
         def contrast(chosen: ContaminationFit, is_anomalous: np.ndarray) -> np.ndarray:
             sides = np.where(is_anomalous, 1, -1)
@@ -110,6 +115,7 @@ class Mixtures(NamedTuple):
         )
 
     def statistics(self, dims: np.ndarray) -> dict[str, float]:
+        """Return the named statistics of the table, given the (n,) number of exact cells in each row."""
         gaussian, student, dof = _student_fit(self.one, dims)
         gains = {
             "contaminated over Gaussian": self.one.log_likelihood - gaussian,
@@ -117,11 +123,11 @@ class Mixtures(NamedTuple):
             "two over one": self.two.log_evidence - self.one.log_evidence,
             "best over two": self.best.log_evidence - self.two.log_evidence,
         }
-        found = {name: _signed_log(gain) for name, gain in gains.items()}
-        found |= {f"{name}, a row": _signed_log(20 * gain / len(dims)) for name, gain in gains.items()}
-        found |= {"tail weight": 1 / dof, "clusters": self.best.n_clusters, "large clusters": self.best.n_large}
-        found |= _third_cluster(self.best)
-        found["scatter share"] = np.sqrt(self.best.mixture.weights @ self.best.is_scatter)
+        statistics = {name: _signed_log(gain) for name, gain in gains.items()}
+        statistics |= {f"{name}, a row": _signed_log(20 * gain / len(dims)) for name, gain in gains.items()}
+        statistics |= {"tail weight": 1 / dof, "clusters": self.best.n_clusters, "large clusters": self.best.n_large}
+        statistics |= _third_cluster(self.best)
+        statistics["scatter share"] = np.sqrt(self.best.mixture.weights @ self.best.is_scatter)
         for label, fit in self._asdict().items():
-            found |= {f"{label}: {name}": value for name, value in _fit_statistics(fit, dims).items()}
-        return found
+            statistics |= {f"{label}: {name}": value for name, value in _fit_statistics(fit, dims).items()}
+        return statistics

@@ -17,12 +17,12 @@ from bayesad.stats.mixture.density import NONE_HIDDEN, normalise, weighted_log_d
 
 
 def whitener_of(covariance: np.ndarray) -> np.ndarray:
-    """The lower triangular W for which W'W is the inverse of `covariance`."""
+    """Return the lower triangular W for which W'W is the inverse of `covariance`."""
     return dtrtri(np.linalg.cholesky(covariance), lower=1)[0] if covariance.size else covariance
 
 
 def log_det_of(whiteners: np.ndarray) -> np.ndarray:
-    """The log determinant of each covariance."""
+    """Return the log determinant of each covariance, given its whitener."""
     return -2 * np.log(np.diagonal(whiteners, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
@@ -38,32 +38,35 @@ class Components(ABC):
     @cached_property
     @abstractmethod
     def log_dets(self) -> np.ndarray:
-        """The (K,) log determinants."""
+        """The (K,) log determinants of the scale matrices."""
 
     @cached_property
     @abstractmethod
     def spreads(self) -> np.ndarray:
-        """The (K, d) standard deviation of each column by itself."""
+        """The (K, d) marginal standard deviations, or scales for a Student-t."""
 
     @abstractmethod
     def distances(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As from `marginal_distances`."""
+        """Return the squared distances, hidden log determinants and exact counts that `marginal_distances` defines."""
 
     @abstractmethod
     def widened(self, factor: float) -> Self:
-        """With every deviation multiplied by the factor."""
+        """Return these components with every standard deviation multiplied by the factor."""
 
     @abstractmethod
     def whitened(self, k: int, offsets: np.ndarray) -> np.ndarray:
-        """Complete (n, d) offsets from a component's mean, in units in which it is a sphere."""
+        """Return complete (n, d) offsets from component k's mean, in coordinates in which it is spherical."""
 
     @abstractmethod
     def precision_rows(self, k: int, columns: np.ndarray) -> np.ndarray:
-        """Those rows of a component's inverse scale matrix."""
+        """Return the rows of component k's inverse scale matrix that belong to these columns."""
 
     @abstractmethod
     def conditionals(self, k: int, offsets: np.ndarray, is_hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For (n, d) offsets, each cell's Gaussian mean and variance given its row's others that are not hidden."""
+        """Return each cell's Gaussian mean and variance under component k, given its row's other cells not hidden.
+
+        `offsets` are the (n, d) departures from the component's mean.
+        """
 
     def with_dof(self, dof: float) -> Self:
         return replace(self, dofs=np.full(len(self.weights), float(dof)))
@@ -78,19 +81,21 @@ class Components(ABC):
         return [np.pad(np.log(table), ((0, 0), (0, 1))) for table in self.levels]
 
     def _log_levels_of(self, codes: np.ndarray) -> np.ndarray | int:
-        return sum(table[:, own] for table, own in zip(self._log_levels, codes.T, strict=True))
+        return sum(table[:, column] for table, column in zip(self._log_levels, codes.T, strict=True))
 
-    def _terms(self, cells: Cells, distances: np.ndarray, hidden: np.ndarray, n_exact: np.ndarray) -> np.ndarray:
-        terms = weighted_log_densities(distances, hidden, n_exact, self.log_scales, self.dofs)
+    def _terms(
+        self, cells: Cells, distances: np.ndarray, hidden_log_dets: np.ndarray, n_exact: np.ndarray
+    ) -> np.ndarray:
+        terms = weighted_log_densities(distances, hidden_log_dets, n_exact, self.log_scales, self.dofs)
         return terms + self._log_levels_of(cells.codes) if self.levels else terms
 
     def log_joint(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Log weight times density (K, n), the squared distances (K, n), and the exact cells per row (n,)."""
-        distances, hidden, n_exact = self.distances(cells)
-        return self._terms(cells, distances, hidden, n_exact), distances, n_exact
+        """Return the (K, n) logs of weight times density, the (K, n) squared distances, and the (n,) exact counts."""
+        distances, hidden_log_dets, n_exact = self.distances(cells)
+        return self._terms(cells, distances, hidden_log_dets, n_exact), distances, n_exact
 
     def log_joint_if_complete(self, cells: Cells, distances: np.ndarray) -> np.ndarray:
-        """The terms of complete rows that lie as far into each component's tail as these incomplete ones do."""
+        """Return the log joint of complete rows that lie as far into each component's tail as these incomplete ones."""
         d = cells.n_numbers
         n_present = cells.n_present
         # The square root of a chi-square variable with k degrees of freedom is about N(sqrt(k - 1/2), 1/2).
@@ -105,16 +110,17 @@ class Components(ABC):
         return terms + self._log_levels_of(cells.codes)
 
     def score(self, cells: Cells) -> np.ndarray:
-        """Minus the log density, with incomplete rows put on the scale of complete ones.
+        """Return minus the log density, with incomplete rows put on the scale of complete ones.
 
         An incomplete row gets the score of a complete row that is as far into the tail, so one threshold gives both
         the same false alarm rate.
         """
         terms, distances, n_exact = self.log_joint(cells)
-        shares, log_density = normalise(terms)
-        if len(partial := np.flatnonzero((n_exact < cells.n_numbers) | (cells.codes < 0).any(axis=1))):
-            complete = self.log_joint_if_complete(cells[partial], distances[:, partial])
-            log_density[partial] += sum(shares[:, partial] * (complete - terms[:, partial]))
+        responsibilities, log_density = normalise(terms)
+        incomplete = np.flatnonzero((n_exact < cells.n_numbers) | (cells.codes < 0).any(axis=1))
+        if len(incomplete):
+            complete = self.log_joint_if_complete(cells[incomplete], distances[:, incomplete])
+            log_density[incomplete] += sum(responsibilities[:, incomplete] * (complete - terms[:, incomplete]))
         return -log_density
 
 
@@ -154,23 +160,26 @@ class Mixture(Components):
         return marginal_distances(cells.values, cells.censoring, self.means, self.whiteners)
 
     def only(self, components: np.ndarray | slice) -> "Mixture":
-        """Some components of the numbers, with the weights that they had."""
+        """Return some of the components, without the categories. Their weights are not renormalised."""
         return Mixture(
             self.weights[components], self.means[components], self.whiteners[components], self.dofs[components]
         )
 
     @staticmethod
     def joined(mixtures: Sequence["Mixture"]) -> "Mixture":
-        """All their components of the numbers in a row, with the weights that they had."""
-        parts = [(mixture.weights, mixture.means, mixture.whiteners, mixture.dofs) for mixture in mixtures]
-        weights, means, whiteners, dofs = map(np.concatenate, zip(*parts, strict=True))
-        return Mixture(weights, means, whiteners, dofs)
+        """Concatenate the mixtures' components, without the categories. Their weights are not renormalised."""
+        return Mixture(
+            weights=np.concatenate([mixture.weights for mixture in mixtures]),
+            means=np.concatenate([mixture.means for mixture in mixtures]),
+            whiteners=np.concatenate([mixture.whiteners for mixture in mixtures]),
+            dofs=np.concatenate([mixture.dofs for mixture in mixtures]),
+        )
 
     def rounded_log_joint(self, cells: Cells) -> np.ndarray:
-        """With each distance at its mean over the cells' rounding intervals, which caps the density."""
-        distances, hidden, n_exact = self.distances(cells)
+        """Return the log joint with each squared distance averaged over the rounding error, which caps the density."""
+        distances, hidden_log_dets, n_exact = self.distances(cells)
         distances += (self.precisions.diagonal(axis1=1, axis2=2) @ cells.rounding_variance)[:, None]
-        return self._terms(cells, distances, hidden, n_exact)
+        return self._terms(cells, distances, hidden_log_dets, n_exact)
 
     def widened(self, factor: float) -> Self:
         return replace(self, whiteners=self.whiteners / factor)

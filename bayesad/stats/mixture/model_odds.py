@@ -1,4 +1,4 @@
-"""The contamination mixture's own posterior for a row, with its assumptions taken as true."""
+"""A row's posterior probability of being anomalous under the contamination mixture, taken as the true model."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -26,24 +26,26 @@ class ContaminationModel:
 
     @classmethod
     def of_reference(cls, fit: ContaminationFit, columns: np.ndarray, rate: float) -> Self:
-        """Every cluster of a clean reference is normal, and p is what the user expects of new rows."""
+        """Build the model of a clean reference: every cluster is normal, and p is the `rate` expected of new rows."""
         clusters = fit.mixture.weights[:-1]
         weights = np.r_[(1 - rate) * clusters / clusters.sum(), rate]
         return cls(replace(fit.mixture, weights=weights), columns, fit.n_clusters)
 
     @property
     def clusters(self) -> Mixture:
-        """The components but the wide one."""
+        """All the components except the wide one."""
         return self.mixture.only(slice(-1))
 
-    def _memberships(self, adjusted: Cells) -> np.ndarray:
+    def _responsibilities(self, adjusted: Cells) -> np.ndarray:
         numbers = adjusted.numbers_only().of_columns(self.columns)
         return np.where(numbers.is_blank(), np.nan, normalise(self.mixture.log_joint(numbers)[0])[0])
 
     def probability(self, adjusted: Cells) -> np.ndarray:
-        """NaN for a row that has none of the columns."""
-        return in_chunks(lambda rows: self._memberships(adjusted[rows])[self.n_normal :].sum(axis=0), len(adjusted), -1)
+        """Return each row's probability of being anomalous, or NaN if it has none of the columns."""
+        return in_chunks(
+            lambda rows: self._responsibilities(adjusted[rows])[self.n_normal :].sum(axis=0), len(adjusted), -1
+        )
 
     def components(self, adjusted: Cells) -> np.ndarray:
-        """Each row's likeliest component."""
-        return in_chunks(lambda rows: self._memberships(adjusted[rows]).argmax(axis=0), len(adjusted), -1)
+        """Return each row's likeliest component."""
+        return in_chunks(lambda rows: self._responsibilities(adjusted[rows]).argmax(axis=0), len(adjusted), -1)

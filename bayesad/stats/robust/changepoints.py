@@ -8,22 +8,25 @@ import scipy
 from bayesad.stats.robust.regression import RegressionFit, least_absolute, resistant_fit
 
 MAX_STEPS = 8
+# The window of the running median of the residuals, in rows.
 NEIGHBOURS = 5
-# A step is tried if its score statistic and its height in deviations reach these. A curve can stand in for a lower one.
+# A step is tried only if its score statistic exceeds this.
 MIN_SCORE = 8.0
+# Its height must also exceed this many standard deviations, since a curve can stand in for a lower step.
 MIN_HEIGHT = 2.0
-# A row is an outlier beyond this many deviations, and costs no more for being further.
+# The loss of a residual stops growing at this many standard deviations.
 CAP = 3.0
-# A step must gain this many nats, and may lie wherever the loss is within the second number of its least.
+# A step is kept only if it lowers the loss by this many nats.
 MIN_GAIN = 10.0
+# A step may lie wherever the loss is within this many nats of its minimum.
 PLAUSIBLE = 4.0
 
 type Cut = tuple[int, float]
-"""A numeric context, and its last value below a step."""
+"""The position of a numeric context, and its last value below a step."""
 
 
 def _min_rows(n: int) -> float:
-    """The fewest rows between steps. In a small table, anything but a large share is taken for a run of outliers."""
+    """Return the fewest rows between steps. In a small table, all but a large share is taken for a run of outliers."""
     return min(max(800 / n, 0.02 * n), n / 3)
 
 
@@ -38,40 +41,44 @@ def _with_steps(design: np.ndarray, contexts: np.ndarray, cuts: list[Cut]) -> np
 def _next_cut(
     design: np.ndarray, contexts: np.ndarray, values: np.ndarray, fit: RegressionFit, cuts: list[Cut]
 ) -> Cut | None:
-    """The cut with the highest score statistic given the design, by cumulative sums along each context."""
+    """Return the cut with the highest score statistic given the design, or None if no cut is likely.
+
+    Cumulative sums along each context give the statistics of all its cuts at once.
+    """
     z = (values - fit.centres) / fit.deviations
     weights = fit.deviations.min() / fit.deviations
     weighted = _with_steps(design, contexts, cuts) * weights[:, None]
-    squares, axes = np.linalg.eigh(weighted.T @ weighted)
-    span = weighted @ (axes / np.sqrt(np.maximum(squares, 1e-13 * squares[-1])))
-    best = MIN_SCORE
-    found = None
+    eigenvalues, eigenvectors = np.linalg.eigh(weighted.T @ weighted)
+    orthonormal = weighted @ (eigenvectors / np.sqrt(np.maximum(eigenvalues, 1e-13 * eigenvalues[-1])))
+    best_score = MIN_SCORE
+    best_cut = None
     n = len(values)
     for k, context in enumerate(contexts.T):
         order = np.argsort(context, kind="stable")
         ordered = context[order]
-        own = weights[order]
+        row_weights = weights[order]
         # Rows that depart together may be a step, so only those that depart from their neighbours are pulled in.
-        local = scipy.ndimage.median_filter(z[order], NEIGHBOURS, mode="mirror")
-        residuals = local + np.clip(z[order] - local, -CAP, CAP)
-        residuals -= span[order] @ (residuals @ span[order])
-        total = np.cumsum(own**2)
-        information = total - (np.cumsum(span[order] * own[:, None], axis=0) ** 2).sum(axis=1)
-        heights = np.cumsum(own * residuals) / np.maximum(information, 1e-12)
+        running_median = scipy.ndimage.median_filter(z[order], NEIGHBOURS, mode="mirror")
+        residuals = running_median + np.clip(z[order] - running_median, -CAP, CAP)
+        residuals -= orthonormal[order] @ (residuals @ orthonormal[order])
+        total = np.cumsum(row_weights**2)
+        information = total - (np.cumsum(orthonormal[order] * row_weights[:, None], axis=0) ** 2).sum(axis=1)
+        heights = np.cumsum(row_weights * residuals) / np.maximum(information, 1e-12)
         ends = np.array([0, n, *((context <= last).sum() for other, last in cuts if other == k)])
-        is_open = np.abs(np.arange(1, n + 1)[:, None] - ends).min(axis=1) >= _min_rows(n)
-        is_open &= (np.diff(ordered, append=ordered[-1]) > 0) & (information > 1e-6 * total)
-        scores = heights**2 * information * (is_open & (np.abs(heights) > MIN_HEIGHT))
-        if scores.max() > best:
-            best = scores.max()
-            found = (k, float(ordered[scores.argmax()]))
-    return found
+        is_allowed = np.abs(np.arange(1, n + 1)[:, None] - ends).min(axis=1) >= _min_rows(n)
+        is_allowed &= (np.diff(ordered, append=ordered[-1]) > 0) & (information > 1e-6 * total)
+        is_allowed &= np.abs(heights) > MIN_HEIGHT
+        scores = heights**2 * information * is_allowed
+        if scores.max() > best_score:
+            best_score = scores.max()
+            best_cut = (k, float(ordered[scores.argmax()]))
+    return best_cut
 
 
 def _interval(
     context: np.ndarray, last: float, residuals: np.ndarray, jump: float, deviations: np.ndarray
 ) -> tuple[float, float]:
-    """The values between which a step may lie, by its profile likelihood."""
+    """Return the values of the context between which a step may lie, by its profile likelihood."""
     distinct, places = np.unique(context, return_inverse=True)
     as_below = residuals + jump * (context > last)
     losses = np.cumsum(np.bincount(places, _loss(as_below, deviations) - _loss(as_below - jump, deviations)))[:-1]
@@ -82,9 +89,11 @@ def _interval(
 def find_steps(
     design: np.ndarray, is_line: np.ndarray, contexts: np.ndarray, values: np.ndarray, least: float
 ) -> list[tuple[int, float, float]]:
-    """The steps in (n,) values that the smooth design cannot follow: one of the (n, k) contexts, and an interval of it.
+    """Find the steps in (n,) values that the smooth design cannot follow.
 
-    Steps are added while any is likely, since each blurs the others, and then dropped unless they earn their place.
+    Each is the position of one of the (n, k) contexts, and the interval of it in which the step lies. Forward selection
+    adds steps while any is likely, since each blurs the others. Backward elimination then drops those that gain too
+    little. `is_line` and `least` are as for `resistant_fit`.
     """
 
     def fit_with(chosen: list[Cut], method: Callable[..., RegressionFit] = resistant_fit) -> RegressionFit:
@@ -92,17 +101,21 @@ def find_steps(
 
     cuts: list[Cut] = []
     while len(cuts) < MAX_STEPS:
-        if not (cut := _next_cut(design, contexts, values, fit_with(cuts, least_absolute), cuts)):
+        cut = _next_cut(design, contexts, values, fit_with(cuts, least_absolute), cuts)
+        if cut is None:
             break
         cuts.append(cut)
     if not cuts:
         return []
     fit = fit_with(cuts)
     for k, last in cuts[::-1]:
-        without = fit_with(others := [cut for cut in cuts if cut != (k, last)])
+        others = [cut for cut in cuts if cut != (k, last)]
+        without = fit_with(others)
         deviations = np.minimum(fit.deviations, without.deviations)
         losses = _loss(values - fit.centres, deviations)
-        segments = np.searchsorted(ends := sorted(end for own, end in cuts if own == k), contexts[:, k])
+        ends = sorted(end for position, end in cuts if position == k)
+        segments = np.searchsorted(ends, contexts[:, k])
+        # The support is the number of inliers in the smaller of the two segments that meet at this step.
         support = np.bincount(segments, losses < CAP**2 / 2)[ends.index(last) :][:2].min()
         gain = (_loss(values - without.centres, deviations) - losses).sum()
         if gain < MIN_GAIN or support < _min_rows(len(values)):

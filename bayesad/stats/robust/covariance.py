@@ -37,14 +37,14 @@ def starting_distances(points: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def consistency_factor(share: float, d: int) -> float:
-    """What makes the covariance of the innermost `share` of Gaussian rows that of them all."""
+    """Return the factor that turns the covariance of the innermost `share` of Gaussian rows into that of all."""
     return float(share / chdtr(d + 2, chdtri(d, 1 - share)))
 
 
 def wishart_dof(n: int, d: int, share: float) -> float:
-    """The degrees of freedom of the Wishart distribution that is like the raw MCD covariance of `share` of n rows.
+    """Return the degrees of freedom of the Wishart approximation to the raw MCD covariance of `share` of n rows.
 
-    Croux and Haesbroeck's asymptotic value, times Hardin and Rocke's factor for small samples.
+    It is Croux and Haesbroeck's asymptotic value, times Hardin and Rocke's factor for small samples.
     """
     q = chdtri(d, 1 - share)
     c = consistency_factor(share, d)
@@ -60,10 +60,10 @@ def wishart_dof(n: int, d: int, share: float) -> float:
 
 
 def small_sample_factor(n: int, d: int) -> float:
-    """Pison, Van Aelst and Willems's factor for the raw MCD covariance of half of n rows, which is too small."""
+    """Return Pison, Van Aelst and Willems's correction for the low bias of the raw MCD covariance of half of n rows."""
     if d <= 2:
         shortfall = np.exp(0.2620) / n**0.6048 if d == 1 else np.exp(0.6733) / n**0.6914
-    else:  # A power of n, through their fits at n = 2 d² and n = 3 d².
+    else:  # The shortfall is a power of n that passes through their fits at n = 2 d² and n = 3 d².
         at_2 = 1.4276 / d**1.2626
         at_3 = 1.0614 / d**1.2891
         shortfall = at_2 * (n / (2 * d**2)) ** (np.log(at_3 / at_2) / np.log(3 / 2))

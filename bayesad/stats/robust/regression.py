@@ -1,4 +1,4 @@
-"""A quick regression that outliers cannot bend. Transforms, steps and the context's regression start from it."""
+"""Fast robust regressions, which start the fits of transforms, steps and the effects of a context."""
 
 from typing import NamedTuple
 
@@ -20,8 +20,9 @@ MAX_LINES = 8
 MAX_STIFF_ROWS = 300
 # With fewer rows, outliers at one end of a context would pass for a spread that fans out.
 MIN_ROWS_FOR_FAN = 100
-# The share of tied rows that makes a spike, and the floor on the deviation of such a column, on the models' scale.
+# A column has a spike if more than this share of its rows are tied.
 SPIKE_SHARE = 0.3
+# The floor on the standard deviation of such a column, on the models' scale.
 SPIKE_DEVIATION = 0.3
 # What each column of a flexible fit must gain, in nats, for it to be preferred to straight lines.
 COLUMN_COST = 2.0
@@ -36,7 +37,7 @@ class RegressionFit(NamedTuple):
 
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
-    """R of the QR decomposition."""
+    """Return R of the QR decomposition."""
     return np.triu(dgeqrf(matrix)[0][: matrix.shape[1]])
 
 
@@ -46,7 +47,10 @@ def _is_uneven(precisions: np.ndarray) -> bool:
 
 
 def gram_root(design: np.ndarray, values: np.ndarray, precisions: np.ndarray) -> np.ndarray:
-    """All that weighted least squares needs of the rows, in at most b + 1 of them."""
+    """Return a triangular root of the weighted Gram matrix of [design, values].
+
+    Its at most b + 1 rows hold all that weighted least squares needs of the n rows.
+    """
     weighted = np.column_stack([design, values]) * np.sqrt(precisions)[:, None]
     if _is_uneven(precisions):
         return triangle(weighted)
@@ -57,7 +61,10 @@ def gram_root(design: np.ndarray, values: np.ndarray, precisions: np.ndarray) ->
 
 
 def posterior(root: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients' mean, and a factor F of their covariance FF', under independent priors with these variances."""
+    """Return the coefficients' posterior mean, and a factor F of their covariance FF'.
+
+    `root` is from `gram_root`, and the priors are independent normals with mean 0 and these `variances`.
+    """
     b = len(variances)
     upper = triangle(np.vstack([root, np.eye(b, b + 1) / np.sqrt(variances)[:, None]]))
     factor = dtrtri(upper[:b, :b])[0]
@@ -65,7 +72,7 @@ def posterior(root: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def least_squares(design: np.ndarray, values: np.ndarray, precisions: np.ndarray) -> np.ndarray:
-    """Weighted least squares, with a ridge that only settles collinear columns."""
+    """Return the weighted least squares coefficients, with a tiny ridge that only settles collinear columns."""
     if _is_uneven(precisions):
         return posterior(gram_root(design, values, precisions), np.full(design.shape[1], 1e8 / precisions.min()))[0]
     weighted = design * np.sqrt(precisions)[:, None]
@@ -75,67 +82,78 @@ def least_squares(design: np.ndarray, values: np.ndarray, precisions: np.ndarray
 
 
 def offset_columns(design: np.ndarray) -> np.ndarray:
-    """Which columns mark a group of rows: the intercept, levels and steps. Unknown contexts give a third value."""
+    """Return the mask of the columns that mark a group of rows: the intercept, levels and steps.
+
+    Such a column has two values, and 0 where its context is unknown.
+    """
     return ((design == design.max(axis=0)) | (design == design.min(axis=0)) | (design == 0)).mean(axis=0) > 0.9
 
 
 def is_spiked(values: np.ndarray) -> bool:
-    """Whether one value is so common, as no sun is at night, that a fit could match it and reject the other rows."""
+    """Whether one value is so common, like zero sunshine at night, that a fit could match it and reject other rows."""
     return bool(np.unique(values, return_counts=True)[1].max() > SPIKE_SHARE * len(values))
 
 
-def _floor(values: np.ndarray, least: float) -> float:
+def _deviation_floor(values: np.ndarray, least: float) -> float:
     return max(least, SPIKE_DEVIATION) if is_spiked(values) else least
 
 
 def spread_smoother(design: np.ndarray, is_line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (n, g) columns that a log spread may follow (offsets, and the ranks of lines), and their (g, n) solver."""
+    """Return the (n, g) design of a log spread, and the (g, n) matrix that solves its ridge regression.
+
+    The design has the offsets and, given enough rows, the ranks of the lines.
+    """
     is_offset = offset_columns(design)
     columns = design[:, is_offset]
     if len(design) >= MIN_ROWS_FOR_FAN:
-        columns = np.hstack(
-            [columns, scipy.stats.rankdata(design[:, is_line & ~is_offset], axis=0) / len(design) - 0.5]
-        )
+        ranks = scipy.stats.rankdata(design[:, is_line & ~is_offset], axis=0) / len(design) - 0.5
+        columns = np.hstack([columns, ranks])
     return columns, np.linalg.solve(columns.T @ columns + LOG_VARIANCE / 4 * np.eye(columns.shape[1]), columns.T)
 
 
 def least_absolute(design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float) -> RegressionFit:
-    """L1 regression, which leaves no group behind. The deviation follows groups and lines if it clearly does."""
-    groups, solver = spread_smoother(design, is_line)
-    least = _floor(values, least)
-    sizes = np.maximum(np.abs(values - np.median(values)), least)
-    deviations = np.full(len(values), upper_median(sizes))
+    """Fit an L1 regression by reweighted least squares. Unlike a trimmed fit, it cannot discard a whole group.
+
+    The standard deviation varies with the offsets and the lines only if the evidence for that is clear.
+    """
+    spread_design, solver = spread_smoother(design, is_line)
+    least = _deviation_floor(values, least)
+    abs_residuals = np.maximum(np.abs(values - np.median(values)), least)
+    deviations = np.full(len(values), upper_median(abs_residuals))
     # Each round brings a narrow group's centre a few times closer, so the rounds go on while a deviation falls.
-    for count in range(40):
-        coefficients = least_squares(design, values, 1 / (np.maximum(sizes, 0.3 * deviations) * deviations))
-        sizes = np.maximum(np.abs(values - design @ coefficients), least)
+    for iteration in range(40):
+        coefficients = least_squares(design, values, 1 / (np.maximum(abs_residuals, 0.3 * deviations) * deviations))
+        abs_residuals = np.maximum(np.abs(values - design @ coefficients), least)
         # Harvey's regression of log |residual| crosses orders of magnitude in one step.
-        logs = np.log(np.maximum(sizes, 0.05 * deviations))
-        logs = groups @ (solver @ (logs - logs.mean()))
-        shape = np.exp(logs * (logs @ logs > LOG_VARIANCE * (2 * groups.shape[1] + 8)))
-        before = deviations
-        deviations = np.maximum(shape * upper_median(sizes / shape) / NORMAL_QUARTILE, least)
-        if count >= 3 and (deviations > 0.93 * before).all():
+        logs = np.log(np.maximum(abs_residuals, 0.05 * deviations))
+        logs = spread_design @ (solver @ (logs - logs.mean()))
+        is_significant = logs @ logs > LOG_VARIANCE * (2 * spread_design.shape[1] + 8)
+        relative_spread = np.exp(logs) if is_significant else np.ones(len(values))
+        last_deviations = deviations
+        deviations = np.maximum(
+            relative_spread * upper_median(abs_residuals / relative_spread) / NORMAL_QUARTILE, least
+        )
+        if iteration >= 3 and (deviations > 0.93 * last_deviations).all():
             break
     return RegressionFit(design @ coefficients, deviations, coefficients)
 
 
 def _bisquare(design: np.ndarray, values: np.ndarray, start: RegressionFit, least: float) -> RegressionFit:
-    """A few steps of the MM-estimate. A row that is left out holds its fit where it was, so no group can drift."""
+    """Take a few steps of the MM-estimate. A rejected row holds its fitted value in place, so no group can drift."""
     centres, deviations, coefficients = start
     for step in range(4):
         z = (values - centres) / deviations
         scale = max(m_scale(z, design.shape[1]), least / deviations.max())
         if step < 3:
             weights = np.maximum(1 - (z / (MM_TUNING * scale)) ** 2, 0) ** 2
-            pulls = weights * (values - centres) / (weights + 1e-3)
-            coefficients = coefficients + least_squares(design, pulls, (weights + 1e-3) / deviations**2)
+            working_residuals = weights * (values - centres) / (weights + 1e-3)
+            coefficients = coefficients + least_squares(design, working_residuals, (weights + 1e-3) / deviations**2)
             centres = design @ coefficients
     return RegressionFit(centres, np.maximum(scale * deviations, least), coefficients)
 
 
 class TrimmedFits(NamedTuple):
-    """By start: the (b,) coefficients, the largest residual kept, and the trimmed sum of squares."""
+    """The (b,) coefficients, the largest residual kept, and the trimmed sum of squares, for each start."""
 
     coefficients: np.ndarray
     cutoffs: np.ndarray
@@ -157,10 +175,10 @@ def least_trimmed_squares(
         gram = weighted @ design
         gram += np.eye(b) * (1e-3 + 1e-12 * gram)
         coefficients = np.linalg.solve(gram, (weighted @ values)[..., None])[..., 0]
-        sizes = np.abs(values - coefficients @ design.T)
-        cutoffs = np.quantile(sizes, min(0.5 + b / n / 2, 1), axis=1)
-        is_kept = sizes <= cutoffs[:, None]
-    return TrimmedFits(coefficients, cutoffs, (sizes**2).sum(axis=1, where=is_kept))
+        abs_residuals = np.abs(values - coefficients @ design.T)
+        cutoffs = np.quantile(abs_residuals, min(0.5 + b / n / 2, 1), axis=1)
+        is_kept = abs_residuals <= cutoffs[:, None]
+    return TrimmedFits(coefficients, cutoffs, (abs_residuals**2).sum(axis=1, where=is_kept))
 
 
 def quantile_regression(design: np.ndarray, values: np.ndarray, share: float) -> np.ndarray:
@@ -177,12 +195,14 @@ def quantile_regression(design: np.ndarray, values: np.ndarray, share: float) ->
 def resistant_fit(
     design: np.ndarray, values: np.ndarray, is_line: np.ndarray, least: float = MIN_DEVIATION
 ) -> RegressionFit:
-    """The better of two MM-estimates: all of the (n, b) design from an L1 start, or its lines and offsets from LTS.
+    """Return the better of a flexible and a stiff MM-estimate.
 
-    The first follows curves. The second withstands a run of outliers, and those at the edge of the context, which a
-    curve would chase. `is_line` marks the straight columns, column 0 is the intercept, and `least` floors the spread.
+    The flexible one fits all of the (n, b) design from an L1 start, and follows curves. The stiff one fits only the
+    lines and offsets from a least trimmed squares start. It withstands a run of outliers, and those at the edge of the
+    context, which a curve would chase. `is_line` marks the straight columns, column 0 is the intercept, and `least` is
+    a floor on the standard deviation.
     """
-    least = _floor(values, least)
+    least = _deviation_floor(values, least)
     start = least_absolute(design, values, is_line, least)
     is_offset = offset_columns(design)
     flexible = _bisquare(design, values, start, least)
@@ -200,9 +220,8 @@ def resistant_fit(
     standard_lines = design[:, lines] / start.deviations[:, None]
     trimmed = least_trimmed_squares(standard_lines, standard_residuals, N_SUBSETS, 2, np.random.default_rng(0))
     coefficients[lines] += trimmed.coefficients[trimmed.losses.argmin()]
-    stiff = _bisquare(
-        stiff_design, values, RegressionFit(design @ coefficients, start.deviations, coefficients[is_stiff]), least
-    )
+    stiff_start = RegressionFit(design @ coefficients, start.deviations, coefficients[is_stiff])
+    stiff = _bisquare(stiff_design, values, stiff_start, least)
     if np.log(stiff.deviations / flexible.deviations).sum() > COLUMN_COST * (~is_stiff).sum():
         return flexible
     coefficients[is_stiff] = stiff.coefficients
@@ -210,5 +229,5 @@ def resistant_fit(
 
 
 def line_columns(terms: np.ndarray) -> np.ndarray:
-    """Which columns are a term by themselves, as a line is and a curve is not."""
+    """Return the mask of the columns that are a term by themselves, as a line is and a curve is not."""
     return np.bincount(terms)[terms] == 1

@@ -12,7 +12,7 @@ S_TUNING = 1.548
 
 
 def winsorised_scale(values: np.ndarray) -> float:
-    """A standard deviation that far values cannot inflate: they are pulled in to a fence around the central 80%."""
+    """Return the standard deviation after far values are pulled in to a fence around the central 80%."""
     low, high = np.quantile(values, [0.1, 0.9])
     if high == low:
         departures = np.abs(values[values != low] - low)
@@ -64,21 +64,25 @@ def upper_median(values: np.ndarray) -> float:
 
 
 def trimmed_moments(scaled: np.ndarray, rows: np.ndarray, entity: np.ndarray | None = None) -> np.ndarray:
-    """The (3, d) count, mean and variance of each scaled column over the `rows`, with far cells pulled in.
+    """Return the (3, d) count, mean and variance of each scaled column over the `rows`, with cells clipped at ±3.
 
     The rows of an `entity` count as one, and entities of unequal size as Kish's effective number.
     """
-    columns = (np.clip(column[rows & ~np.isnan(column)], -3, 3) for column in scaled.T)
-    moments = np.reshape([(len(own), own.mean(), own.var()) if len(own) else (0, 0, 0) for own in columns], (-1, 3)).T
+    moments = np.zeros((scaled.shape[1], 3))
+    for j, column in enumerate(scaled.T):
+        clipped = np.clip(column[rows & ~np.isnan(column)], -3, 3)
+        if len(clipped):
+            moments[j] = len(clipped), clipped.mean(), clipped.var()
     if entity is None or not rows.any():
-        return moments
+        return moments.T
     sizes = np.unique(entity[rows], return_counts=True)[1]
-    return moments * [[sizes.sum() / (sizes @ sizes)], [1], [1]]
+    return moments.T * [[sizes.sum() / (sizes @ sizes)], [1], [1]]
 
 
 def column_quantiles(values: np.ndarray, shares: Sequence[float] | np.ndarray) -> np.ndarray:
-    """The (shares, d) quantiles of each column's cells that are not NaN. NumPy's would loop over the columns."""
+    """Return the (shares, d) quantiles of each column, skipping NaN. `np.nanquantile` would loop over the columns."""
     ordered = np.sort(np.r_[values, np.full((1, values.shape[1]), np.nan)], axis=0)
     places = np.outer(shares, np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0))
-    low, high = (np.take_along_axis(ordered, own(places).astype(int), axis=0) for own in (np.floor, np.ceil))
+    low = np.take_along_axis(ordered, np.floor(places).astype(int), axis=0)
+    high = np.take_along_axis(ordered, np.ceil(places).astype(int), axis=0)
     return low + places % 1 * (high - low)
