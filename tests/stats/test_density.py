@@ -16,14 +16,15 @@ def test_the_density_is_scipys_over_the_cells_that_a_row_has(seed, d, dofs):
     weights = rng.dirichlet(np.ones(len(dofs)))
     means = rng.normal(size=(len(dofs), d))
     shapes = [root @ root.T + np.eye(d) for root in rng.normal(size=(len(dofs), d, d))]
-    mixture = Mixture(weights, means, np.array([whitener_of(own) for own in shapes]), np.array(dofs, float))
+    mixture = Mixture(weights, means, np.array([whitener_of(shape) for shape in shapes]), np.array(dofs, float))
     rows = 4 * rng.normal(size=(8, d))
     rows[4:, 1:][rng.random((4, d - 1)) < 0.5] = np.nan
     expected = np.array(
         [
             [
-                np.log(weight) + stats.multivariate_t(mean[own], shape[np.ix_(own, own)], df=dof).logpdf(row[own])
-                for row, own in zip(rows, ~np.isnan(rows), strict=True)
+                np.log(weight)
+                + stats.multivariate_t(mean[present], shape[np.ix_(present, present)], df=dof).logpdf(row[present])
+                for row, present in zip(rows, ~np.isnan(rows), strict=True)
             ]
             for weight, mean, shape, dof in zip(weights, means, shapes, dofs, strict=True)
         ]

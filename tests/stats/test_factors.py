@@ -30,8 +30,8 @@ def test_densities_and_conditionals_are_those_of_the_full_covariance(seed, rank)
     for j in range(7):
         others = kept[kept != j]
         slopes = np.linalg.solve(covariance[np.ix_(others, others)], covariance[others, j])
-        for own in model, dense:
-            mean, variance = (each[0, j] for each in own.conditionals(0, row, is_hidden))
+        for components in model, dense:
+            mean, variance = (moment[0, j] for moment in components.conditionals(0, row, is_hidden))
             expected = slopes @ row[0, others], covariance[j, j] - slopes @ covariance[others, j]
             np.testing.assert_allclose((mean, variance), expected, atol=1e-9)
     np.testing.assert_allclose(model.precision_rows(0, np.arange(7)), np.linalg.inv(covariance), atol=1e-9)

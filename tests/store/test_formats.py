@@ -47,7 +47,7 @@ def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
         # An old model takes a batch and its labels by today's update, and draws its intervals as today's do.
         redrawn = ["batch_probability", "labelled_probability", "lower", "upper"]
         assert found[redrawn].stack().between(0, 1).all()
-        found, before = (own.drop(columns=redrawn, errors="ignore") for own in (found, before))
+        found, before = (table.drop(columns=redrawn, errors="ignore") for table in (found, before))
     if path not in CURRENT and "alarm" in before:
         # An old monitor is judged by today's engine, so only its count and its plainest alarms must be the same.
         is_out = found["alarm"] | found["change"]
@@ -81,7 +81,7 @@ def test_an_old_monitors_change_stays_in_force_until_the_process_returns():
 )
 def test_an_old_file_can_be_saved_again(path, tmp_path):
     (model := load(path)).save(tmp_path / "again", **consent_for(model))
-    first, second = (pd.DataFrame(answers(load(own), path.stem)) for own in (path, tmp_path / "again"))
+    first, second = (pd.DataFrame(answers(load(file), path.stem)) for file in (path, tmp_path / "again"))
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
@@ -90,7 +90,7 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
     for path in CURRENT:  # Compiled code takes in its constants once, so it must run before they change.
         answers(load(path), path.stem)
     changed = 0
-    for module in [own for name, own in sys.modules.items() if name.startswith("bayesad.")]:
+    for module in [module for name, module in sys.modules.items() if name.startswith("bayesad.")]:
         for name, value in list(vars(module).items()):
             is_check_number = (
                 module.__name__.startswith("bayesad.streams") and value in range(8) if type(value) is int else False
@@ -108,7 +108,9 @@ def test_no_constant_or_default_of_the_code_moves_a_loaded_models_answers(monkey
         monkeypatch.setattr(
             maker,
             "__defaults__",
-            tuple(2 * own + 1 if type(own) in (int, float) else own for own in maker.__defaults__ or ()),
+            tuple(
+                2 * default + 1 if type(default) in (int, float) else default for default in maker.__defaults__ or ()
+            ),
         )
     assert changed > 100
     for path in CURRENT:

@@ -36,7 +36,7 @@ def content(path):
 
 def people(rng, count, spelling):
     parts = zip(rng.choice(FIRST, count), rng.choice(LAST, count), rng.integers(10**5, 10**6, count), strict=True)
-    return [SPELLINGS[spelling](*own) for own in parts]
+    return [SPELLINGS[spelling](*person) for person in parts]
 
 
 @given(
@@ -67,7 +67,9 @@ def test_keys_that_pass_for_measurements_cannot_be_read_back(kind, rng, tmp_path
     kind().fit(measurements(rng, 180, 2).assign(c=np.tile(keys, 3))).save(tmp_path / "a")
     scaling = load(tmp_path / "a").fitted_.layout.judged.scaling
     with np.load(tmp_path / "a") as archive:
-        numbers = np.concatenate([own.ravel() for own in archive.values() if own.dtype.kind == "f" and own.size < 1000])
+        numbers = np.concatenate(
+            [array.ravel() for array in archive.values() if array.dtype.kind == "f" and array.size < 1000]
+        )
     numbers = numbers[np.abs(numbers) < 1e8]
     restored = np.r_[np.abs(numbers), scaling.backward(np.tile(numbers[:, None], 3))[:, 2]]
     assert not np.isclose(restored[:, None], keys, rtol=0, atol=1e-3).any()
@@ -106,9 +108,9 @@ def test_levels_are_known_again_but_are_text_only_with_consent(context, rng, tmp
     )
     for name in "ab":
         loaded = load(tmp_path / name).assess(batch)
-        own = detector.assess(batch)
-        pd.testing.assert_frame_equal(loaded.table, own.table)
-        pd.testing.assert_frame_equal(loaded.explain(5), own.explain(5))
+        original = detector.assess(batch)
+        pd.testing.assert_frame_equal(loaded.table, original.table)
+        pd.testing.assert_frame_equal(loaded.explain(5), original.explain(5))
 
 
 def test_two_files_share_no_fingerprint_and_use_teaches_a_file_no_name(rng, tmp_path):
@@ -116,7 +118,7 @@ def test_two_files_share_no_fingerprint_and_use_teaches_a_file_no_name(rng, tmp_
     for name in "ab":
         Detector().fit(table).save(tmp_path / name)
     first, second = (load(tmp_path / name) for name in "ab")
-    digests = [own.fitted_.layout.judged.kinds[-1].levels[0].fingerprints.digests for own in (first, second)]
+    digests = [detector.fitted_.layout.judged.kinds[-1].levels[0].fingerprints.digests for detector in (first, second)]
     assert not np.isin(*digests).any()
     first.assess(table)
     first.save(tmp_path / "a")

@@ -39,7 +39,7 @@ def wider(n):
         when=pd.date_range("2024-03-01", periods=n, freq="h"),
         gain=7.0,
         age=20 + np.arange(n) * 37 % 60,
-        lead=rows["wear"].shift(5, fill_value=1.0).astype(object).mask(lambda own: own < 0.4, "<0.4"),
+        lead=rows["wear"].shift(5, fill_value=1.0).astype(object).mask(lambda wear: wear < 0.4, "<0.4"),
     )
 
 
@@ -55,7 +55,7 @@ def two_groups(n):
 
 def visits(rows):
     patient = rows.index // 4
-    return rows.assign(patient=[f"p{own}" for own in patient], flow=rows["flow"] / 3 + 3 * np.sin(patient**2))
+    return rows.assign(patient=[f"p{number}" for number in patient], flow=rows["flow"] / 3 + 3 * np.sin(patient**2))
 
 
 def results(rows):
@@ -84,7 +84,7 @@ def images(n):
 def worded(n):
     steps = np.arange(n)
     return table(n)[["flow"]].assign(
-        note=[NOTES[own**3 % len(NOTES)] for own in range(n)], event=np.array(["open", "read", "close"])[steps % 3]
+        note=[NOTES[row**3 % len(NOTES)] for row in range(n)], event=np.array(["open", "read", "close"])[steps % 3]
     )
 
 
@@ -106,7 +106,7 @@ def batch(name):
         return worded(42)[30:].replace({"note": {NOTES[33**3 % len(NOTES)]: ODD_NOTE}, "event": {"read": "open"}})
     if "images" in name:
         return images(52)[40:] * np.geomspace(1, 9, 12)[:, None, None]
-    rows = wider(212)[200:].assign(wear=lambda own: own["wear"].mask(own.index == 203) * np.geomspace(1, 50, 12))
+    rows = wider(212)[200:].assign(wear=lambda frame: frame["wear"].mask(frame.index == 203) * np.geomspace(1, 50, 12))
     if "plant" in name or "fleet" in name or "batches" in name:
         return batches(rows) if "batches" in name else plant(rows)
     if "entities" in name or "long" in name:
@@ -115,7 +115,9 @@ def batch(name):
         rows.loc[201, "crew"] = "relief"
         rows.loc[202, "gain"] = 8.0
         rows.loc[204, "age"] = 600
-    return related(rows).assign(total=lambda own: own["total"] + (own.index == 202)) if "related" in name else rows
+    return (
+        related(rows).assign(total=lambda frame: frame["total"] + (frame.index == 202)) if "related" in name else rows
+    )
 
 
 @plain_network()
@@ -164,14 +166,14 @@ def models():
     ]:
         monitor.fit(rows[:180]).run(rows[180:], resume=True)
         yield name, monitor
-    rows = plant(wider(900)).assign(flow=lambda own: own["flow"] + 30 * (own.index >= 500))
+    rows = plant(wider(900)).assign(flow=lambda frame: frame["flow"] + 30 * (frame.index >= 500))
     monitor = Monitor(ignore=[*numbers, "age", "lead"]).fit(rows[:500])
     monitor.run(rows[500:], resume=True)._event_lines(monitor.state_)
     yield "monitor-plant", monitor
     yield (
         "monitor-fleet",
         Monitor(entity="unit", ignore=[*numbers, "age", "lead"]).fit(
-            plant(wider(200)).assign(unit=lambda own: own.index % 3)
+            plant(wider(200)).assign(unit=lambda frame: frame.index % 3)
         ),
     )
     lines = results(wider(200)).query("test != 'mode'")[["when", "test", "value"]]
@@ -204,7 +206,7 @@ def save_small(model, name):
     model.save(path, **consent_for(model))
     kept = {960: 10, 1000: 10, 2000: 12, 4000: 12}
     with np.load(path) as archive:
-        arrays = {key: own[: kept.get(len(own))] if own.ndim else own for key, own in archive.items()}
+        arrays = {key: array[: kept.get(len(array))] if array.ndim else array for key, array in archive.items()}
     np.savez_compressed(path, **arrays)
     return path.rename(FOLDER / f"format-{json.loads(arrays['description'].item())['format']}-{name}.bayesad")
 
