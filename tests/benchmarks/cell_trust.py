@@ -50,7 +50,7 @@ def outlying_cells(values, truth, entity=None):
 
 
 def real(path, is_planted):
-    clean, planted = (trials_of(path, 0)[own].rows.to_numpy() for own in ("clean", "planted"))
+    clean, planted = (trials_of(path, 0)[setting].rows.to_numpy() for setting in ("clean", "planted"))
     values = planted if is_planted else clean
     return outlying_cells(values, values != clean)
 
@@ -85,8 +85,14 @@ def patients(seed):
 
 
 def corpus(data):
-    trials = [("real", partial(real, path, own)) for path in tables_in(data / "oddbench", "fitting") for own in (0, 1)]
-    trials += [(own.__name__, partial(own, seed)) for own in (measurements, patients) for seed in range(160)]
+    trials = [
+        ("real", partial(real, path, is_planted))
+        for path in tables_in(data / "oddbench", "fitting")
+        for is_planted in (0, 1)
+    ]
+    trials += [
+        (simulate.__name__, partial(simulate, seed)) for simulate in (measurements, patients) for seed in range(160)
+    ]
     tables = Parallel(-1)(delayed(trial)() for _, trial in trials)
     counts = pd.Series([kind for kind, _ in trials]).value_counts()
     # A table counts by the root of its outlying cells, so that a few very irregular ones do not decide.

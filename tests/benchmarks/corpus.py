@@ -25,8 +25,8 @@ from tests.benchmarks.trials import labelled_table, tables_in
 N_DRAWS = 34_000
 # Two kinds of large table are too rare among those draws to be learnt well, so these seeds simulate more of each.
 RARE_KINDS = {
-    range(39_700, 40_400): lambda own: own.law == "one irregular" and 2 < own.table["x0"].nunique() < 8,
-    range(40_550, 41_050): lambda own: own.fault == "error" and own.is_anomaly.sum() < 4,
+    range(39_700, 40_400): lambda drawn: drawn.law == "one irregular" and 2 < drawn.table["x0"].nunique() < 8,
+    range(40_550, 41_050): lambda drawn: drawn.fault == "error" and drawn.is_anomaly.sum() < 4,
 }
 RARE_ROWS = {(200, 2500): 1}
 # Where F0 comes from.

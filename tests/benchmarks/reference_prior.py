@@ -83,7 +83,7 @@ if __name__ == "__main__":
     start = fitted_prior()
     sources = [*tables_in(given.data / "oddbench", "fitting"), *tables_in(given.data / "tabular"), *range(N_SIMULATED)]
     count = Memory(given.cache, verbose=0).cache(counted_batch)
-    batches = [own for own in Parallel(-1)(delayed(count)(source) for source in sources) if own]
+    batches = [batch for batch in Parallel(-1)(delayed(count)(source) for source in sources) if batch]
     # The widths hardly move the loss. A plain table's edges stay close together, so that its anomalies are outlying,
     # as the model without a reference takes them to be.
     names = [("alternative", "edge_mean"), ("alternative", "edge_sd"), ("plain_alternative", "edge_mean")]
@@ -91,7 +91,7 @@ if __name__ == "__main__":
     def prior_at(vector):
         values = dict(zip(names, vector.round(2).tolist(), strict=True))
         return {
-            part: {name: values.get((part, name), own) for name, own in weights.items()}
+            part: {name: values.get((part, name), initial) for name, initial in weights.items()}
             for part, weights in start.items()
         }
 

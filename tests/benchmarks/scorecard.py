@@ -131,6 +131,6 @@ if __name__ == "__main__":
     given = parser.parse_args()
     judges = {"bayesad": partial(by_detector, "auto")} | {name: partial(by_peer, name) for name in given.peers}
     for name, judge in judges.items():
-        settings = [own for own in given.settings if name == "bayesad" or own != "reviewed"]
+        settings = [setting for setting in given.settings if name == "bayesad" or setting != "reviewed"]
         tables = summary(by_trial(judge, tables_in(given.tables, given.part), settings, given.draws))
-        print(name, *(own.round(3).to_string() for own in tables), sep="\n", end="\n\n", flush=True)
+        print(name, *(table.round(3).to_string() for table in tables), sep="\n", end="\n\n", flush=True)

@@ -23,7 +23,7 @@ from bayesad.posterior.amortised import network
 from bayesad.posterior.amortised.curves import N_COVARIATES
 from bayesad.posterior.amortised.evidence import SCALES
 from bayesad.posterior.amortised.pooling import BINS, OF_TABLE, TURN, counts_in_bins, pooled_statistics
-from bayesad.posterior.amortised.row_odds import odds_of_hazards
+from bayesad.stats.two_groups import odds_of_hazard
 from tests.benchmarks.corpus import N_DRAWS, RARE_KINDS, examples_of
 from tests.benchmarks.running import data_folder
 from tests.support import ROOT
@@ -220,7 +220,7 @@ def pooled_examples(weights, examples):
     """Each table's pooled statistics, and how many normal rows and anomalies have each first log odds."""
     by_row = jax.jit(lambda batch: hazards_of(weights, batch, jax.random.key(0), (0, 0, 0))[0])
     for batch in batches(prepared(examples, weights["table inputs"]), np.random.default_rng(0)):
-        odds = odds_of_hazards(np.asarray(by_row(_packed(batch)), float) + 1e-9)
+        odds = odds_of_hazard(np.asarray(by_row(_packed(batch)), float) + 1e-9)
         ends = np.cumsum([len(example["truth"]) for example in batch])
         for example, of_table in zip(batch, np.split(odds, ends), strict=False):
             truth = example["truth"]
@@ -281,12 +281,12 @@ def fold_of(example, place):
 def split(examples, fold):
     """Those that a copy sees, and those of its fold. Simulated tables are too many to be learnt by heart."""
     seen = []
-    own = []
+    in_fold = []
     for place, example in enumerate(examples):
-        is_own = fold_of(example, place) == fold
-        own += [example] * is_own
-        seen += [example] * (example["source"] == "simulated" or not is_own)
-    return seen, own
+        is_in_fold = fold_of(example, place) == fold
+        in_fold += [example] * is_in_fold
+        seen += [example] * (example["source"] == "simulated" or not is_in_fold)
+    return seen, in_fold
 
 
 def start_copy(examples, fold):
@@ -296,9 +296,9 @@ def start_copy(examples, fold):
 
 def finish_copy(weights, examples, fold):
     """The weights of one copy of the first stage, and its answers on its fold."""
-    seen, own = split(examples, fold)
+    seen, in_fold = split(examples, fold)
     weights = fit_first_stage(weights, seen, np.random.default_rng([1, fold]), LAST_EPOCHS, LAST_RATE)
-    return weights, list(pooled_examples(weights, own))
+    return weights, list(pooled_examples(weights, in_fold))
 
 
 def finished(starts, examples):
@@ -306,15 +306,21 @@ def finished(starts, examples):
     tasks = (delayed(finish_copy)(weights, examples, fold) for fold, weights in enumerate(starts))
     copies, answers = zip(*Parallel(2, prefer="threads")(tasks), strict=True)
     shared = {name: part for name, part in copies[0].items() if name.endswith(FIXED)}
-    stacked = {network.OWN + name: np.array([own[name] for own in copies]) for name in copies[0] if name not in shared}
+    stacked = {
+        network.MEMBER_PREFIX + name: np.array([copy[name] for copy in copies])
+        for name in copies[0]
+        if name not in shared
+    }
     return (
-        shared | stacked | fit_second_stage([example for own in answers for example in own], np.random.default_rng(2))
+        shared
+        | stacked
+        | fit_second_stage([example for of_fold in answers for example in of_fold], np.random.default_rng(2))
     )
 
 
 def drawn(data, seeds):
-    found = Parallel(-1, batch_size=50)(delayed(examples_of)(data, seed) for seed in seeds)
-    return [example for own in found for example in own]
+    by_seed = Parallel(-1, batch_size=50)(delayed(examples_of)(data, seed) for seed in seeds)
+    return [example for examples in by_seed for example in examples]
 
 
 def train(data):

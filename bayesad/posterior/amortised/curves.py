@@ -1,7 +1,8 @@
 """The log odds that a row is anomalous on account of each tail that it lies in.
 
-They are a rising curve along the tail, plus a weighted sum of what else is true of the row. The network gives the
-curves and the weights once, when a table is fitted, so scoring a row only looks them up.
+They are a rising curve along the tail, plus a weighted sum of the row's covariates. The network gives the curves and
+the weights once, when a table is fitted, so scoring a row only looks them up. A visit is a pair of a row and a tail
+that it lies in. The module `axes` explains indices such as `d + j`.
 """
 
 import math
@@ -15,8 +16,9 @@ from bayesad.posterior.amortised.axes import Coordinates
 from bayesad.stats.two_groups import hazard_of_odds
 from bayesad.tables.kinds.missing_codes import is_one_code
 
-# What else is true of a row in a tail, and the sign that theory gives its weight, if any. An extreme value explains
-# away the oddness of another cell, or of its own residual, but never that of the whole row.
+# The covariates of a visit, each with the sign that theory gives its weight, or 0 if the sign is free. An extreme value
+# explains away the oddness of another cell, or of its own residual, but never that of the whole row.
+# `_look_up` computes them in this order.
 COVARIATES = {
     "rank of its score": 1,
     "extreme in another column": -1,
@@ -31,8 +33,8 @@ COVARIATES = {
     "rounder than its column": 0,
 }
 N_COVARIATES = len(COVARIATES)
-# A value leaves its column's tail as its departure from what its context predicts falls from this many deviations to
-# one fewer.
+# A value counts fully in its column's tail if it is this many standard deviations beyond what its context predicts.
+# Its hazard fades linearly, to nothing at one deviation fewer.
 UNEXPLAINED = 4.0
 
 
@@ -42,20 +44,21 @@ def _is_multiple(value: float, step: float) -> bool:
 
 
 @innermost
-def _as_deviations(square: float, dims: float) -> float:
-    """A chi-square on about the scale of a normal deviate (Fisher), with large ones drawn in."""
-    z = math.sqrt(2 * max(square, 0.0)) - math.sqrt(2 * dims - 1) if dims > 0 else 0.0
+def _as_deviations(chi_square: float, dof: float) -> float:
+    """Return Fisher's normal approximation to a chi-square, halved and squashed smoothly to stay below 3."""
+    z = math.sqrt(2 * max(chi_square, 0.0)) - math.sqrt(2 * dof - 1) if dof > 0 else 0.0
     return z / (1 + abs(z) / 6) / 2
 
 
 @innermost
-def _drawn_in(size: float) -> float:
+def _squashed(size: float) -> float:
+    """Return a non-negative size squashed smoothly to stay below 8, or 0 for NaN."""
     return 0.0 if math.isnan(size) else size / (1 + size / 8)
 
 
 @compiled
-def _in_tails(on_axes: np.ndarray, axes: np.ndarray, sides: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-    """The (visits, 2) row and tail of each time that a row is past a tail's first knot."""
+def _in_tails(on_axes: np.ndarray, axes: np.ndarray, sides: np.ndarray, first_knots: np.ndarray) -> np.ndarray:
+    """Return the (visits, 2) pairs of a row and a tail whose first knot it is past, in order of row."""
     visits = np.empty((len(on_axes) * len(axes) + 1, 2), np.int32)
     count = 0
     for i in range(len(on_axes)):
@@ -63,7 +66,7 @@ def _in_tails(on_axes: np.ndarray, axes: np.ndarray, sides: np.ndarray, firsts: 
             # Writing every pair, and keeping only some, spares a branch that cannot be predicted.
             visits[count, 0] = i
             visits[count, 1] = tail
-            count += sides[tail] * on_axes[i, axes[tail]] > firsts[tail]
+            count += sides[tail] * on_axes[i, axes[tail]] > first_knots[tail]
     return visits[:count]
 
 
@@ -74,6 +77,7 @@ def _extremeness(normal_score: float) -> float:
 
 @innermost
 def _height(outward: float, knots: np.ndarray, heights: np.ndarray, first: int, last: int) -> float:
+    """Interpolate the curve that has the knots from `first` to `last`. It is level beyond the last."""
     # Most rows in a tail lie near its start, so the search begins there.
     low = first
     while low + 1 < last and knots[low + 1] < outward:
@@ -88,31 +92,33 @@ def _look_up(
     ranks: np.ndarray,
     visits: np.ndarray,
     curves: tuple[np.ndarray, ...],
-    found: np.ndarray,
+    results: np.ndarray,
     covariates: np.ndarray,
 ) -> None:
-    """Write each visit's log odds, and how far its context explains it, to the two rows of `found`.
+    """Write each visit's log odds, and the share of its hazard that context explains, to the two rows of `results`.
 
-    `covariates` has a row for each visit, or one for all if they are not to be kept.
+    The visits' covariates are written to `covariates`, which has a single scratch row if they are not to be kept.
     """
     on_axes, normal_scores, distances, in_context = coordinates
     axes, sides, columns, steps, starts, knots, heights, weights = curves
     d = normal_scores.shape[1]
-    first = 0.0
-    second = 0.0
-    extreme = -1
+    largest = 0.0
+    second_largest = 0.0
+    extreme_column = -1
     distance = 0.0
-    for place in range(len(visits)):
-        i = visits[place, 0]
-        tail = visits[place, 1]
-        if place == 0 or i != visits[place - 1, 0]:
-            first = 0.0
-            second = 0.0
-            extreme = -1
+    for visit in range(len(visits)):
+        i = visits[visit, 0]
+        tail = visits[visit, 1]
+        if visit == 0 or i != visits[visit - 1, 0]:
+            # Once for each row, find its two most extreme cells and its distance.
+            largest = 0.0
+            second_largest = 0.0
+            extreme_column = -1
             for j in range(d):
                 size = _extremeness(normal_scores[i, j])
-                extreme = j if size > first else extreme
-                first, second = max(first, size), max(second, min(first, size))
+                extreme_column = j if size > largest else extreme_column
+                second_largest = max(second_largest, min(largest, size))
+                largest = max(largest, size)
             distance = _as_deviations(distances[0, i], distances[1, i])
         value = on_axes[i, axes[tail]]
         j = columns[tail]
@@ -120,33 +126,34 @@ def _look_up(
         is_cell = j >= 0
         is_column = axes[tail] < d
         residual = on_axes[i, d + j] if is_cell else np.nan
-        without = (
-            distance if math.isnan(residual) else _as_deviations(distances[0, i] - residual**2, distances[1, i] - 1)
-        )
+        if math.isnan(residual):
+            distance_without_cell = distance
+        else:
+            distance_without_cell = _as_deviations(distances[0, i] - residual**2, distances[1, i] - 1)
         is_rounded = is_column and step > 0
-        out = covariates[min(place, len(covariates) - 1)]
-        out[0] = ranks[i]
-        out[1] = is_cell * (second if j == extreme else first)
-        out[2] = _extremeness(normal_scores[i, j]) if is_cell and not is_column else 0.0
-        out[3] = _drawn_in(residual) / 2
-        out[4] = _drawn_in(8 * on_axes[i, 2 * d + j]) if is_cell else 0.0
-        out[5] = distance
-        out[6] = is_cell * without
-        out[7] = is_column and is_one_code(value)
-        out[8] = is_column and value == 0
-        out[9] = is_rounded and not _is_multiple(value, step)
-        out[10] = is_rounded and _is_multiple(value, 10 * step)
+        features = covariates[min(visit, len(covariates) - 1)]
+        features[0] = ranks[i]
+        features[1] = is_cell * (second_largest if j == extreme_column else largest)
+        features[2] = _extremeness(normal_scores[i, j]) if is_cell and not is_column else 0.0
+        features[3] = _squashed(residual) / 2
+        features[4] = _squashed(8 * on_axes[i, 2 * d + j]) if is_cell else 0.0
+        features[5] = distance
+        features[6] = is_cell * distance_without_cell
+        features[7] = is_column and is_one_code(value)
+        features[8] = is_column and value == 0
+        features[9] = is_rounded and not _is_multiple(value, step)
+        features[10] = is_rounded and _is_multiple(value, 10 * step)
         odds = _height(sides[tail] * value, knots, heights, starts[tail], starts[tail + 1] - 1)
         for k in range(N_COVARIATES):
-            odds += weights[tail, k] * out[k]
-        found[0, place] = odds
-        found[1, place] = 0.0
+            odds += weights[tail, k] * features[k]
+        results[0, visit] = odds
+        results[1, visit] = 0.0
         if is_column and in_context.shape[1] and not math.isnan(in_context[i, j]):
-            found[1, place] = min(max(UNEXPLAINED - sides[tail] * in_context[i, j], 0.0), 1.0)
+            results[1, visit] = min(max(UNEXPLAINED - sides[tail] * in_context[i, j], 0.0), 1.0)
 
 
 class Visits(NamedTuple):
-    """Each time that a row lies in a tail: the row, the tail, the log odds, and how far its context explains it."""
+    """For each visit: the row, the tail, the log odds, the share that context explains, and the covariates."""
 
     rows: np.ndarray
     tails: np.ndarray
@@ -165,7 +172,7 @@ class Curves:
     columns : (T,) the column that the axis is about, or -1 for the whole row
     steps : (T,) the step to which that column is rounded, or 0
     starts : (T + 1,) where each curve begins among the rising `knots` and their `heights`
-    weights : (T, covariates)
+    weights : (T, covariates) the weights of the `COVARIATES` in the log odds
     """
 
     axes: np.ndarray
@@ -178,14 +185,17 @@ class Curves:
     weights: np.ndarray
 
     def visits(self, coordinates: Coordinates, ranks: np.ndarray, keeps_covariates: bool = False) -> Visits:
+        """Find and evaluate the rows' visits. `ranks` is the first covariate: the `log_rank` of each row's score."""
         visits = _in_tails(coordinates.on_axes, self.axes, self.sides, self.knots[self.starts[:-1]])
-        found = np.empty((2, len(visits)))
+        results = np.empty((2, len(visits)))
         covariates = np.empty((len(visits) if keeps_covariates else 1, N_COVARIATES))
         curves = self.axes, self.sides, self.columns, self.steps, self.starts, self.knots, self.heights, self.weights
-        _look_up((*coordinates,), ranks, visits, curves, found, covariates)
-        return Visits(visits[:, 0], visits[:, 1], found[0], found[1], covariates)
+        _look_up((*coordinates,), ranks, visits, curves, results, covariates)
+        return Visits(
+            rows=visits[:, 0], tails=visits[:, 1], odds=results[0], explained=results[1], covariates=covariates
+        )
 
     def hazards(self, coordinates: Coordinates, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows, their tails, and minus the log probability that the row is normal on that tail's account."""
+        """Return each visit's row, tail and hazard, which is −log P(the row is normal on that tail's account)."""
         rows, tails, odds, explained, _ = self.visits(coordinates, ranks)
         return rows, tails, hazard_of_odds(odds) * (1 - explained)

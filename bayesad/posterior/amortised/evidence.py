@@ -1,7 +1,8 @@
-"""What a table says of itself: the fits of the contamination mixture, and the tails of every axis.
+"""The summary statistics that the network is given: the contamination mixtures' fits, and the tails of every axis.
 
 Nothing here needs a seed, unless the table is so large that a sample is taken. Columns of a few values are left out of
-whatever is said of the table as a whole, so that adding one changes nothing.
+the statistics of the whole table, so that adding one changes nothing. The strings that name the statistics are the
+names of the trained network's inputs. The module `axes` explains indices such as `d + j`.
 """
 
 from dataclasses import dataclass, replace
@@ -22,17 +23,19 @@ from bayesad.tables.relations import LinearRelation, find_relations
 MAX_MODELLED_ROWS = 3000
 MAX_MODELLED_COLUMNS = 40
 MAX_PAIRED_COLUMNS = 500
-# Two columns are partners from the first rank correlation on, and a residual is an axis from the second multiple one.
-CLOSE = 0.7
-RELATED = 0.4
-# A tail is this share of the rows at one end of an axis, and any more that lie beyond a gap of this width.
+# A column's partner has an absolute rank correlation with it above this.
+PARTNER_CORRELATION = 0.7
+# A column's residual has a tail if its multiple correlation with the others is above this, or if there is a context.
+RESIDUAL_CORRELATION = 0.4
+# A tail holds this share of the rows at one end of an axis, and any more that lie beyond a gap of this log width.
 TAIL_SHARE = 0.12
 NOTABLE_WIDTH = 1.0
-# Of each kind of axis but a column: the least step that counts, and the unit of its logarithm.
+# For each kind of axis but a column: its resolution, and the unit in which logarithms of its values are taken.
 SCALES = {"residual": (0.01, 1), "mismatch": (0.002, 0.05), "relation": (0.001, 0.01)}
 SCALES |= dict.fromkeys([*CONTRASTS, "score"], (0.02, 1))
 # The statistics of a score's tail that hardly vary with the seed.
-SMOOTH = ("share", "log distance", "value")
+STABLE_STATISTICS = ("share", "log distance", "value")
+# A row with this many copies is not given a leave-one-out position.
 MANY_COPIES = 5
 CHUNK_CELLS = 500_000
 
@@ -40,13 +43,13 @@ type Statistics = dict[str, np.ndarray]
 
 
 class TailList(NamedTuple):
-    """Which tails a table has, as (T,) arrays.
+    """The description of a table's T tails, as (T,) arrays.
 
     Attributes
     ----------
     axes, sides, columns : as in `Curves`
     kinds : "column", or one of `SCALES`
-    strengths : how closely the axis's column follows the others
+    strengths : the absolute rank or multiple correlation of the axis's column with the others
     steps, resolutions, log_units, signs : as from `column_scales`
     """
 
@@ -62,13 +65,16 @@ class TailList(NamedTuple):
 
     @classmethod
     def of(cls, tails: list[tuple]) -> Self:
-        types = int, float, int, str, *[float] * 5
-        return cls(*(np.array([tail[field] for tail in tails], kind) for field, kind in enumerate(types)))
+        """Build the arrays from one tuple for each tail, whose entries are in the order of the fields."""
+        dtypes = int, float, int, str, float, float, float, float, float
+        return cls(*(np.array([tail[field] for tail in tails], dtype) for field, dtype in enumerate(dtypes)))
 
 
 def _tail(axis: int, side: int, column: int, kind: str, strength: Any = 0.0) -> tuple:
-    """An entry of a `TailList`, for an axis that is not a column."""
-    return axis, side, column, kind, strength, 0, *SCALES[kind], 0
+    """Return an entry of a `TailList`, for an axis that is not a column."""
+    resolution, log_unit = SCALES[kind]
+    step = sign = 0
+    return axis, side, column, kind, strength, step, resolution, log_unit, sign
 
 
 @dataclass(frozen=True)
@@ -77,10 +83,10 @@ class Evidence:
 
     Attributes
     ----------
-    coordinates : of the fitted rows, each by mixtures that leave it out
-    by_table : of the whole table
+    coordinates : the positions of the fitted rows, each under mixtures that leave it out
+    by_table : the statistics of the whole table
     listed, tails, is_tail : the tails of the axes, their statistics, and which of their (T, K) knots are in the tail
-    mixtures : None if there are too many columns for them, or none
+    mixtures : the contamination mixtures, or None if the table has no measured column or too many
     """
 
     axes: Axes
@@ -93,7 +99,10 @@ class Evidence:
 
 
 def _column_kinds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which columns have more than a few values, and which of those are measurements: mostly filled, and no spike."""
+    """Return which columns have more than a few distinct values, and which of those are measurements.
+
+    A measurement is filled in over a quarter of the rows, and no one value takes more than half of those.
+    """
     is_varied, is_measured = np.zeros((2, values.shape[1]), bool)
     for j, column in enumerate(values.T):
         counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
@@ -103,7 +112,7 @@ def _column_kinds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _partners(ranks: np.ndarray, is_varied: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's closest partner or -1, and their rank correlation, from (n, d) centred ranks."""
+    """Return each column's partner or -1, and its strongest rank correlation, from (n, d) centred ranks."""
     d = len(is_varied)
     if not 1 < is_varied.sum() <= MAX_PAIRED_COLUMNS or len(ranks) < 15:
         return np.full(d, -1), np.zeros(d)
@@ -114,11 +123,11 @@ def _partners(ranks: np.ndarray, is_varied: np.ndarray) -> tuple[np.ndarray, np.
     correlations *= is_present.T.astype(float) @ is_present >= 15
     closest = np.abs(correlations).round(9).argmax(axis=1)
     strengths = correlations[np.arange(d), closest]
-    return np.where(np.abs(strengths) > CLOSE, closest, -1), strengths
+    return np.where(np.abs(strengths) > PARTNER_CORRELATION, closest, -1), strengths
 
 
-def _left_out(coordinates: Coordinates, axes: Axes, mixtures: Mixtures, modelled_rows: np.ndarray) -> None:
-    """Put the rows that the mixtures were fitted to where they would be without them, as a new row is."""
+def _move_to_left_out(coordinates: Coordinates, axes: Axes, mixtures: Mixtures, modelled_rows: np.ndarray) -> None:
+    """Move the rows that the mixtures were fitted to, in place, to their leave-one-out positions, as if new."""
     # Equal rows must tie with a new one like them, or its p-value would be too small. Leaving one out changes little.
     _, places, counts = np.unique(coordinates.distances[0, modelled_rows], return_inverse=True, return_counts=True)
     is_rare = counts[places] < MANY_COPIES
@@ -133,16 +142,19 @@ def _left_out(coordinates: Coordinates, axes: Axes, mixtures: Mixtures, modelled
 
 
 def _list_tails(rows: Rows, axes: Axes, correlations: np.ndarray, is_one_sided: np.ndarray) -> TailList:
+    """List the tails that are measured: those of the columns, residuals, mismatches, relations and contrasts."""
     d = len(correlations)
-    multiple = np.zeros(len(correlations))
+    multiple = np.zeros(d)  # Each column's multiple correlation with the others, in the largest cluster.
     if axes.mixture:
         unexplained = 1 / (axes.mixture.precisions[0].diagonal() * axes.mixture.spreads[0] ** 2)
         multiple[axes.modelled] = np.sqrt(np.clip(1 - unexplained, 0, 1))
     tails = []
-    for j, scales in enumerate(map(column_scales, rows.values.T)):
+    for j, column in enumerate(rows.values.T):
+        step, resolution, log_unit, sign = column_scales(column)
+        strength = max(multiple[j], correlations[j])
         sides = [1] if is_one_sided[j] else [1, -1]
-        tails += [(j, side, j, "column", max(multiple[j], correlations[j]), *scales) for side in sides]
-    has_residual = (multiple > RELATED) | (rows.cells.context is not None)
+        tails += [(j, side, j, "column", strength, step, resolution, log_unit, sign) for side in sides]
+    has_residual = (multiple > RESIDUAL_CORRELATION) | (rows.cells.context is not None)
     tails += [_tail(d + j, 1, j, "residual", multiple[j]) for j in axes.modelled if has_residual[j]]
     tails += [_tail(2 * d + j, 1, j, "mismatch", correlations[j]) for j in np.flatnonzero(axes.partners >= 0).tolist()]
     for axis, relation in enumerate(axes.relations, 3 * d):
@@ -156,7 +168,11 @@ def _list_tails(rows: Rows, axes: Axes, correlations: np.ndarray, is_one_sided: 
 
 
 def _likeness(tails: Tails, outward: np.ndarray, columns: np.ndarray, normal_scores: np.ndarray) -> Statistics:
-    """How far the rows beyond each tail's widest gap are alike in the other columns. Rows with an error are not."""
+    """Measure how alike the rows beyond each tail's widest gap are in the other columns.
+
+    The measure is their largest absolute mean normal score in another column. It is small for rows that only share a
+    recording error, and large for a real group.
+    """
     edges = np.take_along_axis(tails.edges, np.argmax(tails.counts > 0, axis=1)[:, None], axis=1)
     is_beyond = outward >= edges
     counts = is_beyond.sum(axis=1, keepdims=True)
@@ -165,13 +181,13 @@ def _likeness(tails: Tails, outward: np.ndarray, columns: np.ndarray, normal_sco
     means = is_beyond @ normal_scores[:, used].clip(-4, 4) / np.maximum(counts, 1)
     largest = (np.abs(means) * (used != columns[:, None])).max(axis=1, initial=0, keepdims=True)
     is_group = (tails.knots >= edges) & (counts > 1) & (tails.counts > 0)
-    sureness = np.arcsinh(largest * np.sqrt(counts) / 2)
-    return {"in a group": is_group, "likeness": is_group * largest, "sure likeness": is_group * sureness}
+    significance = np.arcsinh(largest * np.sqrt(counts) / 2)
+    return {"in a group": is_group, "likeness": is_group * largest, "sure likeness": is_group * significance}
 
 
-def _measured(outward: np.ndarray, listed: TailList, normal_scores: np.ndarray, depth: float = 0.5) -> Tails:
-    """The tails of some (T, n) values, with what is known of each axis beside its values."""
-    _, sides, _, kinds, strengths, steps, resolutions, log_units, signs = (part[:, None] for part in listed)
+def _tail_statistics(outward: np.ndarray, listed: TailList, normal_scores: np.ndarray, depth: float = 0.5) -> Tails:
+    """Measure the tails of (T, n) values, and add the statistics that depend on the kind of axis."""
+    _, sides, _, kinds, strengths, steps, resolutions, log_units, signs = (field[:, None] for field in listed)
     tails = measure_tails(outward, resolutions, log_units, depth)
     is_column = kinds == "column"
     direction = signs * sides
@@ -197,34 +213,38 @@ def _measured(outward: np.ndarray, listed: TailList, normal_scores: np.ndarray, 
     return tails._replace(by_tail=tails.by_tail | by_tail, by_knot=tails.by_knot | by_knot)
 
 
-def _measured_in_chunks(coordinates: Coordinates, listed: TailList) -> Tails:
+def _tail_statistics_in_chunks(coordinates: Coordinates, listed: TailList) -> Tails:
+    """Measure the listed tails a few at a time, which bounds the memory."""
     n_tails = len(listed.axes)
-    parts = []
-    for chunk in np.array_split(np.arange(n_tails), 1 + n_tails * (len(coordinates.on_axes) + 200) // CHUNK_CELLS):
+    n_chunks = 1 + n_tails * (len(coordinates.on_axes) + 200) // CHUNK_CELLS
+    measured = []
+    for chunk in np.array_split(np.arange(n_tails), n_chunks):
         outward = coordinates.on_axes.T[listed.axes[chunk]] * listed.sides[chunk, None]
-        parts.append(_measured(outward, TailList(*(part[chunk] for part in listed)), coordinates.normal_scores))
-    *arrays, by_knot, by_tail = zip(*parts, strict=True)
-    statistics = (
-        {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]} for pieces in (by_knot, by_tail)
-    )
-    return Tails._make([*map(np.concatenate, arrays), *statistics])
+        in_chunk = TailList(*(field[chunk] for field in listed))
+        measured.append(_tail_statistics(outward, in_chunk, coordinates.normal_scores))
+    *arrays, by_knot, by_tail = zip(*measured, strict=True)
+    return Tails._make([*map(np.concatenate, arrays), _concatenated(by_knot), _concatenated(by_tail)])
+
+
+def _concatenated(chunks: tuple[Statistics, ...]) -> Statistics:
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 def _shape_statistics(tails: Tails, is_used: np.ndarray) -> dict[str, float]:
-    """What the varied columns are like, on average."""
+    """Summarise the ties, skew, reach and widest gaps of the tails that `is_used` marks."""
     if not is_used.any():
         return {}
-    by_tail = {name: part[is_used, 0] for name, part in tails.by_tail.items()}
-    shape = np.array([by_tail[f"quantile {share:g}"] for share in SHAPE_SHARES])
+    by_tail = {name: statistic[is_used, 0] for name, statistic in tails.by_tail.items()}
+    quantiles = np.array([by_tail[f"quantile {share:g}"] for share in SHAPE_SHARES])
     widths = np.where(tails.counts > 0, tails.widths, 0)[is_used].max(axis=1)
-    found = {name: by_tail[name].mean() for name in ("chance of a tie", "share of values", "rounded", "strength")}
-    return found | {
-        "skew": np.abs(shape[2] + shape[-3]).mean(),
-        "shoulders": shape[3].mean(),
-        "reach": shape[1].mean(),
-        "median reach": np.median(shape[1]),
-        "far reach": shape[0].mean(),
-        "lesser reach": np.minimum(shape[1], -shape[-2]).mean(),
+    means = {name: by_tail[name].mean() for name in ("chance of a tie", "share of values", "rounded", "strength")}
+    return means | {
+        "skew": np.abs(quantiles[2] + quantiles[-3]).mean(),
+        "shoulders": quantiles[3].mean(),
+        "reach": quantiles[1].mean(),
+        "median reach": np.median(quantiles[1]),
+        "far reach": quantiles[0].mean(),
+        "lesser reach": np.minimum(quantiles[1], -quantiles[-2]).mean(),
         "nearness to zero": np.abs(by_tail["nearness to zero"]).mean(),
         "mean width": widths.mean(),
         "median width": np.median(widths),
@@ -235,7 +255,10 @@ def _shape_statistics(tails: Tails, is_used: np.ndarray) -> dict[str, float]:
 
 
 def gather_evidence(rows: Rows, is_one_sided: np.ndarray, rng: np.random.Generator) -> Evidence:
-    """`is_one_sided` marks the columns that say how odd a text or a photograph is."""
+    """Fit the axes to a table, place its rows on them, and measure every tail.
+
+    `is_one_sided` marks the columns that say how odd a text or a photograph is, which have only an upper tail.
+    """
     cells = rows.cells
     n = len(rows.cells)
     is_varied, is_measured = _column_kinds(rows.values)
@@ -248,7 +271,15 @@ def gather_evidence(rows: Rows, is_one_sided: np.ndarray, rng: np.random.Generat
     ranks = np.where(cells.censoring[sample], np.nan, ndtr(normal_scores.of(cells.values[sample])) - 0.5)
     partners, correlations = _partners(ranks, is_ranked & (cells.context is None))
     relations = find_relations(rows.exact_values, cells.codes, cells.n_levels)
-    axes = Axes(normal_scores, partners, np.sign(correlations), relations, np.arange(0), None, np.empty((0, 0), int))
+    axes = Axes(
+        normal_scores=normal_scores,
+        partners=partners,
+        signs=np.sign(correlations),
+        relations=relations,
+        modelled=np.arange(0),
+        mixture=None,
+        contrasts=np.empty((0, 0), int),
+    )
 
     modelled = np.flatnonzero(is_measured)
     sample = sample[rows.adjusted[sample].is_exact[:, modelled].any(axis=1)]
@@ -258,11 +289,12 @@ def gather_evidence(rows: Rows, is_one_sided: np.ndarray, rng: np.random.Generat
         axes = replace(axes, modelled=modelled, mixture=mixtures.joined, contrasts=mixtures.contrasts)
     coordinates = axes.place(rows)
     if mixtures:
-        _left_out(coordinates, axes, mixtures, sample)
+        _move_to_left_out(coordinates, axes, mixtures, sample)
 
     listed = _list_tails(rows, axes, np.abs(correlations), is_one_sided)
-    tails = _measured_in_chunks(coordinates, listed)
+    tails = _tail_statistics_in_chunks(coordinates, listed)
     is_outer = (tails.counts <= np.maximum(TAIL_SHARE * tails.sizes, 2)) | (tails.widths > NOTABLE_WIDTH)
+    # On an axis of the whole row, such as a log odds, every knot above −2 counts, provided that it is in the top half.
     is_suspect = (listed.columns[:, None] < 0) & (tails.knots > -2)
     is_tail = (is_outer | is_suspect) & (2 * tails.counts < tails.sizes)
 
@@ -278,12 +310,21 @@ def gather_evidence(rows: Rows, is_one_sided: np.ndarray, rng: np.random.Generat
         "modelled": mixtures is not None,
     }
     by_table |= _shape_statistics(tails, (listed.kinds == "column") & np.r_[is_varied, False][listed.columns])
-    by_table |= mixtures.statistics(np.maximum(coordinates.distances[1, sample], 1)) if mixtures else {}
+    if mixtures:
+        by_table |= mixtures.statistics(np.maximum(coordinates.distances[1, sample], 1))
     return Evidence(axes, coordinates, by_table, listed, tails, is_tail, mixtures)
 
 
 class ScoreTail(NamedTuple):
-    """The tail of the scores, which holds every row. `grid` and `ranks` are at its `distinct` knots, rising."""
+    """The tail of the first scores, which holds every row.
+
+    Attributes
+    ----------
+    tails : its statistics, measured on standardised scores
+    distinct : the positions of its distinct knots, in rising order of score
+    grid, ranks : the score at each of those knots, and its `log_rank`
+    unit : the usual excess of a score, by which they were standardised
+    """
 
     tails: Tails
     distinct: np.ndarray
@@ -293,17 +334,16 @@ class ScoreTail(NamedTuple):
 
     @classmethod
     def of(cls, scores: np.ndarray, evidence: Evidence, is_alone: bool) -> Self:
-        """`is_alone` says that no other axis will count, as with a method that the user chose."""
+        """Measure the tail. `is_alone` says that no other axis will count, as with a method that the user chose."""
         origin = float(np.median(scores))
         unit = usual_excess(scores)
         standard = ((scores - origin) / unit)[None]
-        tails = _measured(
-            standard, TailList.of([_tail(0, 1, -1, "score")]), evidence.coordinates.normal_scores, depth=1
-        )
+        listed = TailList.of([_tail(axis=0, side=1, column=-1, kind="score")])
+        tails = _tail_statistics(standard, listed, evidence.coordinates.normal_scores, depth=1)
         by_knot = tails.by_knot
         if evidence.mixtures and not is_alone:
             # The gaps between scores vary with the seed, and the mixtures' log odds have gaps that do not.
-            by_knot = {name: part * (name in SMOOTH) for name, part in by_knot.items()}
+            by_knot = {name: statistic * (name in STABLE_STATISTICS) for name, statistic in by_knot.items()}
         by_tail = tails.by_tail | {"alone": np.array([[is_alone]])}
         grid, distinct = np.unique(origin + unit * tails.knots[0], return_index=True)
         ranks = log_rank(1 - tails.counts[0, distinct] / len(scores))

@@ -1,7 +1,7 @@
 """The second stage of the network, which looks at all of a table's rows together.
 
 One table has one kind of F1, so sure errors in some rows make hidden anomalies in the others less probable. This stage
-also says how far the rows' labels rise and fall together, which gives the posterior of p.
+also says how strongly the rows' labels are correlated, which gives the posterior of p.
 """
 
 from typing import NamedTuple, Self
@@ -13,10 +13,11 @@ from bayesad.posterior.amortised import network
 
 # Past the knots the map has slope 1, as far as these log odds.
 ENDS = np.array([-1e3, 1e9])
-# The loading passes from that of improbable rows to that of probable ones about these log odds.
+# At these log odds a row's loading is halfway between that of improbable rows and that of probable ones.
 TURN = -2.0
+# The rows' first log odds are summarised by their counts at these values.
 BINS = np.linspace(-11, 11, 45)
-# With more of a table's statistics than these, this stage would learn the real tables by heart.
+# The statistics of the whole table that this stage sees. With more, it would overfit the real tables in training.
 OF_TABLE = (
     *("rows", "few rows", "columns", "context", "modelled", "measured", "chance of a tie", "rounded", "wide gaps"),
     *("Student over contaminated", "two over one", "best over two, a row", "best: outer misfit", "best: inner misfit"),
@@ -25,7 +26,7 @@ OF_TABLE = (
 
 
 def counts_in_bins(odds: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
-    """Each row is shared between its two nearest `BINS`, so that a slight change in its log odds changes little."""
+    """Count the rows at `BINS` by linear binning, so that a slight change in a row's log odds changes little."""
     places = np.interp(odds, BINS, np.arange(len(BINS)))
     below = np.minimum(places.astype(int), len(BINS) - 2)
     upper_shares = places - below
@@ -34,22 +35,29 @@ def counts_in_bins(odds: np.ndarray, weights: np.ndarray | float = 1.0) -> np.nd
 
 
 def pooled_statistics(by_table: dict[str, float], counts: np.ndarray, is_alone: bool) -> dict[str, float]:
-    """Some of the table's statistics, with smooth summaries of how many rows have each first log odds in `BINS`."""
-    found = {name: by_table.get(name, 0) for name in OF_TABLE}
+    """Return the second stage's inputs: some statistics of the table, and smooth summaries of the binned `counts`."""
+    statistics = {name: by_table.get(name, 0) for name in OF_TABLE}
     for level in -4, -2, 0, 2, 4:
         count = expit(2 * (BINS - level)) @ counts
-        found[f"count above {level}"] = np.log1p(min(count, 300))
-        found[f"share above {level}"] = np.sqrt(count / counts.sum())
-    return found | {"alone": is_alone, "mean": np.log(expit(BINS) @ counts / counts.sum() + 1e-4)}
+        statistics[f"count above {level}"] = np.log1p(min(count, 300))
+        statistics[f"share above {level}"] = np.sqrt(count / counts.sum())
+    return statistics | {"alone": is_alone, "mean": np.log(expit(BINS) @ counts / counts.sum() + 1e-4)}
 
 
 def loadings_at(odds: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """From the loadings of improbable and of probable rows."""
+    """Return the loading at each log odds, between `low` for improbable rows and `high` for probable ones."""
     return low + (high - low) * expit(odds - TURN)
 
 
 class Pooled(NamedTuple):
-    """The (2, knots) map from first to final log odds, the two loadings, and the probability that F0 is plain."""
+    """The second stage's answer for one table.
+
+    Attributes
+    ----------
+    scale : (2, knots) the map from first to final log odds
+    loadings : the loadings of improbable and of probable rows on their shared factor
+    plain : the probability that F0 is Gaussian clusters
+    """
 
     scale: np.ndarray
     loadings: np.ndarray
@@ -57,9 +65,8 @@ class Pooled(NamedTuple):
 
     @classmethod
     def of(cls, by_table: dict[str, float], odds: np.ndarray, is_alone: bool, weights: network.Weights) -> Self:
-        inputs = network.as_inputs(
-            weights["pooled inputs"], pooled_statistics(by_table, counts_in_bins(odds), is_alone)
-        )
+        statistics = pooled_statistics(by_table, counts_in_bins(odds), is_alone)
+        inputs = network.as_inputs(weights["pooled inputs"], statistics)
         heights, loadings, plain_odds = network.pooled_outputs(weights, inputs)
         knots = network.STAGE_KNOTS
         shifts = (heights - knots)[[0, -1]]

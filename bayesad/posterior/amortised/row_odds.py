@@ -1,6 +1,7 @@
-"""From a row's place on every axis to its log odds of being an anomaly.
+"""A row's log odds of being an anomaly, from its first score and its position on every axis.
 
-A row is normal only if it is normal on every count, so the hazards of its score and of its tails add up.
+A row is normal only if it is normal on every count (a noisy OR), so the hazards of its score and of its tails add up.
+The first score is the one that the detection method gives.
 """
 
 from dataclasses import dataclass
@@ -22,37 +23,47 @@ from bayesad.workers import in_chunks
 # A curve begins where a row with ordinary covariates has these log odds.
 NEGLIGIBLE_ODDS = -8.5
 CHUNK_KNOTS = 1000
-# The prior has no wider table. In one, the same chance of a fault is shared among more columns.
+# The simulator draws no wider table than this. In a wider one, the same chance of a fault is shared among more
+# columns.
 TRAINED_COLUMNS = 80
 # A cell this many deviations out accounts for its row, so any other cell must be wrong on its own evidence.
 WILD = 10.0
-# That evidence counts this many times, since errors such as exchanged columns come in pairs.
+# The hazard of that evidence is multiplied by this, since errors such as exchanged columns come in pairs.
 SECOND_ERROR = 3.0
-# After a reference, a row with this p-value has even odds before any tail is counted.
+# After a clean reference, a row with this p-value has even odds before any tail is counted.
 EVEN_P_VALUE = 0.003
 
 
-def _outputs(
+def _first_stage(
     weights: network.Weights, by_table: dict[str, float], tails: Tails, is_used: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The (T, K, 2) heights at the knots that are used, and the (T, 2, covariates) weights, for a row and a cell."""
+    """Run the network's first stage, and average over its members.
+
+    Return the (T, K, 2) log odds at the knots that are used, and the (T, 2, covariates) weights. The axis of length 2
+    holds the outputs for a row and for a cell.
+    """
     members = network.members(weights)
-    of_table = network.as_inputs(weights["table inputs"], by_table)
-    by_tail = network.as_inputs(weights["tail inputs"], tails.by_tail, tails.sizes.shape)[:, 0]
-    of_tails = [network.tail_outputs(own, by_tail, network.table_code(own, of_table)) for own in members]
+    table_inputs = network.as_inputs(weights["table inputs"], by_table)
+    tail_inputs = network.as_inputs(weights["tail inputs"], tails.by_tail, tails.sizes.shape)[:, 0]
+    tail_outputs = [
+        network.tail_outputs(member, tail_inputs, network.table_code(member, table_inputs)) for member in members
+    ]
     heights = np.zeros((*tails.knots.shape, 2))
     used = np.argwhere(is_used)
     for start in range(0, len(used), CHUNK_KNOTS):
         tail, knot = used[start : start + CHUNK_KNOTS].T
-        statistics = {name: part[tail, knot] for name, part in tails.by_knot.items()}
-        by_knot = network.as_inputs(weights["knot inputs"], statistics, tail.shape)
-        for own, (from_tail, _) in zip(members, of_tails, strict=True):
-            heights[tail, knot] += network.knot_outputs(own, by_knot, from_tail[tail]) / len(members)
-    return heights, np.mean([slopes for _, slopes in of_tails], axis=0)
+        statistics = {name: statistic[tail, knot] for name, statistic in tails.by_knot.items()}
+        knot_inputs = network.as_inputs(weights["knot inputs"], statistics, tail.shape)
+        for member, (from_tail, _) in zip(members, tail_outputs, strict=True):
+            heights[tail, knot] += network.knot_outputs(member, knot_inputs, from_tail[tail]) / len(members)
+    return heights, np.mean([slopes for _, slopes in tail_outputs], axis=0)
 
 
 def _rising(heights: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The nearest heights that never fall outward. Knots beyond every row have no say in those of the rows."""
+    """Return the isotonic regression of heights that are in outward order, weighted by the rows at each knot.
+
+    Knots beyond every row take no part in it, and are only raised to the running maximum.
+    """
     n_inside = np.count_nonzero(counts)
     sizes = -np.diff(counts[:n_inside], append=0)
     inside = isotonic_regression(heights[:n_inside], weights=np.maximum(sizes, 1)).x if n_inside else []
@@ -60,16 +71,19 @@ def _rising(heights: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _blurred(tails: Tails) -> np.ndarray:
-    """The knots, moved a little inward to round numbers of spreads, so that a saved model holds no row's value."""
+    """Return the knots moved a little inward onto a grid, so that a saved model holds no row's value."""
     unit = tails.spreads / np.sqrt(2)
     steps = unit * 2 ** np.floor(np.log2(np.maximum(tails.clearance / unit / 16, 1e-300)))
     return tails.centres + (np.floor((tails.knots - tails.centres) / steps - 0.37) + 0.13) * steps
 
 
 def _curves(evidence: Evidence, heights: np.ndarray, weights: np.ndarray, is_used: np.ndarray) -> Curves:
-    """From the (T, K) heights, at the knots that are used, and the (T, covariates) weights."""
+    """Build monotone curves from the (T, K) heights at the knots that are used, and the (T, covariates) weights.
+
+    Knots and whole tails are dropped where the log odds would be negligible.
+    """
     tails = evidence.tails
-    blurred = _blurred(evidence.tails)
+    blurred = _blurred(tails)
     # In a column of both signs, -1 and -9 are ordinary values, and any other code shows by its gap.
     weights = np.where((np.array(list(COVARIATES)) == "a code") & (evidence.listed.signs == 0)[:, None], 0, weights)
     is_distinct = np.diff(blurred, axis=1, prepend=np.inf) < 0
@@ -94,28 +108,28 @@ def _curves(evidence: Evidence, heights: np.ndarray, weights: np.ndarray, is_use
         curves.append(np.r_[min(curve[0], NEGLIGIBLE_ODDS - leeway[tail]), curve])
     listed = evidence.listed
     return Curves(
-        listed.axes[kept],
-        listed.sides[kept],
-        listed.columns[kept],
-        listed.steps[kept],
-        np.cumsum([0, *map(len, knots)]),
-        np.concatenate([[], *knots]),
-        np.concatenate([[], *curves]),
-        weights[kept],
+        axes=listed.axes[kept],
+        sides=listed.sides[kept],
+        columns=listed.columns[kept],
+        steps=listed.steps[kept],
+        starts=np.cumsum([0, *map(len, knots)]),
+        knots=np.concatenate([[], *knots]),
+        heights=np.concatenate([[], *curves]),
+        weights=weights[kept],
     )
 
 
 @dataclass(frozen=True)
 class RowOdds:
-    """Turns a row's first score, and its place on the axes, into its final score.
+    """The map from a row's first score, and its position on the axes, to its final score.
 
     Attributes
     ----------
-    grid, odds, ranks : along a grid of first scores, their own log odds and minus the log share of higher rows
+    grid, odds, ranks : a grid of first scores, the log odds from the score alone, and the score's `log_rank`
     unit : the usual excess of such a score
-    curves, cell_curves : of a row being anomalous, and of each cell being wrong if it is
+    curves, cell_curves : the log odds that a row is anomalous, and that a cell is wrong if its row is anomalous
     scale : (2, knots) an increasing map from the log odds of all hazards together to the final score
-    keeps_scale : whether that is on the scale of the first score, which a row that is in no tail then keeps
+    keeps_scale : whether the final score is on the scale of the first. A row in no tail then keeps its first score.
     """
 
     grid: np.ndarray
@@ -130,27 +144,35 @@ class RowOdds:
 
     @classmethod
     def fit(cls, evidence: Evidence, scores: np.ndarray, is_alone: bool, weights: network.Weights) -> Self:
+        """Tabulate the first stage for a table that holds its own anomalies. The `scale` is left as the identity."""
         score_tail = ScoreTail.of(scores, evidence, is_alone)
         everywhere = np.ones(score_tail.tails.knots.shape, bool)
-        heights = _outputs(weights, evidence.by_table, score_tail.tails, everywhere)[0][0, score_tail.distinct, 0]
-        odds = _rising(heights, score_tail.tails.counts[0, score_tail.distinct])
+        score_heights, _ = _first_stage(weights, evidence.by_table, score_tail.tails, everywhere)
+        odds = _rising(score_heights[0, score_tail.distinct, 0], score_tail.tails.counts[0, score_tail.distinct])
         is_used = evidence.is_tail & (not is_alone)
-        heights, slopes = _outputs(weights, evidence.by_table, evidence.tails, is_used)
+        heights, slopes = _first_stage(weights, evidence.by_table, evidence.tails, is_used)
         heights[:, :, 0] -= np.log(max(len(evidence.axes.partners) / TRAINED_COLUMNS, 1))
         curves = _curves(evidence, heights[:, :, 0], slopes[:, 0], is_used)
-        cell_curves = _curves(
-            evidence, heights[:, :, 1], slopes[:, 1], is_used & (evidence.listed.columns >= 0)[:, None]
-        )
+        has_column = evidence.listed.columns >= 0
+        cell_curves = _curves(evidence, heights[:, :, 1], slopes[:, 1], is_used & has_column[:, None])
         identity = np.array([[-1e3, 1e9]] * 2)
         return cls(
-            score_tail.grid, odds, score_tail.ranks, score_tail.unit, evidence.axes, curves, cell_curves, identity
+            grid=score_tail.grid,
+            odds=odds,
+            ranks=score_tail.ranks,
+            unit=score_tail.unit,
+            axes=evidence.axes,
+            curves=curves,
+            cell_curves=cell_curves,
+            scale=identity,
         )
 
     def first_odds(self, scores: np.ndarray) -> np.ndarray:
+        """Return the log odds from the first scores alone."""
         return rising_odds(scores, self.grid, self.odds, self.grid[0], self.unit)
 
     def at(self, coordinates: Coordinates, scores: np.ndarray) -> np.ndarray:
-        """The final scores."""
+        """Return the final scores of rows that have been placed on the axes."""
         odds = self.first_odds(scores)
         rows, _, hazards = self.curves.hazards(coordinates, np.interp(scores, self.grid, self.ranks))
         hazards = np.bincount(rows, hazards, len(scores))
@@ -164,14 +186,15 @@ class RowOdds:
         return raised
 
     def score(self, rows: Rows, scores: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        """The final scores of new rows."""
+        """Return the final scores of new rows."""
         return in_chunks(lambda chunk: self.at(self.axes.place(rows.at(chunk)), scores[chunk]), len(scores), n_jobs)
 
     def attributions(self, curves: Curves, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As from `Curves.hazards`, for rows that are taken to score high."""
+        """Return each visit's row, tail and hazard, as if every row had the highest first score."""
         return curves.hazards(self.axes.place(rows), np.full(len(rows.values), self.ranks[-1]))
 
     def _given_anomaly(self, rows: Rows) -> np.ndarray:
+        """Return the (n, d) probability that each cell is wrong, by the hazards of the cell curves alone."""
         assert self.cell_curves
         visitors, tails, hazards = self.attributions(self.cell_curves, rows)
         by_cell = np.zeros(rows.values.shape)
@@ -179,30 +202,45 @@ class RowOdds:
         return -np.expm1(-by_cell)
 
     def cell_probabilities(self, rows: Rows) -> np.ndarray:
-        """The (n, d) probability that each number is wrong, if its row is an anomaly."""
-        chances = self._given_anomaly(rows)
+        """Return the (n, d) probability that each number is wrong, given that its row is an anomaly.
+
+        A wild cell accounts for its row, so the row's other cells are judged again without it.
+        """
+        probabilities = self._given_anomaly(rows)
         is_wild = np.abs(rows.adjusted.values) > WILD
-        if (is_spoilt := is_wild.any(axis=1)).any():
-            rest = rows.at(is_spoilt).without_cells(is_wild[is_spoilt])
+        has_wild_cell = is_wild.any(axis=1)
+        if has_wild_cell.any():
+            rest = rows.at(has_wild_cell).without_cells(is_wild[has_wild_cell])
             visitors, _, hazards = self.attributions(self.curves, rest)
-            still_anomalous = -np.expm1(-SECOND_ERROR * np.bincount(visitors, hazards, is_spoilt.sum()))
+            still_anomalous = -np.expm1(-SECOND_ERROR * np.bincount(visitors, hazards, has_wild_cell.sum()))
             others = still_anomalous[:, None] * self._given_anomaly(rest)
-            chances[is_spoilt] = np.where(is_wild[is_spoilt], chances[is_spoilt], others)
-        return chances
+            probabilities[has_wild_cell] = np.where(is_wild[has_wild_cell], probabilities[has_wild_cell], others)
+        return probabilities
 
     @classmethod
     def of_reference(cls, evidence: Evidence, null: NullDistribution, weights: network.Weights, n_beyond: int) -> Self:
-        """For rows that are known to be normal, and on the scale of their scores, whose tail is the better known.
+        """Tabulate the curves for a clean reference. Final scores stay on the scale of the first, whose null is known.
 
-        A row is raised only past the end of a column or a relation. `n_beyond` is 0 for new rows. It is 1 for the
-        reference's own, since the outermost would have been past the end had it been left out.
+        A row's score is raised only if it lies beyond the reference's range in a column or a relation. `n_beyond` is 0
+        for new rows. It is 1 for the reference's rows, since the outermost would have been beyond that range had it
+        been left out.
         """
         has_end = np.isin(evidence.listed.kinds, ["column", "relation"])
         is_used = has_end[:, None] & (evidence.tails.counts == n_beyond)
-        heights, slopes = _outputs(weights, evidence.by_table, evidence.tails, is_used)
+        heights, slopes = _first_stage(weights, evidence.by_table, evidence.tails, is_used)
         curves = _curves(evidence, heights[:, :, 0], slopes[:, 0], is_used)
         ranks = log_rank(-np.expm1(null.log_p_values))
         odds = np.log(EVEN_P_VALUE) - null.log_p_values
         unit = float(np.ptp(np.interp(np.log([2, 4]), -null.log_p_values, null.scores))) or 1.0
         scale = np.array([rising_odds(null.scores, null.scores, odds, null.scores[0], unit), null.scores])
-        return cls(null.scores, odds, ranks, unit, evidence.axes.of_columns_alone(), curves, None, scale, True)
+        return cls(
+            grid=null.scores,
+            odds=odds,
+            ranks=ranks,
+            unit=unit,
+            axes=evidence.axes.of_columns_alone(),
+            curves=curves,
+            cell_curves=None,
+            scale=scale,
+            keeps_scale=True,
+        )

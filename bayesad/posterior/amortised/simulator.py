@@ -20,7 +20,9 @@ is normal too, as is one code in many columns. Some tables depend on a context, 
 - *labelled*: the rows that a real table's makers marked as its faults, failures or rare status.
 
 **p** is log-uniform over a range that depends on the kind, mostly within 0.2% to 10%, and gives one row at least.
-The dictionaries below have those ranges, and the relative chances of all the kinds.
+The dictionaries below have those ranges, and the relative chances of all the kinds. The chances are a judgement of
+what users bring, and were not fitted. The network was trained on seeded draws, so any change to them, or to the order
+in which random numbers are drawn, calls for training it again.
 """
 
 from collections.abc import Callable, Mapping
@@ -35,12 +37,14 @@ from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.scaling import Scaling
 
 type Generator = np.random.Generator
-# Rounds values as their columns are written.
+# A function that rounds values to the precision in which their columns are written.
 type Writer = Callable[[np.ndarray], np.ndarray]
 
+# The relative chances of the laws of a simulated F0, of its range of rows, and of its number of columns.
 LAWS = {"gaussian": 34, "clusters": 26, "student": 10, "laboratory": 15, "irregular": 13, "one irregular": 8}
 ROWS = {(5, 25): 8, (20, 140): 40, (140, 2500): 50, (2500, 8000): 2}
 COLUMNS = {1: 14, 2: 14, 3: 16, 4: 10, 5: 10, 6: 7, 8: 7, 10: 7, 14: 5, 20: 6, 30: 2, 50: 1, 80: 1}
+# For each law of F0, the relative chances of the kinds of F1.
 FAULTS = {
     "gaussian": {"none": 18, "wide": 32, "shifted": 30, "disease": 2, "heavy": 2, "cells": 8, "broken": 4, "error": 7},
     "clusters": {"none": 40, "wide": 4, "shifted": 1, "heavy": 45, "cells": 3, "broken": 2, "error": 5},
@@ -52,37 +56,49 @@ FAULTS = {
     "research": {"none": 22, "wide": 2, "shifted": 2, "disease": 2, "heavy": 2, "cells": 1, "broken": 55, "error": 55},
     "records": {"none": 24, "wide": 1, "shifted": 1, "disease": 1, "heavy": 2, "broken": 8, "error": 66},
 }
-# Below this many rows, a simulated table and a real one have these further chances of masked groups.
-SMALL = 140
-MASKED = 0.42
-MASKED_IF_REAL = 0.1
+# A table with fewer rows than this may have masked groups instead, with one chance if simulated and another if real.
+SMALL_TABLE_ROWS = 140
+MASKED_CHANCE = 0.42
+MASKED_CHANCE_IF_REAL = 0.1
 # A smaller table is too small to have a second cluster or a convention.
 FEW_ROWS = 40
-# The chances that F0 has a code in a few rows of many columns, and that it has a convention in many rows of some.
-RAGGED = {"research": 0.03, "records": 0.15, "irregular": 0.06}
-# The chances that a simulated table is rounded to a few values, and that it may have more columns than rows.
-COARSE = 0.05
-WIDE = 0.12
+# By law, the chance that F0 has one code in a few rows of many columns.
+SCATTERED_CODE_CHANCES = {"research": 0.03, "records": 0.15, "irregular": 0.06}
+# By law, the chance that F0 has a convention: a code or another unit in many rows of some columns.
+CONVENTION_CHANCES = {"research": 0.06, "records": 0.15, "irregular": 0.2, "laboratory": 0.06, "one irregular": 0.2}
+# The codes that F0 may hold. A repeated one is drawn more often.
+NORMAL_CODES = (0, 0, 0, 0, -1, -9, -99, 99, -999, 9999, -999999)
+# The chance that a simulated table is rounded to a few values.
+COARSE_CHANCE = 0.05
+# The chance that it is allowed fewer than six rows for each column, and so perhaps more columns than rows.
+MANY_COLUMNS_CHANCE = 0.12
 # The chance that some of its columns run down to zero, and stop there.
-FROM_ZERO = 0.12
-USUAL_CODES = (0, 0, 0, 0, -1, -9, -99, 99, -999, 9999, -999999)
-CONVENTION = {"research": 0.06, "records": 0.15, "irregular": 0.2, "laboratory": 0.06, "one irregular": 0.2}
+FLOOR_CHANCE = 0.12
 # The chance that a table which has labelled anomalies is drawn with them.
-LABELLED = 0.45
-# The range of p, and the usual one that it has instead in seven tables of ten. For cells it is that of one column.
+LABELLED_CHANCE = 0.45
+# The range of p for each kind of F1. For "cells" it is that of one column.
 SHARES = {"disease": (0.02, 0.18), "cells": (0.015, 0.07), "masked": (0.1, 0.38), "error": (0.002, 0.08)}
 SHARES |= {"broken": (0.002, 0.08), "shifted": (0.04, 0.3)}
-USUAL_SHARES = dict.fromkeys(["wide", "shifted", "heavy"], (0.02, 0.1)) | dict.fromkeys(
-    ["error", "broken"], (0.002, 0.05)
-)
+# The range that these kinds have instead, in seven tables of ten.
+USUAL_SHARES = dict.fromkeys(["wide", "shifted", "heavy"], (0.02, 0.1))
+USUAL_SHARES |= dict.fromkeys(["error", "broken"], (0.002, 0.05))
+# The relative chances of the kinds of irregular column. A derived one is a function of earlier columns.
 IRREGULAR = {"plain": 22, "long": 16, "count": 14, "spike": 10, "bounded": 10, "constant": 6}
 DERIVED = {"sum": 12, "product": 22, "curve": 10}
+# The relative chances of the kinds of recording error, and the codes that one may write.
 ERRORS = {"code": 26, "decimal": 22, "unit": 20, "exchange": 14, "sign": 4, "digit": 7, "offset": 7}
-CODES = (0, 0, -1, -1, -9, -99, 99, -999, -999, 999, 9999, 9999, 99999, 999999, 8888)
+ERROR_CODES = (0, 0, -1, -1, -9, -99, 99, -999, -999, 999, 9999, 9999, 99999, 999999, 8888)
 
 
 class Draw(NamedTuple):
-    """A table, which of its rows are anomalies, and which cells are wrong, if that is known."""
+    """One table from the prior, with its truth.
+
+    Attributes
+    ----------
+    is_anomaly, is_wrong : which rows are anomalies, and which cells are wrong, or None if that is not known
+    context : the names of the columns that are its context
+    law, fault : the kind of F0 and the kind of F1
+    """
 
     table: pd.DataFrame
     is_anomaly: np.ndarray
@@ -93,6 +109,7 @@ class Draw(NamedTuple):
 
 
 def pick[T](rng: Generator, chances: Mapping[T, float]) -> T:
+    """Draw a key, with a probability that is proportional to its value."""
     weights = np.array(list(chances.values()))
     return list(chances)[rng.choice(len(weights), p=weights / weights.sum())]
 
@@ -102,7 +119,10 @@ def log_uniform(rng: Generator, low: Any, high: Any, size: Any = None) -> np.nda
 
 
 def _mixing(rng: Generator, d: int) -> np.ndarray:
-    """What makes independent columns unrelated, rotated, or the measures of a few factors. Each has variance 1."""
+    """Draw a (d, d) matrix that correlates independent columns, and leaves each with variance 1.
+
+    The columns stay unrelated, are scaled and rotated, or follow a factor model with one to three factors.
+    """
     match pick(rng, {"unrelated": 25, "rotated": 30, "factors": 45}):
         case "unrelated":
             return np.eye(d)
@@ -116,6 +136,7 @@ def _mixing(rng: Generator, d: int) -> np.ndarray:
 
 
 def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds: dict[str, int]) -> np.ndarray:
+    """Draw a column of one of the `kinds`, from the standard normal column `z` or from some `earlier` columns."""
     n = len(z)
     terms = earlier[:, rng.permutation(earlier.shape[1])[: rng.integers(1, 4)]]
     noise = rng.choice([0, 0.002, 0.01, 0.05]) * rng.normal(size=n)
@@ -141,23 +162,30 @@ def _irregular_column(rng: Generator, z: np.ndarray, earlier: np.ndarray, kinds:
 
 
 def _clusters(rng: Generator, z: np.ndarray) -> np.ndarray:
-    """They differ in all the columns, or each in just one."""
+    """Turn standard normal rows into two to five clusters, whose centres differ in all columns or each in just one."""
     n, d = z.shape
-    k = pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
-    weights = log_uniform(rng, min(max(0.17 if k == 2 else 0.02, 30 / n), 1), 0.4 if k > 2 and n > 200 else 1, k)
+    n_clusters = pick(rng, {2: 7, 3: 13, 4: 2, 5: 1})
+    min_weight = min(max(0.17 if n_clusters == 2 else 0.02, 30 / n), 1)
+    max_weight = 0.4 if n_clusters > 2 and n > 200 else 1
+    weights = log_uniform(rng, min_weight, max_weight, n_clusters)
     weights[0] = 1
-    cluster = rng.choice(k, n, p=weights / weights.sum())
-    sizes = np.exp(rng.choice([0, 0.3]) * rng.normal(size=(k, 1)))
-    centres = rng.normal(0, rng.uniform(3, 10) / np.sqrt(d), (k, d))
+    cluster = rng.choice(n_clusters, n, p=weights / weights.sum())
+    spreads = np.exp(rng.choice([0, 0.3]) * rng.normal(size=(n_clusters, 1)))
+    centres = rng.normal(0, rng.uniform(3, 10) / np.sqrt(d), (n_clusters, d))
     mixing = _mixing(rng, d)
-    if k == 2 or rng.random() < 0.55:
-        return (z * sizes[cluster] + centres[cluster]) @ mixing
-    centres = np.eye(d)[rng.integers(d, size=k)] * rng.choice([-1, 1], (k, 1)) * rng.uniform(5, 14, (k, 1))
+    if n_clusters == 2 or rng.random() < 0.55:
+        return (z * spreads[cluster] + centres[cluster]) @ mixing
+    centres = (
+        np.eye(d)[rng.integers(d, size=n_clusters)]
+        * rng.choice([-1, 1], (n_clusters, 1))
+        * rng.uniform(5, 14, (n_clusters, 1))
+    )
     centres[0] = 0
-    return (z * sizes[cluster]) @ mixing + centres[cluster]
+    return (z * spreads[cluster]) @ mixing + centres[cluster]
 
 
 def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
+    """Draw the (n, d) values of a simulated F0."""
     z = rng.normal(size=(n, d))
     if law == "student":
         dof = log_uniform(rng, 2.5, 9)
@@ -166,7 +194,8 @@ def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
         z = (ndtr(z) - 0.5) * np.sqrt(12)
     z = _clusters(rng, z) if law == "clusters" and n >= FEW_ROWS else z @ _mixing(rng, d)
     if law == "laboratory":
-        z /= np.sqrt(rng.chisquare(dof := log_uniform(rng, 7, 100), (n, d)) / dof)
+        dof = log_uniform(rng, 7, 100)
+        z /= np.sqrt(rng.chisquare(dof, (n, d)) / dof)
         return np.exp(log_uniform(rng, 0.06, 0.7, d) * z) * log_uniform(rng, 1, 200, d)
     if law == "irregular":
         for j in range(d):
@@ -179,28 +208,65 @@ def _normal_rows(rng: Generator, law: str, n: int, d: int) -> np.ndarray:
 
 
 def _with_convention(rng: Generator, law: str, values: np.ndarray) -> np.ndarray:
+    """Return a copy that may hold codes, or values in another unit, so widely that they count as normal."""
     n, d = values.shape
     values = values.copy()
-    if d > 3 and rng.random() < RAGGED.get(law, 0):
-        code = rng.choice(USUAL_CODES)
+    if d > 3 and rng.random() < SCATTERED_CODE_CHANCES.get(law, 0):
+        code = rng.choice(NORMAL_CODES)
         share = log_uniform(rng, 0.005, 0.08)
         for j in rng.permutation(d)[: rng.integers(4, d + 1)]:
             values[rng.random(n) < share * log_uniform(rng, 0.4, 2.5), j] = code
         return values
-    if rng.random() > CONVENTION.get(law, 0) or n < FEW_ROWS:
+    if rng.random() > CONVENTION_CHANCES.get(law, 0) or n < FEW_ROWS:
         return values
     rows = np.zeros(n, bool)
-    code = rng.choice(USUAL_CODES)
+    code = rng.choice(NORMAL_CODES)
     is_code = rng.random() < 0.7
     is_shared = rng.random() < 0.5
     for j in rng.permutation(d)[: 1 if rng.random() < 0.6 else rng.integers(1, d + 1)]:
-        rows = rows if is_shared and rows.any() else rng.random(n) < log_uniform(rng, np.clip(6 / n, 0.11, 0.3), 0.45)
+        if not (is_shared and rows.any()):
+            rows = rng.random(n) < log_uniform(rng, np.clip(6 / n, 0.11, 0.3), 0.45)
         values[rows, j] = code if is_code else values[rows, j] * 10.0 ** rng.choice([-2, -1, 1, 2, 3])
     return values
 
 
+def _group_shifts(rng: Generator, is_masked: bool, root: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Draw the (groups, d) shifts of one or two anomalous groups, and the factor on their spread.
+
+    `root` is the upper Cholesky factor of F0's covariance, and `signs` are (1, d) random signs.
+    """
+    d = len(root)
+    n_groups = 1 + (rng.random() < (0.5 if is_masked else 0.03))
+    is_moved = np.arange(d) < rng.integers(1, d + 1)
+    directions = rng.normal(size=(n_groups, d)) @ root if rng.random() < 0.6 else signs * is_moved
+    # Each direction gets a Mahalanobis length of 1.
+    directions = directions / np.linalg.norm(np.linalg.solve(root.T, directions.T), axis=0)[:, None]
+    if is_masked:
+        nearest, farthest = (5, 12) if rng.random() < 0.4 else (5, 200)
+    else:
+        nearest, farthest = (3, 7) if rng.random() < 0.6 else (4, 30)
+    distances = log_uniform(rng, nearest, farthest, (len(directions), 1))
+    spread = 1 if rng.random() < (0.3 if is_masked else 0.7) else log_uniform(rng, 0.1, 2)
+    if distances.min() > 12 and rng.random() < 0.4:
+        spread = distances.min() / rng.uniform(3, 8)
+    return distances * directions, spread
+
+
+def _disease_effects(rng: Generator, root: np.ndarray, count: int) -> np.ndarray:
+    """Draw the (count, d) effects of a disease: near the leading principal components, or in some columns."""
+    d = len(root)
+    direction = np.where(rng.random(d) < 0.7, 1, -1) * log_uniform(rng, 0.3, 1, d)
+    severity = rng.gamma(2, rng.uniform(1.5, 3.5), (count, 1))
+    if rng.random() < 0.4:
+        direction = rng.normal(size=d) @ root @ root.T @ root
+        direction /= np.linalg.norm(np.linalg.solve(root.T, direction))
+        return (1 + severity) * direction * np.sign(direction.sum())
+    is_affected = (rng.random((count, d)) < rng.uniform(0.3, 0.7)) | (np.arange(d) == rng.integers(d))
+    return severity * direction * is_affected * rng.gamma(4, 1 / 4, (count, d))
+
+
 def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The `rows` of some scaled values, as F1 has them."""
+    """Return new values, drawn from F1, for the `rows` of the scaled table `z`."""
     count, d = z[rows].shape
     centre = np.median(z, axis=0)
     root = np.linalg.cholesky(np.atleast_2d(np.cov(z.clip(-6, 6), rowvar=False)) + 1e-4 * np.eye(d)).T
@@ -210,75 +276,68 @@ def _departed(rng: Generator, fault: str, z: np.ndarray, rows: np.ndarray) -> np
         case "wide":
             return centre + offsets * (1 + log_uniform(rng, 3, 12) / np.sqrt(d))
         case "shifted" | "masked":
-            n_groups = 1 + (rng.random() < (0.5 if fault == "masked" else 0.03))
-            is_moved = np.arange(d) < rng.integers(1, d + 1)
-            directions = rng.normal(size=(n_groups, d)) @ root if rng.random() < 0.6 else signs[:1] * is_moved
-            directions = directions / np.linalg.norm(np.linalg.solve(root.T, directions.T), axis=0)[:, None]
-            nearest, farthest = (5, 200) if fault == "masked" else (3, 7) if rng.random() < 0.6 else (4, 30)
-            farthest = 12 if fault == "masked" and rng.random() < 0.4 else farthest
-            distances = log_uniform(rng, nearest, farthest, (len(directions), 1))
-            spread = 1 if rng.random() < (0.3 if fault == "masked" else 0.7) else log_uniform(rng, 0.1, 2)
-            spread = distances.min() / rng.uniform(3, 8) if distances.min() > 12 and rng.random() < 0.4 else spread
-            return centre + spread * offsets + (distances * directions)[rng.integers(len(directions), size=count)]
+            shifts, spread = _group_shifts(rng, fault == "masked", root, signs[:1])
+            return centre + spread * offsets + shifts[rng.integers(len(shifts), size=count)]
         case "disease":
-            direction = np.where(rng.random(d) < 0.7, 1, -1) * log_uniform(rng, 0.3, 1, d)
-            severity = rng.gamma(2, rng.uniform(1.5, 3.5), (count, 1))
-            if rng.random() < 0.4:
-                direction = rng.normal(size=d) @ root @ root.T @ root
-                direction /= np.linalg.norm(np.linalg.solve(root.T, direction))
-                return z[rows] + (1 + severity) * direction * np.sign(direction.sum())
-            is_affected = (rng.random((count, d)) < rng.uniform(0.3, 0.7)) | (np.arange(d) == rng.integers(d))
-            return z[rows] + severity * direction * is_affected * rng.gamma(4, 1 / 4, (count, d))
+            return z[rows] + _disease_effects(rng, root, count)
         case "cells":
             is_hit = np.arange(d) == rng.integers(d, size=(count, 1))
             is_hit |= rng.random((count, d)) < len(rows) / len(z) / d
             sizes = signs * rng.uniform(3, rng.choice([8, 8, 20]), (count, d))
-            return np.where(is_hit, z[rows] + sizes if rng.random() < 0.7 else rng.uniform(4, 8), z[rows])
+            wrong_values = z[rows] + sizes if rng.random() < 0.7 else rng.uniform(4, 8)
+            return np.where(is_hit, wrong_values, z[rows])
+    # The remaining kind is "heavy": rows that are uniform over a box, or that have Cauchy noise in some columns.
     if rng.random() < 0.7:
-        return centre + rng.uniform(-1, 1, (count, d)) * rng.uniform(1.3, 3) * np.quantile(
-            np.abs(z - centre), 0.99, axis=0
-        )
-    return z[rows] + signs * (3 + 3 * np.abs(rng.standard_cauchy((count, d)))) * (np.arange(d) < rng.integers(1, d + 1))
+        reach = np.quantile(np.abs(z - centre), 0.99, axis=0)
+        return centre + rng.uniform(-1, 1, (count, d)) * rng.uniform(1.3, 3) * reach
+    noise = signs * (3 + 3 * np.abs(rng.standard_cauchy((count, d))))
+    return z[rows] + noise * (np.arange(d) < rng.integers(1, d + 1))
 
 
 def _unexplained(frame: pd.DataFrame) -> np.ndarray:
-    """The share of each column's deviation that is left by a regression on the others."""
+    """Return √(1 − R²) for each column's regression on the others: the share of its deviation that is left."""
     correlations = np.nan_to_num(frame.fillna(frame.median()).corr().to_numpy())
     np.fill_diagonal(correlations, 1 + 1e-9)
     return np.linalg.inv(correlations).diagonal() ** -0.5
 
 
 def _broken(rng: Generator, values: np.ndarray) -> np.ndarray | None:
-    """A copy in which every row contradicts a relation, or None if the table has no close one."""
+    """Return a copy in which every row contradicts a relation, or None if the table has no close one."""
     frame = pd.DataFrame(values)
     copy = values.copy()
     ranks = frame.rank(pct=True).to_numpy()
     n, d = values.shape
-    closeness = np.nan_to_num(frame.corr("spearman", min_periods=10).abs().to_numpy()) * (1 - np.eye(d))
+    correlations = np.nan_to_num(frame.corr("spearman", min_periods=10).abs().to_numpy()) * (1 - np.eye(d))
     # Sums show in the values, and products in their logarithms.
-    left = np.minimum(_unexplained(frame), _unexplained(np.log(frame.where(frame > 0))))
-    if (left < 0.04).any() and rng.random() < 0.5:
-        j = rng.choice(np.flatnonzero(left < 0.04))
-        copy[:, j] += rng.choice([-1, 1], n) * np.nanstd(values[:, j]) * log_uniform(rng, 0.05 + 8 * left[j], 1.5, n)
+    unexplained = np.minimum(_unexplained(frame), _unexplained(np.log(frame.where(frame > 0))))
+    if (unexplained < 0.04).any() and rng.random() < 0.5:
+        j = rng.choice(np.flatnonzero(unexplained < 0.04))
+        copy[:, j] += (
+            rng.choice([-1, 1], n) * np.nanstd(values[:, j]) * log_uniform(rng, 0.05 + 8 * unexplained[j], 1.5, n)
+        )
         return copy
-    if not len(related := np.flatnonzero(closeness.max(axis=1) > rng.choice([0.85, 0.95, 0.95]))):
+    related = np.flatnonzero(correlations.max(axis=1) > rng.choice([0.85, 0.95, 0.95]))
+    if not len(related):
         return None
-    for j in related if rng.random() < 0.12 else [rng.choice(related)]:
+    columns = related if rng.random() < 0.12 else [rng.choice(related)]
+    for j in columns:
+        # A cyclic shift of the ranks leaves each value ordinary for its column.
         moves = 0.5 if rng.random() < 0.5 else rng.uniform(0.25, 0.75, n)
         copy[:, j] = np.nanquantile(values[:, j], (np.nan_to_num(ranks[:, j]) + moves) % 1, method="nearest")
     return copy
 
 
-def _misrecorded(rng: Generator, error: str, values: np.ndarray, is_first: bool) -> np.ndarray:
-    """A copy with one kind of recording error in every row."""
+def _misrecorded(rng: Generator, error: str, values: np.ndarray, in_first_column: bool) -> np.ndarray:
+    """Return a copy with one kind of recording error in every row. `in_first_column` puts it in column 0."""
     n, d = values.shape
     copy = values.copy()
     first, second = rng.permutation(max(d, 2))[:2] % d
-    first = 0 if is_first else first
-    cells = np.arange(n), rng.integers(d, size=n) if rng.random() < 0.7 and not is_first else first
+    first = 0 if in_first_column else first
+    columns = rng.integers(d, size=n) if rng.random() < 0.7 and not in_first_column else first
+    cells = np.arange(n), columns
     match error:
         case "code":
-            copy[:, first] = rng.choice(CODES)
+            copy[:, first] = rng.choice(ERROR_CODES)
         case "decimal":
             copy[cells] *= rng.choice([0.1, 0.1, 10, 10, 100, 100, 0.01, 1000], rng.choice([1, n]))
         case "unit":
@@ -292,45 +351,46 @@ def _misrecorded(rng: Generator, error: str, values: np.ndarray, is_first: bool)
             copy[cells] += leading * rng.integers(1, 9, n) * rng.choice([1, 10])
         case "offset":
             sizes = np.ptp(np.nanquantile(values, [0.005, 0.995], axis=0), axis=0)
-            sizes = np.where(sizes > 0, sizes, np.abs(np.nanmedian(values, axis=0)) + 1)[cells[1]]
-            copy[cells] += (
-                rng.choice([-1, 1, 1]) * sizes * log_uniform(rng, 1, rng.choice([8, 8, 1000]), rng.choice([1, n]))
-            )
+            sizes = np.where(sizes > 0, sizes, np.abs(np.nanmedian(values, axis=0)) + 1)[columns]
+            sign = rng.choice([-1, 1, 1])
+            multiples = log_uniform(rng, 1, rng.choice([8, 8, 1000]), rng.choice([1, n]))
+            copy[cells] += sign * sizes * multiples
     return copy
 
 
-def _anomalous_rows(rng: Generator, fault: str, d: int, among: np.ndarray) -> np.ndarray:
-    n = len(among)
+def _anomalous_rows(rng: Generator, fault: str, d: int, is_eligible: np.ndarray) -> np.ndarray:
+    """Draw p, and then the positions of the anomalies among the eligible rows: one at least, and under half."""
+    n = len(is_eligible)
     low, high = SHARES.get(fault, (0.002, 0.15))
     if rng.random() < 0.7:
         low, high = USUAL_SHARES.get(fault, (low, high))
     high = min(high * d, 0.45) if fault == "cells" else high
     count = np.clip(rng.binomial(n, log_uniform(rng, low, high)), 1, (n - 1) // 2)
-    return rng.permutation(np.flatnonzero(among))[:count]
+    return rng.permutation(np.flatnonzero(is_eligible))[:count]
 
 
 def _with_errors(rng: Generator, law: str, values: np.ndarray, as_written: Writer) -> tuple[np.ndarray, np.ndarray]:
-    """A copy with a recording error in every row, and the rows in which it shows."""
+    """Return a copy with a recording error in every row, and a mask of the rows in which it is visible."""
     error = pick(rng, ERRORS)
     must_leave_range = rng.random() < 0.9
-    is_first = law == "one irregular" and rng.random() < 0.8
-    if is_first and rng.random() < 0.6:
+    in_first_column = law == "one irregular" and rng.random() < 0.8
+    if in_first_column and rng.random() < 0.6:
         error = "offset"
     for attempt in range(30):
-        spoilt = _misrecorded(rng, error if attempt < 10 else pick(rng, ERRORS), values, is_first)
+        spoilt = _misrecorded(rng, error if attempt < 10 else pick(rng, ERRORS), values, in_first_column)
         # An error that leaves a value as plausible as before is no anomaly.
         is_visible = (spoilt < np.nanmin(values, axis=0)) | (spoilt > np.nanmax(values, axis=0))
         if not must_leave_range:
             is_visible |= np.abs(spoilt - values) > 3 * np.nanstd(values, axis=0)
         if is_visible.any(axis=1).mean() > 0.2:
             break
-    if rng.random() < 0.5 or is_first:
+    if rng.random() < 0.5 or in_first_column:
         spoilt = np.where(spoilt == values, values, as_written(spoilt))
     return spoilt, is_visible.any(axis=1)
 
 
 def _with_departures(rng: Generator, fault: str, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A copy in which those rows have moved on the models' scale, and the cells that have moved far."""
+    """Return a copy whose `rows` have moved on the models' scale, and a mask of the cells that have moved far."""
     scaling = Scaling.fit(values, np.zeros(values.shape), transform=True)
     z = np.nan_to_num(scaling.forward(values))
     departed = _departed(rng, fault, z, rows)
@@ -345,11 +405,12 @@ def _with_departures(rng: Generator, fault: str, values: np.ndarray, rows: np.nd
 def _contaminate(
     rng: Generator, law: str, values: np.ndarray, as_written: Writer
 ) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
-    """The kind of F1, the values with it in some rows, which rows those are, and which cells are wrong."""
+    """Put anomalies into a table. Return the kind of F1, the new values, and masks of anomalies and wrong cells."""
     n, d = values.shape
     values = _with_convention(rng, law, values)
     written = as_written(values)
-    is_masked = 12 < n < SMALL and rng.random() < (MASKED if law in LAWS else MASKED_IF_REAL)
+    masked_chance = MASKED_CHANCE if law in LAWS else MASKED_CHANCE_IF_REAL
+    is_masked = 12 < n < SMALL_TABLE_ROWS and rng.random() < masked_chance
     fault = "masked" if is_masked else pick(rng, FAULTS[law])
     is_varied = np.nanmax(values, axis=0) > np.nanmin(values, axis=0)
     broken = _broken(rng, written[:, is_varied]) if fault == "broken" and is_varied.sum() > 1 else None
@@ -357,17 +418,17 @@ def _contaminate(
         fault = pick(rng, FAULTS[law])
 
     spoilt = written.copy()
-    shows = np.full(n, fault != "none")
+    is_visible = np.full(n, fault != "none")
     if fault == "broken":
         spoilt[:, is_varied] = broken
         spoilt = np.where(spoilt == written, written, as_written(spoilt))
-        shows = (np.abs(spoilt - written) > 0).any(axis=1)
+        is_visible = (np.abs(spoilt - written) > 0).any(axis=1)
     elif fault == "error":
-        spoilt, shows = _with_errors(rng, law, written, as_written)
-    if not shows.any():
-        return "none", written, shows, np.zeros((n, d), bool)
+        spoilt, is_visible = _with_errors(rng, law, written, as_written)
+    if not is_visible.any():
+        return "none", written, is_visible, np.zeros((n, d), bool)
 
-    rows = _anomalous_rows(rng, fault, d, shows)
+    rows = _anomalous_rows(rng, fault, d, is_visible)
     is_anomaly = np.isin(np.arange(n), rows)
     if fault in ("broken", "error"):
         spoilt = np.where(is_anomaly[:, None] & ~np.isnan(written), spoilt, written)
@@ -377,31 +438,32 @@ def _contaminate(
 
 
 def _writer(steps: np.ndarray) -> Writer:
+    """Return the function that rounds each column to its step. A step of 0 leaves the column as it is."""
     return lambda values: np.where(steps > 0, np.round(values / np.where(steps > 0, steps, 1)) * steps, values)
 
 
 def _steps(rng: Generator, law: str, values: np.ndarray) -> np.ndarray:
-    """The step to which each column is written, or 0. Counts and constants are whole, and so are errors."""
+    """Draw each column's rounding step, or 0. A column of whole numbers gets 1, so that its errors are whole too."""
     spreads = np.maximum(np.subtract(*np.quantile(values, [0.9, 0.1], axis=0)), 1e-9)
     steps = 10 ** np.floor(np.log10(spreads / log_uniform(rng, 6, 300, len(spreads))))
-    if rng.random() < COARSE:
+    if rng.random() < COARSE_CHANCE:
         return spreads * log_uniform(rng, 0.25, 1.2) * np.ones(len(spreads))
     is_rounded = rng.random() < {"laboratory": 0.85, "irregular": 0.4}.get(law, 0.45)
     return np.where((values % 1).any(axis=0), steps * is_rounded, 1)
 
 
 def _context(rng: Generator, values: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
-    """A number, and for a larger table a group too; and what they add to the values."""
+    """Draw a context and its (n, d) additive effects. It is a number, and for a larger table a binary group too."""
     n, d = values.shape
     number = rng.normal(size=n) if rng.random() < 0.6 else np.exp(rng.normal(size=n) * 0.7)
-    given = pd.DataFrame({"given": number, "group": 1.0 * (rng.random(n) < log_uniform(rng, 0.05, 0.5))})
-    given = given if n > 40 else given[["given"]]
-    effects = rng.normal(size=(given.shape[1], d)) * log_uniform(rng, 0.2, 30) * (rng.random(d) < 0.8)
-    return given, given.to_numpy() @ effects * np.subtract(*np.quantile(values, [0.75, 0.25], axis=0))
+    context = pd.DataFrame({"given": number, "group": 1.0 * (rng.random(n) < log_uniform(rng, 0.05, 0.5))})
+    context = context if n > 40 else context[["given"]]
+    effects = rng.normal(size=(context.shape[1], d)) * log_uniform(rng, 0.2, 30) * (rng.random(d) < 0.8)
+    return context, context.to_numpy() @ effects * np.subtract(*np.quantile(values, [0.75, 0.25], axis=0))
 
 
 def _places(rng: Generator, n: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """Two categories, of which one follows from the other; and the rows in which it does not."""
+    """Draw two categorical columns of which one determines the other, and a mask of the rows that break that rule."""
     town = rng.integers(rng.integers(4, 9), size=n)
     is_misplaced = (rng.random(n) < log_uniform(rng, 0.002, 0.02)) & (rng.random() < 0.6)
     land = (town + is_misplaced) % 2
@@ -409,32 +471,35 @@ def _places(rng: Generator, n: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def draw_simulated(rng: Generator, rows: Mapping[tuple[int, int], float] = ROWS) -> Draw:
+    """Draw a table whose F0 is simulated. `rows` has the relative chances of the ranges of its number of rows."""
     law = pick(rng, LAWS)
     n = int(log_uniform(rng, *pick(rng, rows)))
-    d = pick(rng, COLUMNS) + 4 * (law == "laboratory" and rng.random() < 0.7)
-    if rng.random() >= WIDE:
+    d = pick(rng, COLUMNS)
+    if law == "laboratory" and rng.random() < 0.7:
+        d += 4
+    if rng.random() >= MANY_COLUMNS_CHANCE:
         d = min(d, max(n // 6, 1))
     values = _normal_rows(rng, law, n, d)
-    if rng.random() < FROM_ZERO:
+    if rng.random() < FLOOR_CHANCE:
         floors = np.quantile(values, log_uniform(rng, 0.005, 0.08), axis=0)
         values = np.where(rng.random(d) < 0.6, np.maximum(values - floors, 0), values)
     as_written = _writer(_steps(rng, law, values))
     fault, values, is_anomaly, is_wrong = _contaminate(rng, law, values, as_written)
-    given = places = pd.DataFrame()
+    context = places = pd.DataFrame()
     if rng.random() < (0.4 if n < 60 else 0.1) and fault not in ("error", "broken"):
-        given, effects = _context(rng, values)
+        context, effects = _context(rng, values)
         values = as_written(values + effects)
     if d > 1 and rng.random() < 0.08:
         values = np.where((rng.random((n, d)) < log_uniform(rng, 0.01, 0.25)) & ~is_wrong, np.nan, values)
     if n > FEW_ROWS and rng.random() < (0.1 if fault == "none" else 0.02):
         places, is_misplaced = _places(rng, n)
         is_anomaly = is_anomaly | is_misplaced
-    table = pd.DataFrame(values).add_prefix("x").assign(**given, **places)
-    return Draw(table, is_anomaly, pd.DataFrame(is_wrong).add_prefix("x"), list(given), law, fault)
+    table = pd.DataFrame(values).add_prefix("x").assign(**context, **places)
+    return Draw(table, is_anomaly, pd.DataFrame(is_wrong).add_prefix("x"), list(context), law, fault)
 
 
 def is_counter(numbers: pd.DataFrame) -> np.ndarray:
-    """Which columns number the rows. Those are never judged, so an error in one could not be found."""
+    """Return which columns number the rows. Those are never judged, so an error in one could not be found."""
     columns = (column for _, column in numbers.items())
     return np.array(
         [column.is_monotonic_increasing or (column.is_unique and not (column % 1).any()) for column in columns], bool
@@ -442,9 +507,9 @@ def is_counter(numbers: pd.DataFrame) -> np.ndarray:
 
 
 def draw_real(rng: Generator, table: pd.DataFrame, is_labelled: np.ndarray | None = None) -> Draw:
-    """From some rows and columns of a real table, and any rows that its makers labelled as anomalies."""
+    """Draw a table from some rows and columns of a real one. `is_labelled` marks the anomalies its makers labelled."""
     law = "research" if is_labelled is None else "records"
-    keeps_labelled = is_labelled is not None and rng.random() < LABELLED
+    keeps_labelled = is_labelled is not None and rng.random() < LABELLED_CHANCE
     is_anomaly = np.zeros(len(table), bool) if is_labelled is None else is_labelled
     share = 1 if rng.random() < 0.35 else log_uniform(rng, 0.15, 1)
     rows = np.flatnonzero(~is_anomaly | keeps_labelled)
@@ -452,7 +517,8 @@ def draw_real(rng: Generator, table: pd.DataFrame, is_labelled: np.ndarray | Non
     n_columns = table.shape[1] if rng.random() < 0.6 else rng.integers((table.shape[1] + 1) // 2, table.shape[1] + 1)
     table = table.iloc[rows, np.sort(rng.permutation(table.shape[1])[:n_columns])].reset_index(drop=True)
     numbers = table.select_dtypes("number").astype(float)
-    numbers = numbers.loc[:, numbers.nunique() >= (8 if is_labelled is None or rng.random() < 0.3 else 1)]
+    min_distinct = 8 if is_labelled is None or rng.random() < 0.3 else 1
+    numbers = numbers.loc[:, numbers.nunique() >= min_distinct]
     context = [rng.choice(numbers.columns)] if numbers.shape[1] > 1 and rng.random() < 0.06 else []
     numbers = numbers.drop(columns=context)
     numbers = numbers.loc[:, ~is_counter(numbers)]

@@ -35,7 +35,7 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """Some rows, and the evidence of a `sample` of them."""
+    """The rows of an unlabelled table, and the evidence from those at the positions in `sample`."""
 
     rows: Rows
     sample: np.ndarray
@@ -47,13 +47,15 @@ class Unlabelled:
         return cls(rows, sample, gather_evidence(rows.at(sample), is_one_sided, rng))
 
     def _stages(self, scores: np.ndarray, is_alone: bool) -> tuple[RowOdds, Pooled]:
+        """Run both stages of the network on the sample, and return the map to final log odds with the loadings."""
         weights = trained_weights()
         scores = scores[self.sample]
-        first = RowOdds.fit(self.evidence, scores, is_alone, weights)
-        pooled = Pooled.of(self.evidence.by_table, first.at(self.evidence.coordinates, scores), is_alone, weights)
-        return replace(first, scale=pooled.scale), pooled
+        first_stage = RowOdds.fit(self.evidence, scores, is_alone, weights)
+        pooled = Pooled.of(self.evidence.by_table, first_stage.at(self.evidence.coordinates, scores), is_alone, weights)
+        return replace(first_stage, scale=pooled.scale), pooled
 
     def final_scores(self, row_odds: RowOdds, scores: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """Return every row's final score, from its leave-one-out position unless the table was sampled."""
         if len(self.sample) < len(scores):
             return row_odds.score(self.rows, scores, n_jobs)
         return row_odds.at(self.evidence.coordinates, scores)
@@ -61,7 +63,7 @@ class Unlabelled:
     def by_every_axis(
         self, scores: np.ndarray, rate_prior: RatePrior, n_jobs: int | None, rng: np.random.Generator
     ) -> Judgement:
-        """The final scores are log odds."""
+        """Judge the rows by their first scores and by every axis. The final scores are log odds."""
         row_odds, pooled = self._stages(scores, is_alone=False)
         odds = self.final_scores(row_odds, scores, n_jobs)
         loadings = loadings_at(ODDS_GRID, *pooled.loadings)
@@ -69,10 +71,11 @@ class Unlabelled:
         return Judgement(odds, posterior, pooled.plain, row_odds)
 
     def by_score_alone(self, scores: np.ndarray, rate_prior: RatePrior, rng: np.random.Generator) -> Judgement:
-        """For a method that the user chose, whose scores and ranking stay as they are."""
+        """Calibrate the scores of a method that the user chose. The scores and their ranking stay as they are."""
         row_odds, pooled = self._stages(scores, is_alone=True)
         # Points between the knots keep a probability that is read off the grid close to that of the log odds.
-        grid = np.interp(np.arange(0, len(row_odds.grid) - 0.9, 0.25), np.arange(len(row_odds.grid)), row_odds.grid)
+        n_knots = len(row_odds.grid)
+        grid = np.interp(np.arange(0, n_knots - 0.9, 0.25), np.arange(n_knots), row_odds.grid)
         odds = np.interp(row_odds.first_odds(grid), *row_odds.scale)
         loadings = loadings_at(odds, *pooled.loadings)
         posterior = posterior_of_factor(grid, odds, loadings, count_on_grid(grid, scores), rate_prior, rng)
