@@ -14,23 +14,30 @@ type State = tuple[float, float, float, float, float]
 
 
 @compiled
-def _advance(state: State, slow: float, kept: float) -> State:
+def _advance(state: State, slow: float, decay: float) -> State:
+    """Make the prediction step. `slow` is the variance of s, and `decay` its autocorrelation over the step."""
     b, s, bb, bs, ss = state
-    return b, kept * s, bb, kept * bs, kept * kept * (ss - slow) + slow
+    return b, decay * s, bb, decay * bs, decay * decay * (ss - slow) + slow
 
 
 @compiled
 def _observe(state: State, value: float, noise: float) -> tuple[State, float, float]:
-    """The new state, and the innovation with its variance."""
+    """Make the update step. Return the new state, the innovation and its variance."""
     b, s, bb, bs, ss = state
     with_b = bb + bs
     with_s = bs + ss
-    error = value - b - s
+    innovation = value - b - s
     variance = with_b + with_s + noise
-    on_b = with_b / variance
-    on_s = with_s / variance
-    after = b + on_b * error, s + on_s * error, bb - on_b * with_b, bs - on_b * with_s, ss - on_s * with_s
-    return after, error, variance
+    gain_b = with_b / variance
+    gain_s = with_s / variance
+    updated = (
+        b + gain_b * innovation,
+        s + gain_s * innovation,
+        bb - gain_b * with_b,
+        bs - gain_b * with_s,
+        ss - gain_s * with_s,
+    )
+    return updated, innovation, variance
 
 
 @compiled
@@ -45,20 +52,22 @@ def log_likelihoods(
             for i in range(starts[chain], starts[chain + 1]):
                 if i > starts[chain]:
                     state = _advance(state, slow, math.exp((times[i - 1] - times[i]) / time_constant))
-                state, error, variance = _observe(state, values[i], noise)
-                out[groups[chain], point] -= 0.5 * (math.log(variance) + error * error / variance)
+                state, innovation, variance = _observe(state, values[i], noise)
+                out[groups[chain], point] -= 0.5 * (math.log(variance) + innovation * innovation / variance)
 
 
 @compiled
 def leave_one_out(
     values: np.ndarray, is_used: np.ndarray, times: np.ndarray, starts: np.ndarray, parameters: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of each value, given the others of its chain that are used.
+    """Return the mean and variance of each value, given the others of its chain that are used.
 
-    The process is the same backwards, so one filter runs each way, and their information adds, less the prior's.
+    This is the two-filter smoother. The process is the same backwards, so one filter runs each way, and their
+    information adds, less the prior's.
     """
     means = np.empty(len(values))
     variances = np.empty(len(values))
+    # By value: the two entries of the information vector, and the three of the precision matrix.
     information = np.zeros((len(values), 5))
     for chain in range(len(starts) - 1):
         between, slow, noise, time_constant = parameters[chain]
@@ -77,8 +86,8 @@ def leave_one_out(
                     state = _observe(state, values[i], noise)[0]
         for i in range(first, last + 1):
             of_b, of_s, bb, bs, ss = information[i]
-            bb = bb - 1 / between
-            ss = ss - 1 / slow
+            bb -= 1 / between
+            ss -= 1 / slow
             determinant = bb * ss - bs * bs
             means[i] = ((ss - bs) * of_b + (bb - bs) * of_s) / determinant
             variances[i] = (bb + ss - 2 * bs) / determinant + noise

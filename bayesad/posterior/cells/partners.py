@@ -16,50 +16,62 @@ MIN_EIGENVALUE = 2e-3
 
 
 def _pairwise(row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray]:
-    """Correlations about 0 over the rows that have both series, and the numbers of those rows."""
+    """Return the (d, d) uncentred correlations over the rows that have both series, and the numbers of those rows."""
     shape = row.max(initial=0) + 1, d
-    values, present = (sparse.csr_array((own.astype(np.float32), (row, series)), shape) for own in (z, z * 0 + 1))
+    values = sparse.csr_array((z.astype(np.float32), (row, series)), shape)
+    present = sparse.csr_array(((z * 0 + 1).astype(np.float32), (row, series)), shape)
     is_dense = len(z) > 0.1 * shape[0] * d
     if is_dense:
         values = values.toarray()
         present = present.toarray()
     products = (values.T @ values, (values**2).T @ present, present.T @ present)
-    cross, squares, counts = products if is_dense else (own.toarray() for own in products)
+    cross, squares, counts = products if is_dense else (product.toarray() for product in products)
     correlations = cross / np.sqrt(squares * squares.T + 1e-12) * (counts >= MIN_PAIRS) * counts / (counts + 1)
     np.fill_diagonal(correlations, 1)
     return correlations, counts
 
 
 def _positive_definite(matrices: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
-    """Correlations from different rows need not agree with each other."""
-    values, vectors = np.linalg.eigh(matrices.astype(float))
-    repaired = (vectors * np.maximum(np.abs(values), floor)[..., None, :]) @ vectors.swapaxes(-1, -2)
+    """Return positive definite correlation matrices, by making the eigenvalues positive and at least `floor`.
+
+    Pairwise correlations come from different rows, so they need not be consistent with each other.
+    """
+    eigenvalues, vectors = np.linalg.eigh(matrices.astype(float))
+    repaired = (vectors * np.maximum(np.abs(eigenvalues), floor)[..., None, :]) @ vectors.swapaxes(-1, -2)
     spreads = np.sqrt(np.diagonal(repaired, axis1=-2, axis2=-1))
     return repaired / spreads[..., None] / spreads[..., None, :]
 
 
 @dataclass(frozen=True)
 class Partners:
-    """`series` is (d, k), with -1 for none. `correlations` is (d, k + 1, k + 1), with the series itself first."""
+    """The series on which each series is regressed.
+
+    Attributes
+    ----------
+    series : (d, k) each series' partners, with -1 for none
+    correlations : (d, k + 1, k + 1) among each series, which comes first, and its partners
+    """
 
     series: np.ndarray
     correlations: np.ndarray
 
     @classmethod
     def fit(cls, row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> Self:
+        """Choose the partners whose plain or partial correlations are the most significant, by Fisher's z."""
         correlations, counts = _pairwise(row, series, z, d)
-        sizes = np.abs(correlations)
+        magnitudes = np.abs(correlations)
         n = counts.diagonal().astype(float)
         common = np.argsort(-n, kind="stable")[: min(MAX_JOINT, int(n.max()) // 5)]
-        joint = np.ix_(*[common[n[common] > n.max() / 2]] * 2)
+        common = common[n[common] > n.max() / 2]
+        joint = np.ix_(common, common)
         precision = np.linalg.inv(_positive_definite(correlations[joint], 0.01))
         partial = np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
-        sizes[joint] = np.maximum(sizes[joint], partial)
-        strengths = np.arctanh(np.minimum(sizes, 0.999)) * np.sqrt(np.maximum(counts - 3, 0))
-        np.fill_diagonal(strengths, 0)
+        magnitudes[joint] = np.maximum(magnitudes[joint], partial)
+        fisher_z = np.arctanh(np.minimum(magnitudes, 0.999)) * np.sqrt(np.maximum(counts - 3, 0))
+        np.fill_diagonal(fisher_z, 0)
 
-        best = np.argsort(-strengths, axis=1, kind="stable")[:, :MAX_PARTNERS]
-        is_partner = np.take_along_axis(strengths, best, axis=1) > SIGNIFICANT
+        best = np.argsort(-fisher_z, axis=1, kind="stable")[:, :MAX_PARTNERS]
+        is_partner = np.take_along_axis(fisher_z, best, axis=1) > SIGNIFICANT
         is_partner &= np.arange(best.shape[1]) < n[:, None] / MIN_PAIRS
         members = np.c_[np.arange(d), best]
         is_member = np.c_[np.ones(d, bool), is_partner]

@@ -7,14 +7,17 @@ import numpy as np
 from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.panel.entries import Entries
 
+# A slip multiplies the true value by one of these: a power of ten or a conversion of units, or the inverse of one.
 FACTORS = np.array([factor**way for way in (1, -1) for factor in DECIMAL_FACTORS + UNIT_FACTORS])
 # Bands, in the series' deviations, in which a table's errors may gather.
 BANDS = np.array([side * size for side in (1, -1) for size in (3.0, 4.2, 6.0, 9.0, 14.0)])
-# The kinds of error: a wild value, a plausible one, ten times too large, or too small, other powers of ten, another
-# unit, a broad bell, and the bands. This is how they share the prior.
+# The prior shares of the kinds of error, by index: 0 a wild value, 1 a plausible one, 2 ten times too large, 3 ten
+# times too small, 4 other powers of ten, 5 another unit, 6 a broad bell, and then the bands.
 PRIOR_SHARES = np.r_[0.3, 0.1, 0.2, 0.2, 0.1, 0.1, np.zeros(1 + len(BANDS))]
+WILD = 0
 PLAUSIBLE = 1
 BROAD = 6
+# The kind of error that each of the `FACTORS` is, and the factor's share of that kind.
 _KINDS = np.array([[2, 4, 4, *[5] * len(UNIT_FACTORS)], [3, 4, 4, *[5] * len(UNIT_FACTORS)]]).ravel()
 _SHARE_OF_KIND = 1 / np.bincount(_KINDS)[_KINDS]
 
@@ -34,46 +37,50 @@ class Slips(NamedTuple):
     dof: float = 8.0
 
     def wild_density(self, standard: np.ndarray) -> np.ndarray:
-        """About level near the centre, and beyond that in the logarithm, so that no value is too far for it."""
+        """Return the density of a wild value: a two-sided Lomax, whose tail is so heavy that no value is too far."""
         size = np.abs(standard) / self.wild_scale
         return 0.25 / self.wild_scale * (1 + size) ** -1.5
 
     def slip_densities(self, entries: Entries, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-        """The (factors, N) density of each value on the models' scale, were it a usual one times that factor."""
-        true = entries.value / FACTORS[:, None]
-        squares = ((entries.forward(true) - centre) / deviation) ** 2
-        slopes = np.exp(entries.log_jacobian(true) - entries.log_jacobian(entries.value)) / FACTORS[:, None]
-        return 0.387 * (1 + squares / self.dof) ** (-(self.dof + 1) / 2) / deviation * slopes * (entries.value != 0)
+        """Return the (factors, N) density of each value on the models' scale, were it a usual one times that factor."""
+        true_values = entries.value / FACTORS[:, None]
+        squares = ((entries.forward(true_values) - centre) / deviation) ** 2
+        jacobians = np.exp(entries.log_jacobian(true_values) - entries.log_jacobian(entries.value)) / FACTORS[:, None]
+        # The usual value is a Student-t, whose normalising constant is 0.387 at 8 degrees of freedom.
+        return 0.387 * (1 + squares / self.dof) ** (-(self.dof + 1) / 2) / deviation * jacobians * (entries.value != 0)
 
     def error_densities(
         self, entries: Entries, population: tuple[np.ndarray, np.ndarray], centre: np.ndarray, deviation: np.ndarray
     ) -> np.ndarray:
-        """The (kinds, N) densities on the models' scale. `population` has its series' centres and deviations."""
+        """Return the (kinds, N) density of each value under each kind of error, on the models' scale.
+
+        `population` has the centre and deviation of each value's series. `centre` and `deviation` are those expected of
+        the true value.
+        """
         standard = (entries.standard - population[0]) / population[1]
-        out = np.zeros((len(PRIOR_SHARES), len(entries)))
-        out[0] = self.wild_density(standard)
-        out[PLAUSIBLE] = _gaussian(standard, self.plausible_scale)
-        out[BROAD] = _gaussian(standard, self.broad_scale)
+        densities = np.zeros((len(PRIOR_SHARES), len(entries)))
+        densities[WILD] = self.wild_density(standard)
+        densities[PLAUSIBLE] = _gaussian(standard, self.plausible_scale)
+        densities[BROAD] = _gaussian(standard, self.broad_scale)
         outer = np.flatnonzero(np.abs(standard) > 1)
-        out[-len(BANDS) :, outer] = _gaussian(
-            standard[outer] - BANDS[:, None], np.maximum(self.band_width * np.abs(BANDS[:, None]), 0.9)
-        )
-        out /= population[1]
+        band_widths = np.maximum(self.band_width * np.abs(BANDS[:, None]), 0.9)
+        densities[-len(BANDS) :, outer] = _gaussian(standard[outer] - BANDS[:, None], band_widths)
+        densities /= population[1]
         far = np.flatnonzero(np.abs(entries.standard - centre) > self.near * deviation)
         slips = self.slip_densities(entries[far], centre[far], deviation[far]) * _SHARE_OF_KIND[:, None]
         for kind in np.unique(_KINDS):
-            out[kind, far] = slips[kind == _KINDS].sum(axis=0)
-        return out
+            densities[kind, far] = slips[kind == _KINDS].sum(axis=0)
+        return densities
 
     def likely_factors(self, entries: Entries, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-        """The factor that accounts for each value better than any other error does, or 1."""
+        """Return the factor that accounts for each value better than any other error does, or 1."""
         weights = PRIOR_SHARES[_KINDS] * _SHARE_OF_KIND
         slips = self.slip_densities(entries, centre, deviation) * weights[:, None]
         factors = FACTORS[slips.argmax(axis=0)]
         standard = entries.standard
         fits = np.abs(entries.forward(entries.value / factors) - centre) < 3 * deviation
         is_far = np.abs(standard - centre) > 4 * deviation
-        other = PRIOR_SHARES[0] * self.wild_density(standard) + PRIOR_SHARES[1] * _gaussian(
-            standard, self.plausible_scale
-        )
-        return np.where(fits & is_far & (slips.max(axis=0) > 3 * other + slips.sum(axis=0) / 2), factors, 1.0)
+        wild = PRIOR_SHARES[WILD] * self.wild_density(standard)
+        plausible = PRIOR_SHARES[PLAUSIBLE] * _gaussian(standard, self.plausible_scale)
+        is_best = slips.max(axis=0) > 3 * (wild + plausible) + slips.sum(axis=0) / 2
+        return np.where(fits & is_far & is_best, factors, 1.0)
