@@ -9,22 +9,22 @@ from bayesad.errors import InputError, require_share
 
 
 def fdr_threshold(probabilities: np.ndarray, fdr: float, counts: np.ndarray | None = None) -> float:
-    """The lowest probability down to which the list's expected share of false alarms stays within `fdr`.
+    """Return the lowest probability to flag, such that the Bayesian false discovery rate stays within `fdr`.
 
     `counts` says how many rows have each probability. The result is infinite if even the top row is too doubtful.
     """
-    known = ~np.isnan(probabilities)
-    levels, places = np.unique(-probabilities[known], return_inverse=True)
-    counts = np.bincount(places, None if counts is None else counts[known])
-    within = np.cumsum(counts * (1 + levels)) <= fdr * np.cumsum(counts)
+    is_known = ~np.isnan(probabilities)
+    negated_levels, places = np.unique(-probabilities[is_known], return_inverse=True)
+    counts = np.bincount(places, None if counts is None else counts[is_known])
+    is_allowed = np.cumsum(counts * (1 + negated_levels)) <= fdr * np.cumsum(counts)
     # A list of sure anomalies has room for false ones, but is not padded with rows that are more likely normal.
-    within &= -levels >= min(0.5, 1 - fdr)
-    return float(-levels[within][-1]) if within.any() else np.inf
+    is_allowed &= -negated_levels >= min(0.5, 1 - fdr)
+    return float(-negated_levels[is_allowed][-1]) if is_allowed.any() else np.inf
 
 
 @dataclass(frozen=True)
 class Rule:
-    """One way to decide. With nothing given, a row is flagged when it is more probably an anomaly than not."""
+    """A rule for flagging rows. With nothing given, a row is flagged when it is more probably an anomaly than not."""
 
     probability: float | None = None
     alpha: float | None = None
@@ -46,7 +46,9 @@ class Rule:
     @property
     def threshold(self) -> float:
         """The probability from which flagging has the lower expected cost."""
-        return self.costs[1] / sum(self.costs) if self.costs is not None else self.probability or 0.5
+        if self.costs is not None:
+            return self.costs[1] / sum(self.costs)
+        return self.probability or 0.5
 
     def flags(self, probabilities: np.ndarray, p_values: np.ndarray) -> np.ndarray:
         if self.alpha is not None:

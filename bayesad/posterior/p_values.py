@@ -31,7 +31,7 @@ class NullDistribution:
 
     @classmethod
     def fit(cls, held_out: np.ndarray, rng: np.random.Generator) -> Self:
-        """From the scores of independent rows."""
+        """Estimate it from independent rows' scores: by ranks, and at the top by a generalised Pareto tail."""
         n = len(held_out)
         tail_rows = min(max(round(3 * np.sqrt(n)), RANKED_ROWS), n - 1, max(n // 2, RANKED_ROWS))
         ordered = np.sort(held_out)
@@ -50,17 +50,20 @@ class NullDistribution:
 def _tail(
     ordered: np.ndarray, start: float, threshold: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Knots above `start`, and the log posterior predictive chance of passing each, given that `start` is passed."""
+    """Return knots above `start`, and the log posterior predictive chance of passing each, given that `start` is.
+
+    A generalised Pareto distribution is fitted to the excesses over `threshold` (peaks over threshold).
+    """
     excesses = ordered[ordered > threshold] - threshold
     if len(excesses) < 3:
         # With a few distinct scores there is no tail to fit: a higher one is just rarer than all that were seen.
         top = ordered[-1] + 1e-9 * max(abs(ordered[-1]), 1)
         return np.array([top]), np.array([-np.log(np.count_nonzero(ordered >= start))])
     scale, shape = sample_pareto(excesses, TAIL_PRIOR, 1000, rng)
-    # A score has no upper bound, however light the tail seen so far.
     steps = np.median(excesses) * np.r_[np.geomspace(0.05, 1e3, 120), np.geomspace(2e3, 1e20, 40)]
     lead = max(start - threshold, 0)
     local_scale = np.maximum(scale + shape * lead, 1e-3 * scale)
-    decay = np.exp(log_survival(steps[:, None], local_scale, shape)).mean(axis=1)
-    decay = np.maximum(decay, np.exp(-steps / np.median(local_scale)) * 0.1)
-    return start + steps, np.log(np.maximum(decay, MIN_P_VALUE))
+    survival = np.exp(log_survival(steps[:, None], local_scale, shape)).mean(axis=1)
+    # A score has no upper bound, however light the tail seen so far, so an exponential tail sets a floor.
+    survival = np.maximum(survival, np.exp(-steps / np.median(local_scale)) * 0.1)
+    return start + steps, np.log(np.maximum(survival, MIN_P_VALUE))

@@ -1,7 +1,8 @@
 """Calibration from a clean reference.
 
 Held-out scores give p-values that are uniform for normal rows, whatever the model's faults. Their normal quantiles z
-are N(0, 1) under F0. F1 is F0 beyond an edge. The edges are of two kinds, which are learnt from the batch with p.
+are N(0, 1) under F0. F1 is a mixture of copies of F0, each truncated softly below an edge. Its weights are two Gaussian
+bumps over the edges, one for each of two kinds of anomaly, and are learnt from the batch together with p.
 """
 
 import json
@@ -21,19 +22,20 @@ from bayesad.stats.sampling.smc import SMC, effective_size
 from bayesad.stats.two_groups import RatePrior
 
 Z_GRID = np.linspace(-3, 8, 111)
-
+# A particle has standard normal coordinates: the balance of the two kinds, their two centres, their two widths, and p.
+N_PARAMETERS = 6
 
 type Hyperparameters = Mapping[str, Mapping[str, float]]
 
 
 @cache
 def fitted_prior() -> Hyperparameters:
-    """The priors of F1 after an irregular reference and a plain one, from tests/benchmarks/reference_prior.py."""
+    """Load F1's priors for an irregular and a plain reference, as fitted by tests/benchmarks/reference_prior.py."""
     return json.loads(files(__package__).joinpath("alternative.json").read_text("utf-8"))
 
 
 def z_grid(null: NullDistribution) -> np.ndarray:
-    """Scores at even steps of z."""
+    """Return the scores at even steps of z."""
     return np.unique(np.interp(-log_ndtr(-Z_GRID), -null.log_p_values, null.scores))
 
 
@@ -59,22 +61,25 @@ class Alternative:
 
     @classmethod
     def of(cls, prior: Hyperparameters, plain: float) -> Self:
-        """For a reference that is plain with this probability. Anomalies hide less often among plain measurements."""
-        edge_mean, edge_sd, log_width_mean = (
-            (1 - plain) * prior["alternative"][name] + plain * prior["plain_alternative"][name]
+        """Interpolate between the two fitted priors, by the probability that the reference is plain Gaussian clusters.
+
+        They differ because anomalies hide less often among plain measurements.
+        """
+        settings = {
+            name: (1 - plain) * prior["alternative"][name] + plain * prior["plain_alternative"][name]
             for name in ("edge_mean", "edge_sd", "log_width_mean")
-        )
-        return cls(edge_mean, edge_sd, log_width_mean)
+        }
+        return cls(settings["edge_mean"], settings["edge_sd"], settings["log_width_mean"])
 
     def ratios(self, p_values: np.ndarray) -> np.ndarray:
-        """The (edges, G) likelihood ratios of F0 beyond each edge to F0."""
+        """Return the (edges, G) likelihood ratios to F0 of F0 truncated below each edge."""
         edges = np.c_[list(self.edges)]
         z = np.linspace(-8, 8, 161)
         masses = expit((z - edges) / self.softness) @ softmax(-(z**2) / 2)
         return expit((np.clip(-ndtri(p_values), -3, 8) - edges) / self.softness) / masses[:, None]
 
     def weights(self, particles: np.ndarray) -> np.ndarray:
-        """Of the edges, for standard normal (draws, 5) particles."""
+        """Return the (draws, edges) mixture weights of F1, from the first five coordinates of the particles."""
         centres = self.edge_mean + self.edge_sd * particles[:, 1:3, None]
         widths = np.exp(self.log_width_mean + self.log_width_sd * particles[:, 3:5, None])
         kinds = softmax(-(((np.array(self.edges) - centres) / widths) ** 2) / 2, axis=2)
@@ -85,7 +90,10 @@ class Alternative:
 @saved_as("calibration/reference")
 @dataclass(frozen=True)
 class ReferenceCalibration:
-    """`posterior` is the prior: what a row's score says before any batch is seen."""
+    """The null distribution of a clean reference, and the two-groups model that each batch updates.
+
+    `posterior` holds draws from the prior, which say what a row's score means before any batch is seen.
+    """
 
     null: NullDistribution
     posterior: TwoGroupsPosterior
@@ -97,14 +105,15 @@ class ReferenceCalibration:
     def fit(cls, held_out: np.ndarray, rate_prior: RatePrior, plain: float, rng: np.random.Generator) -> Self:
         null = NullDistribution.fit(held_out, rng)
         blank = TwoGroupsPosterior(z_grid(null), np.empty(0), np.empty(0), np.nan)
-        own = cls(
-            null,
-            blank,
-            rate_prior,
-            Alternative.of(fitted_prior(), plain),
-            SMC(moves=6),
+        calibration = cls(
+            null=null,
+            posterior=blank,
+            rate_prior=rate_prior,
+            alternative=Alternative.of(fitted_prior(), plain),
+            sampler=SMC(moves=6),
         )
-        return replace(own, posterior=own._posterior(rng.standard_normal((N_DRAWS, 6)), np.arange(N_DRAWS)))
+        particles = rng.standard_normal((N_DRAWS, N_PARAMETERS))
+        return replace(calibration, posterior=calibration._posterior(particles, np.arange(N_DRAWS)))
 
     def _posterior(self, particles: np.ndarray, ancestors: np.ndarray) -> TwoGroupsPosterior:
         grid = self.posterior.scores
@@ -113,6 +122,7 @@ class ReferenceCalibration:
         return TwoGroupsPosterior(grid, np.log(ratios), rates, effective_size(rates, ancestors))
 
     def given_batch(self, counts: np.ndarray, rng: np.random.Generator) -> TwoGroupsPosterior:
+        """Sample the posterior of p and F1 by sequential Monte Carlo, given a batch's `counts` along the grid."""
         ratios = self.alternative.ratios(self.null.p_value(self.posterior.scores[counts > 0]))
         counts = counts[counts > 0]
         # Two samples are being compared, so a batch cannot count for more rows than the reference has.
@@ -122,4 +132,5 @@ class ReferenceCalibration:
             rate = self.rate_prior.from_normal(particles[:, -1:])
             return power * np.log(1 - rate + rate * (self.alternative.weights(particles) @ ratios)) @ counts
 
-        return self._posterior(*self.sampler.sample(log_likelihood, 6, rng))
+        particles, ancestors = self.sampler.sample(log_likelihood, N_PARAMETERS, rng)
+        return self._posterior(particles, ancestors)

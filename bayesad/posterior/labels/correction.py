@@ -1,7 +1,9 @@
 """What labels add: a choice among scores, and then a correction to the log odds by a row's rank, cells and group.
 
-The likelihood is that of each label given its row, so it does not matter that rows were picked for looking odd. The
-correction by rank is local, so labels at the top say little about the share of anomalies further down.
+The correction is a Bayesian logistic regression. Its likelihood is that of each label given its row, so it does not
+matter that rows were picked for looking odd. The correction by rank is local, so labels at the top say little about the
+share of anomalies further down. The "first" scores and log odds are those from before any label. The constants were
+chosen by comparing the `reviewed` trials on the fitting tables (see docs/calibration.md).
 """
 
 from dataclasses import dataclass, replace
@@ -27,8 +29,10 @@ from bayesad.stats.logistic import fit_logistic
 from bayesad.stats.two_groups import log_odds
 
 CHUNK_ROWS = 4096
+# The logistic function at 1.7 x is close to Φ(x).
 LOGITS_PER_PROBIT = 1.7
-# The prior chance that the first probabilities are right as they stand is this, or more if the table is plain.
+# The prior chance that the first log odds are right but for a shift is the probability that the table is plain, kept
+# within these limits.
 MIN_TRUST = 0.1
 MAX_TRUST = 0.7
 
@@ -39,13 +43,14 @@ class LabelPrior:
 
     Attributes
     ----------
-    variances : of the correction from: rank, the first log odds, the cells' signs, their sizes, and two smooth
-        functions of them, one broad and one fine
-    group_variance : of a group's own correction. It is large, so that one label settles the group.
+    variances : the prior variance of each block's weights. The blocks are the rank, the first log odds, the cells'
+        signed values, their sizes, and two smooth functions of them, one broad and one fine.
+    group_variance : that of a group's indicator. It is large, so that one label settles the group.
     rank_centres, rank_width : the bumps along the log share of rows that score as high
     n_waves : the random Fourier features in each smooth function
     max_levels : the levels of a category that get an indicator
     max_log_odds : the first log odds are capped at this, so that labels can overturn them
+    n_draws, max_labels : how many posterior draws of the weights are kept, and how many labels are used at most
     worth, rounds : as for `fit_logistic`
     """
 
@@ -62,12 +67,13 @@ class LabelPrior:
     rounds: int = 7
 
     def rank_bumps(self, log_shares: np.ndarray) -> np.ndarray:
+        """Return Gaussian radial basis functions of the rows' log ranks, scaled to unit length in each row."""
         offsets = np.maximum(log_shares, self.rank_centres[0])[:, None] - self.rank_centres
         bumps = np.exp(-((offsets / self.rank_width) ** 2))
         return bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
 
     def inputs(self, cells: Cells) -> np.ndarray:
-        """Numbers with far values drawn in, and indicators of levels."""
+        """Return the numbers with far values compressed, and then indicators of the levels."""
         levels = [
             codes[:, None] == np.arange(min(size, self.max_levels))
             for codes, size in zip(cells.codes.T, cells.n_levels, strict=True)
@@ -106,47 +112,53 @@ class LabelCorrection:
     def first_odds(self, scores: np.ndarray) -> np.ndarray:
         return rising_odds(scores, self.grid, self.odds, float(np.median(self.quantiles)), self.unit)
 
-    def _chosen(self, scores: np.ndarray, cells: Cells, first: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        """The log odds of the hypotheses' mean probability, and draws of the departure from them."""
+    def _chosen(
+        self, scores: np.ndarray, cells: Cells, first_odds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        """Return the first log odds moved towards the hypotheses' mean, and draws of the departure from the result."""
         if self.choice is None:
-            return first, 0.0
-        stated = self.choice.log_odds(cells, scores, first)
-        some = stated[:, np.linspace(0, stated.shape[1] - 1, self.prior.n_draws).astype(int)]
-        mean = log_odds(expit(stated).mean(axis=1))
+            return first_odds, 0.0
+        by_hypothesis = self.choice.log_odds(cells, scores, first_odds)
+        draws = by_hypothesis[:, np.linspace(0, by_hypothesis.shape[1] - 1, self.prior.n_draws).astype(int)]
+        mean = log_odds(expit(by_hypothesis).mean(axis=1))
         weight = self.choice.weight
-        return first + weight * (mean - first), weight * (some - some.mean(axis=1, keepdims=True))
+        return first_odds + weight * (mean - first_odds), weight * (draws - draws.mean(axis=1, keepdims=True))
 
-    def _blocks(self, scores: np.ndarray, cells: Cells, first: np.ndarray) -> list[np.ndarray]:
-        """The features, in blocks that are each of about unit length."""
+    def _blocks(self, scores: np.ndarray, cells: Cells, first_odds: np.ndarray) -> list[np.ndarray]:
+        """Return the features, in blocks that are each of about unit length."""
         inputs = self.prior.inputs(cells)
         size = np.sqrt(inputs.shape[1])
-        waves = [np.einsum("ni,iw->nw", inputs, own) for own in self.projections]
-        return [
+        blocks = [
             self.prior.rank_bumps(np.interp(scores, self.quantiles, self.log_shares)),
-            first[:, None] / 2,
+            first_odds[:, None] / 2,
             inputs / size,
             (np.abs(inputs) - 0.7) / size,
-            *(np.hstack([np.cos(wave), np.sin(wave)]) / np.sqrt(self.prior.n_waves) for wave in waves),
-            *([self.boxes.members(cells.values, scores)] if self.boxes else []),
         ]
+        for frequencies in self.projections:
+            phases = np.einsum("ni,iw->nw", inputs, frequencies)
+            blocks.append(np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(self.prior.n_waves))
+        if self.boxes:
+            blocks.append(self.boxes.members(cells.values, scores))
+        return blocks
 
     def corrections(self, scores: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The corrected log odds, and (n, n_draws) draws of the departure from them."""
-        first = self.first_odds(scores)
-        chosen, departures = self._chosen(np.nan_to_num(scores), cells, np.nan_to_num(first))
-        blocks = self._blocks(scores, cells, first)
+        """Return the corrected log odds, and (n, n_draws) draws of the departure from them."""
+        first_odds = self.first_odds(scores)
+        chosen, departures = self._chosen(np.nan_to_num(scores), cells, np.nan_to_num(first_odds))
+        blocks = self._blocks(scores, cells, first_odds)
         features = np.hstack(blocks)
-        change = chosen - first + np.einsum("nf,f->n", features, self.weights[:, 0])
+        change = chosen - first_odds + np.einsum("nf,f->n", features, self.weights[:, 0])
         # Labels cannot clear a row that is far stranger than any they cleared, so a new kind of anomaly still shows.
         reach = min(max(self.top_cleared - np.median(self.quantiles), 0) + 3 * self.unit, self.max_reach)
-        kept = np.where(change < 0, 1 / (1 + (np.maximum(scores - self.top_cleared, 0) / reach) ** 2), 1)
+        damping = np.where(change < 0, 1 / (1 + (np.maximum(scores - self.top_cleared, 0) / reach) ** 2), 1)
         if self.boxes:
-            # A group listens to its own labels alone.
-            kept = np.where(blocks[-1].any(axis=1), blocks[-1][:, self.boxes.is_labelled].any(axis=1), kept)
-        return first + kept * change, kept[:, None] * (departures + features @ self.weights[:, 1:])
+            # A row in a group is corrected in full if the group has a label, and otherwise not at all.
+            is_member = blocks[-1]
+            damping = np.where(is_member.any(axis=1), is_member[:, self.boxes.is_labelled].any(axis=1), damping)
+        return first_odds + damping * change, damping[:, None] * (departures + features @ self.weights[:, 1:])
 
     def apply(self, scores: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The new scores, which are log odds, and their standard deviations."""
+        """Return the new scores, which are log odds, and their standard deviations."""
         odds = np.empty(len(scores))
         errors = np.empty(len(scores))
         for start in range(0, len(scores), CHUNK_ROWS):
@@ -164,51 +176,67 @@ class LabelCorrection:
         cells: Cells,
         rng: np.random.Generator,
     ) -> Self:
-        """Before any label."""
+        """Set up the features for a table. There are no weights until `given` fits them to labels."""
         shares = np.geomspace(1, 0.5 / len(scores), 60)
         quantiles, first = np.unique(np.quantile(scores, 1 - shares), return_index=True)
         quantiles = np.r_[np.min(scores) - 1e-9, quantiles]
         log_shares = np.log(np.r_[1, shares[first]])
         n_inputs = prior.inputs(cells[:1]).shape[1]
-        projections = (
-            rng.standard_normal((2, n_inputs, prior.n_waves)) * np.reshape([0.7, 1.6], (2, 1, 1)) / np.sqrt(n_inputs)
-        )
+        frequency_scales = np.reshape([0.7, 1.6], (2, 1, 1))  # These make one function broad and the other fine.
+        projections = rng.standard_normal((2, n_inputs, prior.n_waves)) * frequency_scales / np.sqrt(n_inputs)
         odds = np.clip(log_odds(posterior.probability(posterior.scores)), -prior.max_log_odds, prior.max_log_odds)
-        median = float(np.median(scores))
-        unit = usual_excess(scores)
         return cls(
-            prior, posterior.scores, odds, quantiles, log_shares, projections, np.empty(0), median, unit, None, None
+            prior=prior,
+            grid=posterior.scores,
+            odds=odds,
+            quantiles=quantiles,
+            log_shares=log_shares,
+            projections=projections,
+            weights=np.empty(0),
+            top_cleared=float(np.median(scores)),
+            unit=usual_excess(scores),
+            choice=None,
+            boxes=None,
         )
 
     def with_choice(self, scores: np.ndarray, cells: Cells, plain: float, rng: np.random.Generator) -> Self:
-        """With the prior of which score suits these rows."""
+        """Return a copy with hypotheses, drawn from their prior, of which score suits these rows."""
         trust = float(np.clip(plain, MIN_TRUST, MAX_TRUST))
         return replace(self, choice=ScoreChoice.prior(cells, scores, self.first_odds(scores), trust, rng))
 
     def given(
         self, scores: np.ndarray, cells: Cells, labels: np.ndarray, rng: np.random.Generator
     ) -> tuple[Self, np.ndarray, np.ndarray]:
-        """The posterior, the positions of the rows that it rests on, and those rows' out-of-sample log odds."""
-        rows = rng.permutation(np.flatnonzero(~np.isnan(labels)))[: self.prior.max_labels]
+        """Fit the correction to the labels that are not NaN.
+
+        Return it, the positions of the rows that were used, and those rows' out-of-sample log odds.
+        """
         prior = self.prior
+        rows = rng.permutation(np.flatnonzero(~np.isnan(labels)))[: prior.max_labels]
         top_cleared = float(scores[labels == 0].max(initial=self.top_cleared))
-        scores, cells, labels, first = scores[rows], cells[rows], labels[rows], self.first_odds(scores[rows])
-        own = replace(
-            self, top_cleared=top_cleared, choice=self.choice and self.choice.given(cells, scores, first, labels)
-        )
-        blocks = own._blocks(scores, cells, first)
-        numbers = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+        scores = scores[rows]
+        cells = cells[rows]
+        labels = labels[rows]
+        first_odds = self.first_odds(scores)
+        choice = self.choice.given(cells, scores, first_odds, labels) if self.choice else None
+        correction = replace(self, top_cleared=top_cleared, choice=choice)
+
+        blocks = correction._blocks(scores, cells, first_odds)
+        block_of_feature = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
         variances = np.array([*prior.variances, prior.group_variance][: len(blocks)])
-        offsets = own._chosen(scores, cells, first)[0]
-        fit = fit_logistic(np.hstack(blocks), offsets, labels, numbers, variances, prior.worth, prior.rounds)
-        root = np.linalg.cholesky(fit.covariance + 1e-10 * np.eye(len(numbers)))
-        draws = root @ rng.standard_normal((len(numbers), prior.n_draws // 2))
-        return replace(own, weights=np.column_stack([fit.mean, draws, -draws])), rows, fit.left_out
+        offsets = correction._chosen(scores, cells, first_odds)[0]
+        fit = fit_logistic(np.hstack(blocks), offsets, labels, block_of_feature, variances, prior.worth, prior.rounds)
+
+        n_features = len(block_of_feature)
+        root = np.linalg.cholesky(fit.covariance + 1e-10 * np.eye(n_features))
+        # The draws come in antithetic pairs.
+        draws = root @ rng.standard_normal((n_features, prior.n_draws // 2))
+        return replace(correction, weights=np.column_stack([fit.mean, draws, -draws])), rows, fit.left_out
 
     def posterior(
         self, scores: np.ndarray, cells: Cells, labels: np.ndarray, rng: np.random.Generator
     ) -> TwoGroupsPosterior:
-        """The posterior over the new scores, for the table that was labelled. Each draw gives a share of anomalies."""
+        """Return the posterior over the labelled table's new scores. Each draw of the weights gives a draw of p."""
         rows = rng.permutation(len(scores))[: 2 * CHUNK_ROWS]
         odds, departures = self.corrections(scores[rows], cells[rows])
         shifts = departures.T / LOGITS_PER_PROBIT

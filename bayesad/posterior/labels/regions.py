@@ -10,7 +10,7 @@ MIN_PURITY = 0.8
 
 
 def _ends(inside: np.ndarray, others: np.ndarray) -> tuple[float, float]:
-    """Beyond the group's values by their own range, but at most halfway to another row."""
+    """Return limits that lie beyond a group's values by their range plus 0.5, but at most halfway to another row."""
     low = inside.min()
     high = inside.max()
     margin = np.ptp(inside) + 0.5
@@ -21,7 +21,11 @@ def _ends(inside: np.ndarray, others: np.ndarray) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class GroupBoxes:
-    """The (groups, d + 1) limits on the scaled coordinates and then the first score, and which groups have a label."""
+    """A box around each group of anomalies.
+
+    `low` and `high` are (groups, d + 1) limits on the scaled coordinates and then on the first score. `is_labelled`
+    says which boxes hold a labelled row.
+    """
 
     low: np.ndarray
     high: np.ndarray
@@ -35,7 +39,10 @@ class GroupBoxes:
     def around(
         cls, groups: list[tuple[np.ndarray, list[int]]], values: np.ndarray, scores: np.ndarray, is_labelled: np.ndarray
     ) -> Self:
-        """From each group's rows and telling coordinates. The score is a side only if those are not enough."""
+        """Fit a box to each group, given its rows and the coordinates that set it apart.
+
+        The score is limited too only if the box would otherwise be impure. A group whose box stays impure gets none.
+        """
         points = cls._points(values, scores)
         boxes = []
         labelled = []
@@ -53,7 +60,7 @@ class GroupBoxes:
         return cls(low, high, np.array(labelled, bool))
 
     def members(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Of shape (rows, groups)."""
-        sides = np.isfinite(self.low).any(axis=0)
-        points = self._points(values, scores)[:, None, sides]
-        return ((self.low[:, sides] <= points) & (points <= self.high[:, sides])).all(axis=2)
+        """Return the (rows, groups) mask of the boxes that each row lies in."""
+        is_limited = np.isfinite(self.low).any(axis=0)
+        points = self._points(values, scores)[:, None, is_limited]
+        return ((self.low[:, is_limited] <= points) & (points <= self.high[:, is_limited])).all(axis=2)
