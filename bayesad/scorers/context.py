@@ -1,4 +1,4 @@
-"""Judging a row against its context: any scorer, run on what the context leaves unexplained."""
+"""Judging a row against its context: any scorer is run on the standardised residuals of a regression on that."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -28,12 +28,12 @@ SPREAD_MARGIN = 0.7
 @saved_as("location_scale")
 @dataclass(frozen=True)
 class LocationScale:
-    """The centre and spread of d columns in any context.
+    """A robust regression of the centre and the log spread of each of d columns on b terms of the context.
 
     Attributes
     ----------
     centres, log_spreads : (d, b) coefficients
-    covariances : (d, b, b) uncertainty of `centres`
+    covariances : (d, b, b) the covariance of the estimates in `centres`
     variation : (b, b) covariance of the design over the fitted rows
     spread_limits : (d, 2) the least and most that a context adds to the log spread, so that it is not extrapolated
     unknown_spread : the share of an unknown context's variance in log spread that is added to it. At 1, the variance
@@ -55,7 +55,10 @@ class LocationScale:
     def fit(
         cls, design: np.ndarray, terms: np.ndarray, cells: Cells, cautious: bool, unknown: np.ndarray | None = None
     ) -> Self:
-        """Rows with some `unknown` context would pass for noise, so they are left out unless they are the most."""
+        """Fit each column by itself.
+
+        Rows with some `unknown` context would pass for noise, so they are left out unless they are the majority.
+        """
         d = cells.n_numbers
         b = len(terms)
         centres = np.zeros((d, b))
@@ -65,33 +68,36 @@ class LocationScale:
         is_known = True if unknown is None else ~unknown.any(axis=1)
         for j, (values, censoring, step) in enumerate(zip(cells.values.T, cells.censoring.T, cells.steps, strict=True)):
             rows = ~np.isnan(values)
-            least = max(step / np.sqrt(12), MIN_DEVIATION)
+            min_deviation = max(step / np.sqrt(12), MIN_DEVIATION)
             if 2 * (rows & is_known).sum() >= rows.sum():
                 rows &= is_known
             if rows.sum() > 2 and np.ptp(values[rows]) > 0:
-                fitted = fit_centre_and_spread(design[rows], terms, values[rows], censoring[rows], least, cautious)
+                fitted = fit_centre_and_spread(
+                    design[rows], terms, values[rows], censoring[rows], min_deviation, cautious
+                )
                 centres[j], covariances[j], log_spreads[j] = fitted
-                logs = np.maximum(design[rows] @ log_spreads[j], np.log(least)) - log_spreads[j, 0]
-                limits[j] = logs.min(), logs.max() + min(np.ptp(logs), SPREAD_MARGIN)
+                log_effects = np.maximum(design[rows] @ log_spreads[j], np.log(min_deviation)) - log_spreads[j, 0]
+                limits[j] = log_effects.min(), log_effects.max() + min(np.ptp(log_effects), SPREAD_MARGIN)
         return cls(centres, covariances, log_spreads, design.T @ design / len(design), limits)
 
     def _variance(self, unknown: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """For each row, the variance over the fitted rows of the terms that it does not know."""
+        """Return, for each row, the variance over the fitted rows of the sum of the terms that it does not know."""
         absent = unknown * coefficients
         return ((absent @ self.variation) * absent).sum(axis=1)
 
     def predict(self, design: np.ndarray, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (n, d) centres and predictive deviations. What an unknown context could have explained is added."""
+        """Return the (n, d) centres and predictive deviations, which include the variance of any unknown context."""
         logs = np.einsum("nb,db->nd", design[:, 1:], self.log_spreads[:, 1:])
-        partial = np.flatnonzero(unknown.any(axis=1))
-        for j, log_spread in enumerate(self.log_spreads if len(partial) else ()):
-            logs[partial, j] += self.unknown_spread * self._variance(unknown[partial], log_spread)
+        incomplete = np.flatnonzero(unknown.any(axis=1))
+        if len(incomplete):
+            for j, log_spread in enumerate(self.log_spreads):
+                logs[incomplete, j] += self.unknown_spread * self._variance(unknown[incomplete], log_spread)
         logs = self.log_spreads[:, 0] + np.clip(logs, *self.spread_limits.T)
         variances = np.maximum(np.exp(2 * logs), self.min_deviation**2)
         for j, (centre, covariance) in enumerate(zip(self.centres, self.covariances, strict=True)):
-            doubt = np.maximum(((design @ covariance) * design).sum(axis=1), 0)
-            variances[:, j] += doubt * (1 + self.spread_doubt * (1 + doubt / variances[:, j]))
-            variances[partial, j] += self._variance(unknown[partial], centre)
+            centre_variance = np.maximum(((design @ covariance) * design).sum(axis=1), 0)
+            variances[:, j] += centre_variance * (1 + self.spread_doubt * (1 + centre_variance / variances[:, j]))
+            variances[incomplete, j] += self._variance(unknown[incomplete], centre)
         return np.einsum("nb,db->nd", design, self.centres), np.sqrt(variances)
 
     def apply(self, design: np.ndarray, unknown: np.ndarray, cells: Cells) -> Cells:
@@ -117,14 +123,17 @@ class InContext:
 
 
 def _odd_rows(adjusted: Cells) -> np.ndarray:
-    """Those far beyond a Gaussian's reach, if they are enough to matter and still a small minority."""
-    sums = np.nansum(adjusted.values**2, axis=1)
+    """Mark the rows far beyond a Gaussian's reach, if they are enough to matter and still a small minority."""
+    sums_of_squares = np.nansum(adjusted.values**2, axis=1)
     d = adjusted.n_numbers
-    is_odd = sums > max(np.quantile(sums, 0.85), np.median(sums) * chdtri(d, 1e-4) / chdtri(d, 0.5))
+    reach = np.median(sums_of_squares) * chdtri(d, 1e-4) / chdtri(d, 0.5)
+    is_odd = sums_of_squares > max(np.quantile(sums_of_squares, 0.85), reach)
     return is_odd & (d > 1 and is_odd.mean() > 0.02)
 
 
 def in_context(fitter: Fitter) -> Fitter:
+    """Wrap a fitter so that it is fitted to the residuals from the context, where the table has one."""
+
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
         if cells.context is None:
             return fitter(cells, clean, rng)
@@ -133,7 +142,10 @@ def in_context(fitter: Fitter) -> Fitter:
         columns = LocationScale.fit(design, basis.term_of_column, cells, cautious=False, unknown=unknown)
         if not clean and (is_odd := _odd_rows(columns.apply(design, unknown, cells))).any():
             # A row that is far out in some columns is suspect in the others, where it would still bend the fit.
-            columns = LocationScale.fit(design[~is_odd], basis.term_of_column, cells[~is_odd], False, unknown[~is_odd])
+            kept = ~is_odd
+            columns = LocationScale.fit(
+                design[kept], basis.term_of_column, cells[kept], cautious=False, unknown=unknown[kept]
+            )
         return InContext(basis, columns, fitter(columns.apply(design, unknown, cells), clean, rng))
 
     return fit
@@ -168,21 +180,16 @@ class ScoreStandardiser:
         column = Cells.of_numbers(np.minimum((scores[:, None] - centre) / unit, 1e6), steps=np.array([SCORE_STEP]))
         if len(scores) < MIN_STANDARDISED_ROWS:
             column = Cells.of_numbers(np.zeros((len(scores), 1)))
-        return cls(
-            basis,
-            LocationScale.fit(basis.design(context)[0], basis.term_of_column, column, cautious=True),
-            centre,
-            unit,
-        )
+        adjustment = LocationScale.fit(basis.design(context)[0], basis.term_of_column, column, cautious=True)
+        return cls(basis, adjustment, centre, unit)
 
     def apply(self, scores: np.ndarray, context: Cells) -> np.ndarray:
         levelled = np.empty(len(scores))
-        usual = self.adjustment
+        usual_centre = self.adjustment.centres[0, 0]
+        usual_spread = np.exp(self.adjustment.log_spreads[0, 0])
         for start in range(0, len(scores), CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
-            centres, deviations = usual.predict(*self.basis.design(context[rows]))
+            centres, deviations = self.adjustment.predict(*self.basis.design(context[rows]))
             standard = ((scores[rows] - self.centre) / self.unit - centres[:, 0]) / deviations[:, 0]
-            levelled[rows] = self.centre + self.unit * (
-                usual.centres[0, 0] + np.exp(usual.log_spreads[0, 0]) * standard
-            )
+            levelled[rows] = self.centre + self.unit * (usual_centre + usual_spread * standard)
         return levelled

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning as BudgetSpent
+from sklearn.exceptions import ConvergenceWarning
 
 from bayesad.scorers.context import ScoreStandardiser, in_context, innermost
 from bayesad.scorers.mixtures import MixtureEnsemble
@@ -43,9 +43,11 @@ class Folds:
     widening: np.ndarray | None = None
 
     def score(self, cells: Cells, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's score, and the standard deviation of that score between the copies."""
-        scores, errors = in_chunks(lambda own: self._score_chunk(cells[own]), len(cells), n_jobs, "Scoring rows")
-        return scores if self.widening is None else scores + np.interp(scores, *self.widening), errors
+        """Return each row's score, and the standard deviation of that score between the copies."""
+        scores, errors = in_chunks(lambda chunk: self._score_chunk(cells[chunk]), len(cells), n_jobs, "Scoring rows")
+        if self.widening is not None:
+            scores = scores + np.interp(scores, *self.widening)
+        return scores, errors
 
     @cached_property
     def _stack(self) -> Stack | None:
@@ -67,18 +69,18 @@ class Folds:
 
 
 def _alignment(scores: np.ndarray) -> np.ndarray:
-    """What gives each column of (rows, folds) scores the same median and upper spread."""
-    middle, high = np.quantile(scores, [0.5, 0.9], axis=0)
-    factors = (high - middle).mean() / (high - middle) if (high > middle).all() else np.ones(len(middle))
-    return np.c_[middle.mean() - factors * middle, factors]
+    """Return the shift and factor that give each column of (rows, folds) scores the same median and upper spread."""
+    median, high = np.quantile(scores, [0.5, 0.9], axis=0)
+    factors = (high - median).mean() / (high - median) if (high > median).all() else np.ones(len(median))
+    return np.c_[median.mean() - factors * median, factors]
 
 
 def _widening(scores: np.ndarray, fold_of: np.ndarray) -> np.ndarray:
-    """What gives the mean of the copies that saw each row the same quantiles as one such copy has."""
-    seen = scores[fold_of[:, None] != np.arange(scores.shape[1])].reshape(len(scores), -1)
-    shares = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.85, 0.93, 0.97, 0.99])
-    means, first = np.unique(np.quantile(seen.mean(axis=1), shares), return_index=True)
-    return np.array([means, np.quantile(seen, shares[first]) - means])
+    """Return a quantile map, from the mean score of the copies that saw a row to the score of one such copy."""
+    in_sample = scores[fold_of[:, None] != np.arange(scores.shape[1])].reshape(len(scores), -1)
+    probabilities = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.85, 0.93, 0.97, 0.99])
+    means, first = np.unique(np.quantile(in_sample.mean(axis=1), probabilities), return_index=True)
+    return np.array([means, np.quantile(in_sample, probabilities[first]) - means])
 
 
 def _cross_fit(
@@ -90,7 +92,7 @@ def _cross_fit(
     sequential: bool,
     entity: np.ndarray | None,
 ) -> tuple[Folds, np.ndarray, np.ndarray]:
-    """Fit the folds, and score every row by copies that never saw it. Also returns the spread between all copies."""
+    """Return the fitted folds, each row's score by copies that never saw it, and the spread between all copies."""
     # Two halves of a large table are each as large as a fit needs, and are quicker to fit and to score by than five.
     n_folds = 2 if len(cells) > 2 * FOLD_ROWS else min(FOLDS, len(cells))
     fitted = rng.permutation(len(cells))[: 2 * FOLD_ROWS if n_folds == 2 else MAX_FITTED_ROWS]
@@ -105,31 +107,34 @@ def _cross_fit(
         held_out[fold_of == fold] = scorer.score(cells[fitted[fold_of == fold]])
         return scorer
 
-    numbers = range(n_folds)
-    scorers = (
-        map(fit_fold, numbers) if sequential else run_tasks(fit_fold, numbers, n_jobs, "Fitting the model of normal")
-    )
+    if sequential:
+        scorers = [fit_fold(fold) for fold in range(n_folds)]
+    else:
+        scorers = list(run_tasks(fit_fold, range(n_folds), n_jobs, "Fitting the model of normal"))
     folds = Folds(tuple(scorers))
     if not isinstance(innermost(folds.scorers[0]), MixtureEnsemble):
         sample = np.array([scorer.score(cells[fitted[:SAMPLE_ROWS]]) for scorer in folds.scorers]).T
-        shifts, factors = (alignment := _alignment(sample)).T
+        alignment = _alignment(sample)
+        shifts, factors = alignment.T
         held_out = shifts[fold_of] + factors[fold_of] * held_out
         folds = Folds(folds.scorers, alignment, _widening(shifts + factors * sample, fold_of[:SAMPLE_ROWS]))
     scores, errors = folds.score(cells, n_jobs)
     # Equal rows must tie, or their p-values would be too small. Every copy has seen a row that is there several times.
-    _, places, counts = np.unique(scores[fitted], return_inverse=True, return_counts=True)
-    scores[fitted] = np.where(counts[places] >= FOLDS, scores[fitted], held_out)
+    _, inverse, counts = np.unique(scores[fitted], return_inverse=True, return_counts=True)
+    scores[fitted] = np.where(counts[inverse] >= FOLDS, scores[fitted], held_out)
     return folds, scores, errors
 
 
 def _fitter_of(method: Method, encoding: Encoding) -> Fitter:
-    if not (places := encoding.one_sided).any():
+    """Return the method's fitter, with any texts, events and photographs scored apart from the other columns."""
+    is_one_sided = encoding.one_sided
+    if not is_one_sided.any():
         return method.fitter_for(encoding)
     rest = Encoding(
-        tuple(own for own in encoding.kinds if not isinstance(own, Oddness)),
-        encoding.scaling.of_columns(np.flatnonzero(~places)),
+        tuple(kind for kind in encoding.kinds if not isinstance(kind, Oddness)),
+        encoding.scaling.of_columns(np.flatnonzero(~is_one_sided)),
     )
-    return with_oddness(method.fitter_for(rest) if rest.names else None, places, method.in_nats)
+    return with_oddness(method.fitter_for(rest) if rest.names else None, is_one_sided, method.in_nats)
 
 
 @dataclass(frozen=True)
@@ -150,13 +155,13 @@ class CrossFittedScorer:
         n_jobs: int | None,
         entity: np.ndarray | None = None,
     ) -> tuple[Self, np.ndarray, np.ndarray]:
-        """The model, the out-of-sample score of every row, and how much that varies between folds.
+        """Return the model, the out-of-sample score of every row, and how much that varies between folds.
 
         The rows of an `entity` stay in one fold, so that they are scored as a new entity's would be.
         """
         fitter = in_context(_fitter_of(method, encoding))
         # Networks and k-means get a fixed budget on purpose, and held-out scores are valid wherever they stop.
-        with warnings.catch_warnings(action="ignore", category=BudgetSpent):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             folds, held_out, errors = _cross_fit(fitter, cells, clean, rng, n_jobs, method.sequential, entity)
         if cells.context is None:
             return cls(folds, None), held_out, errors
@@ -164,7 +169,7 @@ class CrossFittedScorer:
         return cls(folds, standardiser), standardiser.apply(held_out, cells.context), errors
 
     def score(self, cells: Cells, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's score, NaN if it has no cell, and how much that score varies between folds."""
+        """Return each row's score, NaN if it has no cell, and how much that score varies between folds."""
         scores, errors = self.folds.score(cells, n_jobs)
         if self.standardiser and cells.context is not None:
             scores = self.standardiser.apply(scores, cells.context)

@@ -1,4 +1,4 @@
-"""Our own methods, and from what a user gives as `model` to the method that runs."""
+"""The built-in methods, and the step from a user's `model` argument to the method that runs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,8 +19,9 @@ from bayesad.scorers.registry import ENTRY_POINTS, METHODS, Method, add_method, 
 from bayesad.tables.encoding import Encoding
 
 
-def _of_methods(name: str, methods: Sequence[Method]) -> Method:
-    if len(priors := {method.rate_prior for method in methods} - {None}) > 1:
+def _ensemble_method(name: str, methods: Sequence[Method]) -> Method:
+    priors = {method.rate_prior for method in methods} - {None}
+    if len(priors) > 1:
         raise InputError("The models of an ensemble have different priors on p. Give them the same one.")
     return Method(
         name,
@@ -33,7 +34,7 @@ def _of_methods(name: str, methods: Sequence[Method]) -> Method:
     )
 
 
-def _bayesian(name: str, encoding: Encoding) -> Fitter:
+def _named_model_fitter(name: str, encoding: Encoding) -> Fitter:
     from bayesad.scorers.builtin.bayesian import bayesian_fitter
     from bayesad.scorers.builtin.given import NAMED_MODELS
 
@@ -43,7 +44,7 @@ def _bayesian(name: str, encoding: Encoding) -> Fitter:
 for _method in [
     Method("auto", lambda _: fit_mixture_ensemble, in_nats=True, uses_every_axis=True),
     *(
-        Method(name, partial(_bayesian, name), in_nats=True, sequential=True)
+        Method(name, partial(_named_model_fitter, name), in_nats=True, sequential=True)
         for name in ("gaussian", "mixture", "student", "contamination")
     ),
     Method.of_points("hotelling", fit_hotelling, in_nats=True),
@@ -62,7 +63,7 @@ for _method in [
     Method("compression", lambda _: fit_chow_liu, in_nats=True, uses_every_axis=True),
 ]:
     add_method(_method)
-add_method(_of_methods("ensemble", [METHODS[name] for name in ("auto", "knn", "iforest")]))
+add_method(_ensemble_method("ensemble", [METHODS[name] for name in ("auto", "knn", "iforest")]))
 NEED_PYTORCH = ("vae", "deep_svdd")
 
 
@@ -84,14 +85,15 @@ def method_names() -> list[str]:
 
 
 def resolve(model: Any) -> Method:
-    """From a name, names joined by +, a list of models, one of our models, or another library's detector."""
+    """Return the method for a name, names joined by +, a list, one of our models, or another library's detector."""
     if isinstance(model, str) and "+" not in model:
-        if method := find_method(name := model.strip().lower()):
+        name = model.strip().lower()
+        if method := find_method(name):
             return method
         raise InputError(f"model cannot be {name!r}. {suggestion(name, method_names())}")
     if isinstance(model, str | list | tuple) and len(model):
         members = [resolve(member) for member in (model.split("+") if isinstance(model, str) else model)]
-        return _of_methods("+".join(member.name for member in members), members)
+        return _ensemble_method("+".join(member.name for member in members), members)
     from bayesad.scorers.builtin.given import method_of
 
     if method := method_of(model):

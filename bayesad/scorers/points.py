@@ -22,13 +22,16 @@ class Reconstructing(Protocol):
 
 
 def some_rows(points: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """A random part, which keeps a method whose cost is quadratic usable on a large table."""
+    """Return a random sample of at most `most` rows, which keeps a method of quadratic cost usable on a large table."""
     return points if len(points) <= most else points[rng.choice(len(points), most, replace=False)]
 
 
 @dataclass(frozen=True)
 class Imputer:
-    """From cells to points. A different level counts as `level_distance` deviations, and rare ones share a column."""
+    """Turns cells into complete points.
+
+    Two levels of a category lie `level_distance` deviations apart, and the rare levels share one indicator.
+    """
 
     mixture: Mixture
     level_distance: float = 2.0
@@ -39,23 +42,26 @@ class Imputer:
         return cls(fit_mixture(cells, np.ones((1, len(cells))), IMPUTATION)[0])
 
     def points(self, cells: Cells) -> np.ndarray:
-        """Hidden cells at their expected values given the others, and an indicator for each level."""
+        """Return the numbers, with hidden cells at their conditional means, and an indicator for each level."""
         values = cells.values
         if not cells.is_exact.all():
             values = expected_rows(
                 values, cells.censoring, self.mixture.means[0], self.mixture.precisions[0], np.zeros(len(cells))
             )[0]
         columns = [values]
-        for codes, chances in zip(cells.codes.T, self.mixture.levels, strict=True):
-            places = np.minimum(np.argsort(np.argsort(-chances[0], kind="stable")), self.max_levels)
-            table = np.vstack([np.eye(places.max() + 1)[places], np.bincount(places, chances[0])])
-            columns.append(table[codes] * self.level_distance / np.sqrt(2))
+        for codes, frequencies in zip(cells.codes.T, self.mixture.levels, strict=True):
+            ranks = np.minimum(np.argsort(np.argsort(-frequencies[0], kind="stable")), self.max_levels)
+            # The last row, which the code -1 of an empty cell selects, is the mean of the indicators.
+            indicators = np.vstack([np.eye(ranks.max() + 1)[ranks], np.bincount(ranks, frequencies[0])])
+            columns.append(indicators[codes] * self.level_distance / np.sqrt(2))
         return np.hstack(columns)
 
 
 @saved_as("scorer/on_points")
 @dataclass(frozen=True)
 class OnPoints:
+    """A scorer of complete points, applied to cells."""
+
     imputer: Imputer
     inner: PointScorer
 
@@ -64,6 +70,8 @@ class OnPoints:
 
 
 def on_points(fit_points: PointFitter) -> Fitter:
+    """Wrap a fitter of points so that it takes cells, less their gross outliers."""
+
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
         cells = without_gross_rows(cells, clean, rng)
         imputer = Imputer.fit(cells[:2000])

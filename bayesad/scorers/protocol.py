@@ -67,7 +67,7 @@ class Scorer(Protocol):
 
 
 class PointScorer(Protocol):
-    """The fitted half of `Scorer`."""
+    """A fitted method that scores complete points."""
 
     def score(self, points: np.ndarray) -> np.ndarray: ...
 
@@ -79,9 +79,10 @@ class CellScorer(Protocol):
 
 
 class SampledPosterior(NamedTuple):
-    """A contamination mixture's answer: a scorer of its log odds, and its draws.
+    """The result of sampling a contamination mixture: a scorer of its log odds, and its draws.
 
-    `chances` is (draws, rows), for some of the fitted rows, and `ess` is the effective sample size of the `rates`.
+    `chances` holds the (draws, rows) anomaly probabilities of some of the fitted rows. `rates` are draws of p, and
+    `ess` is their effective sample size.
     """
 
     scorer: CellScorer

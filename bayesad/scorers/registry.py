@@ -56,7 +56,7 @@ METHODS: dict[str, Method] = {}
 
 
 def add_method(method: Method) -> None:
-    # A class that is defined again, as in a notebook, takes its own place.
+    # A class that is defined again, as in a notebook, replaces its earlier definition.
     before = METHODS.get(method.name)
     if before and not (before.scorer and method.scorer and str(before.scorer) == str(method.scorer)):
         raise InputError(f"There is a method named {method.name!r} already. Choose another name.")
@@ -64,22 +64,24 @@ def add_method(method: Method) -> None:
 
 
 def find_method(name: str) -> Method | None:
-    """The method of this name. An installed package that offers it as an entry point is imported."""
-    for entry in () if name in METHODS else entry_points(group=ENTRY_POINTS, name=name):
-        entry.load()
+    """Return the method of this name, or None. An installed package that offers it as an entry point is imported."""
+    if name not in METHODS:
+        for entry in entry_points(group=ENTRY_POINTS, name=name):
+            entry.load()
     return METHODS.get(name)
 
 
 @saved_as("scorer/registered")
 @dataclass(frozen=True)
 class Registered:
-    """A fitted scorer from outside, as its method's name and its fields. Any but a dataclass is its own `state`."""
+    """A fitted scorer from outside bayesad. `state` holds the fields of a dataclass, or else the scorer itself."""
 
     method: str
     state: Any
 
     def __post_init__(self) -> None:
-        if not (method := find_method(self.method)) or method.scorer is None:
+        method = find_method(self.method)
+        if not method or method.scorer is None:
             raise InputError(
                 f"This model needs the method {self.method!r}, which is not part of bayesad. Install the package that "
                 "offers it, or import the module that registers it."
@@ -127,19 +129,16 @@ def register_method[S: type[Scorer]](name: str, *, keeps_rows: bool) -> Callable
         raise InputError(f"A method's name takes lower-case letters, digits, _ and -, and {name!r} has others.")
 
     def register(scorer: S) -> S:
-        if not all(callable(getattr(scorer, own, None)) for own in ("fit", "score")):
+        if not all(callable(getattr(scorer, attribute, None)) for attribute in ("fit", "score")):
             raise InputError(f"{scorer!r} needs a class method fit(points, clean, rng), and a method score(points).")
 
         def fit(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Registered:
             fitted: Any = scorer.fit(points, clean, rng)
-            return Registered(
-                name,
-                {own.name: getattr(fitted, own.name) for own in fields(fitted) if own.init}
-                if is_dataclass(fitted)
-                else fitted,
-            )
+            if not is_dataclass(fitted):
+                return Registered(name, fitted)
+            return Registered(name, {field.name: getattr(fitted, field.name) for field in fields(fitted) if field.init})
 
-        # Nothing is known of its safety on threads.
+        # The scorer may not be thread-safe, so its folds are fitted one after another.
         add_method(Method.of_points(name, fit, keeps_rows=keeps_rows, sequential=True, scorer=scorer))
         return scorer
 

@@ -11,7 +11,7 @@ GROSS_FACTOR = 1.5
 
 
 def without_gross_rows(cells: Cells, clean: bool, rng: np.random.Generator) -> Cells:
-    """The rows that a method with no robust fit of its own may learn from. A clean reference is kept whole.
+    """Return the rows that a method with no robust fit may learn from. A clean reference is kept whole.
 
     Each fold screens only its training rows, so held-out rows and new ones stay exchangeable.
     """

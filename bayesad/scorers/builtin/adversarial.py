@@ -1,7 +1,8 @@
 """An adversarial random forest (Watson, Blesch, Kapar and Wright, 2023), as a density.
 
 The discriminator is a forest that tells real rows from generated ones. The generator draws each column independently
-within the forest's leaves. They take turns until the forest is at a loss, and its leaves then describe the rows.
+within the forest's leaves. They take turns until the forest does little better than chance, and its leaves
+then describe the rows.
 """
 
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ TREES = 16
 MAX_LEAVES = 64
 MIN_LEAF_ROWS = 10
 ROUNDS = 4
-# The game ends when the forest tells no more than this share of the rows rightly.
-AT_A_LOSS = 0.55
-# Each leaf's variances are drawn towards those of all the rows, by this many rows' worth.
+# The rounds end when the forest's accuracy is no higher than this.
+CHANCE_ACCURACY = 0.55
+# Each leaf's variances are shrunk towards those of all the rows, by this many rows' worth.
 SHRINKAGE = 0.5
 MIN_VARIANCE = 1e-3
 
@@ -34,23 +35,24 @@ class AdversarialForest:
     precisions: np.ndarray
 
     def score(self, points: np.ndarray) -> np.ndarray:
-        pulls = self.means * self.precisions
-        heights = self.log_weights + (np.log(self.precisions) - self.means * pulls).sum(axis=1) / 2
-        return -logsumexp(heights + points @ pulls.T - points**2 @ self.precisions.T / 2, axis=1)
+        precision_means = self.means * self.precisions
+        constants = self.log_weights + (np.log(self.precisions) - self.means * precision_means).sum(axis=1) / 2
+        return -logsumexp(constants + points @ precision_means.T - points**2 @ self.precisions.T / 2, axis=1)
 
 
 def _generated(points: np.ndarray, leaves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's columns, taken from different rows of one of its (n, trees) leaves."""
+    """Generate a row for each point, by drawing every column from a random row in one of its (n, trees) `leaves`."""
     d = points.shape[1]
-    tree = rng.integers(leaves.shape[1], size=len(points))
+    tree_of_row = rng.integers(leaves.shape[1], size=len(points))
     order = np.argsort(leaves, axis=0)
-    out = np.empty(points.shape)
-    for own in range(leaves.shape[1]):
-        ordered = leaves[order[:, own], own]
-        rows = np.flatnonzero(tree == own)
-        first, last = (np.searchsorted(ordered, leaves[rows, own], side)[:, None] for side in ("left", "right"))
-        out[rows] = points[order[rng.integers(first, last, (len(rows), d)), own], np.arange(d)]
-    return out
+    generated = np.empty(points.shape)
+    for tree in range(leaves.shape[1]):
+        ordered = leaves[order[:, tree], tree]
+        rows = np.flatnonzero(tree_of_row == tree)
+        first = np.searchsorted(ordered, leaves[rows, tree], "left")[:, None]
+        last = np.searchsorted(ordered, leaves[rows, tree], "right")[:, None]
+        generated[rows] = points[order[rng.integers(first, last, (len(rows), d)), tree], np.arange(d)]
+    return generated
 
 
 def fit_adversarial(points: np.ndarray, clean: bool, rng: np.random.Generator) -> AdversarialForest:
@@ -63,17 +65,18 @@ def fit_adversarial(points: np.ndarray, clean: bool, rng: np.random.Generator) -
     forest = None
     for _ in range(ROUNDS):
         both = np.r_[points, _generated(points, leaves, rng)]
-        if forest is not None and np.mean(forest.predict(both) == is_real) <= AT_A_LOSS:
+        if forest is not None and np.mean(forest.predict(both) == is_real) <= CHANCE_ACCURACY:
             break
         forest = RandomForestClassifier(
             TREES, min_samples_leaf=MIN_LEAF_ROWS, max_leaf_nodes=MAX_LEAVES, random_state=rng.integers(2**31)
         )
         leaves = forest.fit(both, is_real).apply(points)
-    groups = [points[own == leaf] for own in leaves.T for leaf in np.unique(own)]
+    groups = [points[leaf_of_row == leaf] for leaf_of_row in leaves.T for leaf in np.unique(leaf_of_row)]
     # A leaf of a few rows would reveal them, and without a reference they may be the anomalies.
-    groups = [own for own in groups if len(own) >= (MIN_LEAF_ROWS / 2 if clean else n / 50 + 4)] or [points]
-    sizes = np.array([[len(own)] for own in groups])
-    usual = np.clip(points, -5, 5).var(axis=0)
-    variances = (sizes * np.array([own.var(axis=0) for own in groups]) + SHRINKAGE * usual) / (sizes + SHRINKAGE)
-    means = np.array([own.mean(axis=0) for own in groups])
+    min_size = MIN_LEAF_ROWS / 2 if clean else n / 50 + 4
+    groups = [group for group in groups if len(group) >= min_size] or [points]
+    sizes = np.array([[len(group)] for group in groups])
+    overall = np.clip(points, -5, 5).var(axis=0)
+    variances = (sizes * np.array([group.var(axis=0) for group in groups]) + SHRINKAGE * overall) / (sizes + SHRINKAGE)
+    means = np.array([group.mean(axis=0) for group in groups])
     return AdversarialForest(np.log(sizes[:, 0] / sizes.sum()), means, 1 / (variances + MIN_VARIANCE))

@@ -25,7 +25,8 @@ from bayesad.tables.encoding import Encoding
 from bayesad.tables.scaling import Scaling
 
 DRAWS_KEPT = 20
-# In a wider table the model is fitted to the leading principal components, and the others are taken as Gaussian.
+# With more columns than MAX_SAMPLED, the model is fitted to the LEADING principal components, and the other
+# components are taken as Gaussian.
 MAX_SAMPLED = 20
 LEADING = 12
 
@@ -47,33 +48,34 @@ class PosteriorPredictive:
 
 
 @dataclass(frozen=True)
-class _Axes:
+class _PrincipalAxes:
     """The principal axes of one Gaussian, as the columns of `root`, each as long as its deviation."""
 
     gaussian: Mixture
     root: np.ndarray
 
     @classmethod
-    def fit(cls, numbers: Cells) -> "_Axes":
+    def fit(cls, numbers: Cells) -> "_PrincipalAxes":
         gaussian = Imputer.fit(numbers).mixture
         precisions, directions = np.linalg.eigh(gaussian.precisions[0])
         return cls(gaussian, directions / np.sqrt(precisions))
 
     def leading(self, numbers: Cells) -> tuple[Cells, Encoding]:
-        scores = np.linalg.solve(self.root, (Imputer(self.gaussian).points(numbers) - self.gaussian.means).T)[
-            :LEADING
-        ].T
+        """Return the standardised scores on the leading axes, and an encoding of them."""
+        centred = Imputer(self.gaussian).points(numbers) - self.gaussian.means
+        scores = np.linalg.solve(self.root, centred.T)[:LEADING].T
         return Cells.of_numbers(scores), Encoding.of_numbers(range(LEADING), Scaling.linear(np.zeros(LEADING), 1.0))
 
     def restore(self, mixture: Mixture) -> Mixture:
+        """Map a mixture over the leading axes back to the columns, with the Gaussian along the other axes."""
         leading = self.root[:, :LEADING]
         rest = self.root[:, LEADING:]
         covariances = leading @ np.linalg.inv(mixture.precisions) @ leading.T + rest @ rest.T
         return Mixture(
-            mixture.weights,
-            self.gaussian.means + mixture.means @ leading.T,
-            np.array([whitener_of(own) for own in covariances]),
-            mixture.dofs,
+            weights=mixture.weights,
+            means=self.gaussian.means + mixture.means @ leading.T,
+            whiteners=np.array([whitener_of(covariance) for covariance in covariances]),
+            dofs=mixture.dofs,
         )
 
 
@@ -85,9 +87,8 @@ def require_sampleable(model: DensityModel, encoding: Encoding) -> None:
         getattr(model, "anomaly", None),
         getattr(getattr(model, "normal", None), "prior", None),
     )
-    if len(encoding.coordinates) > MAX_SAMPLED and any(
-        own and (own.mean is not None or own.sd is not None) for own in priors
-    ):
+    is_stated = any(prior and (prior.mean is not None or prior.sd is not None) for prior in priors)
+    if len(encoding.coordinates) > MAX_SAMPLED and is_stated:
         raise InputError(
             f"Past {MAX_SAMPLED} columns Detector fits the model to principal components, where a prior's mean and "
             "sd have no meaning. Leave those out, or fit the model by itself."
@@ -97,48 +98,48 @@ def require_sampleable(model: DensityModel, encoding: Encoding) -> None:
 def sample_model(
     model: DensityModel, encoding: Encoding, cells: Cells, rng: np.random.Generator, k: int | None
 ) -> tuple[MixturePosterior, Callable[[Mixture], Mixture]]:
-    """The fit to the numbers, and what brings a mixture of its draws back to the table's columns."""
+    """Sample the model on the numbers. Return the posterior, and a map of its mixtures to the table's columns."""
     numbers = cells.numbers_only()
     numbers = numbers[~numbers.is_blank()]
     if cells.n_numbers <= MAX_SAMPLED:
         return model.fit_cells(numbers, encoding, rng, k), lambda mixture: mixture
-    axes = _Axes.fit(numbers)
-    return model.fit_cells(*axes.leading(numbers), rng, k), axes.restore
+    axes = _PrincipalAxes.fit(numbers)
+    leading, leading_encoding = axes.leading(numbers)
+    return model.fit_cells(leading, leading_encoding, rng, k), axes.restore
 
 
 def bayesian_fitter(model: DensityModel, encoding: Encoding) -> Fitter:
-    """K is chosen once, on the first rows that are offered, so that every fold scores with the same model."""
+    """Return a fitter that samples the model. K is chosen on the first fold, so that all score with the same model."""
     require_sampleable(model, encoding)
-    chosen: list[int] = []
+    chosen_k: list[int] = []
 
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
         # A contamination mixture needs the gross rows, which are what its F1 describes.
         if not isinstance(model, ContaminationMixture):
             cells = without_gross_rows(cells, clean, rng)
-        is_first = not chosen
-        # Later folds only rank rows, and take the first run's draws as they come.
+        is_first = not chosen_k
+        # Later folds only rank rows, so their chains stop after one run, converged or not.
         sampler = model if is_first else clone(model).set_params(max_sweeps=0)
-        result, restored = sample_model(sampler, encoding, cells, rng, None if is_first else chosen[0])
+        result, restore = sample_model(sampler, encoding, cells, rng, None if is_first else chosen_k[0])
         if is_first:
-            chosen.append(result.draws.n_normal)
+            chosen_k.append(result.draws.n_normal)
             if not result.convergence.met:
                 warn(
                     f"{type(model).__name__} has {result.convergence}. P-values hold all the same.", ConvergenceWarning
                 )
-        kept = int(np.clip(MAX_ENTRIES // (result.draws.n_normal * cells.n_numbers**2), 1, DRAWS_KEPT))
-        pooled = restored(result.draws.normal_only().thinned(kept).pooled())
+        n_draws = int(np.clip(MAX_ENTRIES // (result.draws.n_normal * cells.n_numbers**2), 1, DRAWS_KEPT))
+        pooled = restore(result.draws.normal_only().thinned(n_draws).pooled())
         levels = tuple(np.tile(table, (len(pooled.weights), 1)) for table in level_frequencies(cells))
         return PosteriorPredictive(replace(pooled, levels=levels), result.convergence if is_first else None)
 
     return fit
 
 
-def in_own_units(cells: Cells, encoding: Encoding) -> dict[str, np.ndarray]:
+def in_original_units(cells: Cells, encoding: Encoding) -> dict[str, np.ndarray]:
     values = encoding.scaling.backward(cells.values)
     # Counts must come back exactly whole.
-    return columns_of(
-        cells, np.where(np.isclose(values, values.round(), rtol=1e-11, atol=1e-9), values.round(), values), encoding
-    )
+    is_whole = np.isclose(values, values.round(), rtol=1e-11, atol=1e-9)
+    return columns_of(cells, np.where(is_whole, values.round(), values), encoding)
 
 
 @dataclass(frozen=True)
@@ -149,9 +150,11 @@ class CustomScorer:
     encoding: Encoding
 
     def score(self, cells: Cells) -> np.ndarray:
-        normal, anomalous = self.posterior.log_predictives(in_own_units(cells, self.encoding))
+        normal, anomalous = self.posterior.log_predictives(in_original_units(cells, self.encoding))
         return np.clip(anomalous - normal, -1e12, 1e12)
 
 
 def custom_fitter(model: ContaminationMixture, encoding: Encoding) -> Fitter:
-    return lambda cells, clean, rng: CustomScorer(model._sample_custom(in_own_units(cells, encoding), rng), encoding)
+    return lambda cells, clean, rng: CustomScorer(
+        model._sample_custom(in_original_units(cells, encoding), rng), encoding
+    )

@@ -24,8 +24,9 @@ SAME_ROW = 1e-5
 
 
 def _neighbours_for(n: int, clean: bool, usual: int) -> int:
-    """Among unlabelled rows, a small group of anomalies must not fill a neighbourhood."""
-    return max(min(usual if clean else int(np.clip(n / 20, 2 * usual, 100)), n // 3), 1)
+    """Choose k. Among unlabelled rows it is larger, so that a small group of anomalies cannot fill a neighbourhood."""
+    k = usual if clean else int(np.clip(n / 20, 2 * usual, 100))
+    return max(min(k, n // 3), 1)
 
 
 @saved_as("scorer/nearest_neighbours")
@@ -81,6 +82,8 @@ def fit_lof(points: np.ndarray, clean: bool, rng: np.random.Generator) -> LocalO
 @saved_as("scorer/hotelling")
 @dataclass(frozen=True)
 class Hotelling:
+    """Half of Hotelling's T², the squared Mahalanobis distance from the mean."""
+
     moments: Moments
 
     def score(self, points: np.ndarray) -> np.ndarray:
@@ -103,22 +106,24 @@ class NearestCluster:
     clusters: tuple[Components, ...]
 
     def score(self, cells: Cells) -> np.ndarray:
-        return np.min([own.score(cells) - own.log_dets[0] / 2 for own in self.clusters], axis=0)
+        return np.min([cluster.score(cells) - cluster.log_dets[0] / 2 for cluster in self.clusters], axis=0)
 
 
 def fit_mahalanobis(cells: Cells, clean: bool, rng: np.random.Generator) -> NearestCluster:
     model = fit_surrogate(cells, clean, rng)
     if not isinstance(model, Mixture):
         return NearestCluster((model,))
-    parts = [slice(k, k + 1) for k in range(len(model.weights))]
-    return NearestCluster(
-        tuple(
-            Mixture(
-                np.ones(1), model.means[k], model.whiteners[k], model.dofs[k], tuple(table[k] for table in model.levels)
-            )
-            for k in parts
+    clusters = tuple(
+        Mixture(
+            weights=np.ones(1),
+            means=model.means[k : k + 1],
+            whiteners=model.whiteners[k : k + 1],
+            dofs=model.dofs[k : k + 1],
+            levels=tuple(table[k : k + 1] for table in model.levels),
         )
+        for k in range(len(model.weights))
     )
+    return NearestCluster(clusters)
 
 
 @saved_as("scorer/classical_distance")
@@ -137,7 +142,11 @@ def fit_classical(model: Any, cells: Cells, clean: bool, rng: np.random.Generato
     """Fit a copy of a `HotellingT2` or `RobustDistance`. Levels count by their frequencies."""
     cells = without_gross_rows(cells, clean, rng)
     moments = clone(model).fit(cells.values).moments_
-    levels = tuple(own[None] for own in level_frequencies(cells))
-    return ClassicalDistance(
-        moments.used, Mixture(np.ones(1), moments.mean[None], moments.whitener[None], np.full(1, np.inf), levels)
+    gaussian = Mixture(
+        weights=np.ones(1),
+        means=moments.mean[None],
+        whiteners=moments.whitener[None],
+        dofs=np.full(1, np.inf),
+        levels=tuple(frequencies[None] for frequencies in level_frequencies(cells)),
     )
+    return ClassicalDistance(moments.used, gaussian)

@@ -29,7 +29,7 @@ def _of_model(model: DensityModel, **traits: Any) -> Method:
 
 
 def _of_given_model(model: DensityModel) -> Method:
-    """A model that is given as an object keeps its settings, its units and its priors."""
+    """Return the method for a model that is given as an object, which keeps its settings, units and priors."""
     if not isinstance(model, ContaminationMixture):
         return _of_model(model, unskew=model.unskew)
     is_stated = model.prior_rate != PRIOR_RATE or model.prior_rate_rows is not None
@@ -43,7 +43,7 @@ def _of_given_model(model: DensityModel) -> Method:
 
 
 def method_of(model: Any) -> Method | None:
-    """None for anything but an estimator of ours."""
+    """Return the method for one of bayesad's estimators, or None for any other object."""
     if isinstance(model, DensityModel):
         return _of_given_model(model)
     if isinstance(model, BayesianModel):

@@ -17,7 +17,10 @@ MAX_ROWS = 5000
 
 @dataclass
 class ThirdParty:
-    """`sign` makes higher more anomalous. Rows go `one_by_one` to a detector whose scores depend on their batch."""
+    """Another library's fitted detector.
+
+    `sign` makes higher scores more anomalous. Rows go `one_by_one` to a detector whose scores depend on their batch.
+    """
 
     detector: Any
     sign: float = 1.0
@@ -27,29 +30,28 @@ class ThirdParty:
 
     def score(self, points: np.ndarray) -> np.ndarray:
         is_pyod = hasattr(self.detector, "decision_scores_")
-        method = (
-            self.detector.decision_function
-            if is_pyod or not hasattr(self.detector, "score_samples")
-            else self.detector.score_samples
-        )
+        if is_pyod or not hasattr(self.detector, "score_samples"):
+            method = self.detector.decision_function
+        else:
+            method = self.detector.score_samples
         with self._lock:
-            scores = (
-                np.concatenate([np.ravel(method(row[None])) for row in points])
-                if self.one_by_one
-                else np.ravel(method(points))
-            )
-        return np.nan_to_num(
-            self.sign * (1 if is_pyod else -1) * scores.astype(float), nan=1e100, posinf=1e100, neginf=-1e100
-        )
+            if self.one_by_one:
+                scores = np.concatenate([np.ravel(method(row[None])) for row in points])
+            else:
+                scores = np.ravel(method(points))
+        sign = self.sign if is_pyod else -self.sign
+        return np.nan_to_num(sign * scores.astype(float), nan=1e100, posinf=1e100, neginf=-1e100)
 
     def __reduce__(self) -> tuple:
         return ThirdParty, (self.detector, self.sign, self.one_by_one)
 
 
 def fit_third_party(template: Any, points: np.ndarray, rng: np.random.Generator) -> ThirdParty:
+    """Fit a copy of the detector, and find by trial the sign of its scores and whether they depend on the batch."""
     detector = clone(template, safe=False)
     points = some_rows(points, MAX_ROWS, rng)
-    for name, value in (detector.get_params() if hasattr(detector, "get_params") else {}).items():
+    parameters = detector.get_params() if hasattr(detector, "get_params") else {}
+    for name, value in parameters.items():
         if name.rpartition("__")[2] == "novelty":
             detector.set_params(**{name: True})
         elif name.rpartition("__")[2] == "random_state" and value is None:
@@ -73,7 +75,7 @@ def fit_third_party(template: Any, points: np.ndarray, rng: np.random.Generator)
 
 @dataclass(frozen=True)
 class IsolationForest:
-    """A forest cannot tell the edge of the data from far beyond it, so the distance past the edge is added."""
+    """An isolation forest's score, plus the distance past the edge of the data, which a forest cannot see."""
 
     forest: Any
     low: np.ndarray
@@ -91,10 +93,11 @@ def fit_iforest(points: np.ndarray, clean: bool, rng: np.random.Generator) -> Is
         max_samples=min(len(points), 1024 if clean else 256), random_state=rng.integers(2**31)
     )
     low, high = np.quantile(points, [0, 1] if clean else [0.02, 0.98], axis=0)
-    return IsolationForest(forest.fit(points), low - (not clean), high + (not clean))
+    margin = 0 if clean else 1
+    return IsolationForest(forest.fit(points), low - margin, high + margin)
 
 
-def _deep(module: str, name: str) -> Any:
+def _pyod_class(module: str, name: str) -> Any:
     try:
         return getattr(import_module(f"pyod.models.{module}"), name)
     except ImportError as error:
@@ -104,6 +107,8 @@ def _deep(module: str, name: str) -> Any:
 
 
 def _deep_fitter(build: Callable[[int, int], Any]) -> Callable[[np.ndarray, bool, np.random.Generator], ThirdParty]:
+    """Return a fitter of the PyOD network that `build` makes from the number of columns and the batch size."""
+
     def fit(points: np.ndarray, clean: bool, rng: np.random.Generator) -> ThirdParty:
         points = np.clip(some_rows(points, MAX_ROWS, rng), -20, 20)
         seed = int(rng.integers(2**31))
@@ -116,10 +121,12 @@ def _deep_fitter(build: Callable[[int, int], Any]) -> Callable[[np.ndarray, bool
 
 
 fit_vae = _deep_fitter(
-    lambda d, batch: _deep("vae", "VAE")(
+    lambda d, batch: _pyod_class("vae", "VAE")(
         latent_dim=int(np.clip(d // 2, 1, 16)), epoch_num=15, batch_size=batch, preprocessing=False, verbose=0
     )
 )
 fit_deep_svdd = _deep_fitter(
-    lambda d, batch: _deep("deep_svdd", "DeepSVDD")(d, epochs=15, batch_size=batch, preprocessing=False, verbose=0)
+    lambda d, batch: _pyod_class("deep_svdd", "DeepSVDD")(
+        d, epochs=15, batch_size=batch, preprocessing=False, verbose=0
+    )
 )
