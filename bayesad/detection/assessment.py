@@ -26,7 +26,7 @@ from bayesad.explain.wide_tables import WideExplanations
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import require_columns
 from bayesad.pipeline.findings import Findings
-from bayesad.pipeline.fitted import FittedDetector
+from bayesad.pipeline.fitted import CorrectedScores, FittedDetector
 from bayesad.pipeline.learning import LabelLearner
 from bayesad.pipeline.review import split_uncertainty
 from bayesad.pipeline.rows import ScoredRows
@@ -103,13 +103,13 @@ class Assessment:
         return Overview(self._findings, self._reasons)
 
     @cached_property
-    def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
+    def _corrected(self) -> CorrectedScores:
         return self.fitted.corrected(self.rows, self.correction)
 
     @cached_property
     def _findings(self) -> Findings:
         labels = self.rows.known
-        probabilities = np.where(np.isnan(labels), self.posterior.probability(self._evidence[0]), labels)
+        probabilities = np.where(np.isnan(labels), self.posterior.probability(self._corrected.scores), labels)
         return Findings(self.fitted, self.rows, probabilities)
 
     @cached_property
@@ -118,9 +118,10 @@ class Assessment:
         rows = self.rows
         probability = self._findings.probabilities
         p_value = self._findings.p_values
-        lower, upper = (
-            np.where(np.isnan(rows.known), own, rows.known) for own in self.posterior.interval(*self._evidence)
-        )
+        lower, upper = self.posterior.interval(*self._corrected)
+        is_open = np.isnan(rows.known)
+        lower = np.where(is_open, lower, rows.known)
+        upper = np.where(is_open, upper, rows.known)
         answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
         answers["model_probability"] = self._findings.model_probabilities
         answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
@@ -136,6 +137,7 @@ class Assessment:
 
     @cached_property
     def _sample(self) -> Self:
+        """This assessment, or that of a sample of its rows if it is large."""
         in_sample = is_sampled(self.rows.table, self.fitted.layout.structure.entities)
         return self if in_sample.all() else replace(self, rows=self.rows.only(in_sample))
 
@@ -144,16 +146,16 @@ class Assessment:
 
     @property
     def unjudged(self) -> list[str]:
-        """In sentences, with their shares: the columns, cells and rows that were not judged, or not in full."""
+        """Sentences that name the columns, cells and rows that were not judged in full, with their shares."""
         return self._overview.not_judged(self._overview.counts)
 
     def _flags(self, rule: Rule) -> np.ndarray:
         flags = rule.flags(self._findings.probabilities, self._findings.p_values)
-        return flags & (self.rows.labels != 0) | (self.rows.labels == 1)
+        return (flags & (self.rows.labels != 0)) | (self.rows.labels == 1)
 
     @property
     def findings(self) -> list[str]:
-        """In sentences: what was not judged, the table's shape, broken rules, groups and missing codes."""
+        """Sentences on what was not judged, the table's shape, broken rules, groups and missing codes."""
         return self._overview.counted_findings(self._overview.counts) + self._overview.patterns()
 
     @property
@@ -255,16 +257,18 @@ class Assessment:
             warn("There is nothing to review: every row has a label already, or has no cell to judge.")
         with serial_blas():
             rng = np.random.default_rng(self.fitted.seed)
-            return LabelLearner(self._findings, self.posterior, self._evidence[0], rng).to_review(n)
+            return LabelLearner(self._findings, self.posterior, self._corrected.scores, rng).to_review(n)
 
     @cached_property
     def uncertainty(self) -> pd.DataFrame:
-        """By row, in bits: `reducible`, which more data would remove, and `inherent`, which it would not.
+        """Each row's uncertainty in bits: `reducible`, which more data would remove, and `inherent`, which stays.
 
         `in_doubt` marks the rows whose credible interval spans 0.5, so that more data could change their flag.
         """
-        parts = split_uncertainty(self.posterior, *self._evidence)
-        reducible, inherent = (np.where(np.isnan(self.rows.known), part, 0) for part in parts)
+        reducible, inherent = split_uncertainty(self.posterior, *self._corrected)
+        is_open = np.isnan(self.rows.known)
+        reducible = np.where(is_open, reducible, 0)
+        inherent = np.where(is_open, inherent, 0)
         in_doubt = (self._figures["lower"] < 0.5) & (self._figures["upper"] >= 0.5)
         return pd.DataFrame(
             {"reducible": reducible, "inherent": inherent, "in_doubt": in_doubt.to_numpy()}, self.rows.table.index
@@ -302,7 +306,8 @@ class Assessment:
         return {}
 
     def _by_level(self, column: Hashable) -> ByLevel:
-        if len(names := require_columns([column], self.rows.table.columns, "by")) != 1:
+        names = require_columns([column], self.rows.table.columns, "by")
+        if len(names) != 1:
             raise InputError("by takes one column at a time.")
         if names[0] not in self._levels:
             with serial_blas():
@@ -383,7 +388,8 @@ class Assessment:
         write_report(self._outcome(Rule(**rule)), path, by)
 
     def _outcome(self, rule: Rule) -> "Outcome":
-        return Outcome(self, rule, rule, Totals.of(self._figures.assign(flag=self._flags(rule)), rule), self, self)
+        totals = Totals.of(self._figures.assign(flag=self._flags(rule)), rule)
+        return Outcome(whole=self, rule=rule, applied=rule, totals=totals, top=self, sample=self)
 
     def _repr_html_(self) -> str:
         totals = Totals.of(self.table, Rule())
@@ -429,16 +435,10 @@ class Assessment:
         DataFrame
             One row for each row of the input.
         """
-        return with_carried(
-            self.rows.table.drop(
-                columns=[
-                    name
-                    for name in self.fitted.layout.judged.names
-                    if name not in self.kept and not self.fitted.results
-                ]
-            ),
-            decided,
-        )
+        # The judged column of a long table holds its results, which are kept.
+        judged = [] if self.fitted.results else self.fitted.layout.judged.names
+        dropped = [name for name in judged if name not in self.kept]
+        return with_carried(self.rows.table.drop(columns=dropped), decided)
 
     def keeping(self, columns: Iterable[Hashable]) -> Self:
         """Show more of each row in the report, the printed rows and `with_identifiers`.
@@ -508,11 +508,13 @@ class Assessment:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        return np.argsort(-(scores := self._evidence[0]), kind="stable")[: np.count_nonzero(~np.isnan(scores))]
+        scores = self._corrected.scores
+        return np.argsort(-scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))]
 
     def _leading(self, most: int, among: np.ndarray | None = None) -> np.ndarray:
-        """The first rows to show. One wrong specimen of a long table must not fill the list with its lines."""
-        if not (form := self.fitted.layout.structure.long):
+        """Return the first rows to show. One wrong specimen of a long table must not fill the list with its lines."""
+        form = self.fitted.layout.structure.long
+        if not form:
             return self.ranking(most) if among is None else among[:most]
         among = self.ranking(100 * most) if among is None else among
         return among[~pd.Index(form.specimens(self.rows.table)[among]).duplicated()][:most]
@@ -561,7 +563,8 @@ class Assessment:
         """
         position = self.position_of(row)
         if self.fitted.layout.image_shape:
-            return Reconstruction(*(stack[0] for stack in reconstruct(self.fitted, self.rows, np.array([position]))))
+            stacks = reconstruct(self.fitted, self.rows, np.array([position]))
+            return Reconstruction(*(stack[0] for stack in stacks))
         if (likeness := likeness_of(self.fitted.layout, self.rows.table, position)) is not None:
             return likeness
         return self._explanations.by_column(position)
@@ -588,9 +591,10 @@ class Assessment:
 
 
 class Outcome(NamedTuple):
-    """What a summary or a report tells of a `whole` table, in memory or in partitions, under one `rule`.
+    """What a summary or a report needs of a `whole` assessment, in memory or in partitions, under one `rule`.
 
-    `top` has at least its highest rows and `sample` a fair share of all. `applied` flags those as the rule does.
+    `top` holds at least the highest-scoring rows, and `sample` a fair sample of all. `applied` is a rule that flags
+    the rows of those two as `rule` does in the whole table.
     """
 
     whole: Any

@@ -210,7 +210,7 @@ class Detector(OutlierMixin, BaseEstimator):
             if fitted.refutes_entity:
                 fitted, rows = self._fit_source(source._replace(entity=False), method, embedding)
         self._adopt(fitted)
-        self._own_rows: ScoredRows | None = rows
+        self._training_rows: ScoredRows | None = rows
         self._partitions = source.partitions
         if fitted.summary.n_suspects:
             suspects = row_names(source.table.index, fitted.summary.suspects)
@@ -241,9 +241,8 @@ class Detector(OutlierMixin, BaseEstimator):
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
         image_shape = X.shape[1:] if getattr(X, "ndim", 2) > 2 and embedding is None else ()
-        if image_shape and any(
-            (self.context, self.ignore, self.roles, self.entity, self.long, self.rules, self.missing)
-        ):
+        column_settings = self.context, self.ignore, self.roles, self.entity, self.long, self.rules, self.missing
+        if image_shape and any(column_settings):
             raise InputError("Images have no columns to name in context, ignore, roles or the like. Leave those out.")
         if not table.shape[1]:
             raise InputError(f"The table has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
@@ -260,7 +259,8 @@ class Detector(OutlierMixin, BaseEstimator):
             raise InputError("long needs a table in memory. Use it on a pandas table, or pivot this one.")
         partitions = Partitions.of(X)
         entity = self.entity
-        positions = (known := partitions.labels(labels)).index.to_numpy()
+        known = partitions.labels(labels)
+        positions = known.index.to_numpy()
         rows = partitions.excerpt(positions, with_sample=True)
         if len(rows) < len(partitions):
             table = _as_rows(rows.drop(columns=POSITION))
@@ -268,8 +268,12 @@ class Detector(OutlierMixin, BaseEstimator):
             by_entity = replace(partitions, entities=entities)
             if entities and entities.is_given:
                 rows = sample_of(by_entity, positions)
-            elif entities and by_entity.has_entities_enough(whole := by_entity.excerpt(positions, with_sample=True)):
-                rows = whole
+            elif entities:
+                whole_entities = by_entity.excerpt(positions, with_sample=True)
+                if by_entity.has_enough_entities(whole_entities):
+                    rows = whole_entities
+                else:
+                    entity = False
             else:
                 entity = False
         sampled = positions_of(rows)
@@ -284,10 +288,16 @@ class Detector(OutlierMixin, BaseEstimator):
                     f"A long table has a model of its own. Leave out the method {method.name}, or pivot it."
                 )
             long = False
-        given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
-        learning = base.Learning(bool(self.clean), embedding)
-        compresses = method.name == "compression"
-        return Shaping(given, entity, long, self.missing, self.rules, method.takes_context, learning, compresses)
+        return Shaping(
+            given=GivenRoles.read(table.columns, self.context, self.ignore, self.roles),
+            entity=entity,
+            long=long,
+            missing=self.missing,
+            rules=self.rules,
+            guesses_angles=method.takes_context,
+            learning=base.Learning(bool(self.clean), embedding),
+            compresses=method.name == "compression",
+        )
 
     def _rate_prior(self, method: Method) -> RatePrior:
         if method.rate_prior is None:
@@ -300,10 +310,11 @@ class Detector(OutlierMixin, BaseEstimator):
         return prior
 
     def _adopt(self, fitted: FittedDetector) -> None:
+        """Take a fit as this detector's, and set the attributes that scikit-learn expects."""
         self.fitted_ = fitted
         self.n_features_in_ = len(fitted.layout.names)
-        even = fitted.calibration.posterior.even_score()
-        self.offset_ = -(min(even, BREACH / 2) if fitted.layout.structure.declared.rules else even)
+        even_score = fitted.calibration.posterior.even_score()
+        self.offset_ = -(min(even_score, BREACH / 2) if fitted.layout.structure.declared.rules else even_score)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in fitted.layout.names):
             self.feature_names_in_ = np.array(fitted.layout.names, object)
@@ -318,7 +329,7 @@ class Detector(OutlierMixin, BaseEstimator):
     def suspects_(self) -> pd.Index:
         """The doubtful rows of a clean reference, as an Index."""
         positions = self._fitted.summary.suspects
-        rows = getattr(self, "_own_rows", None)
+        rows = getattr(self, "_training_rows", None)
         return pd.Index(positions) if rows is None else rows.table.index[positions]
 
     @property
@@ -363,7 +374,7 @@ class Detector(OutlierMixin, BaseEstimator):
         if is_partitioned(X) or (X is None and getattr(self, "_partitions", None)):
             return cast(Assessment, self._assess_partitions(X, rate, labels))
         with serial_blas():
-            rows = getattr(self, "_own_rows", None) if X is None else self._score(X, history)
+            rows = getattr(self, "_training_rows", None) if X is None else self._score(X, history)
             if rows is None:
                 raise InputError("A saved or copied Detector holds no rows. Pass the table to judge: assess(table).")
             posterior = self._posterior(rows, rate)
@@ -375,8 +386,9 @@ class Detector(OutlierMixin, BaseEstimator):
         return Assessment(fitted.named_by(rows.table), rows, posterior, self._settings(), correction)
 
     def _posterior(self, rows: ScoredRows, rate: float | None) -> TwoGroupsPosterior:
+        """Return the posterior for these rows: with p held at `rate`, or else updated by their scores."""
         fitted = self._fitted
-        posterior = self._fitted.calibration.posterior
+        posterior = fitted.calibration.posterior
         if rate is not None:
             return posterior.at_rate(rate)
         if rows.is_batch or fitted.is_reference:
@@ -385,46 +397,48 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def _assess_partitions(self, X: Table, rate: float | None, labels: Any) -> PartitionedAssessment:
         fitted = self._fitted
-        structure = self._fitted.layout.structure
-        posterior = self._fitted.calibration.posterior
+        structure = fitted.layout.structure
+        posterior = fitted.calibration.posterior
         if structure.long or "event" in fitted.layout.roles:
             raise InputError(
                 "Long tables and events are judged in memory, since their rows belong together. Give a pandas table."
             )
-        posterior = posterior if rate is None else posterior.at_rate(rate)
+        if rate is not None:
+            posterior = posterior.at_rate(rate)
         if X is None:
-            assert self._partitions and self._own_rows
-            partitions = self._partitions[0]
-            known = known_of(self._own_rows, self._partitions[1])
+            assert self._partitions and self._training_rows
+            partitions, fitted_positions = self._partitions
+            known = known_of(self._training_rows, fitted_positions)
             is_batch = len(known) < len(partitions)
-            posterior = posterior if is_batch else self._posterior(self._own_rows, rate)
+            if not is_batch:
+                posterior = self._posterior(self._training_rows, rate)
         else:
             fitted.layout.align(X._meta, "Detector")
             partitions = Partitions.of(X)
             is_batch = True
             known = partitions.labels(labels).to_frame("labels")
-        judging = Judging(fitted, known, is_batch, posterior, None, self._settings())
+        judging = Judging(fitted, known, is_batch, posterior, settings=self._settings())
         found = PartitionedAssessment(replace(partitions, entities=structure.entities), judging)
         if rate is not None or not is_batch:
             return found
-        return found.given_counts() if labels is None else found.given_counts().given_labels()
+        found = found.given_counts()
+        return found if labels is None else found.given_labels()
 
     def _score(self, X: Table, history: Table = None) -> ScoredRows:
         needed = self._fitted.layout.needed
         if isinstance(X, pd.Series) and X.index.is_unique and not (len(needed) == 1 and is_unnamed(X.index)):
             is_one_row = all(find_column(name, X.index) is not None for name in needed)
-            X = pd.DataFrame([X.to_dict()], None if X.name is None else [X.name]) if is_one_row else X
-        return self._fitted.score_table(
-            _as_rows(X, any(isinstance(own, Photographs) for own in self._fitted.layout.judged.kinds)),
-            self.n_jobs,
-            None if history is None else _as_rows(history),
-        )
+            if is_one_row:
+                X = pd.DataFrame([X.to_dict()], None if X.name is None else [X.name])
+        takes_photographs = any(isinstance(kind, Photographs) for kind in self._fitted.layout.judged.kinds)
+        table = _as_rows(X, takes_photographs)
+        return self._fitted.score_table(table, self.n_jobs, None if history is None else _as_rows(history))
 
-    def _of_scores(self, X: Table, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """A function of each row's score."""
+    def _map_scores(self, X: Table, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Apply a function to the rows' scores, by the fast path if `X` is a plain array of numbers."""
         if (rows := self._fitted.layout.plain_rows(X)) is None:
             return function(self._score(X).scores)
-        return in_chunks(lambda own: function(self.fitted_.plain_scores(rows[own])), len(rows), self.n_jobs)
+        return in_chunks(lambda chunk: function(self.fitted_.plain_scores(rows[chunk])), len(rows), self.n_jobs)
 
     def score_samples(self, X: Table) -> np.ndarray:
         """Score rows with scikit-learn's sign.
@@ -439,7 +453,7 @@ class Detector(OutlierMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             Minus the score, so that lower is more anomalous.
         """
-        return self._of_scores(X, np.negative)
+        return self._map_scores(X, np.negative)
 
     def decision_function(self, X: Table) -> np.ndarray:
         """Score rows relative to `offset_`.
@@ -490,7 +504,7 @@ class Detector(OutlierMixin, BaseEstimator):
         """
         if is_partitioned(X):
             raise InputError(NOT_FOR_DASK)
-        rows = self.fit(X, **fit_params)._own_rows
+        rows = self.fit(X, **fit_params)._training_rows
         assert rows is not None
         return np.where(-rows.scores < self.offset_, -1, 1)
 
@@ -510,10 +524,10 @@ class Detector(OutlierMixin, BaseEstimator):
         if self._fitted.layout.structure.declared.rules:
             rows = self._score(X)
             return np.where(rows.is_broken, 1.0, self._fitted.calibration.posterior.probability(rows.scores))
-        return self._of_scores(X, self._fitted.calibration.posterior.probability)
+        return self._map_scores(X, self._fitted.calibration.posterior.probability)
 
     def _settings(self) -> dict[str, Any]:
-        """The parameters as plain values."""
+        """Return the parameters as plain values."""
         plain = self._fitted.layout.settings(self.roles, self.random_state)
         embedding = None if self.embedding is None else str(self.embedding)
         return self.get_params(deep=False) | plain | {"model": self._fitted.method, "embedding": embedding}
@@ -536,7 +550,8 @@ class Detector(OutlierMixin, BaseEstimator):
             What the file holds.
         """
         fitted = self._fitted
-        if held := [own.noun for own in fitted.layout.judged.kinds if isinstance(own, Oddness) and not keep_rows]:
+        held = [kind.noun for kind in fitted.layout.judged.kinds if isinstance(kind, Oddness)]
+        if held and not keep_rows:
             raise InputError(
                 f"The model holds the normal {' and '.join(held)}, so anyone with the file could read them. "
                 "If they may be shared, consent with keep_rows=True (--keep-rows)."
@@ -553,9 +568,8 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved model, a pickle leaves out the fitted table, which is held only for `assess()`."""
-        return {
-            name: value for name, value in super().__getstate__().items() if name not in ("_own_rows", "_partitions")
-        }
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_training_rows", "_partitions")}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -566,6 +580,8 @@ class Detector(OutlierMixin, BaseEstimator):
 @saved_as("detector", entry_names={"fitted": ""})
 @dataclass(frozen=True)
 class SavedDetector:
+    """What a saved detector's file holds: its parameters and its fit."""
+
     parameters: dict[str, Any]
     fitted: FittedDetector
 

@@ -22,7 +22,7 @@ from bayesad.workers import serial_blas
 
 MAX_CHECKED_ROWS = 3000
 REPLICATES = 400
-# From this probability that a table is plain, a misfit of its clusters is not allowed for already.
+# If a table is this probably plain, its probabilities rely on Gaussian clusters, so a misfit of those matters.
 TRUSTED = 0.9
 SORTED = "The table has no times, so it may only be sorted, which does no harm."
 
@@ -39,7 +39,7 @@ class Diagnosis:
 
     @cached_property
     def _is_independent(self) -> np.ndarray:
-        """The rows that break no rule, with one at random from each entity."""
+        """A mask of the rows that break no rule, with only one, at random, from each entity."""
         if (entity := self.rows.entity) is None:
             return ~self.rows.is_broken
         order = np.random.default_rng(0).permutation(np.flatnonzero(~self.rows.is_broken))
@@ -47,14 +47,16 @@ class Diagnosis:
 
     @property
     def _null_size(self) -> int:
+        """The number of independent rows behind the null distribution."""
         size = self.fitted.calibration.null.size
         return size if self.rows.entity is None else max(round(self.fitted.summary.typical[0].max(initial=1)), 1)
 
     def _convergence(self) -> Diagnostic:
         scorers = self.fitted.scorer.folds.scorers if self.fitted.scorer else ()
         sampled = [getattr(innermost(scorer), "convergence", None) for scorer in scorers]
-        if unsettled := [own for own in sampled if own and not own.met]:
-            return fit.convergence(unsettled[0])
+        for convergence in sampled:
+            if convergence and not convergence.met:
+                return fit.convergence(convergence)
         return fit.enough_draws(np.nan if np.ptp(self.posterior.rates) == 0 else self.posterior.ess)
 
     def _uniformity(self, is_ordinary: np.ndarray) -> Diagnostic:
@@ -68,7 +70,7 @@ class Diagnosis:
         return check.unless(not self._is_timed, SORTED)
 
     def _predictive(self, adjusted: Cells, is_ordinary: np.ndarray) -> tuple[list[Diagnostic], np.ndarray]:
-        """The two predictive checks, and the model's p-values, by each row's distance from its component.
+        """Return the two predictive checks, and the model's p-value of each row's distance from its component.
 
         The model is the one that the user chose, if that is a mixture.
         """
@@ -77,21 +79,20 @@ class Diagnosis:
         model = chosen.normal if chosen else self.fitted.explainer.mixture
         p_values = np.full(len(adjusted), np.nan)
         # Each row is kept with its probability of being normal.
-        kept = (
-            is_ordinary
-            & (rng.random(len(adjusted)) > self.table["probability"].to_numpy())
-            & ~adjusted.censoring.any(axis=1)
-        )
-        rows = np.sort(rng.permutation(np.flatnonzero(kept & adjusted.is_exact.any(axis=1)))[:MAX_CHECKED_ROWS])
+        is_kept = is_ordinary & (rng.random(len(adjusted)) > self.table["probability"].to_numpy())
+        is_kept &= ~adjusted.censoring.any(axis=1) & adjusted.is_exact.any(axis=1)
+        rows = np.sort(rng.permutation(np.flatnonzero(is_kept))[:MAX_CHECKED_ROWS])
         if min(len(rows), self.fitted.summary.n_rows) < max(MIN_ROWS, 10 * adjusted.n_numbers):
             why = "It needs ten rows for each numeric column."
             return [Diagnostic.skipped(f"predictive {part}", why) for part in ("bulk", "tail")], p_values
         log_joint, distances, dims = model.log_joint(adjusted[rows].numbers_only() if chosen else adjusted[rows])
-        # A component is drawn by its share of the row, so that pooled posterior draws are not searched for the nearest.
-        owners = (log_joint + rng.gumbel(size=log_joint.shape) * bool(chosen)).argmax(axis=0)
-        distances = distances[owners, np.arange(len(rows))]
+        # For pooled posterior draws the component is sampled by responsibility (the Gumbel-max trick), since the
+        # nearest of many draws would be too near.
+        noise = rng.gumbel(size=log_joint.shape)
+        assigned = (log_joint + noise if chosen else log_joint).argmax(axis=0)
+        distances = distances[assigned, np.arange(len(rows))]
         dims = np.maximum(dims - self.fitted.layout.judged.scaling.is_constant.sum(), 1)
-        dofs = np.minimum(model.dofs[owners], 1e6)
+        dofs = np.minimum(model.dofs[assigned], 1e6)
         if not chosen:
             # The explainer's mixture was fitted to a trimmed core, so its scale is set by the median.
             distances /= max(np.median(distances / chdtri(dims, 0.5)), 1e-12)
@@ -113,23 +114,23 @@ class Diagnosis:
         # The rows whose flag would change if the prior odds were halved or doubled.
         n_marginal = table["probability"].between(1 / 3, 2 / 3).sum()
         determined = assumptions.determined_by_data(rates, self.fitted.summary.rate_prior.mean)
-        numbers = self.fitted.explainer.group_numbers(
+        group_numbers = self.fitted.explainer.group_numbers(
             self.findings.adjusted, flags & ~self.rows.is_broken & (self.rows.judged is None)
         )
-        sparse = assumptions.sparse_given(numbers, int(flags.sum()))
+        sparse = assumptions.sparse_given(group_numbers, int(flags.sum()))
+        sparse = sparse.unless(not np.isnan(labels[group_numbers == 0]).all(), "A label has settled it.")
         return [
             assumptions.few(rates),
             assumptions.outlying(table["probability"], rates).unless(
                 self.fitted.summary.plain < 0.5 and not self.fitted.is_reference,
                 "That is what the prior expects of an irregular table, and no finding about this one.",
             ),
-            sparse.unless(not np.isnan(labels[numbers == 0]).all(), "A label has settled it.").unless(
-                sparse.value < 0.8, "Many others are scattered, so they do not all hang on that group."
-            ),
+            sparse.unless(sparse.value < 0.8, "Many others are scattered, so they do not all hang on that group."),
             determined.unless(n_marginal <= max(flags.sum(), 5), "Few flags depend on it."),
         ]
 
-    def _order(self, flags: np.ndarray, is_ordinary: np.ndarray) -> list[Diagnostic]:
+    def _serial_checks(self, flags: np.ndarray, is_ordinary: np.ndarray) -> list[Diagnostic]:
+        """Check for autocorrelation among the ordinary rows, and for drift in the scores of the flagged ones."""
         rows = self.rows
         values = self.findings.adjusted.values[is_ordinary & self._is_independent]
         earlier = self.fitted.summary.anomaly_scores if rows.is_batch and not self.fitted.is_reference else ()
@@ -143,7 +144,7 @@ class Diagnosis:
         ]
 
     def checks(self) -> Diagnostics:
-        """Every check that applies to this assessment."""
+        """Run every check that applies to this assessment."""
         fitted = self.fitted
         rows = self.rows
         table = self.table
@@ -157,9 +158,9 @@ class Diagnosis:
             checks = [
                 self._convergence(),
                 self._uniformity(is_ordinary),
-                *(own.unless(not is_trusted, "These probabilities allow for that.") for own in predictive),
+                *(check.unless(not is_trusted, "These probabilities allow for that.") for check in predictive),
                 *self._assumptions(flags),
-                *self._order(flags, is_ordinary),
+                *self._serial_checks(flags, is_ordinary),
             ]
         if rows.is_batch:
             checks += [

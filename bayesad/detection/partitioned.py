@@ -31,7 +31,10 @@ TOP_ROWS = 1000
 
 @dataclass(frozen=True)
 class Judging:
-    """What a worker needs. `known` has fields of `ScoredRows` by position: labels, and fitted rows' held-out scores."""
+    """What a worker needs to assess one partition.
+
+    `known` holds fields of `ScoredRows`, indexed by position: any labels, and the held-out scores of the fitted rows.
+    """
 
     fitted: FittedDetector
     known: pd.DataFrame
@@ -42,11 +45,13 @@ class Judging:
     kept: tuple[Hashable, ...] = ()
 
     def rows(self, part: pd.DataFrame) -> ScoredRows:
+        """Score a partition, and put in what is `known` of its rows."""
         rows = self.fitted.score_table(part.drop(columns=POSITION), 1)
         places = self.known.index.get_indexer(positions_of(part))
         merged: dict[str, Any] = {str(name): getattr(rows, str(name)).copy() for name in self.known}
-        for name, own in merged.items():
-            own[places >= 0] = self.known[name].to_numpy()[places[places >= 0]]
+        is_known = places >= 0
+        for name, column in merged.items():
+            column[is_known] = self.known[name].to_numpy()[places[is_known]]
         return replace(rows, is_batch=self.is_batch, **merged)
 
     def of(self, part: pd.DataFrame) -> Assessment:
@@ -68,17 +73,20 @@ def _counts(part: pd.DataFrame, judging: Judging) -> np.ndarray:
 
 
 def _probabilities(part: pd.DataFrame, judging: Judging) -> tuple[np.ndarray, np.ndarray]:
-    """Those that there are, and their bins."""
-    probabilities = (own := judging.of(part)._findings.probabilities)[~np.isnan(own)]
+    """Return the probabilities of a partition's rows that have one, and the bin of each."""
+    probabilities = judging.of(part)._findings.probabilities
+    probabilities = probabilities[~np.isnan(probabilities)]
     return probabilities, np.minimum((probabilities * BINS).astype(int), BINS - 1)
 
 
 def _histogram(part: pd.DataFrame, judging: Judging) -> np.ndarray:
+    """Return the (2, bins) count and sum of the probabilities in each bin."""
     probabilities, bins = _probabilities(part, judging)
     return np.array([np.bincount(bins, weights, BINS) for weights in (None, probabilities)])
 
 
 def _within_bins(part: pd.DataFrame, judging: Judging, wanted: np.ndarray) -> np.ndarray:
+    """Return the distinct probabilities in the wanted bins, above their counts."""
     probabilities, bins = _probabilities(part, judging)
     return np.array(np.unique(probabilities[np.isin(bins, wanted)], return_counts=True))
 
@@ -86,7 +94,7 @@ def _within_bins(part: pd.DataFrame, judging: Judging, wanted: np.ndarray) -> np
 def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Counts, pd.Series]:
     found = judging.of(part)
     top = found.ranking(TOP_ROWS)
-    scores = pd.Series(found._evidence[0][top], positions_of(part)[top])
+    scores = pd.Series(found._corrected.scores[top], positions_of(part)[top])
     return found._overview.counts, scores
 
 
@@ -99,20 +107,23 @@ def _answers(part: pd.DataFrame, judging: Judging, rule: Rule, with_identifiers:
     decided = found.decided(rule).astype({"reason": "str"})
     if with_identifiers:
         decided = found.with_identifiers(decided).set_axis(part.index)
-        decided = decided if "row" in part else decided.assign(row=positions_of(part) + 1)
+        if "row" not in part:
+            decided = decided.assign(row=positions_of(part) + 1)
     decided.attrs = {}
     return decided.assign(**{POSITION: positions_of(part)})
 
 
 def known_of(rows: ScoredRows, positions: np.ndarray) -> pd.DataFrame:
-    """What a fit found of its own rows, as `Judging` takes it."""
+    """Return what a fit found of its training rows, as `Judging.known`."""
     names = "scores", "errors", "were_fitted", "labels", "is_doubtful", "is_by_history"
-    return pd.DataFrame({name: own for name in names if (own := getattr(rows, name)) is not None}, positions)
+    columns = {name: getattr(rows, name) for name in names}
+    return pd.DataFrame({name: column for name, column in columns.items() if column is not None}, positions)
 
 
 def sample_of(partitions: Partitions, positions: np.ndarray) -> pd.DataFrame:
-    """With the rows at these positions."""
-    if not partitions.has_entities_enough(excerpt := partitions.excerpt(positions, with_sample=True)):
+    """Return the sample of a Dask table, together with the rows at these positions."""
+    excerpt = partitions.excerpt(positions, with_sample=True)
+    if not partitions.has_enough_entities(excerpt):
         raise InputError(
             "The entities are too large for a sample of a Dask table to hold several. Pass entity=False "
             "(--entity none), or give the entity as context."
@@ -128,10 +139,12 @@ class PartitionedAssessment:
     judging: Judging
 
     def given_counts(self) -> Self:
+        """Update the posterior of p by the scores of all the partitions."""
         counts = np.sum(self.partitions.each(_counts, self.judging), axis=0)
         return replace(self, judging=replace(self.judging, posterior=self.fitted.given_counts(counts)))
 
     def given_labels(self) -> Self:
+        """Correct the scores and the posterior by the labels of the batch."""
         excerpt = sample_of(self.partitions, self.judging.known.index.to_numpy())
         with serial_blas():
             posterior, correction = after_labels(
@@ -181,11 +194,14 @@ class PartitionedAssessment:
 
     @property
     def notes(self) -> list[str]:
+        notes = self._sample._overview.notes(self._surveyed.counts)
+        if self._is_small:
+            return notes
         sampled = (
             f"The diagnostics, groups, verdicts on levels and plots of rows rest on a sample of "
             f"{len(self._sampled_rows):,} rows. Counts and lists of flagged rows are of all {len(self.partitions):,}."
         )
-        return self._sample._overview.notes(self._surveyed.counts) + [sampled] * (not self._is_small)
+        return [*notes, sampled]
 
     @property
     def has_drifted(self) -> bool:
@@ -220,7 +236,7 @@ class PartitionedAssessment:
         return np.sum(self.partitions.each(_histogram, self.judging), axis=0)
 
     def applied(self, rule: Rule) -> Rule:
-        """A rule that flags the same rows, in each partition by itself."""
+        """Return a rule that flags the same rows when it is applied to each partition by itself."""
         if rule.fdr is None:
             return rule
         # Bins of probability locate the end of the list, and the rows of the last bins then settle it exactly.
@@ -232,7 +248,7 @@ class PartitionedAssessment:
         above = used > edge.max(initial=0)
         parts = self.partitions.each(_within_bins, self.judging, edge)
         probabilities, weights = np.hstack([*parts, [means[above], counts[used][above]]])
-        # No probability reaches the last figure, which therefore stands for an empty list.
+        # An empty list has an infinite threshold, which a rule cannot take. A threshold just under 1 stands for it.
         return Rule(min(fdr_threshold(probabilities, rule.fdr, weights), 1 - 1e-15))
 
     def decided(self, rule: Rule, with_identifiers: bool = False) -> Any:
@@ -255,8 +271,9 @@ class PartitionedAssessment:
         return self.decided(Rule(probability, alpha, fdr, costs))["flag"]
 
     def _shown(self, excerpt: pd.DataFrame) -> Assessment:
-        """Rows that have no labels of their own are counted from 1, as they are in memory."""
-        is_counted = excerpt.index.equals(pd.Index(positions := positions_of(excerpt)))
+        """Assess an excerpt for display. Rows without index labels are counted from 1, as they are in memory."""
+        positions = positions_of(excerpt)
+        is_counted = excerpt.index.equals(pd.Index(positions))
         return self.judging.of(excerpt.set_axis(positions + 1) if is_counted else excerpt)
 
     def _outcome(self, rule: Rule, applied: Rule | None = None, totals: Totals | None = None) -> Outcome:
@@ -265,7 +282,8 @@ class PartitionedAssessment:
         applied = applied or self.applied(rule)
         totals = totals or Totals.merged(self.partitions.each(_totals, self.judging, applied))
         top = self._shown(self.partitions.excerpt(self._surveyed.highest, with_sample=False))
-        return Outcome(self, rule, applied, totals, top, self._shown(self._sampled_rows))
+        sample = self._shown(self._sampled_rows)
+        return Outcome(whole=self, rule=rule, applied=applied, totals=totals, top=top, sample=sample)
 
     def report(self, path: PathLike, by: Any = None, **rule: Any) -> None:
         from bayesad.reports.assessment import write_report

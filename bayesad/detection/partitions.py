@@ -52,14 +52,14 @@ def _filled(part: pd.DataFrame) -> pd.DataFrame:
     return part[~is_empty(as_text(part.iloc[:, 0]))]
 
 
-def _require_few(n_labels: int) -> None:
+def _check_label_count(n_labels: int) -> None:
     if n_labels > MAX_LABELS:
         raise InputError(f"A Dask table takes at most {MAX_LABELS:,} labels. Leave the other rows' empty.")
 
 
 @dataclass(frozen=True)
 class Partitions:
-    """`starts` has the position of each partition's first row, and then the number of rows."""
+    """A Dask `table`. `starts` has the position of each partition's first row, and then the number of rows."""
 
     table: Any
     starts: np.ndarray
@@ -74,6 +74,7 @@ class Partitions:
 
     @cached_property
     def numbered(self) -> Any:
+        """The table with a column of the rows' positions."""
         return self.table.map_partitions(_numbered, self.starts, meta=_numbered(self.table._meta, self.starts))
 
     @cached_property
@@ -85,22 +86,21 @@ class Partitions:
         return keyed.shuffle(KEY).map_partitions(_sorted, meta=self.numbered._meta)
 
     def in_order(self, answers: Any) -> Any:
-        """A table that was made from `grouped`, in the partitions and the order of the input."""
+        """Put a table that was made from `grouped` back in the partitions and the order of the input."""
         import dask.dataframe as dd
 
         meta = answers._meta.drop(columns=POSITION)
         if not self.entities or not len(self):
             return answers.drop(columns=POSITION)
         divisions = np.unique(self.starts).tolist()
-        ordered = answers.map_partitions(_with_index, meta=_with_index(answers._meta)).set_index(
-            POSITION, divisions=divisions
-        )
+        indexed = answers.map_partitions(_with_index, meta=_with_index(answers._meta))
+        ordered = indexed.set_index(POSITION, divisions=divisions)
         parts = ordered.map_partitions(_by_index, meta.index.name, meta=meta, clear_divisions=True).to_delayed()
-        return dd.from_delayed(
-            parts, meta, self.table.divisions if len(parts) == self.table.npartitions else None, verify_meta=False
-        )
+        input_divisions = self.table.divisions if len(parts) == self.table.npartitions else None
+        return dd.from_delayed(parts, meta, input_divisions, verify_meta=False)
 
     def each(self, function: Callable[..., Any], *arguments: Any, is_grouped: bool = True) -> list:
+        """Compute `function(partition, *arguments)` for every partition."""
         import dask
 
         shared = [dask.delayed(argument, traverse=False) for argument in arguments]
@@ -108,7 +108,7 @@ class Partitions:
         return list(dask.compute(*(dask.delayed(function)(part, *shared) for part in parts)))
 
     def where(self, select: Callable[[pd.DataFrame], Any], is_grouped: bool = False) -> pd.DataFrame:
-        """The rows that `select` marks, in memory and in order."""
+        """Return the rows that `select` marks, in memory and in order."""
         return pd.concat(self.each(lambda part: part[select(part)], is_grouped=is_grouped)).sort_values(POSITION)
 
     def in_sample(self, part: pd.DataFrame) -> np.ndarray:
@@ -117,43 +117,46 @@ class Partitions:
         return of_sampled_entity(entity_hashes(part, positions_of(part), self.entities), len(self))
 
     def excerpt(self, positions: np.ndarray, with_sample: bool) -> pd.DataFrame:
-        """The rows at some positions, the others of their entities, and perhaps the sample."""
+        """Return the rows at some positions, the other rows of their entities, and optionally the sample."""
         # The tasks must not hold the table.
-        own = Partitions(None, self.starts, self.entities)
+        without_table = Partitions(None, self.starts, self.entities)
         entities = self.entities
 
         def select(part: pd.DataFrame) -> np.ndarray:
             is_wanted = np.isin(positions_of(part), positions)
             if entities and is_wanted.any():
-                is_wanted = np.isin(hashes := entity_hashes(part, positions_of(part), entities), hashes[is_wanted])
-            return is_wanted | (with_sample and own.in_sample(part))
+                hashes = entity_hashes(part, positions_of(part), entities)
+                is_wanted = np.isin(hashes, hashes[is_wanted])
+            return is_wanted | (with_sample and without_table.in_sample(part))
 
-        return self.where(select, bool(len(positions)))
+        return self.where(select, is_grouped=bool(len(positions)))
 
-    def has_entities_enough(self, excerpt: pd.DataFrame) -> bool:
+    def has_enough_entities(self, excerpt: pd.DataFrame) -> bool:
         hashes = entity_hashes(excerpt, positions_of(excerpt), self.entities)[self.in_sample(excerpt)]
         return len(self) <= SAMPLE_ROWS or len(np.unique(hashes)) >= MIN_ENTITIES
 
     def filled(self, column: Any) -> pd.Series:
-        """The cells of a Dask Series that are not empty, by position."""
-        own = Partitions.of(column.to_frame())
-        if len(own) != len(self):
-            raise InputError(f"labels has {len(own):,} rows and the table {len(self):,}. Give one for each row.")
-        _require_few(sum(own.each(lambda part: len(_filled(part)))))
-        return pd.concat(own.each(_filled)).set_index(POSITION).iloc[:, 0]
+        """Return the cells of a Dask Series that are not empty, indexed by position."""
+        cells = Partitions.of(column.to_frame())
+        if len(cells) != len(self):
+            raise InputError(f"labels has {len(cells):,} rows and the table {len(self):,}. Give one for each row.")
+        _check_label_count(sum(cells.each(lambda part: len(_filled(part)))))
+        return pd.concat(cells.each(_filled)).set_index(POSITION).iloc[:, 0]
 
     def labels(self, given: Any) -> pd.Series:
-        """By position, those that are known."""
+        """Return the labels that are known, indexed by position."""
         if given is None:
             return pd.Series([], pd.Index([], np.int64), float)
         if is_partitioned(given):
-            known = pd.Series(read_labels(cells := self.filled(given)), cells.index)
+            cells = self.filled(given)
+            known = pd.Series(read_labels(cells), cells.index)
         elif isinstance(given, Mapping | pd.Series):
             given = pd.Series(given, dtype=object).dropna()
-            _require_few(len(named := given.index))
+            named = given.index
+            _check_label_count(len(named))
             rows = self.where(lambda part: part.index.isin(named))
             known = pd.Series(labels_by_position(given, rows.index), positions_of(rows))
         else:
             known = pd.Series(labels_by_position(given, pd.RangeIndex(len(self))))
-        _require_few(known.count())
+        _check_label_count(known.count())
         return known.dropna()

@@ -7,13 +7,13 @@ from bayesad.files.frames import find_column
 from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
 
-# Rows are taken in runs, which keep the dependence between neighbours.
 SAMPLE_ROWS = 100_000
+# Rows are taken in runs of this length, which keep the dependence between neighbours.
 RUN_ROWS = 50
 
 
 def in_runs(positions: np.ndarray, n_rows: int) -> np.ndarray:
-    """Which positions lie in the runs, of which each equal stretch of the table has one."""
+    """Mark the positions in a stratified sample, which takes one run of rows from each equal stretch of the table."""
     if n_rows <= SAMPLE_ROWS:
         return np.ones(len(positions), bool)
     edges = np.linspace(0, n_rows, SAMPLE_ROWS // RUN_ROWS + 1).astype(np.int64)
@@ -23,7 +23,7 @@ def in_runs(positions: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def entity_hashes(table: pd.DataFrame, positions: np.ndarray, entities: Entities | None) -> np.ndarray:
-    """A number that a row shares with the others of its entity, as they are told by `key_codes`."""
+    """Return a hash of each row's entity, as `key_codes` tells them apart, or of its position if it has none."""
     hashes = pd.util.hash_array(positions)
     if entities is None or (name := find_column(entities.column, table.columns)) is None:
         return hashes
@@ -34,14 +34,16 @@ def entity_hashes(table: pd.DataFrame, positions: np.ndarray, entities: Entities
 
 
 def of_sampled_entity(hashes: np.ndarray, n_rows: int) -> np.ndarray:
+    """Mark the rows whose entity is in the sample, which takes the lowest hashes."""
     return hashes / 2**64 <= SAMPLE_ROWS / max(n_rows, 1)
 
 
 def is_sampled(table: pd.DataFrame, entities: Entities | None) -> np.ndarray:
-    """Whole entities, unless they are so large that few would be taken."""
+    """Mark the sampled rows: whole entities, or runs if there are none or they are so large that few would be taken."""
     positions = np.arange(len(table))
     if entities and len(table) > SAMPLE_ROWS:
         hashes = entity_hashes(table, positions, entities)
-        if len(np.unique(hashes[is_taken := of_sampled_entity(hashes, len(table))])) >= MIN_ENTITIES:
+        is_taken = of_sampled_entity(hashes, len(table))
+        if len(np.unique(hashes[is_taken])) >= MIN_ENTITIES:
             return is_taken
     return in_runs(positions, len(table))

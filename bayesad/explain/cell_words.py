@@ -14,13 +14,16 @@ from bayesad.stats.units import DECIMAL_FACTORS
 from bayesad.tables.panel.entries import Entries
 
 MAX_NAMED = 3
-# A cell is named from these log odds.
+# A cell is named if its log odds of being wrong are above this.
 NOTABLE = -2.0
 
 
 @dataclass(frozen=True)
 class CellWords:
-    """For the cells of one row. `labels` name the series, `seen` words a cell, and `noun` an entity."""
+    """Words the cells of one row.
+
+    `labels` name the series, `seen` gives a cell's value as text, and `noun` is the word for an entity, if any.
+    """
 
     entries: Entries
     verdicts: Verdicts
@@ -31,7 +34,7 @@ class CellWords:
     causes: SlipCauses | None = None
 
     def ends(self, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-        """The (3, cells) low end, centre and high end in the cells' own units."""
+        """Return the (3, cells) low ends, centres and high ends of the expected ranges, in the cells' own units."""
         ends = self.entries.backward(expected_range(centre, deviation))
         return np.maximum(ends, np.where(self.never_negative[self.entries.series], 0, -np.inf))
 
@@ -47,43 +50,45 @@ class CellWords:
         return self.labels[self.entries.series[cell]]
 
     def _of_level(self, cell: int) -> str:
-        own = self.verdicts
-        if own.n_others[cell] and not own.n_same[cell] and own.frequency[cell] > 0.02:
+        verdicts = self.verdicts
+        if verdicts.n_others[cell] and not verdicts.n_same[cell] and verdicts.frequency[cell] > 0.02:
             return f"unlike this {self.noun}'s other rows"
         is_unseen = self.entries.level[cell] == self.entries.n_levels[self.entries.series[cell]] - 1
-        return "an unseen level" if is_unseen else f"expected in {100 * own.frequency[cell]:.2g}% of such results"
+        return "an unseen level" if is_unseen else f"expected in {100 * verdicts.frequency[cell]:.2g}% of such results"
 
     def clause(self, cell: int, as_history: bool = False) -> str:
-        """One cell beside what was expected, which says whether that was by the entity's history or by all rows."""
-        own = self.verdicts
+        """Word one cell beside what was expected, and say whether that was by the entity's history or by all rows."""
+        verdicts = self.verdicts
         start = f"{self.label(cell)} {self.seen(cell)}"
-        if np.isnan(self.entries.value[cell]) or own.by_level[cell] > max(
-            own.by_history[cell], own.by_population[cell], NOTABLE
-        ):
-            return f"{start}, {self._of_level(cell)}"
         value = self.entries.value[cell]
-        if own.n_others[cell] and (as_history or own.by_history[cell] >= own.by_population[cell]):
-            low, _, high = self.ends(own.usual_centre, own.usual_deviation)[:, cell]
+        number_odds = max(verdicts.by_history[cell], verdicts.by_population[cell], NOTABLE)
+        if np.isnan(value) or verdicts.by_level[cell] > number_odds:
+            return f"{start}, {self._of_level(cell)}"
+        if verdicts.n_others[cell] and (as_history or verdicts.by_history[cell] >= verdicts.by_population[cell]):
+            low, _, high = self.ends(verdicts.usual_centre, verdicts.usual_deviation)[:, cell]
             if as_history or not low < value < high:
                 return f"{start}, this {self.noun}'s usual {format_range(low, high)}"
-            low, _, high = self.ends(own.centre, own.deviation)[:, cell]
-            return (
-                f"{seen_and_expected(start, format_range(low, high))} from this {self.noun}'s history and other values"
-            )
-        low, _, high = self.ends(own.typical_centre, own.typical_deviation)[:, cell]
-        return seen_and_expected(start, format_range(low, high)) + " in the population" * bool(self.noun)
+            low, _, high = self.ends(verdicts.centre, verdicts.deviation)[:, cell]
+            text = seen_and_expected(start, format_range(low, high))
+            return f"{text} from this {self.noun}'s history and other values"
+        low, _, high = self.ends(verdicts.typical_centre, verdicts.typical_deviation)[:, cell]
+        text = seen_and_expected(start, format_range(low, high))
+        return f"{text} in the population" if self.noun else text
 
     def slip(self, cell: int) -> str:
-        """The recording error that would explain a cell, or "". Many odd cells in one row are no slip of the pen."""
+        """Name the recording error that would explain a cell, or return "". Many odd cells in a row are no slip."""
         odds = self.verdicts.by_itself
         if odds[cell] < PROBABLE or np.isnan(self.entries.value[cell]):
             return ""
         factors, partners = self._causes
+        is_unexplained = (odds > 0) & (factors == 1)
         if partners[cell] >= 0:
             first, second = sorted([cell, int(np.argmax(self.entries.series == partners[cell]))])
-            is_alone = not np.delete((odds > 0) & (factors == 1), [first, second]).any()
-            return f"{self.label(first)} and {self.label(second)} may be exchanged" * is_alone
-        if (factor := factors[cell]) == 1 or np.count_nonzero((odds > 0) & (factors == 1)) > 0:
+            if np.delete(is_unexplained, [first, second]).any():
+                return ""
+            return f"{self.label(first)} and {self.label(second)} may be exchanged"
+        factor = factors[cell]
+        if factor == 1 or is_unexplained.any():
             return ""
         size = round(max(factor, 1 / factor), 2)
         cause = "a slipped decimal point" if size in DECIMAL_FACTORS else "another unit"
@@ -96,34 +101,31 @@ class CellWords:
     @property
     def is_swapped(self) -> bool:
         """Whether the row is more probably another entity's than its own with a cell or two wrong."""
-        swap = self.verdicts.swap.max(initial=-np.inf)
-        own = self.verdicts.by_itself.max(initial=-np.inf)
-        return bool(swap > min(own, 0))
+        swap_odds = self.verdicts.swap.max(initial=-np.inf)
+        cell_odds = self.verdicts.by_itself.max(initial=-np.inf)
+        return bool(swap_odds > min(cell_odds, 0))
 
     def as_swapped(self, first: int | None = None) -> str:
-        own = self.verdicts
-        sizes = np.abs(self.entries.standard - own.usual_centre) / own.usual_deviation
-        named = [
-            int(cell)
-            for cell in np.argsort(-np.where(np.isfinite(own.swap), sizes, -1))[:MAX_NAMED]
-            if sizes[cell] > RANGE_Z
-        ]
-        clauses = [
-            self.clause(cell, True) for cell in dict.fromkeys([first] * (first is not None) + named) if cell is not None
-        ]
-        verdict = (
-            f"may be another {self.noun}'s sample"
-            if own.swap.max() > NOTABLE
-            else f"unlike this {self.noun}'s other rows"
-        )
+        """Word a row that may be another entity's, by the cells furthest from its history, with any `first` leading."""
+        verdicts = self.verdicts
+        sizes = np.abs(self.entries.standard - verdicts.usual_centre) / verdicts.usual_deviation
+        furthest = np.argsort(-np.where(np.isfinite(verdicts.swap), sizes, -1))[:MAX_NAMED]
+        named = [int(cell) for cell in furthest if sizes[cell] > RANGE_Z]
+        if first is not None:
+            named = list(dict.fromkeys([first, *named]))
+        clauses = [self.clause(cell, as_history=True) for cell in named]
+        if verdicts.swap.max() > NOTABLE:
+            verdict = f"may be another {self.noun}'s sample"
+        else:
+            verdict = f"unlike this {self.noun}'s other rows"
         return ": ".join(filter(None, [verdict, "; ".join(clauses[:MAX_NAMED])]))
 
     def by_history(self) -> str:
-        """The reason of a whole row that its history denies."""
+        """Return the reason of a whole row that its history denies."""
         if self.is_swapped:
             return self.as_swapped()
-        own = self.verdicts
-        odds = np.where(own.n_others > 0, np.maximum(own.by_history, own.by_level), -np.inf)
+        verdicts = self.verdicts
+        odds = np.where(verdicts.n_others > 0, np.maximum(verdicts.by_history, verdicts.by_level), -np.inf)
         first, *others = np.argsort(-odds)[:MAX_NAMED].tolist()
         named = [first, *(cell for cell in others if odds[cell] > NOTABLE)]
         return "; ".join([*map(self.clause, named), *self.slips()])

@@ -23,7 +23,7 @@ class Reconstruction(NamedTuple):
 
 
 def reconstruct(fitted: FittedDetector, rows: ScoredRows, positions: np.ndarray) -> Reconstruction:
-    """A stack of each. A method that rebuilds nothing gives the centre of the likeliest normal component."""
+    """Reconstruct some images, as stacks. A method that rebuilds nothing gives the likeliest normal centre."""
     assert fitted.scorer
     cells = rows.cells[positions]
     model = fitted.explainer.mixture
@@ -33,10 +33,9 @@ def reconstruct(fitted: FittedDetector, rows: ScoredRows, positions: np.ndarray)
         if isinstance(scorer, OnPoints) and isinstance(scorer.inner, Reconstructing)
     ]
     scaled = np.mean(rebuilt, axis=0) if rebuilt else model.means[model.log_joint(cells)[0].argmax(axis=0)]
-    seen, expected = (
-        own.reshape(len(positions), *fitted.layout.image_shape)
-        for own in (rows.values[positions], fitted.layout.judged.scaling.backward(scaled))
-    )
+    shape = len(positions), *fitted.layout.image_shape
+    seen = rows.values[positions].reshape(shape)
+    expected = fitted.layout.judged.scaling.backward(scaled).reshape(shape)
     return Reconstruction(seen, expected, seen - expected)
 
 
@@ -47,16 +46,15 @@ def image_reasons(fitted: FittedDetector, rows: ScoredRows, positions: np.ndarra
     for start in range(0, len(positions), CHUNK_ROWS):
         for difference in reconstruct(fitted, rows, positions[start : start + CHUNK_ROWS]).difference:
             errors = np.abs(np.nan_to_num(difference)).reshape(*difference.shape[:2], -1).mean(axis=2)
-            row, column = np.unravel_index(
-                uniform_filter(errors, max(min(errors.shape) // 7, 1)).argmax(), errors.shape
-            )
+            smoothed = uniform_filter(errors, max(min(errors.shape) // 7, 1))
+            row, column = np.unravel_index(smoothed.argmax(), errors.shape)
             reasons.append(f"differs most from its reconstruction around pixel ({row}, {column})")
     return reasons
 
 
 def likeness_of(layout: Layout, table: pd.DataFrame, position: int) -> Likeness | None:
-    """For a row's first photograph, if the table has any."""
-    for own in layout.judged.columns:
-        if isinstance(own.kind, Photographs):
-            return own.kind.models[own.place].likeness(table[own.name].iloc[position])
+    """Return the likeness of a row's first photograph, or None if the table has no photographs."""
+    for column in layout.judged.columns:
+        if isinstance(column.kind, Photographs):
+            return column.kind.models[column.place].likeness(table[column.name].iloc[position])
     return None

@@ -23,12 +23,15 @@ from bayesad.tables.panel.entities import key_codes
 MAX_COLUMNS = 100
 MAX_NAMED = 3
 MAX_SAMPLED_ROWS = 20_000
-# Signs that would say the same thing twice.
+# A sign is not named beside another of its family, which would say the same thing twice.
 FAMILIES = {"centre given others": "centre", "last digit": "round numbers"}
 
 
 class Measurements(NamedTuple):
-    """Rows or specimens to compare: their (n, d) numbers, those without the context, and a position in the table."""
+    """The rows or specimens to compare.
+
+    `values` are their (n, d) numbers, `adjusted` has any context taken out, and `positions` are in the table.
+    """
 
     labels: list[str]
     values: np.ndarray
@@ -39,14 +42,14 @@ class Measurements(NamedTuple):
     def of_rows(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
         layout = fitted.layout
         adjusted = fitted.explainer.adjusted(rows.cells)[0].values
-        kept = [j for j, own in enumerate(layout.judged.owners) if own.name != column]
+        kept = [j for j, owner in enumerate(layout.judged.owners) if owner.name != column]
         kept = sorted(kept, key=lambda j: np.isnan(rows.values[:MAX_SAMPLED_ROWS, j]).mean())[:MAX_COLUMNS]
         labels = [layout.label(layout.judged.coordinates[j]) for j in kept]
         return cls(labels, rows.values[:, kept], adjusted[:, kept], np.arange(len(rows.table)))
 
     @classmethod
     def of_lines(cls, fitted: FittedDetector, rows: ScoredRows, level: np.ndarray) -> Self:
-        """Specimens, in the commonest tests. One whose lines lie in several levels is split."""
+        """Pivot a long table to specimens by its commonest tests. A specimen that spans several levels is split."""
         assert rows.judged and fitted.results
         is_used = (rows.judged.line < len(level)) & ~np.isnan(rows.judged.entries.value)
         entries = rows.judged.entries[is_used]
@@ -57,13 +60,21 @@ class Measurements(NamedTuple):
         _, first, row = np.unique(entries.row * (level.max() + 2) + level[line], return_index=True, return_inverse=True)
         numbers = np.full((2, len(first), len(kept) + 1), np.nan)
         numbers[:, row, place] = entries.value, entries.standard
-        labels = [fitted.results.catalogue.series[own].label for own in kept]
+        labels = [fitted.results.catalogue.series[series].label for series in kept]
         return cls(labels, numbers[0, :, :-1], numbers[1, :, :-1], line[first])
+
+
+def _deviation(values: np.ndarray) -> str:
+    return figures(float(f"{winsorised_scale(values):.2g}"))
 
 
 @dataclass(frozen=True)
 class ByLevel:
-    """`level` numbers the rows of the table, with -1 for an empty cell, and `names` are the levels as written."""
+    """The comparison of the levels of one column.
+
+    `names` are the levels as written, and `level` numbers each row's, with -1 for an empty cell. `compared` has the
+    numbers of those that have measurements, and `labels` name the measured columns.
+    """
 
     names: pd.Index
     level: np.ndarray
@@ -77,29 +88,43 @@ class ByLevel:
     def of(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
         level = key_codes(rows.table[column])
         entities = fitted.layout.structure.entities
-        own = (
-            Measurements.of_lines(fitted, rows, level) if fitted.results else Measurements.of_rows(fitted, rows, column)
-        )
-        if not (is_used := level[own.positions] >= 0).any() or not own.labels:
+        if fitted.results:
+            measured = Measurements.of_lines(fitted, rows, level)
+        else:
+            measured = Measurements.of_rows(fitted, rows, column)
+        is_used = level[measured.positions] >= 0
+        if not is_used.any() or not measured.labels:
             raise InputError(
                 f"There is nothing to compare by {column!r}: it needs values, and a numeric column beside it."
             )
-        positions = own.positions[is_used]
+        positions = measured.positions[is_used]
         codes, first = np.unique(level, return_index=True)
         within, compared = pd.factorize(level[positions], sort=True)
         entity = entities.codes(rows.table)[positions] if entities else np.arange(len(positions))
         unit = pd.factorize(entity * len(compared) + within)[0]
         # Where each level is one entity, its rows are what can be compared.
         is_entity = bool(entities) and unit.max() + 1 == len(compared)
-        values = own.values[is_used]
-        unit = np.arange(len(unit)) if is_entity else unit
-        comparison = LevelComparison(values, own.adjusted[is_used], np.isnan(values), within, unit)
+        values = measured.values[is_used]
+        if is_entity:
+            unit = np.arange(len(unit))
+        comparison = LevelComparison(
+            values, measured.adjusted[is_used], is_empty=np.isnan(values), level=within, unit=unit
+        )
         evidence = LevelEvidence.of(comparison, fitted.summary.rate_prior)
         names = pd.Index(rows.table[column].iloc[first[codes >= 0]], name=column)
-        return cls(names, level, own.labels, comparison, compared, evidence, is_entity)
+        return cls(
+            names=names,
+            level=level,
+            labels=measured.labels,
+            comparison=comparison,
+            compared=compared,
+            evidence=evidence,
+            is_entity=is_entity,
+        )
 
     @cached_property
     def _members(self) -> tuple[np.ndarray, np.ndarray]:
+        """The order that sorts the compared rows by level, and where each level starts in it."""
         order = np.argsort(self.comparison.level, kind="stable")
         return order, np.searchsorted(self.comparison.level[order], np.arange(self.comparison.n_levels + 1))
 
@@ -108,29 +133,30 @@ class ByLevel:
         return sample_rows(len(self.comparison.level), MAX_SAMPLED_ROWS)
 
     def _beside_others(self, column: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a column's filled values in one level, and in a sample of the other levels."""
         order, starts = self._members
-        own = column[order[starts[level] : starts[level + 1]]]
-        others = column[self._sample][self.comparison.level[self._sample] != level]
-        return own[~np.isnan(own)], others[~np.isnan(others)]
+        inside = column[order[starts[level] : starts[level + 1]]]
+        outside = column[self._sample][self.comparison.level[self._sample] != level]
+        return inside[~np.isnan(inside)], outside[~np.isnan(outside)]
 
     def _of_centre(self, j: int, level: int, way: str, is_relative: bool) -> str:
         inside, outside = self._beside_others(self.comparison.values[:, j], level)
-        own = np.median(inside)
+        median = np.median(inside)
         usual = np.median(outside)
-        medians = f"median {figures(own)}, elsewhere {figures(usual)}"
-        if own == usual:
-            return (
-                f"{self.labels[j]} is shifted {way}: mean {figures(inside.mean())}, elsewhere {figures(outside.mean())}"
-            )
+        medians = f"median {figures(median)}, elsewhere {figures(usual)}"
+        if median == usual:
+            means = f"mean {figures(inside.mean())}, elsewhere {figures(outside.mean())}"
+            return f"{self.labels[j]} is shifted {way}: {means}"
         # Ordinary sites differ by some percent, so the allowance grows with the ratio and is far wider than a group's.
-        log_ratio = abs(np.log(own / usual)) if own * usual > 0 else 0.0
+        log_ratio = abs(np.log(median / usual)) if median * usual > 0 else 0.0
         rescaling = find_rescaling(
             np.abs(inside[inside * usual > 0]), outside * np.sign(usual), allowance=0.15 * min(log_ratio, 1.5)
         )
         # One patient's values may well be a few times the others'.
         if log_ratio and rescaling and rescaling.is_unit and (not self.is_entity or log_ratio > 2):
             return f"{in_another_unit(self.labels[j], rescaling.factor)}: {medians}"
-        return f"{self.labels[j]} is shifted {way}{' for the other values' * is_relative}: {medians}"
+        condition = " for the other values" if is_relative else ""
+        return f"{self.labels[j]} is shifted {way}{condition}: {medians}"
 
     def _clause(self, sign: Sign, level: int) -> str:
         place = int(sign.log_bayes_factors[level].argmax())
@@ -140,20 +166,17 @@ class ByLevel:
         amount = "much" if is_up else "little"
         shares = ""
         if sign.raw is not None:
-            shares = "{}, elsewhere {}".format(
-                *(percent(own.mean()) for own in self._beside_others(sign.raw[:, place], level))
-            )
+            inside, outside = self._beside_others(sign.raw[:, place], level)
+            shares = f"{percent(inside.mean())}, elsewhere {percent(outside.mean())}"
         match sign.name:
             case "centre" | "centre given others":
                 return self._of_centre(j, level, way, sign.name != "centre")
             case "common centre":
                 return f"most columns are shifted {way}"
             case "spread":
-                own, usual = (
-                    figures(float(f"{winsorised_scale(own):.2g}"))
-                    for own in self._beside_others(self.comparison.values[:, j], level)
-                )
-                return f"too {amount} spread in {self.labels[j]}: deviation {own}, elsewhere {usual}"
+                inside, outside = self._beside_others(self.comparison.values[:, j], level)
+                deviations = f"deviation {_deviation(inside)}, elsewhere {_deviation(outside)}"
+                return f"too {amount} spread in {self.labels[j]}: {deviations}"
             case "common spread":
                 return f"too {amount} spread in most columns"
             case "stability" | "common stability":
@@ -170,37 +193,35 @@ class ByLevel:
         return f"{self.labels[j]} is missing in {shares}" if j >= 0 else f"missing cells: {shares}"
 
     def leading_signs(self, level: int) -> list[Sign]:
-        """The strongest sign, and any of another family that would flag the level by itself."""
+        """Return the strongest sign, and any of another family that would flag the level by itself."""
         evidence = self.evidence.evidence[:, level]
-        found: dict[str, Sign] = {}
-        # A plain shift is the simpler account, where it is nearly as good.
-        order = np.argsort(
-            -evidence
-            + 3 * np.array([own.name in FAMILIES for own in self.evidence.signs]) * (np.sort(evidence)[-2:][0] > 3)
-        )
-        for place in order:
+        by_family: dict[str, Sign] = {}
+        # A plain shift is a simpler account than its variant in `FAMILIES`, so it wins where it is nearly as good.
+        is_variant = np.array([sign.name in FAMILIES for sign in self.evidence.signs])
+        second_strongest = np.sort(evidence)[-2:][0]
+        penalty = 3 if second_strongest > 3 else 0
+        for place in np.argsort(-evidence + penalty * is_variant):
             sign = self.evidence.signs[place]
-            if not found or evidence[place] > 5:
-                found.setdefault(FAMILIES.get(sign.name, sign.name.removeprefix("common ")), sign)
-        return list(found.values())[:MAX_NAMED]
+            if not by_family or evidence[place] > 5:
+                by_family.setdefault(FAMILIES.get(sign.name, sign.name.removeprefix("common ")), sign)
+        return list(by_family.values())[:MAX_NAMED]
 
     def leading_contrast(self, level: int) -> tuple[str, np.ndarray]:
-        """What most sets a level apart, in words, and all the levels' (3, levels) `Contrasts` in that."""
+        """Name what most sets a level apart, and return all the levels' (3, levels) `Contrasts` in that."""
         sign = self.leading_signs(level)[0]
-        j = sign.columns[place := int(sign.log_bayes_factors[level].argmax())]
-        title = (
-            f"last digit {j}"
-            if sign.name == "last digit"
-            else f"{self.labels[j]}: {sign.name}"
-            if j >= 0
-            else sign.name
-        )
-        return title.replace("common ", "all columns: ").replace("stability", "spread within entities"), np.array(
-            sign.contrasts
-        )[:, :, place]
+        place = int(sign.log_bayes_factors[level].argmax())
+        j = sign.columns[place]
+        if sign.name == "last digit":
+            title = f"last digit {j}"
+        elif j >= 0:
+            title = f"{self.labels[j]}: {sign.name}"
+        else:
+            title = sign.name
+        title = title.replace("common ", "all columns: ").replace("stability", "spread within entities")
+        return title, np.array(sign.contrasts)[:, :, place]
 
     def table(self, answers: pd.DataFrame) -> pd.DataFrame:
-        """`answers` are the rows'. An entity is also anomalous if one of its rows is."""
+        """Build `Assessment.by`, given the rows' `answers`. An entity is also anomalous if one of its rows is."""
         evidence = self.evidence
         known = self.level >= 0
         table = pd.DataFrame(
@@ -208,8 +229,8 @@ class ByLevel:
         )
         needs_reason = is_notable(evidence.probabilities, evidence.p_values)
         table.loc[needs_reason, "reason"] = [
-            "; ".join(self._clause(sign, own) for sign in self.leading_signs(own))
-            for own in np.flatnonzero(needs_reason).tolist()
+            "; ".join(self._clause(sign, level) for sign in self.leading_signs(level))
+            for level in np.flatnonzero(needs_reason).tolist()
         ]
         table = table.reindex(range(len(self.names))).fillna({"reason": ""})
         table.insert(0, "rows", np.bincount(self.level[known]))
@@ -221,16 +242,16 @@ class ByLevel:
 
 
 def _with_rows(table: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    """Combine each entity's verdict as a whole with that of its worst row."""
     worst = answers.sort_values(["probability", "score"], ascending=False, kind="stable")
     worst = worst[~worst.index.duplicated()].sort_index()
     n_flagged = answers["flag"].groupby(level=0).sum()
-    together = table["probability"].fillna(0)
+    as_whole = table["probability"].fillna(0)
     p_value = np.fmin(table["p_value"], answers["p_value"].groupby(level=0).min() * table["rows"])
     reasons = table["reason"].copy()
-    for own in np.flatnonzero(
-        (worst["probability"] >= NOTABLE_PROBABILITY) & (worst["probability"] >= together - 0.01)
-    ):
-        start = f"{counted(n_flagged[own], 'row')} flagged: " * bool(n_flagged[own])
-        reasons[own] = start + worst["reason"][own]
-    probability = (1 - (1 - together) * (1 - worst["probability"])).fillna(table["probability"])
+    is_by_row = (worst["probability"] >= NOTABLE_PROBABILITY) & (worst["probability"] >= as_whole - 0.01)
+    for entity in np.flatnonzero(is_by_row):
+        start = f"{counted(n_flagged[entity], 'row')} flagged: " if n_flagged[entity] else ""
+        reasons[entity] = start + worst["reason"][entity]
+    probability = (1 - (1 - as_whole) * (1 - worst["probability"])).fillna(table["probability"])
     return table.assign(probability=probability, p_value=-np.expm1(-2 * p_value), reason=reasons)

@@ -21,6 +21,8 @@ WRONG_UNIT = "the unit may be wrong, since the value is ordinary"
 
 @dataclass(frozen=True)
 class LongExplanations:
+    """Explains the lines of a long table, from the verdicts on their cells."""
+
     fitted: FittedDetector
     rows: ScoredRows
 
@@ -36,16 +38,17 @@ class LongExplanations:
 
     @cached_property
     def _columns(self) -> tuple:
+        """The columns of tests, values and any units, as the user gave them."""
         assert self.fitted.layout.structure.long
         return tuple(self.rows.table[name].array for name in self.fitted.layout.structure.long.columns)
 
     @cached_property
     def _entry_of(self) -> np.ndarray:
-        """By line, or -1."""
+        """Each line's position among the entries, or -1 if it has none."""
         line = self._judged.line
-        out = np.full(len(self.rows.table), -1)
-        out[line[line < len(out)]] = np.flatnonzero(line < len(out))
-        return out
+        entry = np.full(len(self.rows.table), -1)
+        entry[line[line < len(entry)]] = np.flatnonzero(line < len(entry))
+        return entry
 
     @cached_property
     def _lines(self) -> Lines:
@@ -55,7 +58,7 @@ class LongExplanations:
 
     @cached_property
     def labels(self) -> list[str]:
-        return [own.test for own in self._catalogue.series]
+        return [series.test for series in self._catalogue.series]
 
     @cached_property
     def _never_negative(self) -> np.ndarray:
@@ -64,49 +67,53 @@ class LongExplanations:
 
     @cached_property
     def needs_words(self) -> np.ndarray:
+        """The lines that get a reason whatever their probability, since their unit is strange for their test."""
         return self._catalogue.locate(self._lines)[1]
-
-    def _is_unknown(self, positions: np.ndarray) -> np.ndarray:
-        return (self._lines.text.to_numpy() != "")[positions]
 
     def notes(self) -> list[str]:
         return self._catalogue.doubtful_units()
 
     def unscored(self, positions: np.ndarray) -> list[str]:
+        tests = self._columns[0]
+        has_result = self._lines.text.to_numpy() != ""
         return [
-            f"no probability: {cell_words(self._columns[0][line])} had too few results in fitting"
-            if is_unknown
+            f"no probability: {cell_words(tests[line])} had too few results in fitting"
+            if has_result[line]
             else NO_CELLS
-            for line, is_unknown in zip(positions, self._is_unknown(positions), strict=True)
+            for line in positions
         ]
 
     def words(self, position: int) -> tuple[CellWords, int]:
-        """Of the line's specimen, and the line's place in that."""
+        """Return the words for the line's specimen, and the line's place in that."""
         judged = self._judged
         entry = self._entry_of[position]
         entities = self.fitted.layout.structure.entities
         places = judged.in_row(judged.entries.row[entry])
 
         def seen(cell: int) -> str:
-            if (line := judged.line[places[cell]]) >= len(self.rows.table):
+            line = judged.line[places[cell]]
+            if line >= len(self.rows.table):
                 return format_seen(judged.entries.value[places[cell]])
-            return " ".join(
-                text
-                for own in self._columns[1:]
-                if (text := cell_words(own[line])).lower() not in ("empty", "no units")
-            )
+            texts = [cell_words(column[line]) for column in self._columns[1:]]
+            return " ".join(text for text in texts if text.lower() not in ("empty", "no units"))
 
-        own = judged.entries[places], judged.verdicts[places], self.labels, seen, entities.noun if entities else ""
-        return CellWords(*own, self._never_negative), int(np.argmax(places == entry))
+        words = CellWords(
+            entries=judged.entries[places],
+            verdicts=judged.verdicts[places],
+            labels=self.labels,
+            seen=seen,
+            noun=entities.noun if entities else "",
+            never_negative=self._never_negative,
+        )
+        return words, int(np.argmax(places == entry))
 
     def _other_unit(self, words: CellWords, cell: int) -> str:
-        """The unit in which the test's number would be ordinary."""
+        """Return another unit of the test in which an odd number would be ordinary, or ""."""
         assert self.fitted.cell_model
         others = self._catalogue.siblings(words.entries.series[cell])
         centre, deviation = self.fitted.cell_model.moments[:, others]
-        standard = self._judged.entries.scaling.of_columns(others).forward(
-            np.full(len(others), words.entries.value[cell])
-        )
+        scaling = self._judged.entries.scaling.of_columns(others)
+        standard = scaling.forward(np.full(len(others), words.entries.value[cell]))
         fitting = others[np.abs(standard - centre) < 3 * deviation]
         return self._catalogue.series[fitting[0]].unit if len(fitting) and abs(words.departures[cell]) > 3 else ""
 
@@ -130,22 +137,21 @@ class LongExplanations:
         return [self._sentence(position) for position in positions]
 
     def by_column(self, position: int) -> pd.DataFrame:
-        """Every test of the line's specimen."""
+        """Tabulate the seen and expected values of every test of the line's specimen."""
         if self._entry_of[position] < 0:
             raise InputError(f"That row has {self.unscored(np.array([position]))[0]}. Choose another.")
         words, _ = self.words(position)
-        own = words.verdicts
+        verdicts = words.verdicts
         cells = range(len(words.entries))
-        low, centre, high = words.ends(own.centre, own.deviation)
+        low, centre, high = words.ends(verdicts.centre, verdicts.deviation)
         table = {
-            "seen": map(words.seen, cells),
+            "seen": [words.seen(cell) for cell in cells],
             "expected": centre,
             "low": low,
             "high": high,
             "deviations": words.departures,
+            "probability": expit(verdicts.log_odds),
         }
-        table["seen"] = list(table["seen"])
-        table["probability"] = expit(own.log_odds)
         index = pd.Index(map(words.label, cells), name="test")
         return pd.DataFrame(table, index).iloc[np.argsort(-np.nan_to_num(np.abs(words.departures)), kind="stable")]
 

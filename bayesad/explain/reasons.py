@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesad.explain.clauses import RANGE_Z, expected_range, seen_and_expected
-from bayesad.explain.relations import Crossed, CrossingWords
+from bayesad.explain.relations import AxisClause, AxisClauses
 from bayesad.pipeline.expectations import CHUNK_ROWS, Expectation, Explainer
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.amortised.row_odds import RowOdds
@@ -22,6 +22,7 @@ from bayesad.tables.kinds.base import Explained
 from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.layout import Layout
 
+# An axis is worded if it adds more than this to the hazard of a row.
 NOTABLE_HAZARD = 0.15
 # A further cell with this squared departure is as probably wrong as not.
 SURE_STRENGTH = 16.0
@@ -44,45 +45,62 @@ class Reasons:
         return {name: self.table[name].array for name in self.layout.needed}
 
     @cached_property
-    def _of_oddness(self) -> dict[int, Callable[[int], str]]:
+    def _oddness_reasons(self) -> dict[int, Callable[[int], str]]:
+        """For each coordinate of a text, event or photograph, the function that words it for a row."""
         owners = enumerate(self.layout.judged.owners)
-        return {j: own.kind.reasons(own.place, self.table) for j, own in owners if isinstance(own.kind, Oddness)}
+        return {
+            j: column.kind.reasons(column.place, self.table) for j, column in owners if isinstance(column.kind, Oddness)
+        }
 
     @cached_property
     def _discrete(self) -> list[Column]:
         return [column for column in self.layout.judged.columns if column.code is not None]
 
     def _expected(self, rows: np.ndarray) -> Iterator[tuple[Expectation, Callable[[Column], Explained]]]:
-        """For each row, what was expected, and the function that gives that in a column's own units."""
+        """Yield, for each row, what was expected, and the function that gives that in a column's own units."""
         for start in range(0, len(rows), CHUNK_ROWS):
-            expected = list(self.explainer.expectations(chosen := self.cells[own := rows[start : start + CHUNK_ROWS]]))
-            centres, deviations = np.array([[each.centres, each.deviations] for each in expected]).swapaxes(0, 1)
+            chunk = rows[start : start + CHUNK_ROWS]
+            chosen = self.cells[chunk]
+            expectations = list(self.explainer.expectations(chosen))
+            centres = np.array([expected.centres for expected in expectations])
+            deviations = np.array([expected.deviations for expected in expectations])
             ends = self.layout.judged.scaling.backward(expected_range(centres, deviations).swapaxes(0, 1))
             ends = np.maximum(ends, np.where(self.explainer.never_negative, 0, -np.inf))
             departures = (chosen.values - centres) / deviations
             departures[chosen.censoring * departures < 0] = 0
-            yield from zip(expected, map(self._explaining, own.tolist(), expected, ends, departures), strict=True)
+            for place, (row, expected) in enumerate(zip(chunk.tolist(), expectations, strict=True)):
+                yield expected, self._explaining(row, expected, ends[place], departures[place])
 
     def _explaining(
         self, row: int, expected: Expectation, ends: np.ndarray, departures: np.ndarray
     ) -> Callable[[Column], Explained]:
         def explained(column: Column) -> Explained:
-            own = column.coordinates
+            coordinates = column.coordinates
             code = -1
             probabilities = np.empty(0)
             if column.code is not None:
                 code = self.cells.codes[row, column.code]
                 probabilities = expected.level_probabilities[column.code]
-            low, centre, high = ends[:, own]
-            seen = self._raw[column.name][row], self.values[row, own], self.cells.censoring[row, own]
-            return Explained(column.place, *seen, low, centre, high, departures[own], code, probabilities)
+            low, centre, high = ends[:, coordinates]
+            return Explained(
+                place=column.place,
+                cell=self._raw[column.name][row],
+                values=self.values[row, coordinates],
+                censoring=self.cells.censoring[row, coordinates],
+                low=low,
+                centre=centre,
+                high=high,
+                deviations=departures[coordinates],
+                code=code,
+                probabilities=probabilities,
+            )
 
         return explained
 
     def _clauses(
         self, row: int, expected: Expectation, explained: Callable[[Column], Explained]
     ) -> dict[Hashable, tuple[float, str]]:
-        """By column, each odd cell's strength as a squared number of deviations, and its words. The oddest is first."""
+        """Return each odd cell's strength, as squared deviations, and its words, by column with the oddest first."""
         owners = self.layout.judged.owners
 
         def clause(column: Column, given: Column | None = None) -> str:
@@ -102,8 +120,9 @@ class Reasons:
             name = owners[j].name
             # Where a row has nothing else, its text or photograph gets words however ordinary it is.
             least = -np.inf if len(self.layout.judged.names) == 1 else RANGE_Z
-            if (size := self.cells.values[row, j]) > least:
-                clauses[name] = max(size, 2) ** 2, f"{self.layout.label(name)} {self._of_oddness[j](row)}"
+            size = self.cells.values[row, j]
+            if size > least:
+                clauses[name] = max(size, 2) ** 2, f"{self.layout.label(name)} {self._oddness_reasons[j](row)}"
         for column, code, chances in zip(
             self._discrete, self.cells.codes[row], expected.level_probabilities, strict=True
         ):
@@ -112,13 +131,16 @@ class Reasons:
         return dict(sorted(clauses.items(), key=lambda item: item[1], reverse=True))
 
     def _unseen_levels(self, row: int) -> list[str]:
-        return [
-            f"{self.layout.label(column.name)} {column.kind.unseen(column.place, self._raw[column.name][row])}"
-            for encoding, cells in [(self.layout.judged, self.cells), (self.layout.context, self.cells.context)]
-            if encoding and cells and cells.n_levels
-            for column in encoding.columns
-            if column.code is not None and cells.codes[row, column.code] == cells.n_levels[column.code] - 1
-        ]
+        clauses = []
+        for encoding, cells in (self.layout.judged, self.cells), (self.layout.context, self.cells.context):
+            if not (encoding and cells and cells.n_levels):
+                continue
+            for column in encoding.columns:
+                # The last code of a category stands for any level that was unseen in fitting.
+                if column.code is not None and cells.codes[row, column.code] == cells.n_levels[column.code] - 1:
+                    words = column.kind.unseen(column.place, self._raw[column.name][row])
+                    clauses.append(f"{self.layout.label(column.name)} {words}")
+        return clauses
 
     @cached_property
     def far_contexts(self) -> np.ndarray:
@@ -138,40 +160,45 @@ class Reasons:
             for name in names
         ]
 
-    def _with_crossed(self, clauses: dict[Hashable, str], crossed: list[Crossed], scaled: np.ndarray) -> list[str]:
-        """A broken relation stands for its columns, unless one of them is far out by itself."""
+    def _merge_clauses(
+        self, by_column: dict[Hashable, str], by_axis: list[AxisClause], scaled: np.ndarray
+    ) -> list[str]:
+        """Merge the clauses on a row's cells with those on its axes.
+
+        A broken relation stands for its columns, unless one of them is far out by itself.
+        """
         far = {self.layout.judged.owners[j].name for j in np.flatnonzero(np.abs(scaled) > self.explainer.far_beyond)}
-        broken = [own for own in crossed if own.is_relation and not own.columns & far & clauses.keys()][:1]
-        accounted = set().union(*(own.columns for own in broken))
-        apart = [own.text for own in crossed if not own.is_relation and not own.columns & (accounted | clauses.keys())]
-        return [own.text for own in broken] + apart + [text for name, text in clauses.items() if name not in accounted]
+        far_and_named = far & by_column.keys()
+        broken = [clause for clause in by_axis if clause.is_relation and not clause.columns & far_and_named][:1]
+        accounted = broken[0].columns if broken else set()
+        named = accounted | by_column.keys()
+        apart = [clause for clause in by_axis if not clause.is_relation and not clause.columns & named]
+        remaining = [text for name, text in by_column.items() if name not in accounted]
+        return [clause.text for clause in broken + apart] + remaining
 
     def sentences(self, rows: np.ndarray) -> list[str]:
-        """One line for each of the rows, which are given by position."""
+        """Return a reason for each of the rows, which are given by position."""
         lines = []
         chosen = self.cells[rows]
         most = self.explainer.max_named
         adjusted = self.explainer.adjusted(chosen)[0]
-        crossed = {}
         is_blank = chosen.is_blank()
+        axis_clauses = {}
         if self.row_odds and len(rows):
-            crossed = CrossingWords(self.layout, self.row_odds).of(
-                Rows(chosen, adjusted, self.values[rows]), NOTABLE_HAZARD
-            )
-        for place, (row, expected) in enumerate(zip(rows, self._expected(rows), strict=True)):
+            placed = Rows(chosen, adjusted, self.values[rows])
+            axis_clauses = AxisClauses(self.layout, self.row_odds).by_row(placed, NOTABLE_HAZARD)
+        for place, (row, (expected, explained)) in enumerate(zip(rows, self._expected(rows), strict=True)):
             unseen = self._unseen_levels(row) + self._far_values(row)
-            least = 9 if unseen else RANGE_Z**2
-            clauses = {
-                name: text for name, (strength, text) in self._clauses(row, *expected).items() if strength > least
-            }
-            telling = self._with_crossed(clauses, crossed.get(place, []), adjusted.values[place])
-            lines.append(
-                NO_CELLS if is_blank[place] else "; ".join(telling[:most] + unseen[:most]) or "no one cell stands out"
-            )
+            min_strength = 9 if unseen else RANGE_Z**2
+            clauses = self._clauses(row, expected, explained)
+            by_column = {name: text for name, (strength, text) in clauses.items() if strength > min_strength}
+            telling = self._merge_clauses(by_column, axis_clauses.get(place, []), adjusted.values[place])
+            sentence = "; ".join(telling[:most] + unseen[:most]) or "no one cell stands out"
+            lines.append(NO_CELLS if is_blank[place] else sentence)
         return lines
 
     def blame(self, rows: np.ndarray) -> Iterator[dict[Hashable, float]]:
-        """For each row, by column that its reason names, the share of the row's probability that falls on that cell."""
+        """Yield, for each row, the share of its probability that falls on each column that its reason names."""
         owners = self.layout.judged.owners
         chosen = self.cells[rows]
         discrete = zip(self._discrete, chosen.codes.T, chosen.n_levels, strict=True)
@@ -185,12 +212,13 @@ class Reasons:
             shares = {name: 1.0 for name, is_unseen in unseen.items() if is_unseen[place]}
             for name, strength in strengths.items():
                 share = float(expit((strength - SURE_STRENGTH) / 3)) if shares else 1.0
-                for own in [name, pairs[name]] if name in pairs else [name]:
-                    shares.setdefault(own, share / (1 + (name in pairs)))
+                suspects = [name, pairs[name]] if name in pairs else [name]
+                for suspect in suspects:
+                    shares.setdefault(suspect, share / len(suspects))
             yield shares
 
     def by_column(self, row: int) -> pd.DataFrame:
-        """Seen and expected values of every judged column, the most telling first."""
+        """Tabulate the seen and expected values of every judged column, the most telling first."""
         judged = self.layout.judged
         explained = next(self._expected(np.array([row])))[1]
         lines = pd.DataFrame(

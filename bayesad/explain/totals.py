@@ -11,7 +11,7 @@ from bayesad.posterior.decisions import Rule
 T2_ALPHA = 0.01
 DRIFTED = "Flags mark rows that differ from the fitted ones, and the usual error rates do not apply."
 
-# The rows that each sentence is about, by its start, the noun after the count, and its end.
+# Counts of rows, each keyed by its sentence: the text before the count, the noun after it, and the rest.
 type Tally = Counter[tuple[str, str, str]]
 
 
@@ -19,8 +19,12 @@ def in_words(tally: Tally) -> list[str]:
     return [f"{start}{counted(n, noun) if noun else f'{n:,}'}{end}" for (start, noun, end), n in tally.items() if n]
 
 
+def _roughly(count: float) -> str:
+    return f"about {count:,.0f}" if count >= 0.5 else "under 1"
+
+
 class Totals(NamedTuple):
-    """Of some rows under one rule. `false_alarms` and `missed` are expected numbers."""
+    """The counts among some rows under one rule. `false_alarms` and `missed` are posterior expected numbers."""
 
     n_rows: int
     n_flagged: int
@@ -36,9 +40,15 @@ class Totals(NamedTuple):
         flags = decided["flag"]
         by_t2 = decided["t2_p_exact"] <= T2_ALPHA
         in_doubt = (decided["lower"] < rule.threshold) & (decided["upper"] >= rule.threshold)
-        expected = (1 - probability[flags]).sum(), probability[~flags].sum()
-        n_flagged, *others = (int(own.sum()) for own in (flags, in_doubt, by_t2, by_t2 & flags))
-        return cls(len(decided), n_flagged, *expected, *others)
+        return cls(
+            n_rows=len(decided),
+            n_flagged=int(flags.sum()),
+            false_alarms=(1 - probability[flags]).sum(),
+            missed=probability[~flags].sum(),
+            n_in_doubt=int(in_doubt.sum()),
+            n_by_t2=int(by_t2.sum()),
+            n_by_both=int((by_t2 & flags).sum()),
+        )
 
     @classmethod
     def merged(cls, parts: list[Self]) -> Self:
@@ -47,5 +57,5 @@ class Totals(NamedTuple):
     def expected_errors(self, has_drifted: bool) -> str:
         if has_drifted:
             return DRIFTED
-        false, missed = (f"about {own:,.0f}" if own >= 0.5 else "under 1" for own in (self.false_alarms, self.missed))
-        return f"Expected false alarms: {false}. " * bool(self.n_flagged) + f"Expected missed anomalies: {missed}."
+        missed = f"Expected missed anomalies: {_roughly(self.missed)}."
+        return f"Expected false alarms: {_roughly(self.false_alarms)}. {missed}" if self.n_flagged else missed

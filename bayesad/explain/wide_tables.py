@@ -29,6 +29,8 @@ CHUNK_ROWS = 4096
 
 @dataclass(frozen=True)
 class WideExplanations:
+    """Explains the rows of a wide table, from the expected values of their cells and any model of cells."""
+
     fitted: FittedDetector
     rows: ScoredRows
 
@@ -40,10 +42,10 @@ class WideExplanations:
 
     @cached_property
     def labels(self) -> list[str]:
-        """Of the series."""
+        """The label of each series: the numeric coordinates, and then the categories."""
         layout = self.fitted.layout
-        judged = self.fitted.layout.judged
-        return [layout.label(own) for own in (*judged.coordinates, *judged.names[len(judged.continuous) :])]
+        judged = layout.judged
+        return [layout.label(name) for name in (*judged.coordinates, *judged.names[len(judged.continuous) :])]
 
     @property
     def needs_words(self) -> np.ndarray:
@@ -53,23 +55,24 @@ class WideExplanations:
     def tally(self) -> Tally:
         rows = self.rows
         named = ". Their reasons name it."
+        n_unseen = (rows.cells.has_unseen_level() & ~rows.were_fitted).sum()
+        n_far = self._reasons.far_contexts.any(axis=1).sum()
         return Counter(
             {
-                ("Rows with a level that was unseen in fitting: ", "", named): (
-                    rows.cells.has_unseen_level() & ~rows.were_fitted
-                ).sum(),
-                ("Rows with a context far outside the fitted range: ", "", named): self._reasons.far_contexts.any(
-                    axis=1
-                ).sum(),
+                ("Rows with a level that was unseen in fitting: ", "", named): n_unseen,
+                ("Rows with a context far outside the fitted range: ", "", named): n_far,
             }
         )
 
     def unscored(self, positions: np.ndarray) -> list[str]:
-        is_photograph = [own.kind.role for own in self.fitted.layout.judged.columns] == ["image"]
+        is_photograph = [column.kind.role for column in self.fitted.layout.judged.columns] == ["image"]
         return ["no probability: the photograph could not be read" if is_photograph else NO_CELLS] * len(positions)
 
     def judged(self, positions: np.ndarray, is_adapted: bool = False) -> tuple[JudgedCells | None, np.ndarray]:
-        """Cells that include those of these rows, and the rows' numbers there. A batch can have its own error rates."""
+        """Return judged cells that include those of these rows, and the rows' numbers among them.
+
+        With `is_adapted`, a batch is judged at the rates of error that it shows itself.
+        """
         fitted = self.fitted
         rows = self.rows
         model = self.fitted.cell_model
@@ -77,9 +80,11 @@ class WideExplanations:
             return None, positions
         is_adapted &= rows.is_batch
         if rows.judged:
-            return rows.judged.by(model.adapted(rows.judged.entries)) if is_adapted else rows.judged, positions
-        own = rows.cells[positions], rows.values[positions], Occasions.unrelated(len(positions))
-        entries = model.rescaled(entries_of(fitted.layout, fitted.explainer, *own))
+            judged = rows.judged.rejudged_by(model.adapted(rows.judged.entries)) if is_adapted else rows.judged
+            return judged, positions
+        occasions = Occasions.unrelated(len(positions))
+        entries = entries_of(fitted.layout, fitted.explainer, rows.cells[positions], rows.values[positions], occasions)
+        entries = model.rescaled(entries)
         return JudgedCells.of(model.adapted(entries) if is_adapted else model, entries, -1), np.arange(len(positions))
 
     def words(self, judged: JudgedCells, row: int, position: int, causes: SlipCauses | None = None) -> CellWords:
@@ -89,23 +94,35 @@ class WideExplanations:
         entities = layout.structure.entities
 
         def seen(cell: int) -> str:
-            if np.isnan(value := entries.value[cell]):
-                name = layout.judged.names[
-                    entries.series[cell] - len(layout.judged.coordinates) + len(layout.judged.continuous)
-                ]
-                return cell_words(self.rows.table[name].iloc[position])
-            return format_seen(value)
+            if not np.isnan(entries.value[cell]):
+                return format_seen(entries.value[cell])
+            category = entries.series[cell] - len(layout.judged.coordinates)
+            name = layout.judged.names[len(layout.judged.continuous) + category]
+            return cell_words(self.rows.table[name].iloc[position])
 
         never_negative = np.r_[self.fitted.explainer.never_negative, np.zeros(len(self.rows.cells.n_levels), bool)]
         return CellWords(
-            entries,
-            judged.verdicts[places],
-            self.labels,
-            seen,
-            entities.noun if entities else "",
-            never_negative,
-            causes and SlipCauses(*(own[places] for own in causes)),
+            entries=entries,
+            verdicts=judged.verdicts[places],
+            labels=self.labels,
+            seen=seen,
+            noun=entities.noun if entities else "",
+            never_negative=never_negative,
+            causes=causes and SlipCauses(causes.factors[places], causes.partners[places]),
         )
+
+    def _slip_causes(self, judged: JudgedCells) -> SlipCauses:
+        """Find slips in numbers as they were written, and not in derived coordinates such as an angle's sine."""
+        derived = [
+            j
+            for j, column in enumerate(self.fitted.layout.judged.owners)
+            if len(column.kind.parts) > 1 or isinstance(column.kind, Oddness)
+        ]
+        causes = SlipCauses.of(judged.entries, judged.verdicts, MAX_NAMED)
+        is_derived = np.isin(judged.entries.series, derived)
+        causes.factors[is_derived] = 1
+        causes.partners[is_derived | np.isin(causes.partners, derived)] = -1
+        return causes
 
     def sentences(self, positions: np.ndarray) -> list[str]:
         fitted = self.fitted
@@ -113,32 +130,21 @@ class WideExplanations:
         if fitted.layout.image_shape:
             return image_reasons(fitted, rows, positions)
         if len(positions) > CHUNK_ROWS and not rows.judged:
-            return [
-                line
-                for own in np.array_split(positions, 1 + len(positions) // CHUNK_ROWS)
-                for line in self.sentences(own)
-            ]
+            chunks = np.array_split(positions, 1 + len(positions) // CHUNK_ROWS)
+            return [line for chunk in chunks for line in self.sentences(chunk)]
         lines = self._reasons.sentences(positions)
         judged, places = self.judged(positions)
         if judged is None:
             return lines
-        # A slip is one of a number as it was written, and not of a coordinate such as an angle's sine.
-        derived = [
-            j
-            for j, own in enumerate(fitted.layout.judged.owners)
-            if len(own.kind.parts) > 1 or isinstance(own.kind, Oddness)
-        ]
-        causes = SlipCauses.of(judged.entries, judged.verdicts, MAX_NAMED)
-        is_derived = np.isin(judged.entries.series, derived)
-        causes.factors[is_derived] = 1
-        causes.partners[is_derived | np.isin(causes.partners, derived)] = -1
+        causes = self._slip_causes(judged)
         is_suspect = judged.entries.sum_by_row((causes.factors != 1) | (causes.partners >= 0)) > 0
+        prefix = "against the population: " if rows.judged else ""
         for place, (row, position) in enumerate(zip(places, positions, strict=True)):
             if rows.is_by_history is not None and rows.is_by_history[position]:
                 lines[place] = self.words(judged, row, position, causes).by_history()
                 continue
             slips = self.words(judged, row, position, causes).slips() if is_suspect[row] else []
-            lines[place] = "against the population: " * bool(rows.judged) + "; ".join([lines[place], *slips])
+            lines[place] = prefix + "; ".join([lines[place], *slips])
         return lines
 
     def by_column(self, position: int) -> pd.DataFrame:
@@ -151,9 +157,9 @@ class WideExplanations:
         if not self.rows.judged:
             return table
         words = self.words(self.rows.judged, position, position)
-        own = words.verdicts
-        is_known = ~np.isnan(words.entries.value) & (words.verdicts.n_others > 0)
-        low, _, high = words.ends(own.usual_centre, own.usual_deviation)[:, is_known]
+        verdicts = words.verdicts
+        is_known = ~np.isnan(words.entries.value) & (verdicts.n_others > 0)
+        low, _, high = words.ends(verdicts.usual_centre, verdicts.usual_deviation)[:, is_known]
         names = numbers[words.entries.series[is_known]]
         return table.assign(usual_low=pd.Series(low, names), usual_high=pd.Series(high, names))
 
@@ -166,15 +172,16 @@ class WideExplanations:
         return np.array([*of_coordinates, *range(len(encoding.continuous), len(encoding.names))], int)
 
     def _named_cells(self, positions: np.ndarray, is_named: np.ndarray, blame: np.ndarray) -> np.ndarray:
-        """`blame`, with the shares that their reasons give in place of those of some rows."""
+        """Return `blame`, with the rows that `is_named` marks overwritten by the shares that their reasons give."""
         names = self.fitted.layout.judged.names
         named = np.flatnonzero(is_named)
         for row, shares in zip(named, self._reasons.blame(positions[named]), strict=True):
-            blame[row] = [shares.get(name, 0) for name in names] if shares else blame[row]
+            if shares:
+                blame[row] = [shares.get(name, 0) for name in names]
         return blame
 
     def _by_network(self, positions: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """A row's probability, times that of each cell being wrong if the row is an anomaly."""
+        """Return each row's probability, times that of each cell being wrong if the row is an anomaly."""
         fitted = self.fitted
         chosen = self.rows.cells[positions]
         row_odds = fitted.row_odds
@@ -190,6 +197,7 @@ class WideExplanations:
         return probabilities[:, None] * self._named_cells(positions, is_named, blame)
 
     def _by_cell_model(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+        """Return each cell's probability by the model of cells, or its share of its row's if that is higher."""
         rows = self.rows
         judged, places = self.judged(positions, is_adapted)
         odds = np.full((len(positions), len(self.fitted.layout.judged.names)), -30.0)
@@ -204,7 +212,7 @@ class WideExplanations:
         return np.maximum(expit(odds), probabilities[:, None] * blame)
 
     def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
-        """The (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
+        """Return the (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
         fitted = self.fitted
         rows = self.rows
         chosen = self.rows.cells[positions]
@@ -212,15 +220,15 @@ class WideExplanations:
         probabilities = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
         # The network knows nothing of histories or of rules, and was trained on tables that hold their own anomalies.
         if fitted.row_odds and fitted.row_odds.cell_curves and not rows.judged and not rows.is_broken.any():
-            out = self._by_network(positions, probabilities)
+            by_cell = self._by_network(positions, probabilities)
         else:
-            out = self._by_cell_model(positions, probabilities, is_adapted)
+            by_cell = self._by_cell_model(positions, probabilities, is_adapted)
         for rule, is_broken in zip(fitted.layout.structure.declared.rules, rows.breaches[positions].T, strict=True):
             if involved := [place_of[name] for name in set(rule.columns.values()) if name in place_of]:
                 cells = np.ix_(is_broken, involved)
-                out[cells] = np.maximum(
-                    out[cells], (out[cells] + 1e-4) / (out[cells] + 1e-4).sum(axis=1, keepdims=True)
-                )
-        is_filled = np.zeros(out.shape, bool)
+                # One of the cells in a broken rule is wrong, so they share a probability of 1.
+                weights = by_cell[cells] + 1e-4
+                by_cell[cells] = np.maximum(by_cell[cells], weights / weights.sum(axis=1, keepdims=True))
+        is_filled = np.zeros(by_cell.shape, bool)
         is_filled[:, self._owners] = np.c_[~np.isnan(chosen.values), chosen.codes >= 0]
-        return np.where(is_filled, out, np.nan)
+        return np.where(is_filled, by_cell, np.nan)

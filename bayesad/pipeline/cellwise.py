@@ -1,4 +1,4 @@
-"""A table's cells with what the model of cells says of each."""
+"""A table's cells, with the cell model's verdict on each."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,23 +25,32 @@ def entries_of(layout: Layout, explainer: Explainer, cells: Cells, values: np.nd
 
 
 def with_history(layout: Layout, table: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
-    """An aligned batch, followed by the other rows of its entities. A row that is in both must not vouch for itself."""
-    if not (entities := layout.structure.entities):
+    """Append to an aligned batch the other rows of its entities.
+
+    A row that is in both is kept once, so that it cannot vouch for itself.
+    """
+    entities = layout.structure.entities
+    if not entities:
         return table
     both = pd.concat([table, history], ignore_index=True)
     n = len(table)
     entity, time, _ = entities.occasions(both)
-    same = [*(layout.structure.long.columns[:1] if layout.structure.long else ())]
-    same += layout.judged.names if entities.time is None else []
-    keys = pd.DataFrame({"entity": entity, "time": time * (entities.time is not None)})
-    keys = keys.join(both[same].astype("str").set_axis(range(len(same)), axis=1))
+    key_columns = list(layout.structure.long.columns[:1]) if layout.structure.long else []
+    if entities.time is None:
+        key_columns += layout.judged.names
+        time = np.zeros(len(both))
+    keys = pd.DataFrame({"entity": entity, "time": time})
+    keys = keys.join(both[key_columns].astype("str").set_axis(range(len(key_columns)), axis=1))
     is_new = ~keys.duplicated().to_numpy() & np.isin(entity, entity[:n])
     return both[(np.arange(len(both)) < n) | is_new]
 
 
 @dataclass(frozen=True)
 class JudgedCells:
-    """`line` has each entry's position in the user's table. Positions past its end are those of the history."""
+    """Entries with their verdicts.
+
+    `line` has each entry's position in the user's table. Positions past its end are those of the history.
+    """
 
     entries: Entries
     verdicts: Verdicts
@@ -52,40 +61,43 @@ class JudgedCells:
         entries = model.rescaled(entries)
         return cls(entries, model.judge(entries, n_jobs), entries.row if line is None else line)
 
-    def by(self, model: CellModel) -> Self:
+    def rejudged_by(self, model: CellModel) -> Self:
         return replace(self, verdicts=model.judge(self.entries, -1))
 
     @cached_property
     def _by_row(self) -> tuple[np.ndarray, np.ndarray]:
+        """The order that sorts the entries by row, and where each row starts in it."""
         order = np.argsort(self.entries.row, kind="stable")
         return order, np.searchsorted(self.entries.row[order], np.arange(self.entries.n_rows + 1))
 
     def in_row(self, row: int) -> np.ndarray:
-        """The positions of the entries of one row, which in a long table is a specimen."""
+        """Return the positions of the entries of one row, which in a long table is a specimen."""
         order, starts = self._by_row
         return order[starts[row] : starts[row + 1]]
 
     @cached_property
     def by_history(self) -> np.ndarray:
-        """By row, the log odds that it is another entity's or has a cell that its history denies; else -inf."""
-        own = self.verdicts
+        """Each row's log odds of being another entity's or of having a cell that its history denies, or else -inf."""
+        verdicts = self.verdicts
         entries = self.entries
-        odds = np.where(own.n_others > 0, np.logaddexp(own.by_history, own.by_level, dtype=float), -np.inf)
+        odds = np.where(
+            verdicts.n_others > 0, np.logaddexp(verdicts.by_history, verdicts.by_level, dtype=float), -np.inf
+        )
         swap = np.full(entries.n_rows, -np.inf)
-        np.maximum.at(swap, entries.row, own.swap)
+        np.maximum.at(swap, entries.row, verdicts.swap)
         # Every cell has faint odds of being wrong. They are discounted, or their sum would drown the other evidence.
         hazards = entries.sum_by_row(np.logaddexp(0, odds) * np.minimum(2 * expit(odds), 1)) + np.logaddexp(0, swap)
         with np.errstate(divide="ignore"):
             return odds_of_hazard(hazards)
 
     def history(self, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """For the first rows, `by_history` and the number of other rows that it rests on."""
+        """Return `by_history` for the first `n_rows` rows, and the number of other rows that each rests on."""
         n_others = np.zeros(self.entries.n_rows)
         np.maximum.at(n_others, self.entries.row, self.verdicts.n_others)
         return self.by_history[:n_rows], n_others[:n_rows]
 
     def in_pairs(self, model: CellModel) -> np.ndarray:
-        """`by_history` for the first entities' rows, were each entity cut into pairs of rows."""
+        """Return `by_history` for the first entities' rows, as if each entity were cut into pairs of rows."""
         entries = self.entries[self.entries.entity < MAX_PAIRED_ENTITIES].compact()[0]
         entity, time, _ = entries.occasions
         pair = (pd.Series(time).groupby(entity).rank(method="first").to_numpy(int) - 1) // 2

@@ -23,11 +23,11 @@ CHUNK_ROWS = 256
 
 @dataclass(frozen=True)
 class Expectation:
-    """One row's numeric cells, on the models' scale, and its categories.
+    """What was expected of one row's numeric cells, on the models' scale, and of its categories.
 
     Attributes
     ----------
-    centres, deviations : (d,) of each cell, given the cells that are not `named`
+    centres, deviations : (d,) the mean and deviation of each cell, given the cells that are not `named`
     named : the columns that account for the row's oddness, most telling first
     strengths : for each of those, its squared departure in deviations when it was named
     partners : for each of those, the column whose relation to it is broken, or -1
@@ -48,10 +48,10 @@ class Explainer:
 
     Attributes
     ----------
-    never_negative : by coordinate
+    never_negative : for each coordinate, whether no fitted value was negative
     max_named : the most cells that a reason names
-    ordinary_within, far_beyond : in deviations from its column's centre, where a cell is odd only in relation to
-        another, and where it may no longer vouch for another
+    ordinary_within : within this many deviations of its column's centre, a cell is odd only in relation to another
+    far_beyond : beyond this many deviations, a cell is not used to predict the others
     rare_level : a level is named if its probability is under this share of the likeliest one's
     """
 
@@ -72,18 +72,20 @@ class Explainer:
         return cast(Components, innermost(self.surrogate))
 
     def adjusted(self, cells: Cells) -> tuple[Cells, np.ndarray, np.ndarray]:
-        """The cells with their context taken out, and the (n, d) centres and deviations that did it."""
+        """Return the cells standardised for their context, and the (n, d) centres and deviations that were used."""
         if not isinstance(self.surrogate, InContext) or cells.context is None:
             return cells, np.broadcast_to(0.0, cells.values.shape), np.broadcast_to(1.0, cells.values.shape)
         basis = self.surrogate.basis
         columns = self.surrogate.columns
-        starts = range(0, max(len(cells), 1), 16 * CHUNK_ROWS)
-        parts = [columns.predict(*basis.design(cells.context[start : start + 16 * CHUNK_ROWS])) for start in starts]
-        centres, deviations = (np.concatenate(part) for part in zip(*parts, strict=True))
+        size = 16 * CHUNK_ROWS
+        chunks = (cells.context[start : start + size] for start in range(0, max(len(cells), 1), size))
+        predictions = [columns.predict(*basis.design(chunk)) for chunk in chunks]
+        centres = np.concatenate([centres for centres, _ in predictions])
+        deviations = np.concatenate([deviations for _, deviations in predictions])
         return columns.standardise(cells, centres, deviations), centres, deviations
 
     def group_numbers(self, adjusted: Cells, flags: np.ndarray) -> np.ndarray:
-        """As from `find_groups`, in units of the normal rows' spread."""
+        """Number the groups of flagged rows as `find_groups` does, in units of the normal rows' spread."""
         # The other rows serve only to say how dense normal rows are.
         is_used = flags.copy()
         numbers = np.full(len(flags), -1)
@@ -94,16 +96,20 @@ class Explainer:
         return numbers
 
     def has_company(self, adjusted: Cells, among: np.ndarray) -> np.ndarray:
-        """Which of the rows `among` have three others of them about as near as two normal rows are to each other."""
+        """Mark the rows `among` that have three others of them about as near as two normal rows are to each other."""
         points = np.nan_to_num(adjusted.values[among] / (self.mixture.weights @ self.mixture.spreads))
-        near = among.copy()
+        is_near = among.copy()
         if points.size:
-            near[among] = scipy.spatial.KDTree(points).query(points, [4])[0][:, 0] < 1.2 * np.sqrt(2 * points.shape[1])
-        return near
+            # A point is its own nearest neighbour, so the third of the others comes fourth.
+            distances = scipy.spatial.KDTree(points).query(points, [4])[0][:, 0]
+            is_near[among] = distances < 1.2 * np.sqrt(2 * points.shape[1])
+        return is_near
 
     def _expect(self, k: int, offsets: np.ndarray, censoring: np.ndarray) -> Iterator[Expectation]:
-        """For rows of component k, set aside the oddest cell until the rest are ordinary, so that one wild value spoils
-        no expectation."""
+        """Yield the expectations of rows of component k, given their offsets from its mean.
+
+        The oddest cell is set aside until the rest are ordinary, so that one wild value spoils no expectation.
+        """
         model = self.mixture
         n, d = offsets.shape
         spreads = model.spreads[k]
@@ -116,10 +122,9 @@ class Explainer:
         is_aside = is_hidden | (np.abs(offsets) > self.far_beyond * spreads)
         means, variances = model.conditionals(k, offsets, is_aside)
         named = np.full((n, self.max_named), -1)
-        partners = np.full((n, self.max_named), -1)
         strengths = np.zeros((n, self.max_named))
         rows = np.arange(n)
-        for turn in range(self.max_named * bool(d)):
+        for turn in range(self.max_named if d else 0):
             squares = np.where((is_hidden | is_named)[rows], -1, (offsets - means)[rows] ** 2 / variances[rows])
             is_odd = squares.max(axis=1) >= (5 + 2 * np.log(d) if turn else 0)
             rows = rows[is_odd]
@@ -129,42 +134,51 @@ class Explainer:
             is_aside[rows, worst] = is_named[rows, worst] = True
             means[rows], variances[rows] = model.conditionals(k, offsets[rows], is_aside[rows])
 
+        partners = self._partners(k, offsets, variances, is_aside, named)
+        centres = means + model.means[k]
+        deviations = np.sqrt(variances)
+        levels = [table[k] for table in model.levels]
+        for row, count in enumerate((named >= 0).sum(axis=1).tolist()):
+            yield Expectation(
+                centres=centres[row],
+                deviations=deviations[row],
+                named=named[row, :count].tolist(),
+                strengths=strengths[row, :count].tolist(),
+                partners=partners[row, :count].tolist(),
+                level_probabilities=levels,
+            )
+
+    def _partners(
+        self, k: int, offsets: np.ndarray, variances: np.ndarray, is_aside: np.ndarray, named: np.ndarray
+    ) -> np.ndarray:
+        """Return, for each named cell that is odd only given the others, the column that bears most on it, or -1."""
+        spreads = self.mixture.spreads[k]
         sizes = np.where(is_aside, 0, np.maximum(np.abs(offsets), spreads))
         is_relative = (np.abs(offsets) < self.ordinary_within * spreads) & (variances < 0.75 * spreads**2)
+        partners = np.full(named.shape, -1)
         rows, turns = np.nonzero(named >= 0)
-        if len(columns := named[rows, turns]):
-            closest = (np.abs(model.precision_rows(k, columns)) * sizes[rows]).argmax(axis=1)
+        columns = named[rows, turns]
+        if len(columns):
+            closest = (np.abs(self.mixture.precision_rows(k, columns)) * sizes[rows]).argmax(axis=1)
             partners[rows, turns] = np.where(is_relative[rows, columns] & sizes[rows].any(axis=1), closest, -1)
-        levels = [table[k] for table in model.levels]
-        counts = (named >= 0).sum(axis=1).tolist()
-        for centres, deviations, count, *lists in zip(
-            means + model.means[k],
-            np.sqrt(variances),
-            counts,
-            named.tolist(),
-            strengths.tolist(),
-            partners.tolist(),
-            strict=True,
-        ):
-            yield Expectation(centres, deviations, lists[0][:count], lists[1][:count], lists[2][:count], levels)
+        return partners
 
     def expectations(self, cells: Cells) -> Iterator[Expectation]:
         model = self.mixture
         for start in range(0, len(cells), CHUNK_ROWS):
             rows, shifts, stretches = self.adjusted(cells[start : start + CHUNK_ROWS])
-            # Judging column by column, with heavy tails, finds the row's own component despite a few wild cells.
+            # Judging column by column, with heavy tails, finds the row's component despite a few wild cells.
             squares = ((rows.values[:, None] - model.means) / model.spreads) ** 2
             log_densities = student_log_kernel(squares, dof=4) - np.log(model.spreads)
-            fits = np.log(model.weights) + np.nansum(log_densities, axis=2)
-            owners = fits.argmax(axis=1)
-            by_owner = {
-                k: self._expect(k, rows.values[owners == k] - model.means[k], rows.censoring[owners == k])
-                for k in np.unique(owners).tolist()
+            log_joint = np.log(model.weights) + np.nansum(log_densities, axis=2)
+            assigned = log_joint.argmax(axis=1)
+            by_component = {
+                k: self._expect(k, rows.values[assigned == k] - model.means[k], rows.censoring[assigned == k])
+                for k in np.unique(assigned).tolist()
             }
-            for k, shift, stretch in zip(owners.tolist(), shifts, stretches, strict=True):
-                own = next(by_owner[k])
-                yield (
-                    replace(own, centres=shift + stretch * own.centres, deviations=stretch * own.deviations)
-                    if cells.context
-                    else own
-                )
+            for k, shift, stretch in zip(assigned.tolist(), shifts, stretches, strict=True):
+                expected = next(by_component[k])
+                if cells.context:
+                    centres = shift + stretch * expected.centres
+                    expected = replace(expected, centres=centres, deviations=stretch * expected.deviations)
+                yield expected

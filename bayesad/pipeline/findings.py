@@ -42,9 +42,9 @@ class Findings:
 
     @cached_property
     def model_probabilities(self) -> np.ndarray:
-        """By the contamination mixture alone: the user's, or else the one that gave the evidence."""
+        """Each row's probability under the contamination mixture alone: the user's, or else that of the evidence."""
         fitted = self.fitted
-        if fitted.scorer and fitted.has_own_posterior:
+        if fitted.scorer and fitted.has_given_posterior:
             return expit(fitted.scorer.score(self.rows.cells, -1)[0])
         if fitted.model is None:
             return np.full(len(self.probabilities), np.nan)
@@ -53,7 +53,7 @@ class Findings:
 
     @cached_property
     def drift(self) -> Diagnostic:
-        """Of a batch's unflagged rows, or of all if most are flagged."""
+        """The check of a batch's moments against the fitted ones. Flagged rows count only if they are the majority."""
         is_judged = ~np.isnan(self.rows.scores) & ~self.rows.is_broken
         flags = (self.probabilities >= 0.5) & ~self.rows.is_broken
         is_mostly_flagged = flags.sum() > is_judged.sum() / 2 >= MIN_ROWS / 2
@@ -63,7 +63,15 @@ class Findings:
             return check
         finding = "The batch as a whole has changed: most of its rows are unlike the fitted ones."
         share = flags.sum() / is_judged.sum()
-        return Diagnostic.of("drift", "share flagged", share, 0.5, True, ("", finding), "Find the cause, or refit.")
+        return Diagnostic.of(
+            "drift",
+            "share flagged",
+            value=share,
+            limit=0.5,
+            failed=True,
+            findings=("", finding),
+            remedy="Find the cause, or refit.",
+        )
 
     @property
     def has_drifted(self) -> bool:
@@ -71,28 +79,30 @@ class Findings:
 
     @cached_property
     def groups(self) -> list[Group]:
+        """The groups of rows that stand apart together. Images and long tables have none."""
         fitted = self.fitted
         rows = self.rows
         if fitted.layout.image_shape or fitted.results:
             return []
-        is_own = not rows.is_batch and not fitted.is_reference
-        may_belong = is_own | (self.p_values <= USUAL_P_VALUE) | (self.probabilities >= 0.2) | rows.is_doubtful
-        # A rule speaks for the rows that break it, and rows that their histories deny have nothing in common.
-        is_apart = (
-            rows.is_broken
-            if rows.is_by_history is None
-            else rows.is_broken | rows.is_by_history & (self.p_values < 0.01)
-        )
-        probabilities = np.nan_to_num(self.probabilities) * ~is_apart
-        may_belong = may_belong & ~rows.is_broken
+        is_contaminated_fit = not rows.is_batch and not fitted.is_reference
+        is_unusual = (self.p_values <= USUAL_P_VALUE) | (self.probabilities >= 0.2) | rows.is_doubtful
+        # A rule explains the rows that break it, and rows that their histories deny have nothing in common.
+        is_explained = rows.is_broken
+        if rows.is_by_history is not None:
+            is_explained = is_explained | (rows.is_by_history & (self.p_values < 0.01))
         with serial_blas():
-            finder = GroupFinder(
-                fitted.explainer, fitted.model, rows.cells, self.adjusted, rows.values, probabilities, may_belong
-            )
-            groups = finder.groups()
-            is_one_sided = fitted.layout.judged.one_sided
+            groups = GroupFinder(
+                explainer=fitted.explainer,
+                model=fitted.model,
+                cells=rows.cells,
+                adjusted=self.adjusted,
+                values=rows.values,
+                probabilities=np.nan_to_num(self.probabilities) * ~is_explained,
+                may_belong=(is_contaminated_fit | is_unusual) & ~rows.is_broken,
+            ).groups()
         # Texts or photographs that are equally odd need have nothing else in common.
-        return [own for own in groups if not is_one_sided[own.coordinates[:1] or slice(None)].any()]
+        is_one_sided = fitted.layout.judged.one_sided
+        return [group for group in groups if not is_one_sided[group.coordinates[:1] or slice(None)].any()]
 
     def is_homogeneous(self, group: Group) -> bool:
         """Whether one label speaks for all. In a group that is hardly suspect, an anomaly may be there by chance."""

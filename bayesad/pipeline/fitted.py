@@ -1,7 +1,7 @@
 """Everything that a Detector learns: columns, the model of normal, and the way from scores to probabilities."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,13 @@ from bayesad.tables.layout import Layout
 MAX_SWAP_RATE = 0.05
 
 type Calibration = ContaminatedCalibration | ReferenceCalibration
+
+
+class CorrectedScores(NamedTuple):
+    """The (n,) scores after any labels of a batch, and their errors."""
+
+    scores: np.ndarray
+    errors: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -113,23 +120,24 @@ class FittedDetector:
         return scorer if hasattr(scorer, "normal") else None
 
     @property
-    def has_own_posterior(self) -> bool:
+    def has_given_posterior(self) -> bool:
         """Whether the first scores are the log odds of a contamination mixture that the user gave."""
         return bool(self.scorer and hasattr(innermost(self.scorer.folds.scorers[0]), "by_draw"))
 
     @property
     def refutes_entity(self) -> bool:
         """Whether an entity was guessed, and so many rows seem to be another's that the guess must be wrong."""
-        is_guessed = (entities := self.layout.structure.entities) and not entities.is_given and not self.results
+        entities = self.layout.structure.entities
+        is_guessed = entities and not entities.is_given and not self.results
         return bool(is_guessed and self.cell_model and self.cell_model.swap_rate > MAX_SWAP_RATE)
 
     def sealed(self) -> Self:
-        """As it is saved without consent."""
+        """Return a copy with fingerprints in place of levels, tests and units, as it is saved without consent."""
         results = self.results and replace(self.results, catalogue=self.results.catalogue.sealed())
         return replace(self, layout=sealed(self.layout), results=results)
 
     def named_by(self, aligned: pd.DataFrame) -> Self:
-        """With the names of the levels and tests that a table shows, where the model has only their fingerprints."""
+        """Return a copy that has the names of the levels and tests in a table, where this one has fingerprints."""
         results = self.results
         form = self.layout.structure.long
         if results and form:
@@ -189,26 +197,26 @@ class FittedDetector:
     def score_table(self, table: pd.DataFrame, n_jobs: int | None, history: pd.DataFrame | None = None) -> ScoredRows:
         """Score a batch. `history` holds other rows of its entities, which inform the scores and get none."""
         table = self.layout.align(table, "Detector")
-        extended = (
-            table if history is None else with_history(self.layout, table, self.layout.align(history, "Detector"))
-        )
+        extended = table
+        if history is not None:
+            extended = with_history(self.layout, table, self.layout.align(history, "Detector"))
         score = self._score_long if self.results else self._score_wide
         rows = score(table, extended, n_jobs)
         return replace(rows, scores=rows.raised(rows.scores))
 
-    def corrected(self, rows: ScoredRows, correction: LabelCorrection | None) -> tuple[np.ndarray, np.ndarray]:
-        """The scores and their errors, after any correction by the labels of a batch."""
+    def corrected(self, rows: ScoredRows, correction: LabelCorrection | None) -> CorrectedScores:
+        """Return the scores and their errors, after any correction by the labels of a batch."""
         if correction is None:
-            return rows.scores, rows.errors
+            return CorrectedScores(rows.scores, rows.errors)
         scores, errors = correction.apply(rows.scores, self.explainer.adjusted(rows.cells)[0])
-        return rows.raised(scores), errors
+        return CorrectedScores(rows.raised(scores), errors)
 
     def counts_of(self, rows: ScoredRows) -> np.ndarray:
-        """How many scores are nearest to each point of the posterior's grid, and then how many rows break a rule."""
+        """Count the scores nearest to each point of the posterior's grid, and last the rows that break a rule."""
         scores = rows.scores[~np.isnan(rows.scores) & ~rows.is_broken]
         return np.r_[count_on_grid(self.calibration.posterior.scores, scores), rows.is_broken.sum()]
 
     def given_counts(self, counts: np.ndarray) -> TwoGroupsPosterior:
-        """The posterior after a batch, from its `counts_of`."""
+        """Return the posterior after a batch, from its `counts_of`."""
         posterior = self.calibration.given_batch(counts[:-1], np.random.default_rng([self.seed, 0]))
         return posterior.with_known(counts[-1] / max(counts.sum(), 1))

@@ -27,8 +27,9 @@ MAX_DESCRIBED = 10_000
 SUSPECT = 0.15
 # A column tells a group apart if the group's median lies this many deviations from the other rows'.
 TELLING = 3.0
-# A gap is clear at the first width, in mean excesses. At the second it marks a group whatever the rows' probability.
+# A gap of this width, in mean excesses, is clear.
 CLEAR = 2.0
+# A gap of this width can mark a group whatever the rows' probability.
 WIDE = 8.0
 # A gap is no more than rounding unless it spans this many of the steps between the values inside it.
 MIN_STEPS = 4.0
@@ -86,15 +87,23 @@ def _cause(inside: np.ndarray, others: np.ndarray) -> Cause | None:
 
 
 def _clear_widths(tails: Tails, scale: str) -> np.ndarray:
-    """The log width of the gap inside each knot, in mean excesses, or -inf if it is hidden by a wider one or small."""
-    width, widest, steps = (np.sinh(tails.by_knot[scale + name]) for name in ("own width", "width", "local width"))
+    """Return the log width of the gap inside each knot, in mean excesses.
+
+    It is -inf for a gap that is small, or hidden by a wider one.
+    """
+    width = np.sinh(tails.by_knot[scale + "own width"])
+    widest = np.sinh(tails.by_knot[scale + "width"])
+    steps = np.sinh(tails.by_knot[scale + "local width"])
     is_gap = (width == widest) & (steps > np.log(MIN_STEPS)) & (2 * tails.counts < tails.sizes)
     return np.where(is_gap, width - np.log(np.clip(tails.counts, 1, WINDOW)) / 2, -np.inf)
 
 
 @dataclass(frozen=True)
 class GroupFinder:
-    """`adjusted` has any context taken out. `may_belong` marks the rows that are not known to be usual."""
+    """Finds groups by gaps in single columns, and by clusters in all of them.
+
+    `adjusted` is `cells` with any context taken out. `may_belong` marks the rows that are not known to be usual.
+    """
 
     explainer: Explainer
     model: ContaminationModel | None
@@ -112,13 +121,13 @@ class GroupFinder:
         return len(np.unique(self.values[self._sample, j])) > 20
 
     def _beyond_gaps(self, columns: np.ndarray) -> Iterator[tuple[np.ndarray, int, bool]]:
-        """The rows past each clear gap in some columns, that column, and whether the gap is wide."""
+        """Yield the rows past each clear gap in these columns, the column, and whether the gap is wide."""
         values = np.where(self.cells.censoring[:, columns], np.nan, self.values[:, columns]).T
         searched = values[:, sample_rows(len(self.cells), MAX_SEARCHED_ROWS)]
         scales = np.tile([column_scales(column) for column in searched], (2, 1))
         tails = measure_tails(np.r_[searched, -searched], scales[:, 1:2], scales[:, 2:3])
         sides = np.repeat([1, -1], len(columns))
-        widths = np.maximum(*(_clear_widths(tails, scale) for scale in ("", "log ")))
+        widths = np.maximum(_clear_widths(tails, ""), _clear_widths(tails, "log "))
         # A stand-in for a missing value needs no wide gap: only more than a few of the column's usual steps.
         is_stand_in = (tails.knots == 0) | is_code(sides[:, None] * tails.knots)
         is_stand_in &= (tails.by_tail["values"] > np.log(20)) & np.isfinite(widths)
@@ -134,14 +143,15 @@ class GroupFinder:
                     yield rows, j, clear_widths[gap] > np.log(WIDE)
 
     def _clusters(self) -> Iterator[np.ndarray]:
-        """The rows of the contamination mixture's separate clusters, beside the largest."""
+        """Yield the rows of each separate cluster of the contamination mixture, except the largest."""
         if self.model and len(self.model.mixture.weights) > 2:
-            labels = np.r_[separate_clusters(self.model.clusters), -1][self.model.components(self.adjusted)]
+            label_of_component = np.r_[separate_clusters(self.model.clusters), -1]
+            labels = label_of_component[self.model.components(self.adjusted)]
             by_size = Counter(labels[labels >= 0].tolist()).most_common()
             yield from (np.flatnonzero(labels == label) for label, _ in by_size[1:])
 
     def _leaders(self) -> Iterator[np.ndarray]:
-        """The few most probable rows, if they stand clear of the next and depart in one direction."""
+        """Yield the few most probable rows, if they stand clear of the next and depart in one direction."""
         order = np.argsort(-self.probabilities)[: min(len(self.cells) // 6, 20) + 1]
         drops = -np.diff(log_odds(self.probabilities[order])) * (self.probabilities[order[:-1]] > 0.1)
         if len(drops) >= MIN_SIZE and drops[MIN_SIZE - 1 :].max() > 0.7 and self.adjusted.n_numbers:
@@ -153,10 +163,18 @@ class GroupFinder:
             if np.linalg.norm(offsets - centre, axis=1).max() < 0.3 * np.linalg.norm(centre):
                 yield np.sort(rows)
 
+    def _related_columns(self, rows: np.ndarray) -> list[int]:
+        """Return the two columns that the rows' reasons name most, for a group that is odd only in a relation."""
+        named: Counter[int] = Counter()
+        for expected in self.explainer.expectations(self.cells[rows[:30]]):
+            named.update(j for j in [*expected.named[:1], *expected.partners[:1]] if j >= 0)
+        return [j for j, _ in named.most_common(2)]
+
     def _describe(self, rows: np.ndarray, first: int | None = None) -> Group:
+        """Find the telling columns, the cause and the typical row. `first` is a column that is known to be telling."""
         others = self._sample[~np.isin(self._sample, rows, kind="table")]
-        some = rows[sample_rows(len(rows), MAX_DESCRIBED)]
-        inside = self.adjusted.values[some]
+        sampled = rows[sample_rows(len(rows), MAX_DESCRIBED)]
+        inside = self.adjusted.values[sampled]
         outside = self.adjusted.values[others]
         middle, deviation = quantile_scale(outside, 0.16, 0.84)
         centre = column_quantiles(inside, [0.5])[0]
@@ -164,21 +182,19 @@ class GroupFinder:
         coordinates = [int(j) for j in np.argsort(-departures) if departures[j] > TELLING]
         probability = float(np.mean(self.probabilities[rows]))
         if first is None and not coordinates and probability >= SUSPECT:
-            # What is odd is a relation between columns.
-            expectations = list(self.explainer.expectations(self.cells[rows[:30]]))
-            named = Counter(j for own in expectations for j in [*own.named[:1], *own.partners[:1]] if j >= 0)
-            coordinates = [j for j, _ in named.most_common(2)]
-        coordinates = list(dict.fromkeys(coordinates if first is None else [first, *coordinates]))[:MAX_COLUMNS]
-        cause = (
-            _cause(self.values[np.ix_(some, coordinates)], self.values[np.ix_(others, coordinates)])
-            if coordinates
-            else None
-        )
+            coordinates = self._related_columns(rows)
+        if first is not None:
+            coordinates = list(dict.fromkeys([first, *coordinates]))
+        coordinates = coordinates[:MAX_COLUMNS]
+        cause = None
+        if coordinates:
+            cause = _cause(self.values[np.ix_(sampled, coordinates)], self.values[np.ix_(others, coordinates)])
         points = np.nan_to_num(inside)
-        typical = int(some[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
+        typical = int(sampled[np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()])
         return Group(rows, typical, coordinates, probability, cause)
 
-    def _candidates(self) -> Iterator[Group]:
+    def _gap_candidates(self) -> Iterator[Group]:
+        """Yield the plausible groups among the rows that lie past a gap in one column."""
         n, d = self.values.shape
         chunks = np.array_split(np.arange(d), min(d, 1 + n * d // MAX_SEARCHED_ROWS)) if d else []
         for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, chunks)):
@@ -190,28 +206,32 @@ class GroupFinder:
                 is_alike = group.cause or winsorised_scale(self.adjusted.values[rows, j]) < 2
                 if is_alike and (group.probability >= 0.25 or (is_varied and (group.cause or is_large))):
                     yield group
+
+    def _cluster_candidates(self) -> Iterator[Group]:
+        """Yield the plausible groups among dense sets of flagged rows, the leading rows and separate clusters."""
         numbers = self.explainer.group_numbers(self.adjusted, self.probabilities >= 0.5)
-        flagged = (np.flatnonzero(numbers == number) for number in range(min(numbers.max(initial=-1) + 1, MAX_GROUPS)))
+        n_groups = min(numbers.max(initial=-1) + 1, MAX_GROUPS)
+        flagged = (np.flatnonzero(numbers == number) for number in range(n_groups))
         for rows in chain(flagged, self._leaders(), self._clusters()):
             if len(rows) >= MIN_SIZE and self.may_belong[rows].mean() > 0.5:
-                # A column of a few values splits any table into clusters.
                 group = self._describe(rows)
+                # A column of a few values splits any table into clusters.
                 if group.probability >= SUSPECT or any(map(self._is_varied, group.coordinates[:1])):
                     yield group
 
     def groups(self) -> list[Group]:
-        """Those that hold the most expected anomalies come first. A row is mostly in one group only."""
+        """Return the groups, those with the most expected anomalies first. A row is seldom in more than one."""
         if len(self.cells) < 2 * MIN_SIZE:
             return []
-        found: list[Group] = []
+        accepted: list[Group] = []
         is_taken = np.zeros(len(self.cells), bool)
-        for group in self._candidates():
-            has_own_cause = group.cause and not any(
-                own.coordinates[:1] == group.coordinates[:1]
-                or len(np.setxor1d(own.rows, group.rows)) < len(group.rows) / 2
-                for own in found
+        for group in chain(self._gap_candidates(), self._cluster_candidates()):
+            has_new_cause = group.cause and not any(
+                earlier.coordinates[:1] == group.coordinates[:1]
+                or len(np.setxor1d(earlier.rows, group.rows)) < len(group.rows) / 2
+                for earlier in accepted
             )
-            if is_taken[group.rows].mean() < 0.5 or has_own_cause:
-                found.append(group)
+            if is_taken[group.rows].mean() < 0.5 or has_new_cause:
+                accepted.append(group)
                 is_taken[group.rows] = True
-        return sorted(found, key=lambda group: -group.probability * len(group.rows))[:MAX_GROUPS]
+        return sorted(accepted, key=lambda group: -group.probability * len(group.rows))[:MAX_GROUPS]

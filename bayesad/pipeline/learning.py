@@ -27,7 +27,10 @@ ODDS_REACH = 2.0
 
 @dataclass(frozen=True)
 class LabelLearner:
-    """`posterior` is over `scores`, which are NaN for a row with no cell."""
+    """Corrects scores by labels, and chooses rows to label.
+
+    `posterior` is over `scores`, which are NaN for a row with no cell.
+    """
 
     findings: Findings
     posterior: TwoGroupsPosterior
@@ -38,29 +41,33 @@ class LabelLearner:
     def of(
         cls, fitted: FittedDetector, rows: ScoredRows, posterior: TwoGroupsPosterior, rng: np.random.Generator
     ) -> Self:
-        """For rows whose labels have played no part so far."""
+        """Make a learner for rows whose labels have played no part so far."""
         return cls(Findings(fitted, rows, posterior.probability(rows.scores)), posterior, rows.scores, rng)
 
     @cached_property
-    def _usable(self) -> np.ndarray:
+    def _is_usable(self) -> np.ndarray:
         return ~np.isnan(self.scores) & ~self.findings.rows.is_broken
 
     @cached_property
-    def _judged(self) -> tuple[np.ndarray, Cells]:
-        return self.scores[self._usable], self.findings.adjusted.where(self._usable)
+    def _scores_and_cells(self) -> tuple[np.ndarray, Cells]:
+        return self.scores[self._is_usable], self.findings.adjusted.where(self._is_usable)
 
     def _prior(self, has_choice: bool) -> LabelCorrection:
+        """Return the correction before any label. With `has_choice`, labels may also choose among other scores."""
         fitted = self.findings.fitted
-        blank = LabelCorrection.blank(fitted.label_prior, self.posterior, *self._judged, self.rng)
+        blank = LabelCorrection.blank(fitted.label_prior, self.posterior, *self._scores_and_cells, self.rng)
         if fitted.row_odds and not fitted.is_reference:
             blank = replace(blank, max_reach=ODDS_REACH)
-        plain = max(fitted.summary.plain, BATCH_TRUST * fitted.is_reference)
-        return blank.with_choice(*self._judged, plain, self.rng) if has_choice else blank
+        if not has_choice:
+            return blank
+        plain = max(fitted.summary.plain, BATCH_TRUST) if fitted.is_reference else fitted.summary.plain
+        return blank.with_choice(*self._scores_and_cells, plain, self.rng)
 
-    def _of_reference(self) -> LabelCorrection:
-        """A reference has no share of anomalies to anchor a choice of score, and its corrected scores are ranked anew.
+    def _reference_prior(self) -> LabelCorrection:
+        """Return the prior correction for a clean reference.
 
-        So a row beyond all of the reference's keeps its excess, which the prior's capped log odds would lose.
+        A reference has no share of anomalies to anchor a choice of score, and its corrected scores are ranked anew. So
+        a row beyond all of the reference's keeps its excess, which the prior's capped log odds would lose.
         """
         blank = self._prior(has_choice=False)
         null = self.findings.fitted.calibration.null
@@ -70,27 +77,31 @@ class LabelLearner:
     def correction(
         self, labels: np.ndarray, is_reference: bool = False
     ) -> tuple[LabelCorrection, np.ndarray, np.ndarray]:
-        """The correction, and each row's out-of-sample log odds with their error."""
-        groups = [(own.rows, own.coordinates) for own in self.findings.groups if self.findings.is_homogeneous(own)]
+        """Return the correction, and each row's out-of-sample log odds with their error."""
+        groups = [
+            (group.rows, group.coordinates) for group in self.findings.groups if self.findings.is_homogeneous(group)
+        ]
         boxes = GroupBoxes.around(groups, self.findings.adjusted.values, self.scores, ~np.isnan(labels))
-        prior = self._of_reference() if is_reference else self._prior(has_choice=True)
+        prior = self._reference_prior() if is_reference else self._prior(has_choice=True)
         prior = replace(prior, boxes=boxes if len(boxes.low) else None)
-        correction, taught, left_out = prior.given(*self._judged, labels[self._usable], self.rng)
+        correction, taught, held_out_odds = prior.given(*self._scores_and_cells, labels[self._is_usable], self.rng)
         odds, errors = correction.apply(self.scores, self.findings.adjusted)
-        odds[np.flatnonzero(self._usable)[taught]] = left_out
+        odds[np.flatnonzero(self._is_usable)[taught]] = held_out_odds
         return correction, odds, errors
 
     def posterior_after(self, correction: LabelCorrection, labels: np.ndarray) -> TwoGroupsPosterior:
-        return correction.posterior(*self._judged, labels[self._usable], self.rng)
+        return correction.posterior(*self._scores_and_cells, labels[self._is_usable], self.rng)
 
     def to_review(self, count: int) -> np.ndarray:
-        """A typical row of each group that has no label, and then the most informative ones. The highest is first."""
-        is_labelled = ~np.isnan(self.findings.rows.labels) & self._usable
-        is_open = self._usable & ~is_labelled
+        """Choose a typical row of each unlabelled group, and then the most informative rows, highest score first."""
+        is_labelled = ~np.isnan(self.findings.rows.labels) & self._is_usable
+        is_open = self._is_usable & ~is_labelled
         ranked = np.flatnonzero(is_open)[np.argsort(-self.scores[is_open], kind="stable")]
         if count >= len(ranked) or not count:
             return ranked[:count]
-        typical = list(dict.fromkeys(own.typical for own in self.findings.groups if is_open[own.rows].all()))[:count]
+        typical = list(dict.fromkeys(group.typical for group in self.findings.groups if is_open[group.rows].all()))[
+            :count
+        ]
         known = np.r_[np.flatnonzero(is_labelled)[:POOL], typical].astype(int)
         sample = self.rng.permutation(ranked)[: 7 * POOL]
         prior = self._prior(has_choice=True)
@@ -109,7 +120,7 @@ class LabelLearner:
 def after_labels(
     fitted: FittedDetector, rows: ScoredRows, in_sample: np.ndarray, posterior: TwoGroupsPosterior
 ) -> tuple[TwoGroupsPosterior, LabelCorrection | None]:
-    """What the labels of a batch teach, beside a sample of its other rows."""
+    """Return the posterior and the correction that follow from the labels of a batch and a sample of its rows."""
     if np.isnan(rows.labels + rows.scores).all():
         return posterior, None
     is_used = in_sample | ~np.isnan(rows.labels)

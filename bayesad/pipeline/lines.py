@@ -22,7 +22,7 @@ MAX_IN_CONTEXT = 3000
 
 
 class ScoredLines(NamedTuple):
-    """By line: its score; its residual, as `Cells`; and its (n, 1) standard score in its test."""
+    """Each line's score, its residual as `Cells`, and its (n, 1) standard score within its test."""
 
     scores: np.ndarray
     cells: Cells
@@ -35,8 +35,8 @@ class LongResults:
 
     Attributes
     ----------
-    label_odds : that a unit which is strange for its test is a wrong label, before its number is seen
-    unchecked_odds : those that remain if the number does not suit the usual unit either
+    label_odds : the odds that a unit which is strange for its test is a wrong label, before its number is seen
+    unchecked_odds : the odds that remain if the number does not suit the usual unit either
     error : about how much a cell's log odds would vary with other fitted lines
     """
 
@@ -51,69 +51,77 @@ class LongResults:
     def fit(cls, layout: Layout, table: pd.DataFrame, rng: np.random.Generator) -> Self:
         form = layout.structure.long
         assert form
-        own = cls(Catalogue.fit(table, form), None, {})
-        if not own.catalogue.series:
+        results = cls(Catalogue.fit(table, form), None, {})
+        if not results.catalogue.series:
             raise InputError(
                 f"No test in {form.test!r} has {MIN_RESULTS} results in {form.value!r}, so none can be judged. "
                 "In long, the column of tests comes first and the column of values second."
             )
         if layout.context is None:
-            return own
-        entries, line = own.entries(layout, table)
+            return results
+        entries, line = results.entries(layout, table)
         context = layout.context.encode(table, quietly=True)[0]
         basis = Basis.fit(context[rng.permutation(len(table))[:MAX_IN_CONTEXT]])
         fits = {}
         for series, places in _numbers_by_series(entries).items():
-            if len(places := rng.permutation(places)[:MAX_IN_CONTEXT]) >= MIN_IN_CONTEXT:
+            places = rng.permutation(places)[:MAX_IN_CONTEXT]
+            if len(places) >= MIN_IN_CONTEXT:
                 design, unknown = basis.design(context[line[places]])
                 cells = Cells.of_numbers(entries.standard[places, None], steps=entries.scaling.step[[series]])
-                fits[series] = LocationScale.fit(design, basis.term_of_column, cells, True, unknown)
-        return replace(own, basis=basis, in_context=fits)
+                fits[series] = LocationScale.fit(design, basis.term_of_column, cells, cautious=True, unknown=unknown)
+        return replace(results, basis=basis, in_context=fits)
 
     def entries(
         self, layout: Layout, table: pd.DataFrame, is_trusted: np.ndarray | bool = True
     ) -> tuple[Entries, np.ndarray]:
-        """The entries, and the line of each. A specimen with a line that is not trusted is no history."""
+        """Return the entries, and the line of each. A specimen with an untrusted line does not serve as history."""
         form = layout.structure.long
         entities = layout.structure.entities
         assert form
         lines = Lines.of(table, form)
-        series = self.catalogue.locate(lines)[0]
+        series_of_line = self.catalogue.locate(lines)[0]
         specimens = form.specimens(table)
         occasions = (
             entities.occasions(table) if entities else Occasions.unrelated(len(table))._replace(entity=specimens)
         )
         is_clear = np.bincount(specimens, ~np.broadcast_to(is_trusted, len(table)))[specimens] == 0
-        entries = self.catalogue.entries(lines, series, specimens, occasions._replace(is_trusted=is_clear))
-        line = np.flatnonzero(series >= 0)
+        entries = self.catalogue.entries(lines, series_of_line, specimens, occasions._replace(is_trusted=is_clear))
+        line = np.flatnonzero(series_of_line >= 0)
         if self.basis and layout.context:
             context = layout.context.encode(table)[0]
             shift, stretch = np.array([entries.shift, entries.stretch])
-            for own, places in _numbers_by_series(entries).items():
-                if fit := self.in_context.get(own):
-                    shift[places], stretch[places] = np.hstack(fit.predict(*self.basis.design(context[line[places]]))).T
+            for series, places in _numbers_by_series(entries).items():
+                if fit := self.in_context.get(series):
+                    centres, deviations = fit.predict(*self.basis.design(context[line[places]]))
+                    shift[places] = centres[:, 0]
+                    stretch[places] = deviations[:, 0]
             entries = replace(entries, shift=shift, stretch=stretch)
         return entries, line
 
     def scored(self, layout: Layout, table: pd.DataFrame, model: CellModel, judged: JudgedCells) -> ScoredLines:
+        """Score each line by its cell's log odds, or, if its unit is strange, by those of a wrong label."""
         assert layout.structure.long
         entries = judged.entries
-        own = judged.verdicts
+        verdicts = judged.verdicts
         line = judged.line
-        is_foreign = self.catalogue.locate(Lines.of(table, layout.structure.long))[1]
-        residuals = (entries.standard - own.centre) / own.deviation
-        odds = own.log_odds
-        if len(strange := np.flatnonzero(is_foreign[line])):
-            density = np.exp(student_log_density(residuals[strange] ** 2, dof=4)) / own.deviation[strange]
-            ratios = np.nan_to_num(density / model.slips.wild_density(entries.standard[strange]), nan=1.0)
-            odds[strange] = np.log(self.label_odds * ratios + self.unchecked_odds)
+        has_strange_unit = self.catalogue.locate(Lines.of(table, layout.structure.long))[1]
+        residuals = (entries.standard - verdicts.centre) / verdicts.deviation
+        odds = verdicts.log_odds
+        strange = np.flatnonzero(has_strange_unit[line])
+        if len(strange):
+            density = np.exp(student_log_density(residuals[strange] ** 2, dof=4)) / verdicts.deviation[strange]
+            likelihood_ratios = np.nan_to_num(density / model.slips.wild_density(entries.standard[strange]), nan=1.0)
+            odds[strange] = np.log(self.label_odds * likelihood_ratios + self.unchecked_odds)
         centre, deviation = model.moments[:, entries.series]
-        by_line = np.full((3, len(table)), np.nan)
-        by_line[:, line] = odds, residuals, (entries.standard - centre) / deviation
-        return ScoredLines(by_line[0], Cells.of_numbers(by_line[1, :, None]), by_line[2, :, None])
+        scores, residual_by_line, standard_by_line = np.full((3, len(table)), np.nan)
+        scores[line] = odds
+        residual_by_line[line] = residuals
+        standard_by_line[line] = (entries.standard - centre) / deviation
+        return ScoredLines(scores, Cells.of_numbers(residual_by_line[:, None]), standard_by_line[:, None])
 
 
 def _numbers_by_series(entries: Entries) -> dict[int, np.ndarray]:
+    """Return the positions of the numeric entries of each series."""
     numbers = np.flatnonzero(~np.isnan(entries.value))
     groups = pd.Series(numbers).groupby(entries.series[numbers]).indices
     return {int(series): numbers[places] for series, places in groups.items()}

@@ -12,7 +12,7 @@ MAX_DESIGNED = 100
 def most_informative(
     chances: np.ndarray, n_known: int, is_offered: np.ndarray, is_target: np.ndarray, count: int
 ) -> list[int]:
-    """Greedy Bayesian design: each pick removes the most variance from the target rows' probabilities.
+    """Pick rows by greedy Bayesian design: each removes the most variance from the target rows' probabilities.
 
     `chances` is (rows, hypotheses), and the first `n_known` rows are labelled or picked already. The update is the best
     linear one. Variances are on the arcsine scale, where small probabilities count too.
@@ -22,31 +22,32 @@ def most_informative(
     noise = (chances * (1 - chances)).mean(axis=1)[rows] + 1e-9
     centred = (chances - means) / np.sqrt(chances.shape[1])
     targets = (centred / np.sqrt(means * (1 - means) + 1e-9))[is_target]
-    among = centred[rows] @ centred[rows].T
-    across = targets @ centred[rows].T
+    covariance = centred[rows] @ centred[rows].T
+    cross_covariance = targets @ centred[rows].T
     picks: list[int] = []
     for step in range(min(n_known + min(count, MAX_DESIGNED), len(rows))):
-        variances = among.diagonal() + noise
-        gains = (across**2).sum(axis=0) / variances
+        variances = covariance.diagonal() + noise
+        gains = (cross_covariance**2).sum(axis=0) / variances
         gains[picks] = -1
-        picks.append(pick := step if step < n_known else int(gains.argmax()))
-        update = among[pick] / variances[pick]
-        across = across - np.outer(across[:, pick], update)
-        among = among - np.outer(among[pick], update)
+        pick = step if step < n_known else int(gains.argmax())
+        picks.append(pick)
+        update = covariance[pick] / variances[pick]
+        cross_covariance = cross_covariance - np.outer(cross_covariance[:, pick], update)
+        covariance = covariance - np.outer(covariance[pick], update)
     return rows[picks[n_known:]].tolist()
 
 
-def _bits(probability: np.ndarray) -> np.ndarray:
+def _entropy_in_bits(probability: np.ndarray) -> np.ndarray:
     return (entr(probability) + entr(1 - probability)) / np.log(2)
 
 
 def split_uncertainty(
     posterior: TwoGroupsPosterior, scores: np.ndarray, errors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The entropy of each row's label in bits: the part that more data would remove, and the part that would stay."""
-    inherent = _bits(posterior.probability_draws()).mean(axis=0)
+    """Split the entropy of each row's label, in bits, into what more data would remove and what would stay."""
+    inherent_on_grid = _entropy_in_bits(posterior.probability_draws()).mean(axis=0)
     # Three Gauss-Hermite points carry the score's own error.
     points = scores + np.sqrt(3) * np.outer([-1, 0, 1], errors)
     weights = np.array([1, 4, 1]) / 6
-    lasting = weights @ np.interp(points, posterior.scores, inherent)
-    return np.maximum(_bits(weights @ posterior.probability(points)) - lasting, 0), lasting
+    inherent = weights @ np.interp(points, posterior.scores, inherent_on_grid)
+    return np.maximum(_entropy_in_bits(weights @ posterior.probability(points)) - inherent, 0), inherent

@@ -97,31 +97,33 @@ class ScoredRows:
         return self.breaches.any(axis=1)
 
     def raised(self, scores: np.ndarray) -> np.ndarray:
-        return (
-            np.where(self.is_broken, np.fmax(scores, 0) % BREACH + BREACH, scores) if self.is_broken.any() else scores
-        )
+        """Return the scores, with those of the rows that break a rule raised by `BREACH`, once only."""
+        if not self.is_broken.any():
+            return scores
+        return np.where(self.is_broken, np.fmax(scores, 0) % BREACH + BREACH, scores)
 
     def only(self, is_kept: np.ndarray) -> Self:
-        """Some of the rows, for what is true of them together. The others are left as their history."""
+        """Return some of the rows, for what is true of them together. The others remain as their history."""
         if is_kept.all():
             return self
-        kept: dict[str, Any] = {name: own[is_kept] for name in _BY_ROW if (own := getattr(self, name)) is not None}
+        by_row = {name: getattr(self, name) for name in _BY_ROW}
+        kept: dict[str, Any] = {name: column[is_kept] for name, column in by_row.items() if column is not None}
         if self.judged:
-            places = np.r_[np.where(is_kept, np.cumsum(is_kept) - 1, len(is_kept)), len(is_kept)]
-            kept["judged"] = replace(self.judged, line=places[np.minimum(self.judged.line, len(is_kept))])
+            new_position = np.r_[np.where(is_kept, np.cumsum(is_kept) - 1, len(is_kept)), len(is_kept)]
+            kept["judged"] = replace(self.judged, line=new_position[np.minimum(self.judged.line, len(is_kept))])
         return replace(self, **kept)
 
     @cached_property
     def known(self) -> np.ndarray:
-        """1 or 0 where a label or a broken rule settles a row, and else NaN."""
+        """Each row's known state: 1 or 0 where a label or a broken rule settles it, and else NaN."""
         return np.where(self.is_broken & np.isnan(self.labels), 1, self.labels)
 
     @cached_property
     def entity(self) -> np.ndarray | None:
-        """By row, a number that it shares with those on which it depends, or None if rows are independent."""
+        """Each row's entity or specimen, as a number, or None if the rows are independent."""
         if self.judged is None:
             return None
-        out = np.full(len(self.table), -1)
-        is_own = self.judged.line < len(self.table)
-        out[self.judged.line[is_own]] = self.judged.entries.entity[is_own]
-        return out
+        entity = np.full(len(self.table), -1)
+        is_in_table = self.judged.line < len(self.table)
+        entity[self.judged.line[is_in_table]] = self.judged.entries.entity[is_in_table]
+        return entity
