@@ -37,8 +37,8 @@ def stated_and_observed():
 @pytest.mark.parametrize(("low", "high", "margin"), [(0, 0.1, 0.01), (0.1, 0.8, 0.12), (0.8, 1.01, 0.03)])
 def test_probabilities_are_reliable_under_the_contamination_model(low, high, margin, stated_and_observed):
     stated, observed = stated_and_observed
-    own = (stated >= low) & (stated < high)
-    assert observed[own].mean() == pytest.approx(stated[own].mean(), abs=margin)
+    in_bin = (stated >= low) & (stated < high)
+    assert observed[in_bin].mean() == pytest.approx(stated[in_bin].mean(), abs=margin)
 
 
 def test_sure_rows_are_anomalies_at_least_as_often_as_stated(stated_and_observed):
@@ -50,18 +50,18 @@ def test_probabilities_are_reliable_after_a_clean_reference(rng):
     detectors = [Detector(clean=True).fit(rng.normal(size=(1000, 3))) for _ in range(6)]
     batches = [contaminated(rng, 1000, 3, rate) for rate in rng.uniform(0.01, 0.1, 36)]
     found = [detector.assess(rows) for detector, (rows, _) in zip(detectors * 6, batches, strict=True)]
-    stated, listed = np.concatenate([(own.table["probability"], own.flag(fdr=0.1)) for own in found], axis=1)
+    stated, listed = np.concatenate([(batch.table["probability"], batch.flag(fdr=0.1)) for batch in found], axis=1)
     observed = np.concatenate([is_anomaly for _, is_anomaly in batches])
     for low, high, margin in (0, 0.2, 0.01), (0.2, 0.5, 0.12), (0.5, 0.8, 0.12), (0.8, 1.01, 0.03):
-        own = (stated >= low) & (stated < high)
-        assert observed[own].mean() == pytest.approx(stated[own].mean(), abs=margin)
+        in_bin = (stated >= low) & (stated < high)
+        assert observed[in_bin].mean() == pytest.approx(stated[in_bin].mean(), abs=margin)
     assert 1 - observed[listed > 0].mean() <= 0.1
 
 
 def test_intervals_hold_the_probabilities_of_other_seeds(rng):
     rows = contaminated(rng, 300, 4, 0.06, spread=3)[0]
     first, *others = (Detector(random_state=seed).fit(rows).assess().table for seed in range(6))
-    inside = pd.concat([own["probability"].between(first["lower"], first["upper"]) for own in others], axis=1)
+    inside = pd.concat([other["probability"].between(first["lower"], first["upper"]) for other in others], axis=1)
     assert inside[first["probability"] > 0.1].to_numpy().mean() >= 0.9
 
 

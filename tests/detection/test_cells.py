@@ -42,7 +42,7 @@ def test_two_cells_that_disagree_share_the_blame(rng):
 
 def test_cells_are_laid_out_like_the_input_and_slips_are_named(rng):
     table = (measurements(rng, 300, 4) * [1, 3, 9, 2]).round(1)[list("dbca")].set_axis(range(1000, 1300))
-    table.insert(0, "id", [f"r{own}" for own in range(300)])
+    table.insert(0, "id", [f"r{row}" for row in range(300)])
     table.loc[1000, "a"] *= 10
     table.loc[1001, "c"] /= 18
     table.loc[1002, ["b", "c"]] = table.loc[1002, ["c", "b"]].tolist()
@@ -51,7 +51,8 @@ def test_cells_are_laid_out_like_the_input_and_slips_are_named(rng):
     cells = found.cells
     reasons = found.table["reason"]
     assert cells.index.equals(table.index) and cells.columns.tolist() == list("dbca") and np.isnan(cells.loc[1003, "d"])
-    assert set(cells.stack()[lambda own: own >= 0.5].index) == {(1000, "a"), (1001, "c"), (1002, "b"), (1002, "c")}
+    wrong = cells.stack()[lambda chances: chances >= 0.5]
+    assert set(wrong.index) == {(1000, "a"), (1001, "c"), (1002, "b"), (1002, "c")}
     assert "a may be 10 times too large, as from a slipped decimal point" in reasons[1000]
     assert "c may be 18 times too small, as from another unit" in reasons[1001]
     assert "b and c may be exchanged" in reasons[1002]

@@ -47,7 +47,7 @@ def test_without_its_history_that_value_passes(visits):
 
 
 def test_an_entity_that_is_always_odd_is_judged_against_the_population(visits, reference):
-    batch = visits.assign(a=lambda own: own["a"] + 60 * (own["patient"] == "P001"))
+    batch = visits.assign(a=lambda rows: rows["a"] + 60 * (rows["patient"] == "P001"))
     table = reference.assess(batch).table
     assert table["flag"].equals((batch["patient"] == "P001").rename("flag"))
     assert table["reason"][6:12].str.match("against the population: a |a .* in the population").all()
@@ -62,7 +62,7 @@ def test_false_alarms_hold_for_new_entities_with_any_length_of_history(reference
 def test_history_comes_in_the_batch_or_beside_it_and_never_from_the_model(visits, reference, tmp_path):
     jumped, _ = with_jump(visits)
     reference.save(path := tmp_path / "model")
-    assert b"P002" not in b"".join(own.tobytes().replace(b"\0", b"") for own in np.load(path).values())
+    assert b"P002" not in b"".join(array.tobytes().replace(b"\0", b"") for array in np.load(path).values())
     together = reference.assess(jumped).table.loc[15, "score"]
     for detector in reference, load(path):
         assert detector.assess(jumped.loc[[15]]).table.loc[15, "score"] < together - 2

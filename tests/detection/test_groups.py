@@ -75,7 +75,7 @@ def test_sound_tables_seldom_have_a_group(rng):
 
 
 def with_exchanged_columns(rng, n=500, count=10):
-    table = measurements(rng, n).assign(b=lambda own: own["b"] + 10)
+    table = measurements(rng, n).assign(b=lambda rows: rows["b"] + 10)
     table.loc[: count - 1, ["a", "b"]] = table.loc[: count - 1, ["b", "a"]].to_numpy()
     return table
 

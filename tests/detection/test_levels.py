@@ -47,15 +47,15 @@ def test_ordinary_levels_of_any_size_keep_the_error_rate(between, rng):
     for _ in range(20):
         site = np.repeat(np.arange(15), rng.integers(1, 40, 15))
         unit = np.repeat(np.arange(len(site)), 4)
-        own = between * rng.normal(size=(15, 4))[site] + rng.normal(size=(len(site), 4))
-        values = own[unit] + 0.3 * rng.normal(size=(len(unit), 4))
+        patient_means = between * rng.normal(size=(15, 4))[site] + rng.normal(size=(len(site), 4))
+        values = patient_means[unit] + 0.3 * rng.normal(size=(len(unit), 4))
         verdicts.append(
             LevelEvidence.of(
                 LevelComparison(values, values, np.isnan(values), site[unit], unit), RatePrior.of_mean(0.05)
             )
         )
-    assert np.mean([own.probabilities >= 0.5 for own in verdicts]) < 0.02
-    assert np.mean([own.p_values <= 0.05 for own in verdicts]) < 0.09
+    assert np.mean([verdict.probabilities >= 0.5 for verdict in verdicts]) < 0.02
+    assert np.mean([verdict.p_values <= 0.05 for verdict in verdicts]) < 0.09
 
 
 def test_levels_keep_their_spelling_and_an_empty_cell_is_in_none(rng):

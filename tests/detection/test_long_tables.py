@@ -20,7 +20,7 @@ def line_of(results, test, count=7):
 
 def test_each_kind_of_error_is_found_on_its_own_line(results):
     spoilt = results.set_axis(results.index + 100)
-    slip, label, word = (line_of(spoilt, *own) for own in [("GLUC", 7), ("ALB", 40), ("KETONES", 90)])
+    slip, label, word = (line_of(spoilt, test, count) for test, count in [("GLUC", 7), ("ALB", 40), ("KETONES", 90)])
     spoilt.loc[slip, "value"] = f"{float(spoilt.loc[slip, 'value']) * 10:g}"
     spoilt.loc[label, "unit"] = "mmol/L"
     spoilt.loc[word, "value"] = "NEGATVIE"
@@ -53,7 +53,7 @@ def test_a_saved_model_judges_new_lines_with_their_context_rules_and_codes(resul
     detector = Detector(clean=True, context=["site"], long=("test", "value"), rules=rules, missing=missing).fit(results)
     assert "test, value, unit as salted fingerprints" in detector.save(tmp_path / "model")
     batch = simulated_results(np.random.default_rng(1), 10)
-    low, zero, new = (line_of(batch, own) for own in ("SODIUM", "GLUC", "K"))
+    low, zero, new = (line_of(batch, test) for test in ("SODIUM", "GLUC", "K"))
     batch.loc[[low, zero], "value"] = ["14", "0"]
     batch.loc[new, "test"] = "TSH"
     table = load(tmp_path / "model").assess(batch).table

@@ -25,7 +25,7 @@ def network():
 def test_the_chances_of_the_next_symbol_sum_to_one(seen, before):
     model = NGrams.fit(Symbols.of(np.array(seen), [len(seen)]), np.ones(1, int), 1, 3, 4.0, 0.75)
     tries = [Symbols.of(np.array([*before, last]), [len(before) + 1]) for last in range(4)]
-    assert sum(2 ** -model.bits(own, np.zeros(1, int))[-1] for own in tries) == pytest.approx(1, rel=1e-5)
+    assert sum(2 ** -model.bits(attempt, np.zeros(1, int))[-1] for attempt in tries) == pytest.approx(1, rel=1e-5)
 
 
 def test_code_length_approaches_the_entropy_of_a_markov_chain(rng):
@@ -47,7 +47,7 @@ def test_text_beside_numbers_counts_only_when_asked_for(rng):
     assert Detector().fit(table).assess().table["flag"][:2].tolist() == [False, True]
     found = Detector(roles={"note": "text"}).fit(table).assess().table
     assert found["flag"][:2].all() and found["flag"].sum() == 2 and found["probability"].notna().all()
-    assert [own.split()[0] for own in found["reason"][:2]] == ["note", "a"]
+    assert [reason.split()[0] for reason in found["reason"][:2]] == ["note", "a"]
 
 
 def test_spam_is_found_with_no_download():
@@ -106,7 +106,7 @@ def test_compression_finds_a_new_pair_of_common_levels(rng):
 
 @pytest.mark.parametrize("has_reference", [True, False])
 def test_a_stain_is_placed_and_an_unreadable_file_is_named(has_reference, rng, tmp_path, network):
-    new = album(tmp_path / "new", [cloth(rng, own == 0, rng.integers(80, 200)) for own in range(40)])
+    new = album(tmp_path / "new", [cloth(rng, number == 0, rng.integers(80, 200)) for number in range(40)])
     (new / "broken.jpg").write_bytes(b"not a picture")
     good = ["--reference", album(tmp_path / "good", [cloth(rng) for _ in range(40)])] * has_reference
     result = run(

@@ -110,7 +110,7 @@ def verdict_of(found, path):
 def test_a_table_that_is_fitted_whole_gets_the_held_out_answers(rng):
     table = table_of(rng, 600)
     labels = {3: 1, 400: 0}
-    whole, parts = (Detector().fit(own, labels=labels).assess() for own in (table, dd.from_pandas(table, 3)))
+    whole, parts = (Detector().fit(source, labels=labels).assess() for source in (table, dd.from_pandas(table, 3)))
     assert_same(parts, whole)
     assert parts.to_review(5).equals(whole.to_review(5))
 

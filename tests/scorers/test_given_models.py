@@ -29,7 +29,7 @@ def test_a_student_model_scores_with_its_own_tails(rng, tmp_path):
 @pytest.mark.filterwarnings("ignore::bayesad.DataWarning")
 def test_a_model_decides_whether_skewed_columns_are_transformed(rng):
     rows = rng.lognormal(size=(500, 1))
-    notes = [Detector(Gaussian(unskew=own)).fit(rows).columns_["note"].item() for own in (False, True)]
+    notes = [Detector(Gaussian(unskew=unskew)).fit(rows).columns_["note"].item() for unskew in (False, True)]
     assert notes == ["", "skewed, so judged on a log scale"]
 
 

@@ -9,7 +9,7 @@ from tests.support import correlated, false_alarms, run
 
 
 @pytest.fixture(autouse=True)
-def own_methods():
+def restore_registry():
     before = dict(registry.METHODS)
     yield
     registry.METHODS.clear()
