@@ -16,7 +16,7 @@ from bayesad.display.html import Checks, Grid, fragment
 from bayesad.errors import InputError, counted
 from bayesad.files.atomic import PathLike
 from bayesad.posterior.decisions import Rule
-from bayesad.posterior.probabilities import TAILS
+from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.tables.labels import labels_by_position
 
 OURS = "probability"
@@ -39,7 +39,7 @@ def _with_intervals(outcomes: Outcomes) -> pd.DataFrame:
     values = pd.Series(outcomes.measure(np.ones(n)))
     draws = pd.DataFrame([subsample.measure(rng.poisson(1, size).astype(float)) for _ in range(RESAMPLES)])
     draws = draws.replace([np.inf, -np.inf], np.nan)
-    departures = draws.quantile(list(TAILS)) - pd.Series(subsample.measure(np.ones(size)))
+    departures = draws.quantile(list(CREDIBLE_QUANTILES)) - pd.Series(subsample.measure(np.ones(size)))
     ends = values + departures * np.sqrt(size / n)
     lower = np.fmin(ends.iloc[0], values)
     upper = np.fmax(ends.iloc[1], values)
@@ -124,7 +124,7 @@ class Evaluation:
         stated = np.bincount(bins, self._stated, n_bins)
         hits = np.bincount(bins, self._labels, n_bins)
         # The Jeffreys interval of a binomial share.
-        lower, upper = (betaincinv(hits + 0.5, rows - hits + 0.5, tail) for tail in TAILS)
+        lower, upper = (betaincinv(hits + 0.5, rows - hits + 0.5, tail) for tail in CREDIBLE_QUANTILES)
         table = pd.DataFrame(
             {
                 "rows": rows,

@@ -17,7 +17,7 @@ from bayesad.explain.totals import Tally, in_words
 from bayesad.pipeline.findings import Findings
 from bayesad.pipeline.fitted import TrainingSummary
 from bayesad.posterior.decisions import Rule
-from bayesad.posterior.probabilities import TAILS
+from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.scorers.crossfit import FOLD_ROWS, MAX_FITTED_ROWS
 from bayesad.tables import unjudged
 from bayesad.tables.panel.results import Lines
@@ -56,7 +56,7 @@ class Overview:
         """State the share of anomalies from its draws, or that a batch has changed as a whole."""
         if self.findings.has_drifted:
             return self.findings.drift.finding.removesuffix(".")
-        low, high = np.quantile(rates, TAILS)
+        low, high = np.quantile(rates, CREDIBLE_QUANTILES)
         return f"Estimated share of anomalies: {percent(rates.mean())} (90% interval {percent(low)} to {percent(high)})"
 
     def not_judged(self, counts: Counts) -> list[str]:

@@ -15,7 +15,6 @@ from bayesad.stats.extremes.spacings import WINDOW, Tails, column_scales, measur
 from bayesad.stats.mixture.clusters import separate_clusters
 from bayesad.stats.mixture.model_odds import ContaminationModel
 from bayesad.stats.robust.scale import column_quantiles, quantile_scale, winsorised_scale
-from bayesad.stats.two_groups import log_odds
 from bayesad.stats.units import Rescaling, find_rescaling
 from bayesad.tables.kinds.missing_codes import is_code
 
@@ -150,19 +149,6 @@ class GroupFinder:
             by_size = Counter(labels[labels >= 0].tolist()).most_common()
             yield from (np.flatnonzero(labels == label) for label, _ in by_size[1:])
 
-    def _leaders(self) -> Iterator[np.ndarray]:
-        """Yield the few most probable rows, if they stand clear of the next and depart in one direction."""
-        order = np.argsort(-self.probabilities)[: min(len(self.cells) // 6, 20) + 1]
-        drops = -np.diff(log_odds(self.probabilities[order])) * (self.probabilities[order[:-1]] > 0.1)
-        if len(drops) >= MIN_SIZE and drops[MIN_SIZE - 1 :].max() > 0.7 and self.adjusted.n_numbers:
-            rows = order[: MIN_SIZE + drops[MIN_SIZE - 1 :].argmax()]
-            mixture = self.explainer.mixture
-            k = int(mixture.weights.argmax())
-            offsets = mixture.whitened(k, np.nan_to_num(self.adjusted.values[rows] - mixture.means[k]))
-            centre = offsets.mean(axis=0)
-            if np.linalg.norm(offsets - centre, axis=1).max() < 0.3 * np.linalg.norm(centre):
-                yield np.sort(rows)
-
     def _related_columns(self, rows: np.ndarray) -> list[int]:
         """Return the two columns that the rows' reasons name most, for a group that is odd only in a relation."""
         named: Counter[int] = Counter()
@@ -212,7 +198,7 @@ class GroupFinder:
         numbers = self.explainer.group_numbers(self.adjusted, self.probabilities >= 0.5)
         n_groups = min(numbers.max(initial=-1) + 1, MAX_GROUPS)
         flagged = (np.flatnonzero(numbers == number) for number in range(n_groups))
-        for rows in chain(flagged, self._leaders(), self._clusters()):
+        for rows in chain(flagged, self._clusters()):
             if len(rows) >= MIN_SIZE and self.may_belong[rows].mean() > 0.5:
                 group = self._describe(rows)
                 # A column of a few values splits any table into clusters.

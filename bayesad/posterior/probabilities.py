@@ -13,7 +13,7 @@ from bayesad.stats.two_groups import NEARLY_ZERO, PRIOR_RATE, RatePrior, log_odd
 
 # The share of the posterior between `lower` and `upper`.
 CREDIBLE_MASS = 0.9
-TAILS = ((1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
+CREDIBLE_QUANTILES = ((1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
 N_DRAWS = 1000
 # The grid of scores, when the scores are log odds.
 ODDS_GRID = np.linspace(-14, 14, 141)
@@ -73,7 +73,7 @@ class TwoGroupsPosterior:
         bounds = []
         for step in ERROR_STEPS:
             places = np.clip(np.round(np.arange(n_points) + step * noise), 0, n_points - 1).astype(int)
-            bounds.append(np.quantile(np.take_along_axis(draws, places, axis=1), TAILS, axis=0))
+            bounds.append(np.quantile(np.take_along_axis(draws, places, axis=1), CREDIBLE_QUANTILES, axis=0))
         return np.stack(bounds, axis=1)
 
     def _position_on_grid(self, scores: np.ndarray) -> np.ndarray:

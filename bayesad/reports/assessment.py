@@ -12,7 +12,7 @@ from bayesad.errors import InputError, counted, listing
 from bayesad.explain.export import levels_verdict
 from bayesad.explain.totals import DRIFTED, T2_ALPHA
 from bayesad.files.atomic import PathLike
-from bayesad.posterior.probabilities import TAILS
+from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.reports import clinical, figures
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.photographs import photographs_section
@@ -34,7 +34,7 @@ def _how_many(outcome: Outcome) -> list[Block]:
         return [f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} are flagged, at {rule}. {DRIFTED}"]
     rates = whole.contamination
     n = totals.n_rows
-    low, high = np.quantile(rates, TAILS)
+    low, high = np.quantile(rates, CREDIBLE_QUANTILES)
     facts = [
         ("Rows flagged", f"{totals.n_flagged:,}"),
         ("Expected to be false alarms", _expected_count(totals.false_alarms)),

@@ -9,7 +9,7 @@ from bayesad.detection.assessment import Assessment
 from bayesad.display.formatting import figures
 from bayesad.errors import InputError
 from bayesad.files.frames import require_columns
-from bayesad.posterior.probabilities import TAILS
+from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
 
 
@@ -49,7 +49,7 @@ def plot_contamination(found: Assessment, ax: Axes = None) -> Axes:
     ax = prepared(ax, "share of anomalies, p (%)", "posterior density")
     draws = 100 * found.contamination
     ax.hist(draws, 40, range=(0, max(1.1 * np.quantile(draws, 0.995), 1e-3)), density=True, color=NORMAL, alpha=0.75)
-    ax.axvspan(*np.quantile(draws, TAILS), color=BAND, lw=0, label="90% interval")
+    ax.axvspan(*np.quantile(draws, CREDIBLE_QUANTILES), color=BAND, lw=0, label="90% interval")
     ax.axvline(draws.mean(), color=ODD, lw=1.2, label="mean")
     ax.set_yticks([])
     legend(ax)

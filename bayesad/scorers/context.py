@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtri
 
 from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
@@ -122,15 +121,6 @@ class InContext:
         return self.inner.score(self.columns.apply(*self.basis.design(cells.context), cells))
 
 
-def _odd_rows(adjusted: Cells) -> np.ndarray:
-    """Mark the rows far beyond a Gaussian's reach, if they are enough to matter and still a small minority."""
-    sums_of_squares = np.nansum(adjusted.values**2, axis=1)
-    d = adjusted.n_numbers
-    reach = np.median(sums_of_squares) * chdtri(d, 1e-4) / chdtri(d, 0.5)
-    is_odd = sums_of_squares > max(np.quantile(sums_of_squares, 0.85), reach)
-    return is_odd & (d > 1 and is_odd.mean() > 0.02)
-
-
 def in_context(fitter: Fitter) -> Fitter:
     """Wrap a fitter so that it is fitted to the residuals from the context, where the table has one."""
 
@@ -140,12 +130,6 @@ def in_context(fitter: Fitter) -> Fitter:
         basis = Basis.fit(cells.context, cells)
         design, unknown = basis.design(cells.context)
         columns = LocationScale.fit(design, basis.term_of_column, cells, cautious=False, unknown=unknown)
-        if not clean and (is_odd := _odd_rows(columns.apply(design, unknown, cells))).any():
-            # A row that is far out in some columns is suspect in the others, where it would still bend the fit.
-            kept = ~is_odd
-            columns = LocationScale.fit(
-                design[kept], basis.term_of_column, cells[kept], cautious=False, unknown=unknown[kept]
-            )
         return InContext(basis, columns, fitter(columns.apply(design, unknown, cells), clean, rng))
 
     return fit

@@ -13,7 +13,6 @@ from bayesad.stats.mixture.em import EMConfig, fit_mixture, partition
 from bayesad.stats.mixture.factors import fit_factors
 from bayesad.stats.mixture.mixture import Components
 from bayesad.stats.normal_scores import NormalScores
-from bayesad.stats.robust.covariance import concentrate
 
 SURVEY = EMConfig(dof=10, shrinkage=2, iterations=14)
 RESISTANT = EMConfig(dof=2, shrinkage=4, iterations=8)
@@ -25,8 +24,6 @@ CLEAN = EMConfig(dof=30, shrinkage=0.1, iterations=2)
 CLEAN_COARSE = EMConfig(dof=6, shrinkage=1, iterations=4)
 # Fewer rows than this are taken as one cluster.
 MIN_CLUSTERED_ROWS = 30
-# Among fewer rows than this, a few far ones can tilt even a Student-t.
-FEW_ROWS = 100
 MANY_ROWS = 5000
 # The gain in nats per row from which finer structure counts.
 MIN_GAIN = 0.05
@@ -75,18 +72,6 @@ def _clusters(numbers: Cells, rng: np.random.Generator) -> np.ndarray:
     return normal_clusters(*fit_mixture(numbers, _initial_memberships(numbers, 8, 8, rng), SURVEY))
 
 
-def _reweighted_mcd_distances(numbers: Cells, distances: np.ndarray, reach: float) -> np.ndarray:
-    """Refine squared distances by concentration steps, and then refit to the rows within `reach` times their median."""
-
-    def distances_from(is_kept: np.ndarray) -> np.ndarray:
-        return _fit(numbers[is_kept], np.ones((1, is_kept.sum())), SURROGATE)[0].log_joint(numbers)[1][0]
-
-    distances = concentrate(distances, distances_from, share=0.75, steps=3)
-    for _ in range(2):
-        distances = distances_from(distances <= reach * np.median(distances))
-    return distances
-
-
 def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows that may shape the model of normal, and their (G, rows) memberships of the normal clusters.
 
@@ -101,16 +86,11 @@ def _core(numbers: Cells, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
     model, responsibilities = _fit(numbers[rows], clusters[:, rows], RESISTANT)
     _, distances, n_exact = model.log_joint(numbers[rows])
     reach = chdtri(d, 0.001) / chdtri(d, 0.5)
-    if len(responsibilities) == 1 and 5 * d < len(rows) < FEW_ROWS:
-        distances = _reweighted_mcd_distances(numbers[rows], distances[0], reach)[None]
     assigned = responsibilities.argmax(axis=0)
     is_central = np.zeros(len(rows), bool)
     for k in np.unique(assigned):
         per_column = (distances[k] / np.maximum(n_exact, 1))[assigned == k]
         limit = max(reach * np.median(per_column), np.quantile(per_column, 1 - MIN_SHARE - 2 / (len(per_column) + 4)))
-        if len(numbers) < MIN_CLUSTERED_ROWS:
-            # No clusters were sought, so a far group would pass for the tail of this one.
-            limit = min(limit, max(10 * reach * np.median(per_column), np.quantile(per_column, 2 / 3)))
         # The tolerance keeps equal rows together whatever their last bits.
         is_central[assigned == k] = per_column <= limit * (1 + 1e-5)
     return rows[is_central], responsibilities[:, is_central]

@@ -12,7 +12,7 @@ from bayesad.errors import InputError
 from bayesad.files.frames import Table
 from bayesad.models import ContaminationMixture, Prior
 from bayesad.models.regression import Regression
-from bayesad.posterior.probabilities import TAILS
+from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.stats.two_groups import PRIOR_RATE
 
 # The prior mean of p is divided and multiplied by this.
@@ -77,7 +77,7 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
             draws = fitted.contamination_
             probabilities = fitted.probability_ if batch is None else fitted.anomaly_probability(batch)
         as_given = probabilities if as_given is None else as_given
-        lower, upper = np.quantile(draws, TAILS)
+        lower, upper = np.quantile(draws, CREDIBLE_QUANTILES)
         rows[name] = {
             "p": draws.mean(),
             "lower": lower,

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from bayesad import Detector, load
+from bayesad import DataWarning, Detector, load
 from bayesad.models import ContaminationMixture, Gaussian, StudentMixture
 from tests.support import ROOT, contaminated, correlated, measurements, shared_table
 
@@ -131,3 +131,10 @@ def test_the_model_probability_takes_a_gaussian_as_true_and_the_report_says_so(r
     found.report(tmp_path / "r.html")
     assert (found.table["model_probability"] >= 0.5).sum() > found.table["flag"].sum() + 10
     assert "normal rows may have heavier tails" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_small_group_in_a_reference_is_named_and_kept_as_normal(rng):
+    X = rng.normal(size=(400, 3))
+    X[:6] = 9 + X[:6] / 2
+    with pytest.warns(DataWarning, match="6 were kept as normal"):
+        assert list(Detector(clean=True).fit(X).suspects_) == list(range(6))

@@ -219,14 +219,10 @@ def fit_contamination(cells: Cells) -> list[ContaminationFit]:
     """Return the fits with one cluster, two, and so on while the evidence grows. `cells` are scaled numbers."""
     points = np.clip(np.nan_to_num(cells.values), -50, 50)
     outer = [_top_rows(distances, 0.35) for distances in starting_distances(points)]
-    is_wild = np.abs(points).max(axis=1) == 50
-    outer = [rows | is_wild if 2 * (rows | is_wild).sum() <= len(rows) else rows for rows in outer]
     fits = [_best_of_starts(cells, [np.array([~rows, rows], float) for rows in outer])]
     while len(fits) < MAX_CLUSTERS and (len(fits) == 1 or fits[-1].log_evidence > fits[-2].log_evidence):
         responsibilities = fits[-1].shares
-        # A row that is wild for every cluster stays wide, since it would take over the new one.
-        is_wild = fits[-1].distances[:-1].min(axis=0) > 1e4
-        candidates = [rows & ~is_wild for rows in _new_cluster_rows(points, fits[-1])]
+        candidates = _new_cluster_rows(points, fits[-1])
         starts = [np.vstack([responsibilities[:-1] * ~rows, rows, responsibilities[-1] * ~rows]) for rows in candidates]
         fits.append(_best_of_starts(cells, starts))
         if fits[-1].n_clusters < len(fits):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_ndtr
 
-from bayesad.stats.robust.regression import gram_root, is_spiked, line_columns, posterior, resistant_fit
+from bayesad.stats.robust.regression import gram_root, is_spiked, line_columns, resistant_fit, ridge_posterior
 
 # A row has full weight within REACH standard deviations, and none beyond REJECTED.
 REACH = 2.0
@@ -31,7 +31,7 @@ def _ridge(
     a term that the data do not support shrinks to `least`, and a small group is pooled only as far as groups are alike.
     """
     for _ in range(4):
-        mean, factor = posterior(root, variances[terms])
+        mean, factor = ridge_posterior(root, variances[terms])
         determined = np.maximum(1 - (factor**2).sum(axis=1) / variances[terms], 1e-9)
         totals = np.bincount(terms, determined)
         ratios = np.bincount(terms, mean**2) / totals / variances
@@ -44,7 +44,7 @@ def _ridge(
 def _pruned(root: np.ndarray, terms: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the posterior as `_ridge` does, after dropping the terms that lack clear evidence."""
     pruned_variances = variances.copy()
-    mean, factor = posterior(root, pruned_variances[terms])
+    mean, factor = ridge_posterior(root, pruned_variances[terms])
     for term in reversed(range(1, len(variances))):
         in_term = terms == term
         axes, deviations, _ = np.linalg.svd(factor[in_term], full_matrices=False)
@@ -54,7 +54,7 @@ def _pruned(root: np.ndarray, terms: np.ndarray, variances: np.ndarray) -> tuple
         ).sum()
         if log_bayes_factor < MIN_EVIDENCE:
             pruned_variances[term] = 1e-30
-            mean, factor = posterior(root, pruned_variances[terms])
+            mean, factor = ridge_posterior(root, pruned_variances[terms])
     return mean, factor
 
 

@@ -60,7 +60,7 @@ def gram_root(design: np.ndarray, values: np.ndarray, precisions: np.ndarray) ->
     return np.linalg.cholesky(gram).T
 
 
-def posterior(root: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ridge_posterior(root: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the coefficients' posterior mean, and a factor F of their covariance FF'.
 
     `root` is from `gram_root`, and the priors are independent normals with mean 0 and these `variances`.
@@ -74,7 +74,9 @@ def posterior(root: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.n
 def least_squares(design: np.ndarray, values: np.ndarray, precisions: np.ndarray) -> np.ndarray:
     """Return the weighted least squares coefficients, with a tiny ridge that only settles collinear columns."""
     if _is_uneven(precisions):
-        return posterior(gram_root(design, values, precisions), np.full(design.shape[1], 1e8 / precisions.min()))[0]
+        return ridge_posterior(gram_root(design, values, precisions), np.full(design.shape[1], 1e8 / precisions.min()))[
+            0
+        ]
     weighted = design * np.sqrt(precisions)[:, None]
     gram = weighted.T @ weighted
     gram.flat[:: len(gram) + 1] += 1e-13 * gram.trace()
