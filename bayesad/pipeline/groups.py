@@ -194,7 +194,7 @@ class GroupFinder:
                     yield group
 
     def _cluster_candidates(self) -> Iterator[Group]:
-        """Yield the plausible groups among dense sets of flagged rows, the leading rows and separate clusters."""
+        """Yield the plausible groups among dense sets of flagged rows and separate clusters."""
         numbers = self.explainer.group_numbers(self.adjusted, self.probabilities >= 0.5)
         n_groups = min(numbers.max(initial=-1) + 1, MAX_GROUPS)
         flagged = (np.flatnonzero(numbers == number) for number in range(n_groups))

@@ -143,6 +143,16 @@ def _normal_quantiles(size: int) -> np.ndarray:
     return ndtri((np.arange(size) + 0.5) / size)
 
 
+def _log_prior_ratio(shares: np.ndarray, prior_rate: float) -> np.ndarray:
+    """Return the log weight, up to a constant, that moves draws of p from the default prior rate to this one.
+
+    The logit of p is taken as logistic about that of the prior rate. The network's prior has such a long tail, and the
+    ratio is bounded. A ratio of Beta densities is not, and would give all weight to the few draws with the largest p.
+    """
+    default, given = (log_expit(logit(rate) - logit(shares)) for rate in (PRIOR_RATE, prior_rate))
+    return 2 * (given - default)
+
+
 def posterior_of_factor(
     grid: np.ndarray,
     odds: np.ndarray,
@@ -160,7 +170,7 @@ def posterior_of_factor(
     n = counts.sum()
     n_anomalies = ndtr(probits) @ counts
     shares = (n_anomalies + PRIOR_ANOMALIES) / (n + 1)
-    weights = softmax(rate_prior.log_density(shares) - RatePrior.of_mean(PRIOR_RATE).log_density(shares))
+    weights = softmax(_log_prior_ratio(shares, rate_prior.mean))
     draws = rng.permutation(systematic_sample(weights, N_DRAWS))
     rates = rng.beta(n_anomalies[draws] + PRIOR_ANOMALIES, n + 1 - PRIOR_ANOMALIES - n_anomalies[draws])
     return _posterior(grid, probits[draws], rates, float(1 / (weights @ weights)))

@@ -138,3 +138,10 @@ def test_a_small_group_in_a_reference_is_named_and_kept_as_normal(rng):
     X[:6] = 9 + X[:6] / 2
     with pytest.warns(DataWarning, match="6 were kept as normal"):
         assert list(Detector(clean=True).fit(X).suspects_) == list(range(6))
+
+
+@pytest.mark.parametrize("prior_rate", [0.1, 0.2, 0.4])
+def test_a_higher_prior_rate_does_not_make_a_small_table_of_noise_all_anomalies(prior_rate):
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    default, found = (Detector(prior_rate=rate).fit(X).assess() for rate in (0.05, prior_rate))
+    assert default.contamination.mean() < found.contamination.mean() < prior_rate and not found.table["flag"].any()
