@@ -222,7 +222,9 @@ def fit_contamination(cells: Cells) -> list[ContaminationFit]:
     fits = [_best_of_starts(cells, [np.array([~rows, rows], float) for rows in outer])]
     while len(fits) < MAX_CLUSTERS and (len(fits) == 1 or fits[-1].log_evidence > fits[-2].log_evidence):
         responsibilities = fits[-1].shares
-        candidates = _new_cluster_rows(points, fits[-1])
+        # A row that is wild for every cluster stays wide, since it would take over the new one.
+        is_wild = fits[-1].distances[:-1].min(axis=0) > 1e4
+        candidates = [rows & ~is_wild for rows in _new_cluster_rows(points, fits[-1])]
         starts = [np.vstack([responsibilities[:-1] * ~rows, rows, responsibilities[-1] * ~rows]) for rows in candidates]
         fits.append(_best_of_starts(cells, starts))
         if fits[-1].n_clusters < len(fits):
