@@ -20,7 +20,7 @@ NOT_SETTINGS = (
     r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS|BLOCK|PATTERNS|NEGLIGIBLE"
 )
 # Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
-NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|PLAUSIBLE|IS_LONE|STILL|_SIZE"
+NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|WILD|PLAUSIBLE|N_PARAMETERS|SHIFT|IS_LONE|STILL|_SIZE"
 
 
 def leaves(binding, owner=None, place=None):
