@@ -3,6 +3,7 @@
 from typing import Any
 
 # Importing the estimators binds every kind of record that their files can hold.
+import bayesad.charts.control_chart
 import bayesad.detection.detector
 import bayesad.models
 import bayesad.scorers.builtin.given  # noqa: F401
@@ -21,7 +22,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Detector, Monitor or a model of `bayesad.models`
+    Detector, Monitor, ControlChart or a model of `bayesad.models`
         The fitted model.
 
     Examples

@@ -104,7 +104,7 @@ class HotellingT2(NumericEstimator):
             self.moments_ = Moments.fit(values)
             self.distribution_ = T2Distribution.of(self.moments_, values)
         else:
-            self.moments_ = Moments.of(means.mean().to_numpy(), residuals.T @ residuals / (len(values) - len(means)))
+            self.moments_ = Moments.pooled(means.to_numpy(), residuals)
         d = len(self.moments_.used)
         if not d:
             raise InputError("T² needs a column that varies, and every column is constant.")

@@ -51,6 +51,11 @@ class Moments:
         return cls(varying[kept], mean[varying[kept]], np.ascontiguousarray(whitener))
 
     @classmethod
+    def pooled(cls, means: np.ndarray, residuals: np.ndarray) -> Self:
+        """Estimate them from the means of equal subgroups, and from each row's departure from its subgroup's mean."""
+        return cls.of(means.mean(axis=0), residuals.T @ residuals / (len(residuals) - len(means)))
+
+    @classmethod
     def fit(cls, values: np.ndarray) -> Self:
         if not np.isnan(values).any():
             mean = values.mean(axis=0)

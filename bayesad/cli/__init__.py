@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from bayesad.cli.commands.chart import chart
 from bayesad.cli.commands.detect import detect
 from bayesad.cli.commands.evaluate import evaluate
 from bayesad.cli.commands.extremes import extremes
@@ -15,7 +16,7 @@ from bayesad.cli.commands.select import select
 from bayesad.cli.running import command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for subcommand in detect, fit, select, extremes, evaluate, monitor:
+for subcommand in detect, fit, select, extremes, evaluate, monitor, chart:
     app.command(no_args_is_help=True)(command(subcommand))
 
 

@@ -122,7 +122,7 @@ class DetectorOptions:
             raise InputError("--reference cannot change a saved model. Give it to `bayesad fit --clean` as the file.")
         detector = load(self.model)
         if not isinstance(detector, Detector):
-            raise InputError(f"{self.model} holds a monitor. Use it with `bayesad monitor --state`.")
+            raise InputError(f"{self.model} holds a {type(detector).__name__}, and not a detector. Give another file.")
         given: dict[str, Any] = {
             "context": self.context,
             "ignore": self.ignore,

@@ -13,6 +13,13 @@ def format_seen(value: float, censoring: int = 0) -> str:
     return sign + (f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}")
 
 
+def to_precision(value: float, precision: float) -> str:
+    """Format a number with just enough decimals to show a difference of `precision`."""
+    if not 1e-9 < precision < math.inf or abs(value) >= 1e15:
+        return figures(value)
+    return f"{value:.{max(-math.floor(math.log10(precision)), 0)}f}"
+
+
 def format_range(low: float, high: float) -> str:
     """Format an interval, rounded to about a twentieth of its width, or of its lower end if that is much smaller."""
     if high <= low:

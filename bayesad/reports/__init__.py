@@ -2,6 +2,7 @@
 
 from bayesad.reports.clinical import plot_cells, plot_funnel, plot_history
 from bayesad.reports.comparison import plot_boundaries
+from bayesad.reports.control_chart import plot_capability, plot_control_chart
 from bayesad.reports.evaluation import plot_cost, plot_net_benefit, plot_precision_recall, plot_reliability, plot_roc
 from bayesad.reports.extremes import plot_extremes, plot_mean_excess, plot_quantiles, plot_return_levels, plot_stability
 from bayesad.reports.figures import (
@@ -20,9 +21,11 @@ __all__ = [
     "plot_against_t2",
     "plot_batch",
     "plot_boundaries",
+    "plot_capability",
     "plot_cells",
     "plot_chart",
     "plot_contamination",
+    "plot_control_chart",
     "plot_cost",
     "plot_criterion",
     "plot_decision",

@@ -34,13 +34,13 @@ def prepared(ax: Axes | None, x_label: object, y_label: object) -> Axes:
     return ax
 
 
-def legend(ax: Axes) -> None:
+def legend(ax: Axes, n_columns: int = 3) -> None:
     ax.legend(
         frameon=False,
         fontsize="small",
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=3,
+        ncols=n_columns,
         borderaxespad=0.2,
         columnspacing=1,
         handletextpad=0.4,

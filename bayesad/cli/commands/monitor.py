@@ -181,7 +181,7 @@ def _resume(files: Files, state: str, given: dict[str, Any], out: str, reference
 
     watcher = load(state)
     if not isinstance(watcher, Monitor):
-        raise InputError(f"{state} holds a detector, and not a monitor's state. Give another file.")
+        raise InputError(f"{state} holds a {type(watcher).__name__}, and not a monitor's state. Give another file.")
     require_agreement(watcher, state, given, "Leave that out, or delete the state to fit again.")
     watcher.fitted_ = replace(watcher.fitted_, layout=watcher.fitted_.layout.without_categories())
     unused = f" --reference {reference} was not read. Delete the state to fit to it again." if reference else ""

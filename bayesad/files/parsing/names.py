@@ -28,6 +28,8 @@ _MACHINES = {"machine", "engine", "unit", "device", "asset", "turbine", "pump", 
 _SITES = {"site", "centre", "center", "hospital", "clinic", "laboratory", "lab"}
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "cd", "name"}
 _OCCASIONS = {"visit", "visitnum", "cycle", "week", "month", "period", "wave", "round", "step", "occasion", "hour"}
+_DURATIONS = {"days", "hours", "minutes", "weeks", "months", "years", "time", "exposure"}
+_DENOMINATORS = {"size", "inspected", "denominator", "trials", "exposure", "tested", "checked", "sampled"}
 _DIRECTIONS = {"direction", "dir", "heading", "azimuth", "winddir", "wdir", "yaw"}
 # One of these words beside a direction makes another quantity of it, as in "yaw rate".
 _NOT_DIRECTIONS = {"rate", "speed", "error", "std", "temp", "temperature"}
@@ -126,6 +128,20 @@ def entity_noun(name: Hashable) -> str:
 
 def is_site(name: Hashable) -> bool:
     return len(_stems(name)) == 1 and _stems(name) <= _SITES
+
+
+def is_denominator(name: Hashable) -> bool:
+    """Whether it may hold the items inspected, or the exposure, behind each count."""
+    return not _DENOMINATORS.isdisjoint(words_of(name)) or str(name).strip() in ("n", "N")
+
+
+def mentions_duration(name: Hashable) -> bool:
+    return not _DURATIONS.isdisjoint(words_of(name))
+
+
+def is_waiting_time(name: Hashable) -> bool:
+    """Whether it names the gap between events, as "days between falls" does."""
+    return not {"between", "since", "interarrival"}.isdisjoint(words_of(name))
 
 
 def is_occasion(name: Hashable) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import expit, gammaln, logit, stdtrit, xlogy
+from scipy.special import betaln, expit, gammaln, logit, stdtrit, xlogy
 
 from bayesad.stats.distances import LOG_2PI
 from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE
@@ -47,6 +47,7 @@ class Family(ABC):
     title: ClassVar[str]
     link: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]] = ()
+    is_discrete: ClassVar[bool] = False
 
     @abstractmethod
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray: ...
@@ -132,6 +133,7 @@ class PoissonFamily(Family):
     """
 
     title = "Poisson"
+    is_discrete = True
     link = "log"
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
@@ -187,6 +189,7 @@ class BinomialFamily(Family):
     """The binomial likelihood. An anomaly is equally likely to have any number of successes."""
 
     title = "binomial"
+    is_discrete = True
     link = "logit"
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
@@ -211,10 +214,99 @@ class BinomialFamily(Family):
         return np.floor(share * (size + 1))
 
 
+class BetaBinomialFamily(BinomialFamily):
+    """A binomial whose proportion is a Beta variable, with about the deviation `overdispersion` on the logit scale."""
+
+    title = "beta-binomial"
+    parameters = ("overdispersion",)
+
+    @staticmethod
+    def _beta_shapes(eta: np.ndarray, scalars: Scalars) -> tuple[np.ndarray, np.ndarray]:
+        variance = scalars["overdispersion"] ** 2 + 1e-8
+        return (1 + np.exp(eta)) / variance, (1 + np.exp(-eta)) / variance
+
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        a, b = self._beta_shapes(np.clip(eta, -16, 16), scalars)
+        log_combinations = gammaln(size + 1) - gammaln(y + 1) - gammaln(size - y + 1)
+        return log_combinations + _log_rising(a, y) + _log_rising(b, size - y) - _log_rising(a + b, size)
+
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return 1 / (1 / super().information(eta, size, scalars) + scalars["overdispersion"] ** 2)
+
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
+        return rng.binomial(size.astype(int), rng.beta(*self._beta_shapes(eta, scalars)))
+
+
+def _log_rising(base: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the log of the rising factorial, Γ(base + count) / Γ(base), along a last axis of (n,) counts."""
+    distinct, places = np.unique(counts, return_inverse=True)
+    # Written with the Beta function, it keeps its digits where the base is huge.
+    steps = np.maximum(distinct, 1)
+    return ((gammaln(steps) - betaln(base, steps)) * (distinct > 0))[..., places]
+
+
+class GammaFamily(Family):
+    """The Gamma likelihood, for waiting times and variances. `size` is its shape before any `overdispersion`.
+
+    An anomaly is a log-logistic value about the typical one.
+    """
+
+    title = "Gamma"
+    link = "log"
+    parameters = ("overdispersion",)
+
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        shape = self.information(eta, size, scalars)
+        return shape * (np.log(shape * y) - eta - y * np.exp(-eta)) - (gammaln(shape) + np.log(y))
+
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return 1 / (1 / size + scalars["overdispersion"] ** 2)
+
+    def mean(self, eta: np.ndarray, size: np.ndarray) -> np.ndarray:
+        return np.exp(eta)
+
+    def linked(self, y: np.ndarray, size: np.ndarray) -> np.ndarray:
+        return np.log(y)
+
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
+        shape = self.information(eta, size, scalars)
+        return rng.gamma(shape, np.exp(eta) / shape)
+
+    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        median = anomalies.breadth * np.exp(anomalies.centre)
+        return np.log(median) - 2 * np.log(median + y)
+
+    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        return anomalies.breadth * np.exp(anomalies.centre) * share / (1 - share)
+
+
+class MeanFamily(GaussianFamily):
+    """A Gaussian mean with the known precision `size`, and a further deviation `overdispersion` between means."""
+
+    parameters = ("overdispersion",)
+
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        precision = self.information(eta, size, scalars)
+        return (np.log(precision) - LOG_2PI) / 2 - precision / 2 * (y - eta) ** 2
+
+    def information(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
+        return 1 / (1 / size + scalars["overdispersion"] ** 2)
+
+    def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(eta, self.information(eta, size, scalars) ** -0.5)
+
+
 FAMILIES: dict[str, Family] = {
     "gaussian": GaussianFamily(),
     "student": StudentFamily(),
     "poisson": PoissonFamily(),
     "negative_binomial": NegativeBinomialFamily(),
     "binomial": BinomialFamily(),
+}
+# In each of these, `overdispersion` is a deviation on the scale of the link that is added to the sampling one.
+CHART_FAMILIES: dict[str, Family] = {
+    "mean": MeanFamily(),
+    "gamma": GammaFamily(),
+    "negative_binomial": FAMILIES["negative_binomial"],
+    "beta_binomial": BetaBinomialFamily(),
 }

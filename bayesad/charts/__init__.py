@@ -1,0 +1,1 @@
+"""Control charts and process capability, each with a posterior beside the classical figures."""
