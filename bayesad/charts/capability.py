@@ -222,8 +222,9 @@ def capability(
 
     Notes
     -----
-    The posterior averages over the normal distribution and a set of Box-Cox transforms of it [1]_, so that skewed
-    measurements get a tail of their own shape. The estimates are the classical ones unless skew is the more probable.
+    The posterior averages over the normal distribution and a set of Box-Cox [1]_ and Weibull transforms of it, so that
+    skewed measurements get a tail of their own shape. The estimates are the classical ones unless skew is the more
+    probable.
 
     References
     ----------

@@ -133,8 +133,13 @@ def _with_guessed_columns(
     numbers = [name for name in free if roles[name] == "number" and table[name].dtype.kind != "b"]
     if columns.time is None:
         columns = replace(columns, time=next((name for name in free if roles[name] == "timestamp"), None))
-    if not has_size and not has_subgroup and columns.kind in ("auto", "p", "np", "u") and table.shape[1] > 1:
-        columns = replace(columns, size=next(filter(names.is_denominator, numbers), None))
+    sizes = list(filter(names.is_denominator, numbers))
+    counts = columns.values or [name for name in numbers if name not in sizes and not _is_label(name, table[name])]
+    # A size needs counts beside it. A column of admissions alone is itself what to chart.
+    has_counts = len(counts) > 0 and not np.nansum(read_numbers(table[list(counts)], quietly=True)[0] % 1)
+    is_sized = columns.kind in ("p", "np", "u") or (columns.kind == "auto" and has_counts)
+    if sizes and is_sized and not has_size and not has_subgroup:
+        columns = replace(columns, size=sizes[0])
     if (
         not has_subgroup
         and not has_size

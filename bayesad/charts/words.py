@@ -60,11 +60,7 @@ class ChartWords:
         return f"{noun}{'s' if len(positions) > 1 and noun in ('row', 'point', 'sample', 'subgroup') else ''} {words}"
 
     def _change(self, shift: Shift) -> str:
-        start, earliest, latest = shift.start.astype(int)
-        since = f"from about {self._names(np.array([start]))}"
-        if earliest < latest:
-            ends = map(cell_words, self.judged.points.names[[earliest, latest]])
-            since += " (between {} and {})".format(*ends)
+        since = f"from about {self._names(shift.start[:1].astype(int))}"
         quantity = self.fitted.columns.quantity
         if np.isnan(shift.level[0]):
             return f"{quantity} rose {since}"
@@ -72,7 +68,16 @@ class ChartWords:
         direction = "rose" if shift.size[0] > 0 else "fell"
         if self.fitted.columns.kind in ("p", "u"):
             quantity = f"the rate of {quantity}"
-        return f"{quantity} {direction} to {level} ({format_range(*shift.level[1:])}) {since}"
+        return f"{quantity} {direction} to {level} {since}"
+
+    def _intervals(self, shift: Shift) -> str:
+        earliest, latest = shift.start[1:].astype(int)
+        start = f"at {self._names(np.array([earliest]))}"
+        if earliest < latest:
+            start = f"between {self._names(np.array([earliest]))} and {self._names(np.array([latest]))}"
+        if np.isnan(shift.level[0]):
+            return f"The change most likely began {start}."
+        return f"The change most likely began {start}, and the new level is {format_range(*shift.level[1:])}."
 
     @property
     def _flagged(self) -> np.ndarray:
@@ -112,6 +117,8 @@ class ChartWords:
             f"For a time, {self._change(shift)}, until {self._names(np.array([shift.last]))}."
             for shift in past[-MAX_LISTED:]
         ]
+        if len(past) < len(self.shifts):
+            findings.append(self._intervals(self.shifts[-1]))
         if len(changed := np.flatnonzero(judged.probabilities.of_spread >= 0.5)):
             findings.append(f"The spread within the subgroup is probably not the usual one at {self._names(changed)}.")
         signals = np.flatnonzero(judged.rules != "")

@@ -249,7 +249,7 @@ def _watched_tags(reference: _ReferenceTable) -> tuple[np.ndarray, list[str]]:
         what = "rows for a tag" if form else "rows"
         raise InputError(
             f"Monitor needs a reference of at least {MIN_ROWS} {what}, and has {counts.max():.0f}. Several "
-            f"hundred are better."
+            "hundred are better. For a short record, use ControlChart or `bayesad chart`."
         )
     codes = np.flatnonzero(counts >= MIN_ROWS)
     if len(codes) > MAX_SENSORS:

@@ -41,9 +41,6 @@ def _time_axes(ax: Axes | None, table: pd.DataFrame, n_history: int, y_label: ob
     ax.set_xlim(-0.7, len(table) - 0.3)
     if n_history:
         ax.axvline(n_history - 0.5, color=QUIET, linewidth=1, linestyle=":")
-        ax.annotate(
-            "new →", (n_history - 0.5, 1), (3, -2), ("data", "axes fraction"), "offset points", va="top", color=QUIET
-        )
     return ax
 
 
@@ -99,6 +96,10 @@ def plot_control_chart(charted: Charted, ax: Axes | None = None) -> Axes:
     _draw_chart(ax, table, "value", "")
     if len(flagged := np.flatnonzero(table["probability"] >= 0.5)):
         ax.plot(flagged, table["value"].iloc[flagged], "o", color=ODD, markersize=4.5, label="probably out of control")
+    if n_history:
+        ax.annotate(
+            "new →", (n_history - 0.5, 1), (3, -2), ("data", "axes fraction"), "offset points", va="top", color=QUIET
+        )
     legend(ax, n_columns=4)
     return ax
 

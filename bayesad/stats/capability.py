@@ -4,23 +4,26 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import boxcox, inv_boxcox, ndtr, softmax
+from scipy.special import boxcox, inv_boxcox, log_ndtr, ndtr, ndtri_exp, softmax
 
 from bayesad.randomness import sample_rows
+from bayesad.stats.distances import LOG_2PI
 
 NAMES = ("cp", "cpk", "pp", "ppk", "ppm")
 N_DRAWS = 4000
 # The prior probability that the measurements are normal as they stand.
 NORMAL_SHARE = 0.8
-# Box and Cox's power 0 makes lognormal values normal, a third suits Gamma values, and the others Weibull values.
+# Box and Cox's power 0 makes lognormal values normal, and a third does so for Gamma values.
 POWERS = (0.0, 1 / 6, 1 / 3, 0.5)
+# No power gives the short tail of a Weibull distribution, so these shapes stand beside them. The shape 2 is Rayleigh's.
+WEIBULL_SHAPES = (1.0, 1.4, 2.0, 2.8)
 # The origin of a power lies this many deviations beyond the outermost value, or at 0 for positive values.
 ORIGIN_GAPS = (0.25, 0.7, 2.0, 5.0)
 # Transforms are compared on at most this many values.
 MAX_COMPARED = 5000
 
 
-class Transform(NamedTuple):
+class BoxCox(NamedTuple):
     """A rising Box-Cox power of the distance from `origin`. `side` is 1 for a long upper tail, -1 for a long lower one,
     and 0 for no transform."""
 
@@ -40,25 +43,50 @@ class Transform(NamedTuple):
             return transformed
         return self.origin + self.side * np.nan_to_num(inv_boxcox(self.side * transformed, self.power))
 
-    def log_evidence(self, values: np.ndarray) -> float:
-        """Return Box and Cox's marginal log-likelihood, with the mean and the variance integrated out."""
-        log_slope = (self.power - 1) * np.log(np.abs(values - self.origin)).mean() if self.side else 0.0
-        return float((len(values) - 1) * (log_slope - np.log(self.forward(values).std())))
+    def log_slopes(self, values: np.ndarray) -> np.ndarray:
+        return (self.power - 1) * np.log(np.abs(values - self.origin)) if self.side else np.zeros(len(values))
+
+
+class WeibullScores(NamedTuple):
+    """The normal scores of positive values under a Weibull distribution."""
+
+    shape: float
+    scale: float
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        return -ndtri_exp(-((np.maximum(values, 0) / self.scale) ** self.shape))
+
+    def backward(self, transformed: np.ndarray) -> np.ndarray:
+        return self.scale * (-log_ndtr(-transformed)) ** (1 / self.shape)
+
+    def log_slopes(self, values: np.ndarray) -> np.ndarray:
+        hazards = (values / self.scale) ** self.shape
+        return np.log(self.shape * hazards / values) - hazards + (LOG_2PI + self.forward(values) ** 2) / 2
+
+
+type Transform = BoxCox | WeibullScores
+
+
+def _log_evidence(transform: Transform, values: np.ndarray) -> float:
+    """Return Box and Cox's marginal log-likelihood, with the mean and the variance integrated out."""
+    return float((len(values) - 1) * (transform.log_slopes(values).mean() - np.log(transform.forward(values).std())))
 
 
 def weighted_transforms(values: np.ndarray, usual: np.ndarray) -> tuple[list[Transform], np.ndarray]:
     """Return transforms of the values, of which the first is none, and their probabilities given the `usual` ones."""
     origins = [(1, values.min() - gap * values.std()) for gap in ORIGIN_GAPS]
     origins += [(-1, values.max() + gap * values.std()) for gap in ORIGIN_GAPS]
-    shares = np.ones(len(origins))
+    sample = usual[sample_rows(len(usual), MAX_COMPARED)]
+    # Each of these families has an equal share of the prior probability of skew.
+    families: list[list[Transform]] = [[BoxCox(side, origin, power) for side, origin in origins for power in POWERS]]
     if values.min() > 0:
         # Most skewed measurements, such as a roughness or a run-out, are bounded by 0.
-        origins.append((1, 0.0))
-        shares = np.r_[shares, len(shares)]
-    transforms = [Transform(), *(Transform(side, origin, power) for side, origin in origins for power in POWERS)]
-    prior = np.r_[NORMAL_SHARE, (1 - NORMAL_SHARE) * np.repeat(shares / shares.sum() / len(POWERS), len(POWERS))]
-    sample = usual[sample_rows(len(usual), MAX_COMPARED)]
-    return transforms, softmax(np.log(prior) + [transform.log_evidence(sample) for transform in transforms])
+        families.append([BoxCox(1, 0.0, power) for power in POWERS])
+        families.append([WeibullScores(shape, np.mean(sample**shape) ** (1 / shape)) for shape in WEIBULL_SHAPES])
+    transforms = [BoxCox(), *(transform for family in families for transform in family)]
+    shares = [1 / len(families) / len(family) for family in families for _ in family]
+    prior = np.r_[NORMAL_SHARE, (1 - NORMAL_SHARE) * np.array(shares)]
+    return transforms, softmax(np.log(prior) + [_log_evidence(transform, sample) for transform in transforms])
 
 
 def indices(
@@ -118,4 +146,4 @@ def capability_posterior(
     if skewed > 0.5:
         return CapabilityPosterior(draws, np.median(draws, axis=1), skewed)
     mean, within, overall = np.array([values.mean(), within_deviation(values), values.std(ddof=1)])
-    return CapabilityPosterior(draws, indices(Transform(), mean, within, overall, lower, upper), skewed)
+    return CapabilityPosterior(draws, indices(BoxCox(), mean, within, overall, lower, upper), skewed)

@@ -46,6 +46,8 @@ def write_files(rng):
         "jobs": pd.DataFrame({"note": notes(rng, 100), "minutes": rng.lognormal(3, 0.3, 100)}),
         "log": log(rng, 40),
         "line": line,
+        "rings": pd.DataFrame({"sample": np.repeat(range(40), 5), "diameter": rng.normal(74, 0.01, 200)}),
+        "cans": pd.DataFrame({"defective": rng.binomial(50, 0.2, 40), "inspected": 50}),
         "good": line[:1000],
         "payments": pd.DataFrame(rng.integers(100, size=(500, 3)), columns=["from", "to", "amount"]),
     }

@@ -21,6 +21,8 @@ NOT_SETTINGS = (
 )
 # Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
 NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|WILD|PLAUSIBLE|N_PARAMETERS|SHIFT|IS_LONE|STILL|_SIZE"
+# A control chart's three-sigma limits, CUSUM and EWMA are the textbook's, and its quadrature only sizes the work.
+NOT_SETTINGS += r"|SIGMAS|FALSE_ALARMS|CUSUM_\w+|EWMA_WEIGHT|NELSON_POWER|N_SUPPORT|MAX_SIZES|MIN_WEIGHT"
 
 
 def leaves(binding, owner=None, place=None):

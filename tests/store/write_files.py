@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from bayesad import Detector, Monitor, load
 from bayesad import models as bayesian
 from bayesad.classical import HotellingT2
+from bayesad.monitoring import ControlChart
 from tests.meaning import FOR_IMAGES, FOR_TEXT, NOTES, ODD_NOTE, plain_network
 
 FOLDER = Path(__file__).parent
@@ -127,6 +128,8 @@ def answers(model, name):
         found = {"p_value": model.p_value(rows["wear"], rows[["flow"]]).tolist()}
     elif "model-" in name:
         found = {"score": model.score_samples(rows).tolist()}
+    elif isinstance(model, ControlChart):
+        found = model.assess(rows).table.to_dict("list")
     elif isinstance(model, Monitor):
         found = {"rows_seen": model.state_.rows_seen} | model.run(rows, resume=True).table.to_dict("list")
     else:
@@ -190,6 +193,8 @@ def models():
         bayesian.ContaminationMixture(bayesian.Regression("student")).fit(rows, "flow", entity="crew"),
     )
     yield "model-tail", bayesian.GeneralizedPareto().fit(rows["wear"], covariate=rows[["flow"]])
+    yield "chart-xbar", ControlChart(value="wear", subgroup=2).fit(rows)
+    yield "chart-t2", ControlChart("t2", value=["flow", "wear"]).fit(rows)
     yield "monitor-resaved", load(FOLDER / "format-1-monitor.bayesad")
 
 
@@ -197,6 +202,8 @@ def consent_for(model):
     """Only what the model cannot be saved without, so that the files hold fingerprints too."""
     if isinstance(model, Detector):
         return {"keep_rows": model.keeps_rows_ or model.fitted_.layout.judged.one_sided.any()}
+    if isinstance(model, ControlChart):
+        return {}
     return {"keep_levels": isinstance(model, Monitor) and model.fitted_.entity is not None}
 
 

@@ -29,7 +29,10 @@ _SITES = {"site", "centre", "center", "hospital", "clinic", "laboratory", "lab"}
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "cd", "name"}
 _OCCASIONS = {"visit", "visitnum", "cycle", "week", "month", "period", "wave", "round", "step", "occasion", "hour"}
 _DURATIONS = {"days", "hours", "minutes", "weeks", "months", "years", "time", "exposure"}
-_DENOMINATORS = {"size", "inspected", "denominator", "trials", "exposure", "tested", "checked", "sampled"}
+_DENOMINATORS = {"size", "inspected", "denominator", "trials", "exposure", "tested", "checked", "sampled", "total"}
+_DENOMINATORS |= {"admissions", "discharges", "operations", "procedures"}
+# With a duration, these name an exposure, as in "bed days".
+_EXPOSED = {"bed", "patient", "person", "man", "catheter", "line", "ventilator", "device", "machine", "operating"}
 _DIRECTIONS = {"direction", "dir", "heading", "azimuth", "winddir", "wdir", "yaw"}
 # One of these words beside a direction makes another quantity of it, as in "yaw rate".
 _NOT_DIRECTIONS = {"rate", "speed", "error", "std", "temp", "temperature"}
@@ -132,7 +135,8 @@ def is_site(name: Hashable) -> bool:
 
 def is_denominator(name: Hashable) -> bool:
     """Whether it may hold the items inspected, or the exposure, behind each count."""
-    return not _DENOMINATORS.isdisjoint(words_of(name)) or str(name).strip() in ("n", "N")
+    is_exposure = mentions_duration(name) and not _EXPOSED.isdisjoint(words_of(name)) and not is_waiting_time(name)
+    return is_exposure or not _DENOMINATORS.isdisjoint(words_of(name)) or str(name).strip() in ("n", "N")
 
 
 def mentions_duration(name: Hashable) -> bool:
