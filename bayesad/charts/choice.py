@@ -132,7 +132,10 @@ def _with_guessed_columns(
     roles = {name: guess_role(name, table[name], may_be_serial=False)[0] for name in free}
     numbers = [name for name in free if roles[name] == "number" and table[name].dtype.kind != "b"]
     if columns.time is None:
-        columns = replace(columns, time=next((name for name in free if roles[name] == "timestamp"), None))
+        # A spreadsheet may have turned its dates into numbers.
+        times = [name for name in free if roles[name] == "timestamp"] or list(filter(names.is_calendar, numbers))
+        columns = replace(columns, time=next(iter(times), None))
+        numbers = [name for name in numbers if name != columns.time]
     sizes = list(filter(names.is_denominator, numbers))
     counts = columns.values or [name for name in numbers if name not in sizes and not _is_label(name, table[name])]
     # A size needs counts beside it. A column of admissions alone is itself what to chart.

@@ -60,9 +60,14 @@ class Points(NamedTuple):
 
     def spreads(self, is_range: bool) -> np.ndarray:
         """Return each subgroup's range or standard deviation, which is NaN for a subgroup of one."""
-        groups = pd.Series(self.readings).groupby(self.point_of)
-        spreads = groups.max() - groups.min() if is_range else groups.std()
-        return np.where(self.sizes > 1, spreads.to_numpy(), np.nan)
+        if is_range:
+            highest = self.values.copy()
+            lowest = self.values.copy()
+            np.maximum.at(highest, self.point_of, self.readings)
+            np.minimum.at(lowest, self.point_of, self.readings)
+            return np.where(self.sizes > 1, highest - lowest, np.nan)
+        squares = np.bincount(self.point_of, (self.readings - self.values[self.point_of]) ** 2, len(self.sizes))
+        return np.sqrt(squares / np.where(self.sizes > 1, self.sizes - 1, np.nan))
 
 
 @dataclass(frozen=True)
@@ -156,10 +161,12 @@ class ChartColumns:
             codes = np.repeat(codes, values.shape[1])
             values = values.reshape(-1, 1)
         is_complete = ~np.isnan(values).any(axis=1)
-        values = values[is_complete]
-        codes = codes[is_complete]
+        if not is_complete.all():
+            values = values[is_complete]
+            codes = codes[is_complete]
         sizes = np.bincount(codes, minlength=len(labels)).astype(float)
-        means = pd.DataFrame(values).groupby(codes).mean().reindex(range(len(labels))).to_numpy()
+        totals = np.column_stack([np.bincount(codes, column, len(labels)) for column in values.T])
+        means = totals / np.where(sizes, sizes, np.nan)[:, None]
         if self.kind == "t2":
             return Points(labels, names, means, sizes, values, codes)
         return Points(labels, names, means[:, 0], sizes, values[:, 0], codes)

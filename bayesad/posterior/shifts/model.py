@@ -16,7 +16,7 @@ from bayesad.stats.glm.families import CHART_FAMILIES, Anomalies, Family
 from bayesad.stats.two_groups import RatePrior
 
 # The likelihood is evaluated in pieces of about this many numbers, which bounds the memory.
-CHUNK_SIZE = 250_000
+CHUNK_SIZE = 100_000
 # In Phase II, a node is dropped when its posterior weight falls below this. That is checked after every so many points.
 MIN_WEIGHT = 1e-5
 PRUNING_POINTS = 250
