@@ -10,8 +10,23 @@ if TYPE_CHECKING:
     from bayesad.files.reading import read_table
     from bayesad.loading import load
     from bayesad.monitoring.monitor import Monitor
+    from bayesad.workflows.intervals.estimation import ReferenceIntervals, reference_intervals
+    from bayesad.workflows.rates.comparison import Rates, compare_rates
 
-__all__ = ["Assessment", "ConvergenceWarning", "DataWarning", "Detector", "InputError", "Monitor", "load", "read_table"]
+__all__ = [
+    "Assessment",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Detector",
+    "InputError",
+    "Monitor",
+    "Rates",
+    "ReferenceIntervals",
+    "compare_rates",
+    "load",
+    "read_table",
+    "reference_intervals",
+]
 
 # Names are imported on first use, so that `bayesad --help` does not wait for SciPy.
 _HOMES = {
@@ -21,8 +36,12 @@ _HOMES = {
     "Detector": "detection.detector",
     "InputError": "errors",
     "Monitor": "monitoring.monitor",
+    "Rates": "workflows.rates.comparison",
+    "ReferenceIntervals": "workflows.intervals.estimation",
+    "compare_rates": "workflows.rates.comparison",
     "load": "loading",
     "read_table": "files.reading",
+    "reference_intervals": "workflows.intervals.estimation",
 }
 _PACKAGES = ("classical", "diagnostics", "graphs", "models", "monitoring", "reports", "scorers")
 

@@ -11,7 +11,7 @@ from scipy.special import fdtrc
 
 from bayesad.charts.points import COUNTED, ChartColumns
 from bayesad.errors import InputError, listing
-from bayesad.files.frames import find_column, require_columns
+from bayesad.files.frames import find_column, require_column, require_columns
 from bayesad.files.parsing import names
 from bayesad.files.parsing.numbers import read_numbers
 from bayesad.tables.roles import guess_role
@@ -20,13 +20,6 @@ from bayesad.tables.roles import guess_role
 POISSON_FACTOR = 2.0
 # Exponential times have a coefficient of variation of 1, and a short history may give any from this on.
 MIN_VARIATION = 0.65
-
-
-def _one_column(name: Any, table: pd.DataFrame, setting: str) -> Hashable:
-    columns = require_columns([name], table.columns, setting)
-    if len(columns) != 1:
-        raise InputError(f"{setting} takes one column, not {listing(columns)}.")
-    return columns[0]
 
 
 def _is_amount(setting: Any, table: pd.DataFrame) -> bool:
@@ -104,15 +97,15 @@ def choose_columns(
             raise InputError(f"size must be a column or a positive number, not {size!r}.")
         columns = replace(columns, fixed_size=float(size))
     elif size is not None:
-        columns = replace(columns, size=_one_column(size, table, "size"))
+        columns = replace(columns, size=require_column(size, table.columns, "size"))
     if _is_amount(subgroup, table):
         if subgroup < 1 or subgroup % 1:
             raise InputError(f"subgroup must be a column or a whole number of rows, not {subgroup!r}.")
         columns = replace(columns, run_length=int(subgroup))
     elif subgroup is not None:
-        columns = replace(columns, subgroup=_one_column(subgroup, table, "subgroup"))
+        columns = replace(columns, subgroup=require_column(subgroup, table.columns, "subgroup"))
     if time is not None:
-        columns = replace(columns, time=_one_column(time, table, "time"))
+        columns = replace(columns, time=require_column(time, table.columns, "time"))
 
     columns = _with_guessed_columns(table, columns, has_size=size is not None, has_subgroup=subgroup is not None)
     has_size = size is not None or columns.size is not None

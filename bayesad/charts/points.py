@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesad.errors import InputError, counted, listing, warn
-from bayesad.files.frames import find_column, require_columns, row_names
+from bayesad.files.frames import find_column, refuse_rows, require_columns
 from bayesad.files.parsing.dates import DAY, as_seconds, read_times
 from bayesad.files.parsing.numbers import read_numbers
 from bayesad.tables.panel.entities import key_codes
@@ -172,10 +173,7 @@ class ChartColumns:
         return Points(labels, names, means[:, 0], sizes, values[:, 0], codes)
 
     def _require_counts(self, index: pd.Index, counts: np.ndarray, sizes: np.ndarray) -> None:
-        def refuse(is_wrong: np.ndarray, problem: str, remedy: str) -> None:
-            if is_wrong.any():
-                raise InputError(f"{problem} in {listing(row_names(index, np.flatnonzero(is_wrong)), 3)}. {remedy}")
-
+        refuse = partial(refuse_rows, index)
         name = repr(self.values[0])
         noun = "time between events" if self.kind == "t" else "count"
         refuse(counts < 0, f"The {noun} {name} is negative", "Correct it, or leave the cell empty.")

@@ -10,7 +10,8 @@ from bayesad.charts.limits import FALSE_ALARMS, T2Limits
 from bayesad.charts.points import MEASURED, ChartColumns, Points
 from bayesad.errors import InputError
 from bayesad.posterior.shifts.in_control import MAX_SEARCHED, fit_in_control, predictive_limits, shift_model
-from bayesad.posterior.shifts.model import Nodes, PointProbabilities, Series, ShiftModel, ShiftPrior
+from bayesad.posterior.shifts.model import PointProbabilities, Series, ShiftModel, ShiftPrior
+from bayesad.stats.quadrature import Nodes
 from bayesad.stats.rounding import rounding_step
 from bayesad.tables.scaling import Scaling
 

@@ -11,12 +11,14 @@ from bayesad.cli.commands.detect import detect
 from bayesad.cli.commands.evaluate import evaluate
 from bayesad.cli.commands.extremes import extremes
 from bayesad.cli.commands.fit import fit
+from bayesad.cli.commands.intervals import intervals
 from bayesad.cli.commands.monitor import monitor
+from bayesad.cli.commands.rates import rates
 from bayesad.cli.commands.select import select
 from bayesad.cli.running import command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for subcommand in detect, fit, select, extremes, evaluate, monitor, chart:
+for subcommand in detect, fit, select, extremes, evaluate, monitor, chart, rates, intervals:
     app.command(no_args_is_help=True)(command(subcommand))
 
 

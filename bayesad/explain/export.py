@@ -47,6 +47,12 @@ def with_carried(carried: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(columns), answers.reset_index(drop=True)], axis=1)
 
 
+def with_index(answers: pd.DataFrame) -> pd.DataFrame:
+    """Return answers that are about units or analytes, with their index as the first column."""
+    name = answers.index.name
+    return answers.reset_index(names=[f"input_{name}" if name in answers else name])
+
+
 def _identifiers_and_context(layout: Layout, table: pd.DataFrame) -> list[Hashable]:
     """Return the names of any entity and its time, the first identifiers and timestamp, and the context."""
     roles = [(find_column(name, table.columns), role) for name, role in zip(layout.names, layout.roles, strict=True)]

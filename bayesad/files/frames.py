@@ -78,6 +78,12 @@ def row_names(index: pd.Index, positions: Iterable[int]) -> list[str]:
     return [f"row {position + 1}" if is_counted else f"the row labelled {index[position]}" for position in positions]
 
 
+def refuse_rows(index: pd.Index, is_wrong: np.ndarray, problem: str, remedy: str) -> None:
+    """Raise an error that names the first rows with this problem, if there are any."""
+    if is_wrong.any():
+        raise InputError(f"{problem} in {listing(row_names(index, np.flatnonzero(is_wrong)), 3)}. {remedy}")
+
+
 def loose_name(name: Hashable) -> str:
     """Return a name without letter case, spaces or underscores, which do not tell one column from another."""
     return "".join(str(name).casefold().replace("_", " ").split())
@@ -104,3 +110,11 @@ def require_columns(names: Iterable[Hashable] | str | None, columns: pd.Index, s
         else:
             raise InputError(f"{setting} names the column {name!r}, which the table lacks. {suggestion(name, columns)}")
     return list(dict.fromkeys(matched))
+
+
+def require_column(name: Hashable, columns: pd.Index, setting: str) -> Hashable:
+    """The one column that a setting names."""
+    matched = require_columns([name] if isinstance(name, Hashable) else name, columns, setting)
+    if len(matched) != 1:
+        raise InputError(f"{setting} takes one column, not {listing(matched)}.")
+    return matched[0]

@@ -13,8 +13,10 @@ from bayesad.reports.figures import (
     plot_p_values,
     plot_probabilities,
 )
+from bayesad.reports.intervals import plot_interval
 from bayesad.reports.monitor import plot_batch, plot_chart, plot_event, plot_sensor
 from bayesad.reports.photographs import plot_photograph
+from bayesad.reports.rates import plot_rates
 from bayesad.reports.selection import plot_criterion, plot_density, plot_joint_density, plot_predictive
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "plot_extremes",
     "plot_funnel",
     "plot_history",
+    "plot_interval",
     "plot_joint_density",
     "plot_mean_excess",
     "plot_net_benefit",
@@ -44,6 +47,7 @@ __all__ = [
     "plot_predictive",
     "plot_probabilities",
     "plot_quantiles",
+    "plot_rates",
     "plot_reliability",
     "plot_return_levels",
     "plot_roc",

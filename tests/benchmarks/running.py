@@ -2,7 +2,10 @@
 
 import argparse
 import inspect
+import os
+import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -11,6 +14,20 @@ def data_folder(text):
     if not Path(text).is_dir():
         raise argparse.ArgumentTypeError(f"{text} is not a folder. docs/benchmark-data.md says what it must hold.")
     return Path(text)
+
+
+def beside_detect(path, command, *options):
+    """Time a command on a file, and `detect` on the same file, each in a new process."""
+
+    def measured(*arguments):
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, "-m", "bayesad", *arguments], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+    seconds, gibibytes = measured(command, path, *options)
+    return {"seconds": seconds, "GiB": gibibytes, "time over detect's": seconds / measured("detect", path)[0]}
 
 
 def run_studies(*studies, on_request=()):

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from bayesad.posterior.shifts.model import MIN_WEIGHT, Nodes, Series, ShiftModel, ShiftPrior
+from bayesad.posterior.shifts.model import Series, ShiftModel, ShiftPrior
 from bayesad.stats.glm.families import CHART_FAMILIES, Anomalies
+from bayesad.stats.quadrature import Nodes, adaptive_nodes
 from bayesad.stats.robust.scale import mad_scale, winsorised_scale
 
 # A longer history is searched on the first number of points, and the result is refined on the second.
@@ -19,9 +20,6 @@ MANY_POINTS = 400
 OVERDISPERSION_SCALE = 0.3
 # A wild measurement is a Cauchy variable with this many times the series' spread.
 WILD_BREADTH = 4.0
-# The grid reaches this many posterior deviations each way, and is placed anew this many times.
-REACH = 4.2
-ROUNDS = 3
 # Limits are computed for at most this many sizes, and interpolated between them.
 MAX_SIZES = 12
 N_SUPPORT = 800
@@ -62,27 +60,8 @@ def fit_in_control(model: ShiftModel, history: Series, has_own_spread: bool) -> 
     linked = model.family.linked(*series)
     short_term = max(float(mad_scale(np.diff(linked))) / np.sqrt(2), sampling)
     spreads = np.geomspace(short_term / 4, 1.5 * max(winsorised_scale(linked), short_term), 6)
-    nodes = posterior_on(*_grid(np.unique(np.quantile(linked, np.linspace(0.05, 0.95, 11))), spreads))
-    best = nodes.weights.argmax()
-
-    level = nodes.levels[best]
-    log_spread = np.log(nodes.overdispersions[best])
-    level_width = 1 / np.sqrt(n) + 0.05
-    log_spread_width = 0.5
-    steps = np.linspace(-REACH, REACH, 11 if n < MANY_POINTS else 7)
-    for _ in range(ROUNDS):
-        # The level is measured in the deviation of each node, which straightens the funnel of a short history.
-        offsets, log_spreads = _grid(level_width * steps, log_spread + log_spread_width * steps)
-        overdispersions = np.exp(log_spreads)
-        nodes = posterior_on(level + offsets * model.deviations(np.array(level), overdispersions), overdispersions)
-        weights = nodes.weights
-        level = weights @ nodes.levels
-        log_spread = weights @ np.log(nodes.overdispersions)
-        offsets = (nodes.levels - level) / model.deviations(np.array(level), nodes.overdispersions)
-        log_offsets = np.log(nodes.overdispersions) - log_spread
-        level_width = max(np.sqrt(weights @ offsets**2), level_width / 2.5)
-        log_spread_width = max(np.sqrt(weights @ log_offsets**2), log_spread_width / 2.5)
-    nodes = nodes.at(nodes.weights > MIN_WEIGHT)
+    levels = np.unique(np.quantile(linked, np.linspace(0.05, 0.95, 11)))
+    nodes = adaptive_nodes(posterior_on, model.deviations, (levels, spreads), n, n_steps=11 if n < MANY_POINTS else 7)
     if n < MANY_POINTS:
         return nodes
     return _refined(model, history.thinned(MAX_REFINED), nodes.mean(), log_prior)
@@ -105,10 +84,6 @@ def _refined(model: ShiftModel, series: Series, node: Nodes, log_prior: Callable
         return -(log_likelihoods @ weights + log_prior(overdispersions)).item() / len(weights)
 
     return moved(minimize(loss, np.zeros(2), bounds=[(-1, 1)] * 2, tol=1e-6, options={"eps": 1e-4}).x)
-
-
-def _grid(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.repeat(first, len(second)), np.tile(second, len(first))
 
 
 def _support(model: ShiftModel, nodes: Nodes, size: float) -> np.ndarray:

@@ -13,12 +13,12 @@ from scipy.special import softmax
 
 from bayesad.posterior.shifts.markov import forward, smooth
 from bayesad.stats.glm.families import CHART_FAMILIES, Anomalies, Family
+from bayesad.stats.quadrature import MIN_WEIGHT, Nodes
 from bayesad.stats.two_groups import RatePrior
 
 # The likelihood is evaluated in pieces of about this many numbers, which bounds the memory.
 CHUNK_SIZE = 100_000
-# In Phase II, a node is dropped when its posterior weight falls below this. That is checked after every so many points.
-MIN_WEIGHT = 1e-5
+# In Phase II, the nodes that have lost their weight are dropped after every so many points.
 PRUNING_POINTS = 250
 RUN_POINTS = 50
 
@@ -54,30 +54,6 @@ class Series(NamedTuple):
         return self.at(np.add.outer(starts, np.arange(RUN_POINTS)).ravel())
 
 
-class Nodes(NamedTuple):
-    """The posterior of a series' parameters as a quadrature rule.
-
-    `levels` and `overdispersions` are those in control, on the scale of the link, and `rates` is the share p of
-    isolated anomalies.
-    """
-
-    levels: np.ndarray
-    overdispersions: np.ndarray
-    rates: np.ndarray
-    weights: np.ndarray
-
-    def at(self, which: np.ndarray | slice) -> "Nodes":
-        weights = self.weights[which]
-        return Nodes(self.levels[which], self.overdispersions[which], self.rates[which], weights / weights.sum())
-
-    def mean(self) -> "Nodes":
-        """Return one node, at the posterior mean of the level, of the added variance and of p."""
-        weights = self.weights[None]
-        return Nodes(
-            weights @ self.levels, np.sqrt(weights @ self.overdispersions**2), weights @ self.rates, np.ones(1)
-        )
-
-
 class ShiftPrior(NamedTuple):
     """The prior of special causes. Its states are in control, then each shift, and last an erratic stretch.
 
@@ -110,10 +86,7 @@ class ShiftPrior(NamedTuple):
 
     def nodes_at(self, levels: np.ndarray, overdispersions: np.ndarray) -> Nodes:
         """Cross these pairs with the quadrature over p. The weights are its prior, and add to 1 for each pair."""
-        rates = np.minimum(RatePrior.of_mean(self.isolated).from_normal(RATE_SCORES), 0.5)
-        weights = softmax(-(RATE_SCORES**2) / 2)
-        pairs = np.repeat([levels, overdispersions], len(rates), axis=1)
-        return Nodes(*pairs, *np.tile([rates, weights], len(levels)))
+        return Nodes.crossed(levels, overdispersions, RatePrior.of_mean(self.isolated), RATE_SCORES)
 
     @property
     def stationary(self) -> np.ndarray:
@@ -162,8 +135,7 @@ class ShiftModel:
     def _emissions(self, series: Series, nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
         """Return the (nodes, points, states) likelihoods, and the probability that a point in state 0 is normal."""
         prior = self.prior
-        # Nodes that differ only in p share their likelihoods.
-        (in_control, overdispersions), pair_of = np.unique(nodes[:2], axis=1, return_inverse=True)
+        in_control, overdispersions, pair_of = nodes.pairs()
         levels = in_control + np.outer(np.r_[0, prior.shifts], self.deviations(in_control, overdispersions))
         rates = nodes.rates[:, None].astype(np.float32)
         emissions = np.empty((len(nodes.levels), len(series.values), len(levels) + 1), np.float32)
@@ -173,8 +145,8 @@ class ShiftModel:
             points = slice(start, start + step)
             ratios = self.likelihood_ratios(series.at(points), levels, overdispersions)
             isolated = np.tensordot(prior.isolated_shares, ratios[1:], 1) + 1 - prior.isolated_shares.sum()
-            isolated = isolated.astype(np.float32)[pair_of.ravel()]
-            ratios = (1 - rates) * ratios.astype(np.float32)[:, pair_of.ravel()]
+            isolated = isolated.astype(np.float32)[pair_of]
+            ratios = (1 - rates) * ratios.astype(np.float32)[:, pair_of]
             by_state = ratios + rates * isolated
             emissions[:, points, :-1] = by_state.transpose(1, 2, 0)
             emissions[:, points, -1] = isolated

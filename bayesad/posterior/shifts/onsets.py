@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
-from bayesad.posterior.shifts.model import Nodes, PointProbabilities, Series, ShiftModel
+from bayesad.posterior.shifts.model import PointProbabilities, Series, ShiftModel
+from bayesad.stats.quadrature import Nodes
 from bayesad.stats.student import student_log_kernel
 
 # A shift is a run of points that are this probably shifted in one direction, and of which one at least is more

@@ -221,12 +221,12 @@ class BetaBinomialFamily(BinomialFamily):
     parameters = ("overdispersion",)
 
     @staticmethod
-    def _beta_shapes(eta: np.ndarray, scalars: Scalars) -> tuple[np.ndarray, np.ndarray]:
+    def beta_shapes(eta: np.ndarray, scalars: Scalars) -> tuple[np.ndarray, np.ndarray]:
         variance = scalars["overdispersion"] ** 2 + 1e-8
         return (1 + np.exp(eta)) / variance, (1 + np.exp(-eta)) / variance
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, size: np.ndarray, scalars: Scalars) -> np.ndarray:
-        a, b = self._beta_shapes(np.clip(eta, -16, 16), scalars)
+        a, b = self.beta_shapes(np.clip(eta, -16, 16), scalars)
         log_combinations = gammaln(size + 1) - gammaln(y + 1) - gammaln(size - y + 1)
         return log_combinations + _log_rising(a, y) + _log_rising(b, size - y) - _log_rising(a + b, size)
 
@@ -234,15 +234,18 @@ class BetaBinomialFamily(BinomialFamily):
         return 1 / (1 / super().information(eta, size, scalars) + scalars["overdispersion"] ** 2)
 
     def simulate(self, eta: np.ndarray, size: np.ndarray, scalars: Scalars, rng: np.random.Generator) -> np.ndarray:
-        return rng.binomial(size.astype(int), rng.beta(*self._beta_shapes(eta, scalars)))
+        return rng.binomial(size.astype(int), rng.beta(*self.beta_shapes(eta, scalars)))
 
 
 def _log_rising(base: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Return the log of the rising factorial, Γ(base + count) / Γ(base), along a last axis of (n,) counts."""
-    distinct, places = np.unique(counts, return_inverse=True)
+    places: np.ndarray | slice = slice(None)
+    if base.shape[-1:] == (1,):
+        # Counts that share their base need only be computed once each.
+        counts, places = np.unique(counts, return_inverse=True)
     # Written with the Beta function, it keeps its digits where the base is huge.
-    steps = np.maximum(distinct, 1)
-    return ((gammaln(steps) - betaln(base, steps)) * (distinct > 0))[..., places]
+    steps = np.maximum(counts, 1)
+    return ((gammaln(steps) - betaln(base, steps)) * (counts > 0))[..., places]
 
 
 class GammaFamily(Family):

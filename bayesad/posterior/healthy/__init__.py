@@ -1,0 +1,1 @@
+"""The distribution of healthy results, from routine ones that include the ill."""

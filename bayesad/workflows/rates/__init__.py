@@ -1,0 +1,1 @@
+"""Comparing the rates of hospitals, wards or sites."""
