@@ -218,7 +218,7 @@ def determined_by_data(contamination: ArrayLike, prior_rate: float = PRIOR_RATE)
     removed = 1 - draws.var() / (prior_variance + (draws.mean() - prior_rate) ** 2)
     findings = (
         "The data, more than the prior, set the share of anomalies.",
-        "The share of anomalies rests more on the prior than on the data.",
+        "The share of anomalies rests more on what was assumed than on the data.",
     )
     remedy = "Set prior_rate from experience, label a few rows, or use a clean reference and a larger batch."
     return Diagnostic.of("p is determined", "doubt removed", max(removed, 0), 0.5, removed < 0.5, findings, remedy)

@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from bayesad.checks.arrays import LEVEL, MIN_ROWS, as_columns, effective_size, present, shares
 from bayesad.checks.diagnostic import Diagnostic
+from bayesad.display.formatting import percent
 from bayesad.errors import InputError, listing
 from bayesad.stats.robust.scale import trimmed_moments
 from bayesad.tables.scaling import Scaling
@@ -188,8 +189,8 @@ def excess(p_values: ArrayLike, reference_size: int | None = None, above: float 
     surplus = counts[worst] - expected[worst] * len(ordered)
     findings = (
         "No range of scores holds more rows than it should.",
-        f"About {surplus:,.0f} rows too many have p-values between {low:.2g} and {min(high, 1):.2g}, though none of "
-        "them stands out alone.",
+        f"About {surplus:,.0f} rows too many are as odd as the oddest {percent(low)} to {percent(min(high, 1))} of "
+        "normal rows, though none of them stands out alone.",
     )
     rows = np.flatnonzero((values > low) & (values <= high)).tolist()
     remedy = "Look for what these rows have in common."

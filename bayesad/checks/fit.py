@@ -88,9 +88,9 @@ def uniformity(p_values: ArrayLike, reference_size: int | None = None, above: fl
     limit = max(special.kolmogi(LEVEL) / np.sqrt(effective_size(len(rescaled), n_reference)), 0.03)
     findings = (
         "Held-out p-values are evenly spread, as they should be.",
-        "Held-out p-values are not evenly spread, so false alarm rates may be off.",
+        "Ordinary rows score higher or lower than earlier ones did, so false alarm rates may be off.",
     )
-    remedy = "Rows differ from those that the p-values came from. Refit on recent rows, or add the cause as context."
+    remedy = "Refit on recent rows, or add the cause of the difference as context."
     return Diagnostic.of(name, "largest gap", distance, limit, distance > limit, findings, remedy)
 
 
@@ -144,7 +144,7 @@ def predictive_bulk(observed: ArrayLike, replicated: ArrayLike) -> Diagnostic:
     limit = max(np.quantile(gaps[1:], 1 - LEVEL), 0.04)
     findings = (
         "The ordinary rows look like rows simulated from the model.",
-        "The ordinary rows do not look like rows simulated from Gaussian clusters.",
+        "The ordinary rows do not have the bell shapes that the model gave them.",
     )
     remedy = "Probabilities that rest on this model may be too high. Give a clean reference, or label a few rows."
     return Diagnostic.of("predictive bulk", "largest gap", gaps[0], limit, gaps[0] > limit, findings, remedy)
@@ -186,7 +186,7 @@ def predictive_tail(observed: ArrayLike, replicated: ArrayLike) -> Diagnostic:
         "Normal rows reach as far out as the model expects.",
         f"{share:.1%} of the normal rows lie where the model expects 1%.",
     )
-    remedy = "These rows may be a heavy tail or mild anomalies. Give a clean reference, or label a few of them."
+    remedy = "These rows may be naturally extreme, or mild anomalies. Give a clean reference, or label a few of them."
     rows = np.flatnonzero(observed > cut).tolist()
     return Diagnostic.of("predictive tail", "share", share, limit, share > limit, findings, remedy, rows)
 

@@ -43,9 +43,11 @@ SHARES = {
     "copies": 0.08,
     "missing": 0.05,
     "common missing": 0.03,
+    "weekends": 0.03,
+    "even dates": 0.03,
 }
 # These signs count against a level only if it has more of them than the others.
-ONLY_UPWARD = ("correlation", "copies", "round numbers")
+ONLY_UPWARD = ("correlation", "copies", "round numbers", "weekends", "even dates")
 
 
 def _group_means(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -101,19 +103,24 @@ def _last_digits(values: np.ndarray, level: np.ndarray) -> np.ndarray:
     return values * np.nan
 
 
-def _is_copy(values: np.ndarray) -> np.ndarray:
-    """Return whether each row repeats another, in all its cells or in half of them, beyond what chance explains."""
+def _originals(values: np.ndarray) -> np.ndarray:
+    """Return the first row that each one repeats, in all its cells or in half of them, beyond what chance explains.
+
+    A row that repeats none has its own position.
+    """
     table = pd.DataFrame(values)
     bits = np.log2(table.nunique().clip(lower=1) / 2).clip(lower=0).to_numpy()
-    is_copy = np.zeros(len(values), bool)
+    originals = np.arange(len(values))
     whole = slice(None)
     halves = [slice(0, None, 2), slice(1, None, 2), slice(len(bits) // 2), slice(len(bits) // 2, None)]
     for columns in whole, *halves:
         min_bits = 4 if columns is whole else 2 * np.log2(len(values)) + 5
         is_telling = ~np.isnan(values[:, columns]) @ bits[columns] > min_bits
         if is_telling.any():
-            is_copy |= is_telling & table.iloc[:, columns].duplicated(keep=False).to_numpy()
-    return is_copy
+            codes = pd.factorize(pd.util.hash_pandas_object(table.iloc[:, columns], index=False))[0]
+            first = np.unique(codes, return_index=True)[1][codes]
+            originals = np.where(is_telling, np.minimum(originals, first), originals)
+    return originals
 
 
 @dataclass(frozen=True)
@@ -171,7 +178,7 @@ class LevelComparison:
     """A table of n rows and d columns whose levels are to be compared.
 
     `values` are in their own units, and `adjusted` have any context taken out. `level` numbers each row's level from 0.
-    Rows with the same `unit` depend on each other, and lie in one level.
+    Rows with the same `unit` depend on each other, and lie in one level. `days` has each row's date, in days from 1970.
     """
 
     values: np.ndarray
@@ -179,6 +186,7 @@ class LevelComparison:
     is_empty: np.ndarray
     level: np.ndarray
     unit: np.ndarray
+    days: np.ndarray | None = None
 
     @cached_property
     def n_levels(self) -> int:
@@ -270,9 +278,24 @@ class LevelComparison:
         count = np.isfinite(digits).sum(axis=1)
         shares = np.array([(digits == digit).sum(axis=1) for digit in range(10)]) / np.where(count, count, np.nan)
         yield self._sign("last digit", shares.T, np.arange(10), are_shares=True)
-        yield self._sign("copies", _is_copy(self.values[:, varied])[:, None] * 1.0, are_shares=True)
+        has_copy = np.bincount(self.originals)[self.originals] > 1
+        yield self._sign("copies", has_copy[:, None] * 1.0, are_shares=True)
         yield self._sign("missing", self.is_empty * 1.0, np.arange(self.is_empty.shape[1]), are_shares=True)
         yield self._sign("common missing", _row_means(self.is_empty * 1.0), are_shares=True)
+
+    @cached_property
+    def originals(self) -> np.ndarray:
+        return _originals(self.values[:, self._is_varied])
+
+    def _date_signs(self, days: np.ndarray) -> Iterator[Sign]:
+        """Yield the signs of invented dates: visits at weekends, and gaps of exactly the same length in a row."""
+        # The first day of 1970 was a Thursday.
+        is_weekend = np.where(np.isnan(days), np.nan, (days + 3) % 7 >= 5)
+        yield self._sign("weekends", is_weekend[:, None], are_shares=True)
+        in_order = pd.Series(days).sort_values()
+        gaps = in_order.groupby(self.unit[in_order.index]).diff()
+        changes = gaps.where(gaps > 0).groupby(self.unit[gaps.index]).diff().sort_index().to_numpy()
+        yield self._sign("even dates", np.where(np.isnan(changes), np.nan, changes == 0)[:, None], are_shares=True)
 
     def _given_other_columns(self) -> np.ndarray:
         """Return, by row, the residual of its unit in each column given the other columns, up to a factor."""
@@ -288,6 +311,8 @@ class LevelComparison:
         all_columns = np.arange(self.values.shape[1])
         varied = np.flatnonzero(self._is_varied)
         signs = [self._sign("centre", scores, all_columns), *self._spread_signs(varied), *self._recording_signs(varied)]
+        if self.days is not None:
+            signs += self._date_signs(self.days)
         if len(all_columns) > 1:
             signs.append(self._sign("centre given others", self._given_other_columns(), all_columns))
             signs.append(self._sign("common centre", _row_means(scores)))

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from bayesad.cli.running import Files
-from bayesad.errors import counted
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,32 +22,32 @@ class OutputOptions(NamedTuple):
         self, files: Files, outcome: "Outcome", out: str | None, reviewable: "Assessment", to_review: "np.ndarray"
     ) -> None:
         """Write any report, and print the summary. `to_review` has the positions in `reviewable` to offer."""
-        from bayesad.explain.export import levels_grid, levels_verdict
+        from bayesad.explain.export import levels_grid
 
         whole = outcome.whole
         totals = outcome.totals
         if self.report:
             from bayesad.reports.assessment import write_report
 
-            write_report(outcome, self.report, self.by)
+            write_report(outcome, self.report, self.by, to_review if reviewable is outcome.top else None)
         terminal = files.terminal(out)
-        terminal.say(whole.headline(), style="bold")
-        errors = totals.expected_errors(whole.has_drifted)
-        terminal.say(f"Flagged {totals.n_flagged:,} of {counted(totals.n_rows, 'row')}, at {outcome.rule}. {errors}")
-        if not totals.n_flagged:
-            terminal.say(outcome.why_empty)
-        terminal.say(*whole.findings)
+        first, *others = outcome.verdicts(self.by)
+        terminal.say(first, style="bold")
+        terminal.say(*others, *([] if totals.n_flagged else [outcome.why_empty]), *whole.findings)
+        if not whole.has_drifted:
+            terminal.say(whole.headline())
+        terminal.say(f"Rows are flagged at {outcome.rule}. {totals.expected_errors(whole.has_drifted)}")
+        for name in outcome.sample.compared_columns(self.by):
+            levels = outcome.sample.by(name)
+            n_odd = int((levels["probability"] >= 0.5).sum())
+            if n_shown := max(self.top, 1) if self.by else min(n_odd, self.top):
+                terminal.table(levels_grid(levels, n_shown).cells, words=["reason"])
         if self.top:
             top_rows = outcome.top.top_rows(outcome.top.decided(outcome.applied), self.top)
             terminal.table(top_rows.cells, words=["reason"])
-        for name in outcome.sample.compared_columns(self.by):
-            levels = outcome.sample.by(name)
-            terminal.say(levels_verdict(levels))
-            if self.by:
-                terminal.table(levels_grid(levels, max(self.top, 1)).cells, words=["reason"])
         if len(to_review):
             terminal.say(
-                "To review. Record each outcome in a file with the columns row and label, and pass it with --labels."
+                "To review. Mark them in the report, or in a file with the columns row and label, and give --labels."
             )
             review_rows = reviewable.top_rows(reviewable.decided(outcome.applied), self.review, to_review)
             terminal.table(review_rows.cells, words=["reason"])

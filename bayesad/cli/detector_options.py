@@ -114,6 +114,20 @@ class DetectorOptions:
             **self.shape,
         )
 
+    def grouped_by(self, columns: list, table: "pd.DataFrame") -> "DetectorOptions":
+        """Return the options with the columns of --by as categories, where they would be judged as quantities."""
+        from bayesad.files.limits import MAX_LEVELS
+        from bayesad.tables.roles import guess_role
+
+        named = [*parse_roles(self.role), *(self.context or ()), *(self.ignore or ()), self.shape.get("entity")]
+        given = {part.strip().casefold() for name in named for part in [str(name), *str(name).split(",")]}
+        codes = [
+            f"{name}={'category' if table[name].nunique() <= min(MAX_LEVELS, len(table) / 2) else 'identifier'}"
+            for name in columns
+            if str(name).casefold() not in given and guess_role(name, table[name], True)[0] == "number"
+        ]
+        return replace(self, role=[*codes, *(self.role or ())])
+
     def load(self, reference: str | None) -> "Detector":
         """Load the saved detector, and refuse any option that disagrees with it."""
         from bayesad import Detector, load

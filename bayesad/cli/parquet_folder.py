@@ -41,6 +41,7 @@ def _labels(files: Files, table: Any, labels: str | None, normal: list[str] | No
     from bayesad.detection.partitions import Partitions
     from bayesad.files.frames import find_column
     from bayesad.files.parsing.conversion import Read
+    from bayesad.tables.labels import ROW_NUMBER
 
     if labels is None:
         return None, []
@@ -56,10 +57,10 @@ def _labels(files: Files, table: Any, labels: str | None, normal: list[str] | No
                 keyed_rows = _rows_with(table[key], reviewed[name])
                 if keyed_rows is not None:
                     return read_labels(files, Read(keyed_rows), labels, normal)
-        if (row := find_column("row", reviewed.columns)) is not None:
+        if (row := find_column(ROW_NUMBER, reviewed.columns) or find_column("row", reviewed.columns)) is not None:
             numbers = pd.to_numeric(reviewed[row], errors="coerce").drop_duplicates()
             numbers = numbers[numbers.between(1, len(partitions))].to_numpy(int)
-            rows = pd.DataFrame({"row": numbers}, numbers - 1)
+            rows = pd.DataFrame({row: numbers}, numbers - 1)
     return read_labels(files, Read(rows), labels, normal)
 
 

@@ -13,14 +13,15 @@ from bayesad.checks.evaluation import Evaluation, evaluate_table
 from bayesad.detection.diagnosis import Diagnosis
 from bayesad.detection.sampling import is_sampled
 from bayesad.display.html import Grid, fragment
-from bayesad.errors import InputError, counted, warn
-from bayesad.explain.export import formatted_answers, identifying_columns, site_columns, with_carried
+from bayesad.errors import InputError, warn
+from bayesad.explain.export import formatted_answers, identifying_columns, levels_verdict, site_columns, with_carried
 from bayesad.explain.groups import group_table
 from bayesad.explain.images import Reconstruction, likeness_of, reconstruct
 from bayesad.explain.levels import ByLevel
 from bayesad.explain.long_tables import LongExplanations
+from bayesad.explain.misentries import suggestion_table, suspected
 from bayesad.explain.overview import Overview, why_none_flagged
-from bayesad.explain.rows import RowReasons
+from bayesad.explain.rows import NOTABLE_PROBABILITY, RowReasons
 from bayesad.explain.totals import Totals
 from bayesad.explain.wide_tables import WideExplanations
 from bayesad.files.atomic import PathLike
@@ -33,6 +34,7 @@ from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.decisions import Rule
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.probabilities import TwoGroupsPosterior
+from bayesad.posterior.proofreading.misentries import NOTABLE_MISENTRY
 from bayesad.workers import serial_blas
 
 
@@ -155,8 +157,8 @@ class Assessment:
 
     @property
     def findings(self) -> list[str]:
-        """Sentences on what was not judged, the table's shape, broken rules, groups and missing codes."""
-        return self._overview.counted_findings(self._overview.counts) + self._overview.patterns()
+        """Sentences on broken rules, wrong entries, groups, what was not judged, and the table's shape."""
+        return self._overview.sentences(self._overview.counts)
 
     @property
     def has_drifted(self) -> bool:
@@ -286,10 +288,17 @@ class Assessment:
     def _cells(self, positions: np.ndarray, is_adapted: bool = False) -> pd.DataFrame:
         if self.fitted.layout.image_shape:
             raise InputError("Images have no cells to judge. explain(row) shows where an image departs.")
+        by_models = self._findings.probabilities
+        if self.rows.is_by_misentry is not None and not self.fitted.results:
+            by_models = by_models * ~self.rows.is_by_misentry
         with serial_blas():
-            chances = self._explanations.cells(positions, self._findings.probabilities, is_adapted)
-        chances[self.rows.labels[positions] == 0] *= 0
+            chances = self._explanations.cells(positions, by_models, is_adapted)
         names = pd.Index(self.fitted.layout.judged.names, tupleize_cols=False)
+        if self.rows.misentries:
+            lines = suspected(self.rows, positions, NOTABLE_MISENTRY)
+            cells = pd.Index(positions).get_indexer(lines["row"]), names.get_indexer(lines["column"])
+            np.fmax.at(chances, tuple(part[cells[1] >= 0] for part in cells), lines["probability"][cells[1] >= 0])
+        chances[self.rows.labels[positions] == 0] *= 0
         in_order = [name for name in self.rows.table if name in names]
         return pd.DataFrame(chances, self.rows.table.index[positions], names)[in_order]
 
@@ -300,6 +309,17 @@ class Assessment:
         An empty cell has NaN. A batch's cells are judged at the rates of error that the batch shows.
         """
         return self._cells(np.arange(len(self.rows.table)), is_adapted=True)
+
+    @cached_property
+    def suggestions(self) -> pd.DataFrame:
+        """The entries whose error has a likely cause, as a DataFrame that is indexed by row, the most probable first.
+
+        Each has its `column`, what was `seen`, any `suggested` value, the `cause` in words, and its `probability`.
+        """
+        probabilities = np.nan_to_num(self._findings.probabilities)
+        with serial_blas():
+            slips = self._explanations.causes(np.flatnonzero(probabilities >= NOTABLE_PROBABILITY))
+        return suggestion_table(self.rows, slips, probabilities)
 
     @cached_property
     def _levels(self) -> dict[Hashable, ByLevel]:
@@ -391,10 +411,13 @@ class Assessment:
         totals = Totals.of(self._figures.assign(flag=self._flags(rule)), rule)
         return Outcome(whole=self, rule=rule, applied=rule, totals=totals, top=self, sample=self)
 
+    def _opening(self) -> str:
+        share = [] if self.has_drifted else [f"{self.headline()}."]
+        return " ".join([*self._outcome(Rule()).verdicts(), *share])
+
     def _repr_html_(self) -> str:
         totals = Totals.of(self.table, Rule())
-        flagged = f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} flagged"
-        summary = f"{flagged}. {self.headline()}. {totals.expected_errors(self.has_drifted)}"
+        summary = f"{self._opening()} {totals.expected_errors(self.has_drifted)}"
         top = self.top_rows(self.table, 10)
         # In a notebook, rows are looked up by index label.
         top = replace(top, cells=top.cells.assign(row=self.table.index[self._leading(10)].to_numpy()))
@@ -584,17 +607,15 @@ class Assessment:
         _, *names = identifying_columns(self.fitted.layout, self.rows.table, positions, self.kept).items()
         top = self.table.iloc[positions][["probability", "lower", "upper", "t2", "reason"]]
         top = pd.concat([pd.DataFrame(dict(names), top.index), top], axis=1)
-        counts = f"{self.table['flag'].sum():,} of {len(self.table):,} rows flagged"
-        return "\n".join(
-            [f"{counts}. {self.headline()}.", *self.findings, *self.notes, top.to_string(float_format="{:.3g}".format)]
-        )
+        return "\n".join([self._opening(), *self.findings, *self.notes, top.to_string(float_format="{:.3g}".format)])
 
 
 class Outcome(NamedTuple):
     """What a summary or a report needs of a `whole` assessment, in memory or in partitions, under one `rule`.
 
     `top` holds at least the highest-scoring rows, and `sample` a fair sample of all. `applied` is a rule that flags
-    the rows of those two as `rule` does in the whole table.
+    the rows of those two as `rule` does in the whole table. `top_positions` are the places of `top`'s rows in the
+    whole table, or None if it has them all.
     """
 
     whole: Any
@@ -603,6 +624,16 @@ class Outcome(NamedTuple):
     totals: Totals
     top: Assessment
     sample: Assessment
+    top_positions: np.ndarray | None = None
+
+    def verdicts(self, by: Any = None) -> list[str]:
+        """State what was found, the most important first: a changed batch, any odd sites, then the flagged rows."""
+        tables = [self.sample.by(name) for name in self.sample.compared_columns(by)]
+        has_odd_level = [(table["probability"] >= 0.5).any() for table in tables]
+        of_levels = [levels_verdict(table) for table in tables]
+        changed = [f"{self.whole.headline()}."] if self.whole.has_drifted else []
+        first = [verdict for verdict, is_odd in zip(of_levels, has_odd_level, strict=True) if is_odd]
+        return [*changed, *first, self.totals.verdict, *(verdict for verdict in of_levels if verdict not in first)]
 
     @property
     def why_empty(self) -> str:

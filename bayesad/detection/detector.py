@@ -20,7 +20,7 @@ from bayesad.files.frames import Table, as_frame, find_column, is_unnamed, row_n
 from bayesad.files.photographs import table_of_photographs
 from bayesad.pipeline.calibration import MIN_ROWS
 from bayesad.pipeline.fitted import FittedDetector
-from bayesad.pipeline.fitting import DetectorAndRows, fit_detector
+from bayesad.pipeline.fitting import DetectorAndRows, fit_detector, fit_layout
 from bayesad.pipeline.learning import after_labels
 from bayesad.pipeline.rows import BREACH, ScoredRows
 from bayesad.pipeline.settings import FitSettings
@@ -221,10 +221,11 @@ class Detector(OutlierMixin, BaseEstimator):
         """Settle the roles of the columns, and run the steps of the fit."""
         if source.image_shape:
             layout = Layout.of_images(source.table, source.image_shape)
+            proofreader = None
         else:
             shaping = self._shaping(source.table, method, embedding, source.entity, source.long)
-            layout = Layout.shaped(source.table, shaping, method.unskew, find_codes=True)
-        settings = FitSettings(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs)
+            layout, proofreader = fit_layout(source.table, shaping, method)
+        settings = FitSettings(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs, proofreader)
         return fit_detector(settings, source.table, source.labels, generator(self.random_state))
 
     def _read_training_table(
@@ -393,7 +394,7 @@ class Detector(OutlierMixin, BaseEstimator):
             return posterior.at_rate(rate)
         if rows.is_batch or fitted.is_reference:
             return fitted.given_counts(fitted.counts_of(rows))
-        return posterior.with_known(rows.is_broken.mean())
+        return posterior.with_known(rows.share_unmodelled)
 
     def _assess_partitions(self, X: Table, rate: float | None, labels: Any) -> PartitionedAssessment:
         fitted = self._fitted
@@ -436,7 +437,8 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def _map_scores(self, X: Table, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Apply a function to the rows' scores, by the fast path if `X` is a plain array of numbers."""
-        if (rows := self._fitted.layout.plain_rows(X)) is None:
+        proofreader = self._fitted.proofreader
+        if (proofreader and proofreader.units) or (rows := self._fitted.layout.plain_rows(X)) is None:
             return function(self._score(X).scores)
         return in_chunks(lambda chunk: function(self.fitted_.plain_scores(rows[chunk])), len(rows), self.n_jobs)
 

@@ -190,7 +190,7 @@ class PartitionedAssessment:
     def findings(self) -> list[str]:
         overview = self._sample._overview
         within = "" if self._is_small else f"In a sample of {len(self._sampled_rows):,} rows: "
-        return overview.counted_findings(self._surveyed.counts) + [within + pattern for pattern in overview.patterns()]
+        return overview.sentences(self._surveyed.counts, within)
 
     @property
     def notes(self) -> list[str]:
@@ -281,9 +281,10 @@ class PartitionedAssessment:
             return self._sample._outcome(rule)
         applied = applied or self.applied(rule)
         totals = totals or Totals.merged(self.partitions.each(_totals, self.judging, applied))
-        top = self._shown(self.partitions.excerpt(self._surveyed.highest, with_sample=False))
+        highest = self.partitions.excerpt(self._surveyed.highest, with_sample=False)
+        top = self._shown(highest)
         sample = self._shown(self._sampled_rows)
-        return Outcome(whole=self, rule=rule, applied=applied, totals=totals, top=top, sample=sample)
+        return Outcome(self, rule, applied, totals, top, sample, top_positions=positions_of(highest))
 
     def report(self, path: PathLike, by: Any = None, **rule: Any) -> None:
         from bayesad.reports.assessment import write_report

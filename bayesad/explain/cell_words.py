@@ -7,10 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesad.display.formatting import format_range
-from bayesad.explain.clauses import RANGE_Z, expected_range, seen_and_expected, times_too
-from bayesad.explain.slip_causes import PROBABLE, SlipCauses
+from bayesad.explain.clauses import RANGE_Z, expected_range, seen_and_expected
 from bayesad.posterior.cells.model import Verdicts
-from bayesad.stats.units import DECIMAL_FACTORS
 from bayesad.tables.panel.entries import Entries
 
 MAX_NAMED = 3
@@ -31,7 +29,6 @@ class CellWords:
     seen: Callable[[int], str]
     noun: str
     never_negative: np.ndarray
-    causes: SlipCauses | None = None
 
     def ends(self, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         """Return the (3, cells) low ends, centres and high ends of the expected ranges, in the cells' own units."""
@@ -41,10 +38,6 @@ class CellWords:
     @cached_property
     def departures(self) -> np.ndarray:
         return (self.entries.standard - self.verdicts.centre) / self.verdicts.deviation
-
-    @cached_property
-    def _causes(self) -> SlipCauses:
-        return self.causes or SlipCauses.of(self.entries, self.verdicts, len(self.entries))
 
     def label(self, cell: int) -> str:
         return self.labels[self.entries.series[cell]]
@@ -75,29 +68,6 @@ class CellWords:
         text = seen_and_expected(start, format_range(low, high))
         return f"{text} in the population" if self.noun else text
 
-    def slip(self, cell: int) -> str:
-        """Name the recording error that would explain a cell, or return "". Many odd cells in a row are no slip."""
-        odds = self.verdicts.by_itself
-        if odds[cell] < PROBABLE or np.isnan(self.entries.value[cell]):
-            return ""
-        factors, partners = self._causes
-        is_unexplained = (odds > 0) & (factors == 1)
-        if partners[cell] >= 0:
-            first, second = sorted([cell, int(np.argmax(self.entries.series == partners[cell]))])
-            if np.delete(is_unexplained, [first, second]).any():
-                return ""
-            return f"{self.label(first)} and {self.label(second)} may be exchanged"
-        factor = factors[cell]
-        if factor == 1 or is_unexplained.any():
-            return ""
-        size = round(max(factor, 1 / factor), 2)
-        cause = "a slipped decimal point" if size in DECIMAL_FACTORS else "another unit"
-        return f"{self.label(cell)} may be {times_too(factor)}, as from {cause}"
-
-    def slips(self) -> list[str]:
-        oddest = np.argsort(-self.verdicts.by_itself)[:MAX_NAMED]
-        return list(dict.fromkeys(filter(None, map(self.slip, oddest))))
-
     @property
     def is_swapped(self) -> bool:
         """Whether the row is more probably another entity's than its own with a cell or two wrong."""
@@ -120,12 +90,12 @@ class CellWords:
             verdict = f"unlike this {self.noun}'s other rows"
         return ": ".join(filter(None, [verdict, "; ".join(clauses[:MAX_NAMED])]))
 
-    def by_history(self) -> str:
-        """Return the reason of a whole row that its history denies."""
-        if self.is_swapped:
+    def by_history(self, causes: Sequence[str]) -> str:
+        """Return the reason of a whole row that its history denies, given the clauses on any likely slips."""
+        if self.is_swapped and not causes:
             return self.as_swapped()
         verdicts = self.verdicts
         odds = np.where(verdicts.n_others > 0, np.maximum(verdicts.by_history, verdicts.by_level), -np.inf)
         first, *others = np.argsort(-odds)[:MAX_NAMED].tolist()
         named = [first, *(cell for cell in others if odds[cell] > NOTABLE)]
-        return "; ".join([*map(self.clause, named), *self.slips()])
+        return "; ".join([*map(self.clause, named), *causes])

@@ -1,6 +1,9 @@
 """The forms of words that reasons share, for tables, groups, sites and streams alike."""
 
 import numpy as np
+import pandas as pd
+
+from bayesad.display.formatting import cell_words
 
 # An expected range reaches this many deviations each way, so that it holds 95% of normal rows.
 RANGE_Z = 1.96
@@ -18,9 +21,14 @@ def seen_and_expected(seen: str, expected: str, given: str = "") -> str:
 
 def times_too(factor: float) -> str:
     """Word a factor, as in "10 times too small" for 0.1."""
-    size = round(max(factor, 1 / factor), 2)
+    size = float(f"{max(factor, 1 / factor):.3g}")
     return f"{size:,.10g} times too {'large' if factor > 1 else 'small'}"
 
 
 def in_another_unit(label: str, factor: float) -> str:
     return f"{label} is about {times_too(factor)}, as in another unit"
+
+
+def perhaps(suggested: object) -> str:
+    """Word a suggested value, to follow its cause, or return "" if there is none."""
+    return "" if pd.isna(suggested) else f" (perhaps {cell_words(suggested)})"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesad.display.formatting import cell_words, format_p_value, format_probability
 from bayesad.display.html import Grid
+from bayesad.errors import listing
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.names import is_site
 from bayesad.tables.layout import Layout
@@ -107,7 +108,6 @@ def levels_grid(table: pd.DataFrame, most: int) -> Grid:
         name: rows.index.map(cell_words),
         "rows": rows["rows"].map("{:,}".format).to_numpy(),
         "probability": rows["probability"].map(format_probability).to_numpy(),
-        "p-value": rows["p_value"].map(format_p_value).to_numpy(),
         "reason": rows["reason"].to_numpy(),
     }
     return Grid(pd.DataFrame(cells), [name, "reason"])
@@ -117,7 +117,7 @@ def levels_verdict(table: pd.DataFrame) -> str:
     odd = table[table["probability"] >= 0.5]
     verb = "stands" if len(odd) < 2 else "stand"
     start = f"By {table.index.name}: {len(odd) or 'none'} of {len(table):,} {verb} out"
-    return f"{start}. The first is {cell_words(odd.index[0])}: {odd['reason'].iloc[0]}." if len(odd) else f"{start}."
+    return f"{start} ({listing(map(cell_words, odd.index), 6)})." if len(odd) else f"{start}."
 
 
 def site_columns(layout: Layout, table: pd.DataFrame) -> list[Hashable]:

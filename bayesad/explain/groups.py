@@ -7,9 +7,9 @@ import pandas as pd
 
 from bayesad.display.formatting import format_probability
 from bayesad.errors import listing
-from bayesad.explain.clauses import in_another_unit
+from bayesad.explain.clauses import in_another_unit, times_too
 from bayesad.pipeline.findings import Findings
-from bayesad.pipeline.groups import Exchanged, Group, OneValue
+from bayesad.pipeline.groups import Exchanged, Group, OneValue, OtherUnit
 from bayesad.stats.units import Rescaling
 from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.layout import Layout
@@ -31,6 +31,9 @@ def _cause(layout: Layout, group: Group) -> str:
             return f"{labels[0]} is {value:.10g} in all of them{meaning}"
         case Exchanged():
             return f"{labels[0]} and {labels[1]} seem to be exchanged"
+        case OtherUnit(unit, factor):
+            size = f" is about {times_too(factor)}, and" if factor else ""
+            return f"{labels[0]}{size} seems to be in {unit}"
         case Rescaling(factor, is_unit=True):
             return in_another_unit(labels[0], factor)
         case Rescaling(factor):

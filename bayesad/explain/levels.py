@@ -10,9 +10,13 @@ import pandas as pd
 
 from bayesad.checks.levels import LevelComparison, LevelEvidence, Sign
 from bayesad.display.formatting import figures, percent
-from bayesad.errors import InputError, counted
+from bayesad.errors import InputError, counted, listing
 from bayesad.explain.clauses import in_another_unit
 from bayesad.explain.rows import NOTABLE_PROBABILITY, is_notable
+from bayesad.files.frames import row_names
+from bayesad.files.parsing.dates import DAY, Dates, as_seconds, read_times
+from bayesad.files.parsing.names import is_birth_date
+from bayesad.files.parsing.numbers import as_text
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.randomness import sample_rows
@@ -22,9 +26,13 @@ from bayesad.tables.panel.entities import key_codes
 
 MAX_COLUMNS = 100
 MAX_NAMED = 3
+MAX_COPIES = 8
 MAX_SAMPLED_ROWS = 20_000
 # A sign is not named beside another of its family, which would say the same thing twice.
 FAMILIES = {"centre given others": "centre", "last digit": "round numbers"}
+# The signs that a map of the levels shows beside the columns, and their headings.
+MAPPED = {"common spread": "spread", "correlation": "columns unrelated", "round numbers": "round numbers"}
+MAPPED |= {"copies": "copied rows", "missing": "empty cells", "weekends": "weekend dates", "even dates": "even dates"}
 
 
 class Measurements(NamedTuple):
@@ -64,6 +72,23 @@ class Measurements(NamedTuple):
         return cls(labels, numbers[0, :, :-1], numbers[1, :, :-1], line[first])
 
 
+def _days(fitted: FittedDetector, rows: ScoredRows) -> np.ndarray | None:
+    """Return each row's date in days from 1970, or None if the table has no dates of visits."""
+    layout = fitted.layout
+    entities = layout.structure.entities
+    name = entities.time if entities and entities.time is not None else layout.time_column
+    if name is None or name not in rows.table or is_birth_date(name):
+        return None
+    column = rows.table[name]
+    # The command line carries a date as it was written, so it is read again by the file's own format.
+    form = layout.conventions.format_of(name) if column.dtype.kind == "O" else None
+    try:
+        dates = Dates(as_text(column), name).strictly(form) if form else read_times(column)
+    except InputError:
+        return None
+    return as_seconds(dates.dt.tz_localize(None)) // DAY if dates.dtype.kind == "M" else None
+
+
 def _deviation(values: np.ndarray) -> str:
     return figures(float(f"{winsorised_scale(values):.2g}"))
 
@@ -73,7 +98,8 @@ class ByLevel:
     """The comparison of the levels of one column.
 
     `names` are the levels as written, and `level` numbers each row's, with -1 for an empty cell. `compared` has the
-    numbers of those that have measurements, and `labels` name the measured columns.
+    numbers of those that have measurements, and `labels` name the measured columns. The compared rows are at
+    `positions` in the table's `index`.
     """
 
     names: pd.Index
@@ -83,6 +109,9 @@ class ByLevel:
     compared: np.ndarray
     evidence: LevelEvidence
     is_entity: bool
+    has_context: bool
+    positions: np.ndarray
+    index: pd.Index
 
     @classmethod
     def of(cls, fitted: FittedDetector, rows: ScoredRows, column: Hashable) -> Self:
@@ -107,8 +136,14 @@ class ByLevel:
         values = measured.values[is_used]
         if is_entity:
             unit = np.arange(len(unit))
+        days = None if is_entity else _days(fitted, rows)
         comparison = LevelComparison(
-            values, measured.adjusted[is_used], is_empty=np.isnan(values), level=within, unit=unit
+            values,
+            measured.adjusted[is_used],
+            np.isnan(values),
+            within,
+            unit,
+            None if days is None else days[positions],
         )
         evidence = LevelEvidence.of(comparison, fitted.summary.rate_prior)
         names = pd.Index(rows.table[column].iloc[first[codes >= 0]], name=column)
@@ -120,6 +155,9 @@ class ByLevel:
             compared=compared,
             evidence=evidence,
             is_entity=is_entity,
+            has_context=fitted.layout.context is not None,
+            positions=positions,
+            index=rows.table.index,
         )
 
     @cached_property
@@ -155,8 +193,31 @@ class ByLevel:
         # One patient's values may well be a few times the others'.
         if log_ratio and rescaling and rescaling.is_unit and (not self.is_entity or log_ratio > 2):
             return f"{in_another_unit(self.labels[j], rescaling.factor)}: {medians}"
-        condition = " for the other values" if is_relative else ""
+        condition = " for the other values" if is_relative else " for its context" if self.has_context else ""
         return f"{self.labels[j]} is shifted {way}{condition}: {medians}"
+
+    def _copies(self, level: int) -> str:
+        """Name the first rows that were copied in a level, or from it."""
+        originals = self.comparison.originals
+        is_in_level = self.comparison.level == level
+        copies = np.flatnonzero((originals != np.arange(len(originals))) & (is_in_level | is_in_level[originals]))
+        names = (row_names(self.index, self.positions[rows]) for rows in (copies, originals[copies]))
+        return listing((f"{copy} repeats {original}" for copy, original in zip(*names, strict=True)), MAX_COPIES)
+
+    def z_scores(self, most: int) -> pd.DataFrame:
+        """Return the most doubtful levels' z-scores: of each column's centre, and of the signs in whole rows."""
+        first = np.argsort(-self.evidence.log_odds, kind="stable")[:most]
+        scores: list[pd.DataFrame] = []
+        for sign in self.evidence.signs:
+            z = sign.contrasts.z[first]
+            if sign.name == "centre":
+                scores.insert(0, pd.DataFrame(z, columns=[self.labels[j] for j in sign.columns]))
+            elif sign.name in MAPPED:
+                furthest = np.abs(np.nan_to_num(z)).argmax(axis=1)
+                scores.append(pd.DataFrame({MAPPED[sign.name]: z[np.arange(len(z)), furthest]}))
+        return pd.concat([pd.DataFrame(index=range(len(first))), *scores], axis=1).set_axis(
+            self.names[self.compared[first]]
+        )
 
     def _clause(self, sign: Sign, level: int) -> str:
         place = int(sign.log_bayes_factors[level].argmax())
@@ -175,7 +236,7 @@ class ByLevel:
                 return f"most columns are shifted {way}"
             case "spread":
                 inside, outside = self._beside_others(self.comparison.values[:, j], level)
-                deviations = f"deviation {_deviation(inside)}, elsewhere {_deviation(outside)}"
+                deviations = f"about ±{_deviation(inside)}, elsewhere ±{_deviation(outside)}"
                 return f"too {amount} spread in {self.labels[j]}: {deviations}"
             case "common spread":
                 return f"too {amount} spread in most columns"
@@ -183,13 +244,17 @@ class ByLevel:
                 where = self.labels[j] if j >= 0 else "most columns"
                 return f"too {amount} spread between an entity's own rows, in {where}"
             case "correlation":
-                return "the usual correlations between columns are lost"
+                return "the columns do not go together as they do elsewhere"
             case "round numbers":
                 return f"digit preference in {self.labels[j]}: the last digit is 0 or 5 in {shares}"
             case "last digit":
                 return f"digit preference: the last digit is {j} in {shares}"
             case "copies":
-                return f"copied rows: {shares}"
+                return f"copied rows: {shares} ({self._copies(level)})"
+            case "weekends":
+                return f"dates at weekends: {shares}"
+            case "even dates":
+                return f"dates that are too evenly spaced: a gap equals the one before in {shares}"
         return f"{self.labels[j]} is missing in {shares}" if j >= 0 else f"missing cells: {shares}"
 
     def leading_signs(self, level: int) -> list[Sign]:
@@ -217,7 +282,11 @@ class ByLevel:
             title = f"{self.labels[j]}: {sign.name}"
         else:
             title = sign.name
-        title = title.replace("common ", "all columns: ").replace("stability", "spread within entities")
+        title = (
+            title.replace("correlation", "columns unrelated")
+            .replace("common ", "all columns: ")
+            .replace("stability", "spread within entities")
+        )
         return title, np.array(sign.contrasts)[:, :, place]
 
     def table(self, answers: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from bayesad.display.formatting import cell_words, format_seen
 from bayesad.errors import InputError
+from bayesad.explain.causes import worded_causes
 from bayesad.explain.cell_words import CellWords
 from bayesad.explain.reasons import NO_CELLS
 from bayesad.pipeline.cellwise import JudgedCells
@@ -117,7 +118,7 @@ class LongExplanations:
         fitting = others[np.abs(standard - centre) < 3 * deviation]
         return self._catalogue.series[fitting[0]].unit if len(fitting) and abs(words.departures[cell]) > 3 else ""
 
-    def _sentence(self, position: int) -> str:
+    def _sentence(self, position: int, slip: str) -> str:
         if self._entry_of[position] < 0:
             return ""
         words, cell = self.words(position)
@@ -130,11 +131,23 @@ class LongExplanations:
         if words.verdicts.by_swap[cell] > min(words.verdicts.by_itself[cell], 0):
             return words.as_swapped(cell)
         unit = self._other_unit(words, cell)
-        cause = f"{WRONG_UNIT} in {unit}" if unit else words.slip(cell)
+        cause = f"{WRONG_UNIT} in {unit}" if unit else slip
         return "; ".join(filter(None, [words.clause(cell), cause]))
 
     def sentences(self, positions: np.ndarray) -> list[str]:
-        return [self._sentence(position) for position in positions]
+        causes = self.causes(positions)
+        slips = dict(zip(causes["row"], causes["clause"], strict=True))
+        return [self._sentence(position, slips.get(position, "")) for position in positions]
+
+    def causes(self, positions: np.ndarray) -> pd.DataFrame:
+        """Return the likely slips in these lines, each with the line's position as `row`, and its `column`."""
+        form = self.fitted.layout.structure.long
+        assert self.fitted.cell_model and form
+        entries = self._entry_of[positions]
+        specimens = self._judged.entries.row[entries[entries >= 0]]
+        causes = worded_causes(self.fitted.cell_model, self._judged, specimens, self.labels)
+        causes = causes[causes.index.isin(entries)]
+        return causes.assign(row=self._judged.line[causes.index], column=form.value)
 
     def by_column(self, position: int) -> pd.DataFrame:
         """Tabulate the seen and expected values of every test of the line's specimen."""

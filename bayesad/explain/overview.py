@@ -12,6 +12,8 @@ from bayesad.display.formatting import cell_words, percent
 from bayesad.errors import counted, listing
 from bayesad.explain.groups import group_sentences
 from bayesad.explain.long_tables import LongExplanations
+from bayesad.explain.misentries import misentry_tally
+from bayesad.explain.relations import repeated_columns
 from bayesad.explain.rows import NOTABLE_PROBABILITY, RowReasons
 from bayesad.explain.totals import Tally, in_words
 from bayesad.pipeline.findings import Findings
@@ -60,15 +62,19 @@ class Overview:
         return f"Estimated share of anomalies: {percent(rates.mean())} (90% interval {percent(low)} to {percent(high)})"
 
     def not_judged(self, counts: Counts) -> list[str]:
-        unused = unjudged.unused_columns(self.findings.fitted.layout, self.findings.rows.table)
+        fitted = self.findings.fitted
+        entities = fitted.layout.structure.entities
+        checked = [entities.time] if entities and fitted.proofreader and fitted.proofreader.dates else []
+        unused = unjudged.unused_columns(fitted.layout, self.findings.rows.table, checked)
         return unused + unjudged.gap_sentences(counts.gaps) + self._absent
 
-    def counted_findings(self, counts: Counts) -> list[str]:
-        """Say what was not judged, what shape the table has, and how often rules are broken and codes are used."""
+    def sentences(self, counts: Counts, within: str = "") -> list[str]:
+        """Say what was found in many rows, and then how the table was understood. `within` names any sample."""
+        patterns = [within + pattern for pattern in self._patterns()]
         announcements = self.findings.fitted.layout.structure.announcements()
-        return self.not_judged(counts) + announcements + in_words(counts.findings)
+        return in_words(counts.findings) + patterns + self.not_judged(counts) + announcements
 
-    def patterns(self) -> list[str]:
+    def _patterns(self) -> list[str]:
         """Say whether most rows are copies, and which groups stand apart."""
         sentences = group_sentences(self.findings)
         if share := self.findings.share_of_copies():
@@ -87,6 +93,8 @@ class Overview:
         if isinstance(self.reasons.explanations, LongExplanations):
             notes += self.reasons.explanations.notes()
         notes += in_words(counts.notes)
+        if fitted.row_odds:
+            notes += repeated_columns(fitted.layout, fitted.row_odds.axes.relations, self.findings.rows.values)
         notes += fitted.layout.structure.hints
         if fitted.summary.n_suspects:
             notes.append(doubts_about_reference(fitted.summary))
@@ -144,6 +152,7 @@ class Overview:
         for name, code in layout.judged.codes.items():
             is_coded = pd.to_numeric(rows.table[name], errors="coerce") == code
             tally[f"{layout.label(name)} is {code:g} in ", "row", end] = is_coded.sum()
+        tally.update(misentry_tally(layout, rows))
         return tally
 
     def _count_notes(self) -> Tally:

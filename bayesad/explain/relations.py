@@ -1,6 +1,6 @@
 """Words for a row that breaks a relation, is out of step with a related column, or lies apart in a column."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ from bayesad.display.formatting import format_seen
 from bayesad.explain.clauses import seen_and_expected
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.amortised.row_odds import RowOdds
+from bayesad.randomness import sample_rows
 from bayesad.tables.kinds.base import Categories
 from bayesad.tables.layout import Layout
-from bayesad.tables.relations import CategoryRelation, LinearRelation
+from bayesad.tables.relations import AGREEING, MAX_ROWS, NEAR_EXACT, CategoryRelation, LinearRelation, Relation
 
 
 class AxisClause(NamedTuple):
@@ -52,6 +53,20 @@ def formula(relation: LinearRelation, names: list[str], negligible: float) -> st
         sign = "-" if relation.intercept < 0 else "+"
         terms.append(f"{sign} {abs(relation.intercept):.3g}")
     return " ".join(terms).removeprefix("+ ")
+
+
+def repeated_columns(layout: Layout, relations: Sequence[Relation], values: np.ndarray) -> list[str]:
+    """Return a sentence for each column that follows from one other, as a weight in pounds does from that in kg."""
+    names = [layout.label(name) for name in layout.judged.coordinates]
+    values = values[sample_rows(len(values), MAX_ROWS)]
+    return [
+        f"{names[relation.target]} repeats {names[relation.terms[0]]}: in nearly every row it is "
+        f"{formula(relation, names, negligible=relation.unit / 20)}. The two count as one measurement."
+        for relation in relations
+        if isinstance(relation, LinearRelation)
+        and len(relation.terms) == 1
+        and np.mean(np.abs(relation.departures(values, values[:, :0])) > 5 * NEAR_EXACT) < 1 - AGREEING
+    ]
 
 
 def _told_apart(seen: float, expected: float) -> tuple[str, str]:

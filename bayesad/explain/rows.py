@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from bayesad.explain.long_tables import LongExplanations
+from bayesad.explain.misentries import misentry_reasons
 from bayesad.explain.wide_tables import WideExplanations
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
+from bayesad.posterior.proofreading.misentries import NOTABLE_MISENTRY
 from bayesad.workers import serial_blas
 
 # A row or a level gets a reason from this probability up, or from this p-value down.
@@ -37,8 +39,18 @@ class RowReasons:
         structure = self.fitted.layout.structure
         reasons = np.full(len(positions), "", object)
         is_broken = rows.is_broken[positions]
+        of_misentries = misentry_reasons(self.fitted.layout, rows, positions, NOTABLE_MISENTRY)
+        is_by_misentry = np.isin(positions, list(of_misentries))
+        if rows.is_by_misentry is not None:
+            is_by_misentry &= rows.is_by_misentry[positions]
+        is_by_model = ~is_broken & ~is_by_misentry
         with serial_blas():
-            reasons[~is_broken] = self.explanations.sentences(positions[~is_broken])
+            reasons[is_by_model] = self.explanations.sentences(positions[is_by_model])
+        reasons[is_by_misentry] = [of_misentries[row] for row in positions[is_by_misentry]]
+        # The models judged a probable misentry as it was corrected, so that is said before their reason.
+        corrections = misentry_reasons(self.fitted.layout, rows, positions[is_by_model], 0.5)
+        for place in np.flatnonzero(np.isin(positions, list(corrections))):
+            reasons[place] = f"{corrections[positions[place]]}; {reasons[place]}"
         reasons[is_broken] = [
             structure.declared.words(rows.breaches[row], rows.table, row, structure.long)
             for row in positions[is_broken]

@@ -54,6 +54,13 @@ class Totals(NamedTuple):
     def merged(cls, parts: list[Self]) -> Self:
         return cls._make(map(sum, zip(*parts, strict=True)))
 
+    @property
+    def verdict(self) -> str:
+        rows = counted(self.n_rows, "row")
+        if not self.n_flagged:
+            return f"None of the {rows} is flagged."
+        return f"{self.n_flagged:,} of {rows} {'is' if self.n_flagged == 1 else 'are'} flagged."
+
     def expected_errors(self, has_drifted: bool) -> str:
         if has_drifted:
             return DRIFTED

@@ -1,6 +1,6 @@
 """The reasons and the cells of an assessment of a wide table."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from bayesad.display.formatting import cell_words, format_seen
+from bayesad.explain.causes import worded_causes
 from bayesad.explain.cell_words import MAX_NAMED, CellWords
 from bayesad.explain.images import image_reasons
 from bayesad.explain.reasons import NO_CELLS, Reasons
-from bayesad.explain.slip_causes import SlipCauses
 from bayesad.explain.totals import Tally
 from bayesad.pipeline.cellwise import JudgedCells, entries_of
 from bayesad.pipeline.fitted import FittedDetector
@@ -87,7 +87,7 @@ class WideExplanations:
         entries = model.rescaled(entries)
         return JudgedCells.of(model.adapted(entries) if is_adapted else model, entries, -1), np.arange(len(positions))
 
-    def words(self, judged: JudgedCells, row: int, position: int, causes: SlipCauses | None = None) -> CellWords:
+    def words(self, judged: JudgedCells, row: int, position: int) -> CellWords:
         layout = self.fitted.layout
         places = judged.in_row(row)
         entries = judged.entries[places]
@@ -108,21 +108,15 @@ class WideExplanations:
             seen=seen,
             noun=entities.noun if entities else "",
             never_negative=never_negative,
-            causes=causes and SlipCauses(causes.factors[places], causes.partners[places]),
         )
 
-    def _slip_causes(self, judged: JudgedCells) -> SlipCauses:
+    def _causes(self, judged: JudgedCells, rows: np.ndarray) -> pd.DataFrame:
         """Find slips in numbers as they were written, and not in derived coordinates such as an angle's sine."""
-        derived = [
-            j
-            for j, column in enumerate(self.fitted.layout.judged.owners)
-            if len(column.kind.parts) > 1 or isinstance(column.kind, Oddness)
-        ]
-        causes = SlipCauses.of(judged.entries, judged.verdicts, MAX_NAMED)
-        is_derived = np.isin(judged.entries.series, derived)
-        causes.factors[is_derived] = 1
-        causes.partners[is_derived | np.isin(causes.partners, derived)] = -1
-        return causes
+        assert self.fitted.cell_model
+        owners = enumerate(self.fitted.layout.judged.owners)
+        derived = [j for j, column in owners if len(column.kind.parts) > 1 or isinstance(column.kind, Oddness)]
+        causes = worded_causes(self.fitted.cell_model, judged, rows, self.labels)
+        return causes[~causes[["series", "other"]].isin(derived).any(axis=1)]
 
     def sentences(self, positions: np.ndarray) -> list[str]:
         fitted = self.fitted
@@ -136,16 +130,27 @@ class WideExplanations:
         judged, places = self.judged(positions)
         if judged is None:
             return lines
-        causes = self._slip_causes(judged)
-        is_suspect = judged.entries.sum_by_row((causes.factors != 1) | (causes.partners >= 0)) > 0
+        slips: dict[int, dict[str, None]] = defaultdict(dict)
+        for row, clause in self._causes(judged, places)[["row", "clause"]].itertuples(index=False):
+            slips[row][clause] = None
         prefix = "against the population: " if rows.judged else ""
         for place, (row, position) in enumerate(zip(places, positions, strict=True)):
+            causes = list(slips.get(row, ()))[:MAX_NAMED]
             if rows.is_by_history is not None and rows.is_by_history[position]:
-                lines[place] = self.words(judged, row, position, causes).by_history()
-                continue
-            slips = self.words(judged, row, position, causes).slips() if is_suspect[row] else []
-            lines[place] = prefix + "; ".join([lines[place], *slips])
+                lines[place] = self.words(judged, row, position).by_history(causes)
+            else:
+                lines[place] = prefix + "; ".join([lines[place], *causes])
         return lines
+
+    def causes(self, positions: np.ndarray) -> pd.DataFrame:
+        """Return the likely slips in these rows, each with the `row`'s position and its `column`."""
+        judged, places = self.judged(positions)
+        if judged is None:
+            return pd.DataFrame()
+        causes = self._causes(judged, places)
+        owners = self.fitted.layout.judged.owners
+        columns = pd.Series([owners[series].name for series in causes["series"]], causes.index, object)
+        return causes.assign(row=positions[pd.Index(places).get_indexer(causes["row"])], column=columns)
 
     def by_column(self, position: int) -> pd.DataFrame:
         fitted = self.fitted

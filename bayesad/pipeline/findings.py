@@ -1,5 +1,6 @@
 """What is true of many judged rows at once: the groups among them, and a batch that has changed as a whole."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +12,9 @@ from bayesad.checks.arrays import MIN_ROWS
 from bayesad.checks.change import drift_of_moments
 from bayesad.checks.diagnostic import Diagnostic
 from bayesad.pipeline.fitted import FittedDetector
-from bayesad.pipeline.groups import SUSPECT, Group, GroupFinder
+from bayesad.pipeline.groups import MIN_SIZE, SUSPECT, Group, GroupFinder, OtherUnit
 from bayesad.pipeline.rows import ScoredRows
+from bayesad.posterior.proofreading.units import IN_UNIT
 from bayesad.randomness import sample_rows
 from bayesad.stats.cells import Cells
 from bayesad.stats.robust.scale import trimmed_moments
@@ -86,8 +88,11 @@ class Findings:
             return []
         is_contaminated_fit = not rows.is_batch and not fitted.is_reference
         is_unusual = (self.p_values <= USUAL_P_VALUE) | (self.probabilities >= 0.2) | rows.is_doubtful
-        # A rule explains the rows that break it, and rows that their histories deny have nothing in common.
-        is_explained = rows.is_broken
+        # A rule or a misentry explains its rows, and rows that their histories deny have nothing in common.
+        is_settled = rows.is_broken
+        if rows.misentries:
+            is_settled = is_settled | (rows.misentries.by_row(len(rows.table)) >= 0.5)
+        is_explained = is_settled
         if rows.is_by_history is not None:
             is_explained = is_explained | (rows.is_by_history & (self.p_values < 0.01))
         with serial_blas():
@@ -98,11 +103,30 @@ class Findings:
                 adjusted=self.adjusted,
                 values=rows.values,
                 probabilities=np.nan_to_num(self.probabilities) * ~is_explained,
-                may_belong=(is_contaminated_fit | is_unusual) & ~rows.is_broken,
+                may_belong=(is_contaminated_fit | is_unusual) & ~is_settled,
             ).groups()
         # Texts or photographs that are equally odd need have nothing else in common.
         is_one_sided = fitted.layout.judged.one_sided
-        return [group for group in groups if not is_one_sided[group.coordinates[:1] or slice(None)].any()]
+        groups = [group for group in groups if not is_one_sided[group.coordinates[:1] or slice(None)].any()]
+        return [*self._in_other_units(), *groups]
+
+    def _in_other_units(self) -> Iterator[Group]:
+        """Yield the groups that the proofreader converted, and that the finder of groups therefore cannot see."""
+        if not (self.fitted.proofreader and self.rows.misentries):
+            return
+        lines = self.rows.misentries.lines.query("is_replaced")
+        coordinates = self.fitted.layout.judged.coordinates
+        for mixture in self.fitted.proofreader.units:
+            own, *others = mixture.units
+            for unit in others:
+                rows = lines["row"][
+                    (lines["column"] == mixture.column) & (lines["cause"] == IN_UNIT + unit.name)
+                ].to_numpy()
+                if len(rows) >= MIN_SIZE and mixture.column in coordinates:
+                    cause = OtherUnit(unit.name, own.size / unit.size if own.zero == unit.zero else None)
+                    yield Group(
+                        rows, rows[0], [coordinates.index(mixture.column)], self.probabilities[rows].mean(), cause
+                    )
 
     def is_homogeneous(self, group: Group) -> bool:
         """Whether one label speaks for all. In a group that is hardly suspect, an anomaly may be there by chance."""

@@ -10,6 +10,7 @@ from bayesad.classical.t2 import T2Test
 from bayesad.pipeline.cellwise import JudgedCells, entries_of, with_history
 from bayesad.pipeline.expectations import Explainer
 from bayesad.pipeline.lines import LongResults
+from bayesad.pipeline.proofreading import Proofreader
 from bayesad.pipeline.rows import FinalScores, ScoredRows
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.amortised.row_odds import RowOdds
@@ -108,6 +109,7 @@ class FittedDetector:
     blend: Blend | None = None
     results: LongResults | None = None
     model: ContaminationModel | None = None
+    proofreader: Proofreader | None = None
 
     @property
     def is_reference(self) -> bool:
@@ -196,12 +198,13 @@ class FittedDetector:
 
     def score_table(self, table: pd.DataFrame, n_jobs: int | None, history: pd.DataFrame | None = None) -> ScoredRows:
         """Score a batch. `history` holds other rows of its entities, which inform the scores and get none."""
-        table = self.layout.align(table, "Detector")
-        extended = table
+        written = self.layout.align(table, "Detector")
+        misentries = self.proofreader.misentries(self.layout, written) if self.proofreader else None
+        table = extended = misentries.corrected(written) if misentries else written
         if history is not None:
             extended = with_history(self.layout, table, self.layout.align(history, "Detector"))
         score = self._score_long if self.results else self._score_wide
-        rows = score(table, extended, n_jobs)
+        rows = score(table, extended, n_jobs).as_written(written, misentries, self.calibration.posterior)
         return replace(rows, scores=rows.raised(rows.scores))
 
     def corrected(self, rows: ScoredRows, correction: LabelCorrection | None) -> CorrectedScores:

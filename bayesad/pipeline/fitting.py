@@ -23,6 +23,7 @@ from bayesad.pipeline.expectations import Explainer
 from bayesad.pipeline.fitted import Calibration, FittedDetector, TrainingSummary
 from bayesad.pipeline.learning import LabelLearner
 from bayesad.pipeline.lines import LongResults
+from bayesad.pipeline.proofreading import Proofreader
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.pipeline.settings import FitSettings
 from bayesad.posterior.blend import Blend
@@ -30,10 +31,12 @@ from bayesad.posterior.cells.model import CellModel
 from bayesad.posterior.contaminated import ContaminatedCalibration
 from bayesad.posterior.labels.correction import LabelPrior
 from bayesad.posterior.reference import ReferenceCalibration
+from bayesad.scorers.registry import Method
 from bayesad.stats.cells import Cells
 from bayesad.stats.serial import wandering_columns
 from bayesad.tables.layout import Layout
 from bayesad.tables.panel.entries import Occasions
+from bayesad.tables.structure import Shaping
 
 MAX_CELL_MODEL_ROWS = 4000
 # Histories count only if at least this many rows have one.
@@ -47,11 +50,26 @@ REFERENCE_SWAP_RATE = 0.01
 type DetectorAndRows = tuple[FittedDetector, ScoredRows]
 
 
+def fit_layout(table: pd.DataFrame, shaping: Shaping, method: Method) -> tuple[Layout, Proofreader | None]:
+    """Settle the columns' roles, levels and scales, from the table as it was probably meant."""
+    layout = Layout.shaped(table, shaping, method.unskew, find_codes=True)
+    # A method that the user chose has its score alone, so that its ranking stands.
+    if not method.uses_every_axis:
+        return layout, None
+    proofreader = Proofreader.fit(layout, table)
+    misentries = proofreader.misentries(layout, table)
+    if misentries and misentries.lines["is_replaced"].any():
+        layout = Layout.shaped(misentries.corrected(table), shaping, method.unskew, find_codes=True)
+    return layout, proofreader
+
+
 def fit_detector(
-    settings: FitSettings, table: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    settings: FitSettings, written: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
 ) -> DetectorAndRows:
     """Fit a detector, and score each row by models that did not see it. `labels` are 1, 0 or NaN by row."""
     structure = settings.layout.structure
+    misentries = settings.proofreader.misentries(settings.layout, written) if settings.proofreader else None
+    table = misentries.corrected(written) if misentries else written
     is_valid = ~structure.breaches(structure.masked(table)).any(axis=1)
     valid_rows = table if is_valid.all() else table[is_valid]
 
@@ -61,7 +79,8 @@ def fit_detector(
         fitted, rows = _learn_from_labels(settings, fitted, rows, rng)
     if not is_valid.all():
         fitted, rows = _add_rule_breakers(settings, fitted, rows, table, labels, is_valid)
-    return fitted, rows
+    rows = rows.as_written(written, misentries, fitted.calibration.posterior)
+    return replace(fitted, proofreader=settings.proofreader), rows
 
 
 def _fit_wide_table(

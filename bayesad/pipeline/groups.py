@@ -49,7 +49,15 @@ class Exchanged:
     """The cause of a group whose first two columns would be ordinary if they were exchanged."""
 
 
-type Cause = OneValue | Exchanged | Rescaling
+@dataclass(frozen=True)
+class OtherUnit:
+    """The cause of a group whose first column is in a known `unit`. `factor` is None if that has another zero."""
+
+    unit: str
+    factor: float | None
+
+
+type Cause = OneValue | Exchanged | Rescaling | OtherUnit
 
 
 @dataclass(frozen=True)

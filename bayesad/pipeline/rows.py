@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesad.pipeline.cellwise import JudgedCells
+from bayesad.posterior.probabilities import TwoGroupsPosterior
+from bayesad.posterior.proofreading.misentries import Misentries
 from bayesad.stats.cells import Cells
 
 # Added to the score of a row that breaks a rule, so that it ranks above those that do not.
@@ -23,6 +25,7 @@ _BY_ROW = (
     "is_doubtful",
     "breaches",
     "is_by_history",
+    "is_by_misentry",
 )
 
 
@@ -50,6 +53,8 @@ class ScoredRows:
     breaches : (n, rules) which rules each row breaks
     judged : the cells, if the scores rest on them, as with entities and in a long table
     is_by_history : (n,) with entities, whether a row's history counts for more than the population
+    misentries : the entries that seem to be written wrongly. `cells` and `values` have their corrections.
+    is_by_misentry : (n,) with misentries, whether a row's score is that of its misentries
     """
 
     table: pd.DataFrame
@@ -64,6 +69,8 @@ class ScoredRows:
     breaches: np.ndarray
     judged: JudgedCells | None = None
     is_by_history: np.ndarray | None = None
+    misentries: Misentries | None = None
+    is_by_misentry: np.ndarray | None = None
 
     @classmethod
     def of_batch(
@@ -102,12 +109,37 @@ class ScoredRows:
             return scores
         return np.where(self.is_broken, np.fmax(scores, 0) % BREACH + BREACH, scores)
 
+    def as_written(self, table: pd.DataFrame, misentries: Misentries | None, posterior: TwoGroupsPosterior) -> Self:
+        """Put back the table that these rows were corrected from. No row is less probable than its misentries are."""
+        if misentries is None:
+            return self
+        probabilities = misentries.by_row(len(table))
+        floors = np.where(probabilities > 0, posterior.score_of(probabilities), np.nan)
+        is_raised = (probabilities > 0) & ~(self.scores > floors)
+        return replace(
+            self,
+            table=table,
+            scores=np.where(is_raised, floors, self.scores),
+            errors=np.where(is_raised, 0, self.errors),
+            misentries=misentries,
+            is_by_misentry=is_raised,
+        )
+
+    @property
+    def share_unmodelled(self) -> float:
+        """The share of anomalies that the fitted posterior never saw: broken rules, and corrected misentries."""
+        if self.misentries is None:
+            return self.is_broken.mean()
+        return np.maximum(self.is_broken, self.misentries.by_row(len(self.table)) * self.is_by_misentry).mean()
+
     def only(self, is_kept: np.ndarray) -> Self:
         """Return some of the rows, for what is true of them together. The others remain as their history."""
         if is_kept.all():
             return self
         by_row = {name: getattr(self, name) for name in _BY_ROW}
         kept: dict[str, Any] = {name: column[is_kept] for name, column in by_row.items() if column is not None}
+        if self.misentries:
+            kept["misentries"] = self.misentries.only(is_kept)
         if self.judged:
             new_position = np.r_[np.where(is_kept, np.cumsum(is_kept) - 1, len(is_kept)), len(is_kept)]
             kept["judged"] = replace(self.judged, line=new_position[np.minimum(self.judged.line, len(is_kept))])

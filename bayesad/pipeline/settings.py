@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bayesad.pipeline.proofreading import Proofreader
 from bayesad.scorers.registry import Method
 from bayesad.stats.two_groups import RatePrior
 from bayesad.tables.layout import Layout
@@ -16,6 +17,7 @@ class FitSettings:
     clean: bool
     rate_prior: RatePrior
     n_jobs: int | None
+    proofreader: Proofreader | None = None
 
     @property
     def uses_every_axis(self) -> bool:

@@ -97,6 +97,11 @@ class TwoGroupsPosterior:
         around = slice(max(above - 1, 0), above + 1)
         return float(np.interp(0.5, self._mean[around], self.scores[around]))
 
+    def score_of(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the lowest scores that have these probabilities, or that have the highest there is."""
+        odds, first = np.unique(np.maximum.accumulate(log_odds(self._mean)), return_index=True)
+        return np.interp(log_odds(probabilities), odds, self.scores[first])
+
     def at_rate(self, rate: float) -> Self:
         """Return a copy in which p is known to be `rate`, with the same likelihood ratios."""
         return replace(self, rates=np.full(len(self.rates), rate))

@@ -81,13 +81,16 @@ def _upper_tails(counts: Counts, nodes: Nodes) -> np.ndarray:
     chosen, repeats = np.unique(systematic_sample(nodes.weights, N_TAIL_NODES), return_counts=True)
     scalars = {"overdispersion": nodes.overdispersions[chosen, None]}
     of_rate = np.array(FAMILY.beta_shapes(counts.log_odds + nodes.levels[chosen, None], scalars))
-    of_count = np.array([counts.observed + 0.5, counts.trials - counts.observed + 0.5])[:, None]
+    # The tails from the count on and from the next one are averaged. A shape of almost 0 stands for an empty tail.
+    from_count = np.array([[1 - 1e-9], [1e-9]])
+    of_count = np.array([counts.observed + from_count, counts.trials - counts.observed + 1 - from_count])[:, :, None]
+    of_rate = of_rate[:, None]
     is_rate_narrower = (1 / of_rate).sum(axis=0) < (1 / of_count).sum(axis=0)
     narrow = np.where(is_rate_narrower, of_rate, of_count)[..., None]
     wide = np.where(is_rate_narrower, of_count, of_rate)[..., None]
     scores, weights = np.polynomial.hermite_e.hermegauss(N_TAIL_POINTS)
     is_wide_below = betainc(*wide, betaincinv(*narrow, ndtr(scores))) @ (weights / weights.sum())
-    return repeats @ np.where(is_rate_narrower, is_wide_below, 1 - is_wide_below) / N_TAIL_NODES
+    return repeats @ np.where(is_rate_narrower, is_wide_below, 1 - is_wide_below).mean(axis=0) / N_TAIL_NODES
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Figures. Each is a function that takes a result and an optional matplotlib `ax`, and returns the axes."""
 
-from bayesad.reports.clinical import plot_cells, plot_funnel, plot_history
+from bayesad.reports.clinical import plot_cells, plot_funnel, plot_history, plot_levels
 from bayesad.reports.comparison import plot_boundaries
 from bayesad.reports.control_chart import plot_capability, plot_control_chart
 from bayesad.reports.evaluation import plot_cost, plot_net_benefit, plot_precision_recall, plot_reliability, plot_roc
@@ -39,6 +39,7 @@ __all__ = [
     "plot_history",
     "plot_interval",
     "plot_joint_density",
+    "plot_levels",
     "plot_mean_excess",
     "plot_net_benefit",
     "plot_p_values",

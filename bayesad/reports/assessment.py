@@ -1,28 +1,26 @@
 """The report of an assessment, which opens with the verdict in plain words."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesad.detection.assessment import Assessment, Outcome
-from bayesad.display.formatting import format_probability, percent
-from bayesad.display.html import Block, Checks, Facts, Gallery, Grid, write_page
+from bayesad.display.formatting import percent
+from bayesad.display.html import Block, Checks, Facts, Gallery, Grid, Heading, write_page
 from bayesad.errors import InputError, counted, listing
-from bayesad.explain.export import levels_verdict
 from bayesad.explain.totals import DRIFTED, T2_ALPHA
 from bayesad.files.atomic import PathLike
 from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.reports import clinical, figures
-from bayesad.reports.page import picture, provenance
+from bayesad.reports.page import digest_of, picture, provenance
 from bayesad.reports.photographs import photographs_section
-
-MAX_ROWS = 200
-OPENING_ROWS = 5
+from bayesad.reports.review import review_section
 
 
 def _expected_count(expected: float) -> str:
-    return "<1" if 0 < expected < 0.5 else f"{expected:,.0f}"
+    return "<1" if 0 < expected < 0.5 else f"{max(expected, 0):,.0f}"
 
 
 def _how_many(outcome: Outcome) -> list[Block]:
@@ -31,12 +29,11 @@ def _how_many(outcome: Outcome) -> list[Block]:
     rule = outcome.rule
     totals = outcome.totals
     if whole.has_drifted:
-        return [f"{totals.n_flagged:,} of {counted(totals.n_rows, 'row')} are flagged, at {rule}. {DRIFTED}"]
+        return [f"Rows are flagged at {rule}. {DRIFTED}"]
     rates = whole.contamination
     n = totals.n_rows
     low, high = np.quantile(rates, CREDIBLE_QUANTILES)
     facts = [
-        ("Rows flagged", f"{totals.n_flagged:,}"),
         ("Expected to be false alarms", _expected_count(totals.false_alarms)),
         ("Expected to be missed", _expected_count(totals.missed)),
         ("Share of anomalies", percent(rates.mean())),
@@ -50,32 +47,16 @@ def _how_many(outcome: Outcome) -> list[Block]:
     return [Facts(facts), text]
 
 
-def _opening(outcome: Outcome, decided: pd.DataFrame, flagged: np.ndarray, by: list) -> list[Block]:
-    """Return the verdict that opens the report: the counts, the first flagged rows, and any failed checks."""
+def _opening(outcome: Outcome, verdicts: list[str]) -> list[Block]:
+    """Return what follows the headline: the other verdicts, the counts, the findings, and any failed checks."""
     whole = outcome.whole
-    top = outcome.top
-    blocks = [*_how_many(outcome), *whole.findings, *(levels_verdict(outcome.sample.by(name)) for name in by)]
-    if len(flagged):
-        first = top.top_rows(decided, OPENING_ROWS, top._leading(OPENING_ROWS, flagged)).cells
-        blocks += ["Look at these first:", Grid(first.drop(columns=["flag", "90% interval", "T²", "T² p"]), ["reason"])]
-    else:
-        blocks.append(outcome.why_empty)
-    failed = [check.name for check in whole.diagnostics.failed]
-    blocks.append(
-        f"Checks that failed: {listing(failed)}. See the diagnostics below." if failed else "No check failed."
-    )
-    return blocks + whole.notes
-
-
-def _flagged_section(assessment: Assessment, decided: pd.DataFrame, flagged: np.ndarray, count: int) -> list[Block]:
-    if not len(flagged):
-        return ["No row is flagged. These come closest.", assessment.top_rows(decided, 10)]
-    text = "Each reason gives the value that was seen, and the range of 95% of normal rows with the same other values. "
-    if assessment.fitted.layout.structure.entities:
-        text += "A usual range is what the entity's other rows predict. "
-    if count > MAX_ROWS:
-        text += f"These are the first {MAX_ROWS} of {count:,}."
-    return [text, assessment.top_rows(decided, MAX_ROWS, flagged)]
+    blocks: list[Block] = [*verdicts, *([] if outcome.totals.n_flagged else [outcome.why_empty]), *_how_many(outcome)]
+    blocks += whole.findings
+    for check in whole.diagnostics.failed:
+        cause = "" if whole.has_drifted and check.name == "drift" else f"A check failed. {check.finding}"
+        blocks.append(" ".join(filter(None, [cause, check.rows_text, check.remedy])))
+    # The section on T² says why that is undefined.
+    return blocks + [note for note in whole.notes if not note.startswith("T²")]
 
 
 def _groups_section(assessment: Assessment) -> list[Block]:
@@ -84,15 +65,13 @@ def _groups_section(assessment: Assessment) -> list[Block]:
     cells = {
         "group": groups.index,
         "size": groups["size"],
-        "probability": groups["probability"].map(format_probability),
-        "evident cause": groups["cause"],
         "typical reason": groups["typical_reason"],
         "rows": [listing(np.add(rows, 1) if has_default_index else rows, 12) for rows in groups["rows"]],
     }
     return [
         "The rows of a group stand apart in the same way. It may be a fault or a rare normal state, and the table "
         "alone often cannot say which. A label for one of its rows speaks for the others.",
-        Grid(pd.DataFrame(cells), ["evident cause", "typical reason", "rows"]),
+        Grid(pd.DataFrame(cells), ["typical reason", "rows"]),
     ]
 
 
@@ -127,7 +106,8 @@ def _t2_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, samp
     is_disputed = (decided["flag"] != (decided["t2_p_exact"] <= T2_ALPHA)).to_numpy()
     disputed = order[is_disputed[order]]
     if len(disputed):
-        blocks += ["The highest-scoring rows on which they disagree:", assessment.top_rows(decided, 10, disputed)]
+        cells = assessment.top_rows(decided, 10, disputed).cells.drop(columns="reason")
+        blocks += ["The highest-scoring rows on which they disagree:", Grid(cells)]
     return blocks
 
 
@@ -173,56 +153,65 @@ def _overview(outcome: Outcome, flags: pd.Series, sample_flags: pd.Series) -> Ga
             else "Where rows would be flagged."
         )
         pictures.append(picture(caption, figures.plot_decision, sample, None, sample_flags))
-    if layout.image_shape:
-        pictures += [picture(f"Row {row + 1}.", figures.plot_explanation, top, row) for row in top.ranking(4)]
     if sample.rows.is_batch:
         pictures.append(picture("The p-values of normal rows are level.", figures.plot_p_values, sample))
     return Gallery(pictures)
 
 
-def _reproduction_section(outcome: Outcome) -> list[Block]:
+def _reproduction_section(outcome: Outcome, digest: str) -> list[Block]:
     by_role = outcome.top.columns.groupby(["role", "note"], sort=False)
     roles = by_role.apply(lambda columns: listing(columns.index, 60)).rename("columns").reset_index()
     settings = outcome.top.settings | {"rule": str(outcome.rule)}
     if outcome.sample is not outcome.whole:
         settings["data"] = f"a sample of the {outcome.totals.n_rows:,} rows"
-    return [Grid(roles, list(roles.columns)), provenance(outcome.sample.rows.table, settings)]
+    return [Grid(roles, list(roles.columns)), provenance(outcome.sample.rows.table, settings, digest)]
 
 
-def _headline(outcome: Outcome) -> str:
-    if outcome.whole.has_drifted:
-        return outcome.whole.headline()
-    count = outcome.totals.n_flagged
-    rows = counted(outcome.totals.n_rows, "row")
-    if not count:
-        return f"None of the {rows} is flagged"
-    return f"{count:,} of {rows} {'is' if count == 1 else 'are'} flagged"
+def _methods_section(outcome: Outcome, decided: pd.DataFrame, order: np.ndarray, digest: str) -> list[Block]:
+    sample_flags = outcome.sample.flag_by(outcome.applied)
+    blocks: list[Block] = [Heading("How many, and how sure"), _overview(outcome, decided["flag"], sample_flags)]
+    blocks += _model_sentences(outcome.sample)
+    is_one_sided = outcome.top.fitted.layout.judged.one_sided
+    if not (is_one_sided.any() and is_one_sided.all()):
+        blocks += [Heading("Beside the T² test"), *_t2_section(outcome, decided, order, sample_flags)]
+    checks = [
+        replace(check, finding="The top of this page says why.", rows_text="", remedy="") if check.failed else check
+        for check in outcome.whole.diagnostics
+    ]
+    return [
+        *blocks,
+        Heading("Diagnostics"),
+        Checks(checks),
+        Heading("To reproduce"),
+        *_reproduction_section(outcome, digest),
+    ]
 
 
-def write_report(outcome: Outcome, path: PathLike, by: Any) -> None:
+def write_report(outcome: Outcome, path: PathLike, by: Any, to_review: np.ndarray | None = None) -> None:
+    """Write the page. `to_review` has the positions in `outcome.top` of further rows to offer for review."""
     top = outcome.top
     sample = outcome.sample
-    by = sample.compared_columns(by)
-    layout = top.fitted.layout
     decided = top.decided(outcome.applied)
     order = top.ranking(len(top.table))
-    sample_flags = sample.flag_by(outcome.applied)
     if not len(order):
         raise InputError("There is nothing to report: no row has a cell to judge.")
     flagged = order[decided["flag"].to_numpy()[order]]
-    sections: dict[str, list[Block]] = {}
-    if "image" in layout.roles:
+    digest = digest_of(sample.rows.table)
+    compared = {name: (sample.by(name)["probability"] >= 0.5).any() for name in sample.compared_columns(by)}
+    of_levels = {name: clinical.levels_section(sample, name) for name in compared}
+
+    sections = {f"By {name}": blocks for name, blocks in of_levels.items() if compared[name]}
+    if "image" in top.fitted.layout.roles:
         sections["Photographs"] = photographs_section(top, order, len(flagged))
-    sections["How many, and how sure"] = [_overview(outcome, decided["flag"], sample_flags), *_model_sentences(sample)]
+    if top.fitted.layout.image_shape:
+        pictures = [picture(f"Row {row + 1}.", figures.plot_explanation, top, row) for row in top.ranking(4)]
+        sections["The oddest images"] = [Gallery(pictures)]
     if len(sample.groups):
         sections["Groups"] = _groups_section(sample)
-    for name in by:
-        sections[f"By {name}"] = clinical.levels_section(sample, name)
+    sections["Rows to review"] = review_section(outcome, decided, order, to_review, digest)
     sections |= _clinical_sections(outcome, decided, flagged)
-    sections["Flagged rows"] = _flagged_section(top, decided, flagged, outcome.totals.n_flagged)
-    is_one_sided = layout.judged.one_sided
-    if not (is_one_sided.any() and is_one_sided.all()):
-        sections["Beside the T² test"] = _t2_section(outcome, decided, order, sample_flags)
-    sections["Diagnostics"] = [Checks(outcome.whole.diagnostics)]
-    sections["To reproduce"] = _reproduction_section(outcome)
-    write_page(path, "bayesad: anomaly report", _headline(outcome), _opening(outcome, decided, flagged, by), sections)
+    sections |= {f"By {name}": blocks for name, blocks in of_levels.items() if not compared[name]}
+    sections["Methods"] = _methods_section(outcome, decided, order, digest)
+    headline, *verdicts = outcome.verdicts(by)
+    opening = _opening(outcome, verdicts)
+    write_page(path, "bayesad: anomaly report", headline.removesuffix("."), opening, sections)

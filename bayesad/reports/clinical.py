@@ -6,18 +6,17 @@ import numpy as np
 import pandas as pd
 
 from bayesad.detection.assessment import Assessment
-from bayesad.display.formatting import cell_words, format_probability
+from bayesad.display.formatting import cell_words, format_probability, shortened
 from bayesad.display.html import Block, Gallery, Grid
 from bayesad.errors import InputError, counted
 from bayesad.explain.clauses import RANGE_Z
 from bayesad.explain.export import levels_grid
+from bayesad.explain.histories import surroundings
 from bayesad.reports.page import picture
-from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
-from bayesad.tables.panel.long import numbers_of
+from bayesad.reports.style import BAND, NORMAL, ODD, PALE, QUIET, Axes, dots, legend, literal, prepared, some_of
 
 MAX_MAPPED_ROWS = 20
 MAX_MAPPED_COLUMNS = 30
-MAX_HISTORIES = 6
 MAX_ENTITIES = 50
 MAX_LEVELS = 25
 
@@ -61,9 +60,9 @@ def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
     title, (difference, error, between_variance) = levels.leading_contrast(first)
     sizes = 1 / (error**2 - between_variance)
     flags = levels.evidence.log_odds >= 0
-    ax = prepared(ax, f"{entities.noun}s" if entities and not levels.is_entity else "rows", "departure, in deviations")
+    ax = prepared(ax, f"{entities.noun}s" if entities and not levels.is_entity else "rows", "distance from the others")
     grid = np.geomspace(np.nanmin(sizes) * 0.8, np.nanmax(sizes) * 1.2, 60)
-    for z, label in (3.09, "99.8% of ordinary levels"), (RANGE_Z, "95%"):
+    for z, label in (3.09, "99.8% of ordinary ones"), (RANGE_Z, "95%"):
         half_width = z * np.sqrt(1 / grid + np.nanmedian(between_variance))
         ax.fill_between(grid, -half_width, half_width, color=NORMAL, alpha=0.07 if z > 3 else 0.2, lw=0, label=label)
     for rows, colour in (some_of(np.flatnonzero(~flags)), QUIET), (np.flatnonzero(flags), ODD):
@@ -77,12 +76,64 @@ def plot_funnel(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
     return ax
 
 
+def _draw_map(ax: Axes, table: pd.DataFrame, colours: list[str], limits: tuple[float, float], label: str) -> None:
+    """Draw a table of numbers as coloured cells, under its own labels. An empty cell is white."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    palette = LinearSegmentedColormap.from_list("", colours)
+    mesh = ax.pcolormesh(table.to_numpy(), cmap=palette, clim=limits, edgecolors="white", linewidth=1)
+    n_columns = table.shape[1]
+    labels = [literal(shortened(str(name), 20)) for name in table]
+    ax.set_xticks(np.arange(n_columns) + 0.5, labels, rotation=90 if n_columns > 6 else 0)
+    ax.set_yticks(np.arange(len(table)) + 0.5, list(map(literal, table.index)))
+    ax.invert_yaxis()
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0, labelsize="small")
+    ax.figure.colorbar(mesh, ax=ax, label=label, aspect=30).outline.set_visible(False)
+
+
+def plot_levels(found: Assessment, by: Hashable, ax: Axes = None) -> Axes:
+    """Map the most doubtful levels of a column, such as sites, against the variables and the other signs of trouble.
+
+    Parameters
+    ----------
+    found : Assessment
+        A result of `Detector.assess`.
+    by : column name
+        As for `Assessment.by`.
+    ax : Axes, default=None
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on. A cell's colour is its z-score among the levels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from bayesad import Detector
+    >>> from bayesad.reports import plot_levels
+    >>> rows = pd.DataFrame({"site": list("abcde") * 20, "x": np.random.default_rng(0).normal(size=100)})
+    >>> ax = plot_levels(Detector().fit(rows).assess(), "site")
+    """
+    levels = found._by_level(by)
+    if not levels.evidence.signs:
+        raise InputError(f"A map needs two or more levels of {by!r} that can be compared.")
+    scores = levels.z_scores(MAX_MAPPED_ROWS)
+    scores = scores.iloc[:, np.sort(np.argsort(-scores.abs().max().to_numpy(), kind="stable")[:MAX_MAPPED_COLUMNS])]
+    ax = prepared(ax, "what is compared", by)
+    _draw_map(ax, scores.rename(index=cell_words), [NORMAL, PALE, PALE, ODD], (-5, 5), "difference")
+    return ax
+
+
 def _row_labels(assessment: Assessment, positions: np.ndarray) -> list[str]:
     """Return a label for each row, made of the first cells that identify it in the table of top rows."""
     cells = assessment.top_rows(assessment.table, len(positions), positions).cells
     names = cells.loc[:, :"flag"].iloc[:, :-1]
     n_shown = 3 if assessment.rows.judged is None else 4
-    return [literal("  ".join(map(str, row[:n_shown]))) for row in names.itertuples(index=False)]
+    return ["  ".join(map(str, row[:n_shown])) for row in names.itertuples(index=False)]
 
 
 def _specimen_map(assessment: Assessment, positions: np.ndarray) -> pd.DataFrame:
@@ -125,8 +176,6 @@ def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes 
     >>> from bayesad.reports import plot_cells
     >>> ax = plot_cells(Detector().fit(np.random.default_rng(0).normal(size=(50, 4))).assess())
     """
-    from matplotlib.colors import LinearSegmentedColormap
-
     if found.fitted.results:
         probabilities = _specimen_map(found, found.ranking(1000) if positions is None else positions)
     else:
@@ -134,53 +183,9 @@ def plot_cells(found: Assessment, positions: np.ndarray | None = None, ax: Axes 
         probabilities = found._cells(positions).set_axis(positions)
     most_suspect = np.argsort(-probabilities.sum().to_numpy(), kind="stable")[:MAX_MAPPED_COLUMNS]
     probabilities = probabilities.iloc[:, np.sort(most_suspect)]
-    ax = prepared(ax, "", "")
-    colours = LinearSegmentedColormap.from_list("", ["#e9edf2", ODD])
-    mesh = ax.pcolormesh(probabilities.to_numpy(), cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=1)
-    n_columns = probabilities.shape[1]
-    labels = [literal(name)[:20] for name in probabilities]
-    ax.set_xticks(np.arange(n_columns) + 0.5, labels, rotation=90 if n_columns > 6 else 0)
-    ax.set_yticks(np.arange(len(probabilities)) + 0.5, _row_labels(found, probabilities.index.to_numpy()))
-    ax.invert_yaxis()
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0, labelsize="small")
-    ax.figure.colorbar(mesh, ax=ax, label="probability", aspect=30).outline.set_visible(False)
-    return ax
-
-
-def _plot_history(assessment: Assessment, position: int, ax: Axes = None) -> Axes:
-    """Do what `plot_history` does, for the row at a position."""
-    judged = assessment.rows.judged
-    entities = assessment.fitted.layout.structure.entities
-    table = assessment.rows.table
-    assert judged and entities
-    entries = judged.entries
-    verdicts = judged.verdicts
-    cells = np.flatnonzero((judged.line == position) & ~np.isnan(entries.value))
-    cell = cells[np.argmax(verdicts[cells].log_odds)]
-    in_series = np.flatnonzero((entries.series == entries.series[cell]) & ~np.isnan(entries.value))
-    history = in_series[entries.entity[in_series] == entries.entity[cell]]
-    history = history[np.argsort(entries.occasions.time[entries.row[history]], kind="stable")]
-    times = entries.occasions.time[entries.row[history]]
-    values = entries.value[history]
-    is_dated = entities.time in table and np.isnan(
-        numbers_of(table[entities.time].iloc[[position]].astype("str"))[0][0]
-    )
-    if is_dated:
-        times = (times - times[0]) / 86_400
-    elif entities.time is None:
-        times = times + 1
-    label = assessment._explanations.labels[entries.series[cell]]
-    ax = prepared(ax, "days from the first" if is_dated else entities.time or "row", label)
-    low, high = np.quantile(entries.value[in_series], [0.025, 0.975])
-    ax.axhspan(low, high, color=QUIET, alpha=0.13, lw=0, label="95% of all")
-    if verdicts.n_others[cell]:
-        standard_ends = verdicts.usual_centre[cell] + np.c_[[-RANGE_Z, RANGE_Z]] * verdicts.usual_deviation[cell]
-        low, high = entries[np.array([cell])].backward(standard_ends)[:, 0]
-        ax.axhspan(low, high, color=BAND, lw=0, label=literal(f"this {entities.noun}'s usual"))
-    ax.plot(times, values, "o-", color=NORMAL, lw=1, ms=3.5)
-    ax.plot(times[history == cell], values[history == cell], "o", color=ODD, ms=7, label="flagged")
-    legend(ax)
+    ax = prepared(ax, "test" if found.fitted.results else "column", "row")
+    labelled = probabilities.set_axis(_row_labels(found, probabilities.index.to_numpy()))
+    _draw_map(ax, labelled, [PALE, ODD], (0, 1), "probability")
     return ax
 
 
@@ -211,16 +216,18 @@ def plot_history(found: Assessment, row: Hashable, ax: Axes = None) -> Axes:
     >>> visits = pd.DataFrame({"patient": patient, "x": rng.normal(size=20)[patient] + rng.normal(0, 0.3, 100)})
     >>> ax = plot_history(Detector(entity="patient").fit(visits).assess(), 7)
     """
-    if found.fitted.layout.structure.entities:
-        position = found.position_of(row)
-        if _has_number(found, np.array([position]))[0]:
-            return _plot_history(found, position, ax)
-    raise InputError("A history needs a detector with an entity, and a row with a number.")
-
-
-def _has_number(assessment: Assessment, positions: np.ndarray) -> np.ndarray:
-    judged = assessment.rows.judged
-    return np.isin(positions, judged.line[~np.isnan(judged.entries.value)] if judged else [])
+    entities = found.fitted.layout.structure.entities
+    around = next(surroundings(found._reasons, np.array([found.position_of(row)]))) if found.rows.judged else None
+    if not (entities and around):
+        raise InputError("A history needs a detector with an entity, and a row with a number.")
+    ax = prepared(ax, around.time_label, around.label)
+    ax.axhspan(*around.quantiles[[0, -1]], color=QUIET, alpha=0.13, lw=0, label="95% of all")
+    if len(around.values) > 1:
+        ax.axhspan(*around.expected, color=BAND, lw=0, label=literal(f"this {entities.noun}'s usual"))
+    ax.plot(around.times, around.values, "o-", color=NORMAL, lw=1, ms=3.5)
+    ax.plot(around.times[around.place], around.values[around.place], "o", color=ODD, ms=7, label="flagged")
+    legend(ax)
+    return ax
 
 
 def cells_section(found: Assessment, flagged: np.ndarray) -> list[Block]:
@@ -231,7 +238,7 @@ def cells_section(found: Assessment, flagged: np.ndarray) -> list[Block]:
 
 
 def entities_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarray) -> list[Block]:
-    """Return a table of the flagged rows by entity, and plots of the first entities' histories."""
+    """Return a table of the flagged rows by entity."""
     entities = found.fitted.layout.structure.entities
     table = found.rows.table
     assert entities
@@ -244,28 +251,34 @@ def entities_section(found: Assessment, decided: pd.DataFrame, flagged: np.ndarr
         "rows": np.bincount(codes)[codes[shown]],
         "flagged": np.bincount(codes[flagged])[codes[shown]],
         "highest probability": decided["probability"].iloc[shown].map(format_probability).to_numpy(),
-        "its reason": decided["reason"].iloc[shown].to_numpy(),
     }
-    drawn = np.flatnonzero(_has_number(found, shown))[:MAX_HISTORIES]
-    histories = [
-        picture(f"{names[place]}: {cells['its reason'][place]}", _plot_history, found, shown[place], height=2.4)
-        for place in drawn
-    ]
     text = f"The flagged rows belong to {len(firsts):,} of {counted(codes.max() + 1, entities.noun)}."
     if len(firsts) > MAX_ENTITIES:
         text += f" These are the first {MAX_ENTITIES}."
-    return [text, Gallery(histories), Grid(pd.DataFrame(cells), [f"{entities.column} ", "its reason"])]
+    return [text, Grid(pd.DataFrame(cells), [f"{entities.column} "])]
 
 
 def levels_section(found: Assessment, by: Hashable) -> list[Block]:
     table = found.by(by)
     if table["probability"].isna().all() or not found._by_level(by).evidence.signs:
         return [f"{by} has too few levels to compare."]
-    caption = "Each dot is a level. The bands allow for its size, and for the ordinary differences between levels."
+    caption = f"Each dot is one {by}. The bands allow for its size, and for the ordinary differences between them."
     text = (
-        "Each level is compared with the others as a whole, for its centre, spread, correlations, last digits, copied "
-        "rows and empty cells."
+        f"Each {by} is compared with the others as a whole: its typical values, their spread, how they go together, "
+        "last digits, copied rows, dates and empty cells."
     )
     if len(table) > MAX_LEVELS:
         text += f" These are the first {MAX_LEVELS} of {len(table):,}."
-    return [text, Gallery([picture(caption, plot_funnel, found, by)]), levels_grid(table, MAX_LEVELS)]
+    height = 1.9 + 0.18 * min(len(table), MAX_MAPPED_ROWS)
+    pictures = [
+        picture(
+            f"Where each {by} differs. Orange is more than elsewhere, and blue less.",
+            plot_levels,
+            found,
+            by,
+            wide=True,
+            height=height,
+        ),
+        picture(caption, plot_funnel, found, by),
+    ]
+    return [text, levels_grid(table, MAX_LEVELS), Gallery(pictures)]

@@ -303,7 +303,7 @@ def plot_explanation(found: Assessment, row: Hashable, most: int = 10, ax: Axes 
         raise InputError("For a photograph, use plot_photograph.")
     if found.fitted.layout.image_shape:
         return _plot_reconstruction(found, row, ax)
-    ax = prepared(ax, "deviations from the expected value", "")
+    ax = prepared(ax, "deviations from the expected value", "column")
     cells = found.explain(row).dropna(subset="deviations")[:most][::-1]
     deviations = cells["deviations"].to_numpy(float)
     ax.barh(

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from bayesad.display.formatting import cell_words, format_range, to_precision
+from bayesad.display.formatting import cell_words, to_precision
 from bayesad.display.html import Block, Gallery, Grid, write_page
-from bayesad.errors import counted
 from bayesad.files.atomic import PathLike
 from bayesad.reports.page import picture, provenance
 from bayesad.reports.style import NORMAL, ODD, QUIET, Axes, dots, legend, literal, prepared, some_of
@@ -95,11 +94,12 @@ def _plot_centiles(intervals: ReferenceIntervals, analyte: Hashable, along: Hash
 
 def formatted_limits(intervals: ReferenceIntervals, analyte: Hashable) -> Grid:
     table = intervals.table.loc[[analyte]]
-    precisions = np.minimum(table["upper"] - table["lower"], 3 * table["lower"].abs().replace(0, np.inf)) / 30
+    precision = min((table["upper"] - table["lower"]).median(), 3 * table["lower"].abs().median() or np.inf) / 30
     cells = {f"{name} ": list(map(cell_words, column)) for name, column in intervals._strata(analyte).items()}
     for side in "lower", "upper":
-        cells[f"{side} limit"] = list(map(to_precision, table[side], precisions))
-        cells[f"90% range of the {side}"] = list(map(format_range, table[f"{side}_low"], table[f"{side}_high"]))
+        cells[f"{side} limit"] = [to_precision(limit, precision) for limit in table[side]]
+        ends = table[[f"{side}_low", f"{side}_high"]].map(to_precision, precision=precision).to_numpy()
+        cells[f"90% range of the {side}"] = [f"{low} to {high}" for low, high in ends]
     return Grid(pd.DataFrame(cells))
 
 
@@ -120,9 +120,7 @@ def _analyte_section(intervals: ReferenceIntervals, analyte: Hashable, is_plotte
 def write_report(intervals: ReferenceIntervals, path: PathLike) -> None:
     names = list(intervals.fits)
     sections = {f"{name} ": _analyte_section(intervals, name, place < MAX_PLOTTED) for place, name in enumerate(names)}
-    headline = f"Reference intervals for {counted(len(names), 'analyte')}"
-    if len(names) == 1:
-        headline = str(sections[f"{names[0]} "].pop(0))
+    headline = str(sections[f"{names[0]} "].pop(0)) if len(names) == 1 else intervals.verdict
     methods = (
         "Healthy results are normal after a Box-Cox transform. They are F0 of a contamination mixture whose F1 lies "
         "mostly outside their central 95%. The posterior is tempered, and sampled by sequential Monte Carlo. Each "

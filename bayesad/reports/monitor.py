@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesad.display.formatting import cell_words
-from bayesad.display.html import Block, Gallery, Grid, write_page
+from bayesad.display.html import Block, Gallery, Grid, Heading, write_page
 from bayesad.errors import InputError, listing, require_choice
 from bayesad.explain.export import levels_grid, levels_verdict
 from bayesad.files.atomic import PathLike
@@ -34,7 +34,7 @@ def _time_axis(watched: Watched, rows: np.ndarray, label: object, ax: Axes) -> t
     moments = watched.moments[rows]
     has_times = moments.dtype.kind in "Miuf" and moments.is_monotonic_increasing
     x = moments if has_times else pd.RangeIndex(1, len(rows) + 1)
-    ax = prepared(ax, "" if x.dtype.kind == "M" else x.name or "row", label)
+    ax = prepared(ax, x.name or ("time" if x.dtype.kind == "M" else "row"), label)
     if x.dtype.kind == "M":
         ax.xaxis_date(x.tz)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), x.tz))
@@ -110,7 +110,7 @@ def plot_chart(watched: Watched, chart: str = "score", ax: Axes = None) -> Axes:
     elif chart == "p_value":
         p_values = watched.answers.columns[chart][rows].clip(MIN_SHOWN)
         limit = watched.settings["alpha"]
-        ax = _trace(watched, rows, p_values, "p-value", ax)
+        ax = _trace(watched, rows, p_values, "chance, if all is well", ax)
         ax.set(yscale="log", ylim=(1.5, np.nanmin([*p_values, limit]) / 3))
     else:
         ax = _trace(watched, rows, watched.answers.columns[chart][rows], chart, ax)
@@ -394,9 +394,8 @@ def write_report(watched: Watched, path: PathLike, discords: pd.DataFrame | None
     sections["Sensors"] = _sensors_section(watched)
     if discords is not None:
         sections["Oddest stretches"] = [discords_grid(discords)]
-    if watched.fitted.charts is not None:
-        sections["Classical charts"] = _classical_section(watched)
-    sections["To reproduce"] = [provenance(watched.rows, watched.settings)]
+    classical = [] if watched.fitted.charts is None else [Heading("Classical charts"), *_classical_section(watched)]
+    sections["Methods"] = [*classical, Heading("To reproduce"), provenance(watched.rows, watched.settings)]
     chart = picture(caption, plot_chart, watched, "p_value", wide=True)
     opening = [*watched.unjudged, Gallery([chart]), *_event_pictures(watched)]
     write_page(path, "bayesad: process report", watched.headline(), opening, sections)

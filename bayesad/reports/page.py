@@ -31,18 +31,23 @@ def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool 
     return Picture(caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode(), wide)
 
 
-def provenance(table: pd.DataFrame, settings: Mapping[str, Any]) -> Grid:
-    """Return a table of what is needed to reproduce a result: a digest of the data, the settings and the versions."""
+def digest_of(table: pd.DataFrame) -> str:
+    """Return the SHA-256 of a table's column names and cells."""
     digest = hashlib.sha256(repr(list(table.columns)).encode())
     for _, column in table.items():
         hashed = pd.util.hash_pandas_object(column.astype("str") if column.dtype == object else column, index=False)
         digest.update(hashed.to_numpy().tobytes())
+    return digest.hexdigest()
+
+
+def provenance(table: pd.DataFrame, settings: Mapping[str, Any], digest: str = "") -> Grid:
+    """Return a table of what is needed to reproduce a result: a digest of the data, the settings and the versions."""
     libraries = ", ".join(
         f"{name} {version(name)}" for name in ("bayesad", "numpy", "scipy", "pandas", "numba", "scikit-learn")
     )
     facts = {
         "Data": f"{len(table):,} rows, {table.shape[1]:,} columns",
-        "SHA-256 of the cells": digest.hexdigest(),
+        "SHA-256 of the cells": digest or digest_of(table),
         "Settings": ", ".join(f"{name}={value!r}" for name, value in settings.items()),
         "Versions": f"{libraries}, Python {platform.python_version()}",
     }

@@ -204,7 +204,7 @@ def plot_predictive(selection: Selection, ax: Axes = None) -> Axes:
 def _plot_models(selection: Selection, ax: Axes) -> Axes:
     """Plot the WAIC of the first twelve converged models, as differences from the best."""
     table = selection.table.query("converged")[11::-1]
-    ax = prepared(ax, "WAIC above the best (lower is better)", "")
+    ax = prepared(ax, "WAIC above the best (lower is better)", "model")
     ax.errorbar(table["d_waic"], table.index, xerr=table["se_d_waic"], fmt="o", ms=4, color=NORMAL, elinewidth=1)
     ax.scatter(table["d_waic"][table["chosen"]], table.index[table["chosen"]], 130, "none", edgecolors="black")
     ax.set_xscale("symlog", linthresh=10, linscale=1.5)

@@ -11,6 +11,7 @@ from bayesad.randomness import sample_rows
 NORMAL = "#2b6cb0"
 ODD = "#d9480f"
 QUIET = "#7b8594"
+PALE = "#e9edf2"
 BAND = "#2b6cb033"
 MAX_POINTS = 4000
 

@@ -228,6 +228,8 @@ def _from_format_2[T](value: T) -> T:
         case "fitted_monitor":
             tags = {"names": fields["tags"], "n_single": 0, "fingerprints": None}
             fields["tags"] = Tagged("levels", tags) if fields["tags"] else None
+        case "partners":
+            fields["residual_variances"] = np.ones(len(fields["series"]))
         case "layout":
             _declare_words_as_missing(fields)
     return value

@@ -10,6 +10,8 @@ from bayesad.errors import InputError, listing
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.numbers import NOT_AVAILABLE, as_text, is_empty
 
+# In a file of labels, this column counts the rows from 1 even if the table has a column named row.
+ROW_NUMBER = "bayesad row"
 _ANOMALY = [
     "1",
     "1.0",
@@ -94,7 +96,8 @@ def labels_from_table(reviewed: pd.DataFrame, table: pd.DataFrame, normal: Itera
         for name, column in keys
         if column is not None and as_text(table[column]).is_unique
     ]
-    if (row := find_column("row", reviewed.columns)) is not None and "row" not in table:
+    row = find_column(ROW_NUMBER if "row" in table or ROW_NUMBER in reviewed else "row", reviewed.columns)
+    if row is not None:
         matches.append((row, pd.Series(np.arange(1, len(table) + 1)).astype("str")))
     if label is None or not matches:
         raise InputError(

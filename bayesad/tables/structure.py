@@ -138,7 +138,7 @@ class Shaping:
             self._assign_special_kinds(table, assigned)
         entities, entity_hints = self._entities(table, assigned, long)
         if entities:
-            self._assign_entity_roles(assigned, entities)
+            self._assign_entity_roles(table, assigned, entities)
         if long:
             usable = [name for name, (role, _) in assigned.items() if role != "ignored" and not names.is_result(name)]
             long = long.with_specimens(table, usable, entities and entities.column)
@@ -159,17 +159,19 @@ class Shaping:
             learning = self.learning._replace(entity=entity, roles=roles)
             assigned |= semantic_roles(table, assigned, self.given, learning, self.compresses)
 
-    def _assign_entity_roles(self, assigned: Assigned, entities: Entities) -> None:
+    def _assign_entity_roles(self, table: pd.DataFrame, assigned: Assigned, entities: Entities) -> None:
         """Mark the columns of the entity, its time and its site in `assigned`, so that they are not judged."""
         if entities.column in self.given.context:
             raise InputError(f"Column {entities.column!r} is given as context and as the entity. Choose one.")
         assigned[entities.column] = "identifier", "the entity"
         if entities.time is not None:
             assigned[entities.time] = "timestamp", "orders an entity's rows"
-        # New entities come from new sites, and that is no anomaly.
-        for name in filter(names.is_site, assigned):
-            if assigned[name][0] == "category" and name not in [*self.given.context, *self.given.roles]:
+        for name in [name for name in assigned if name not in [*self.given.context, *self.given.roles]]:
+            # New entities come from new sites, and that is no anomaly.
+            if assigned[name][0] == "category" and names.is_site(name):
                 assigned[name] = "identifier", "groups the entities"
+            elif assigned[name][0] == "number" and names.is_counter(name) and entities.are_numbered_by(table, name):
+                assigned[name] = "identifier", "numbers an entity's rows"
 
     def _assign_long_roles(self, assigned: Assigned, long: LongForm) -> None:
         """Mark the columns of a long table in `assigned`. Only its values are judged."""

@@ -1,7 +1,7 @@
 """What a table has that a model does not judge, and what it lacks that the model had."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -26,12 +26,14 @@ UNKNOWN_TEST = "Lines that get no probability, since their test or tag had too f
 MOST_NAMED = 12
 
 
-def unused_columns(layout: Layout, aligned: pd.DataFrame) -> list[str]:
-    """Return sentences on the table's columns that are not judged, and on the model's that the table lacks."""
+def unused_columns(layout: Layout, aligned: pd.DataFrame, checked: Sequence[Hashable] = ()) -> list[str]:
+    """Return sentences on the columns that are neither judged nor `checked`, and on those that the table lacks."""
     roles = dict(zip(layout.names, layout.roles, strict=True))
     known = pd.Index(layout.names, tupleize_cols=False)
     unused = defaultdict(list)
     for name, column in aligned.items():
+        if name in checked:
+            continue
         role = roles.get(find_column(name, known), "not in the model")
         if role in (*CARRIED, "carried", "not in the model"):
             unused[role].append(layout.label(name))

@@ -111,7 +111,7 @@ def _f1(flags, truth):
     return 2 * np.sum(flags & truth) / (flags.sum() + truth.sum())
 
 
-def _reliability(probabilities, truth):
+def reliability(probabilities, truth):
     bins = pd.DataFrame({"stated": probabilities, "seen": truth}).groupby(pd.cut(probabilities, [0, 0.2, 0.5, 0.8, 1]))
     return ", ".join(f"{own.stated:.2f} as {own.seen:.2f}" for own in bins.mean().dropna().itertuples())
 
@@ -136,7 +136,7 @@ def cells():
         np.concatenate([own.ravel() for own in part]) for part in (ours.values(), [b for _, b in tables.values()])
     )
     margin = (scores["bayesad"] - scores[["DDC", "cellMCD"]].max(axis=1)).min()
-    return {name: str(own) for name, own in figures.items()} | {"least margin": margin, "stated": _reliability(*pooled)}
+    return {name: str(own) for name, own in figures.items()} | {"least margin": margin, "stated": reliability(*pooled)}
 
 
 def real_cells(data):
@@ -152,7 +152,7 @@ def real_cells(data):
     paths = tables_in(data / "oddbench", "held-out")
     false, probabilities, truth = zip(*Parallel(-1)(map(delayed(trial), paths)), strict=True)
     mean_f1 = np.mean([_f1(own >= 0.5, wrong) for own, wrong in zip(probabilities, truth, strict=True) if wrong.any()])
-    stated = _reliability(np.concatenate(probabilities), np.concatenate(truth))
+    stated = reliability(np.concatenate(probabilities), np.concatenate(truth))
     return {"clean cells flagged": np.mean(false), "F1": mean_f1, "stated": stated}
 
 

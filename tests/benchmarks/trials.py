@@ -37,7 +37,7 @@ def tables_in(folder, part="all"):
     return [path for path in paths if part == "all" or is_held_out(path) == (part == "held-out")]
 
 
-def _spoilt(values, kind, rng):
+def _spoilt(values, kind, rng, unit_factors):
     """A copy with one kind of recording error in every row."""
     n, d = values.shape
     copy = values.copy()
@@ -49,7 +49,7 @@ def _spoilt(values, kind, rng):
             columns = rng.integers(d, size=n)
             copy[np.arange(n), columns] *= rng.choice(SLIPS, n)
         case "unit":
-            copy[:, first] *= rng.choice(UNIT_FACTORS) ** rng.choice([-1, 1])
+            copy[:, first] *= rng.choice(unit_factors) ** rng.choice([-1, 1])
         case "exchange":
             copy[:, [first, second]] = values[:, [second, first]]
         case "square":
@@ -67,7 +67,7 @@ def _count(n, rng, share=None):
     return max(round(n * (share or rng.choice([0.002, 0.01, 0.04]))), 1)
 
 
-def with_errors(values, rng, share=None, kinds=KINDS):
+def with_errors(values, rng, share=None, kinds=KINDS, unit_factors=UNIT_FACTORS):
     """The rows with an error in a `share` of them, by default 0.2%, 1% or 4%, and which those are.
 
     Only errors that leave their column's range count. A kind that seldom does so here gives way to a code.
@@ -76,7 +76,7 @@ def with_errors(values, rng, share=None, kinds=KINDS):
     low = np.nanmin(values, axis=0)
     high = np.nanmax(values, axis=0)
     for kind in [rng.choice(kinds)] * 20 + ["code"] * 20:
-        spoilt = _spoilt(values, kind, rng)
+        spoilt = _spoilt(values, kind, rng, unit_factors)
         shows = ((spoilt < low) | (spoilt > high)).any(axis=1)
         if shows.mean() >= 0.25:
             break
@@ -119,7 +119,7 @@ def _with_broken_relation(table, measured, rng):
     return Trial(spoilt, table.index.isin(rows))
 
 
-def _trials_of_named(path, seed):
+def _trials_of_named(path, seed, unit_factors):
     """A table with names, categories and dates has no labels. Errors go into its measurements."""
     table = pd.read_parquet(path)
     rng = np.random.default_rng([seed, zlib.crc32(path.stem.encode())])
@@ -127,17 +127,17 @@ def _trials_of_named(path, seed):
     trials = {"clean": Trial(table, np.zeros(len(table), bool))}
     for setting, kinds in ("planted", KINDS), ("other", OTHER_KINDS):
         if measured.shape[1]:
-            values, truth = with_errors(measured.to_numpy(), rng, kinds=kinds)
+            values, truth = with_errors(measured.to_numpy(), rng, kinds=kinds, unit_factors=unit_factors)
             trials[setting] = Trial(table.assign(**dict(zip(measured, values.T, strict=True))), truth)
         if setting == "planted" and (broken := _with_broken_relation(table, measured, rng)):
             trials["broken"] = broken
     return trials
 
 
-def trials_of(path, seed):
+def trials_of(path, seed, unit_factors=UNIT_FACTORS):
     """The trial of each setting. Anomalies make up 1% to 10% of the rows, and are five at least."""
     if path.suffix == ".parquet":
-        return _trials_of_named(path, seed)
+        return _trials_of_named(path, seed, unit_factors)
     with np.load(path) as file:
         values = file["X"].astype(float)
         truth = file["y"] == 1

@@ -90,7 +90,7 @@ def test_a_folder_of_parquet_files_reads_as_one_file_does(model, rng, tmp_path):
     for name, rows in ("0", table[:20]), ("1", table[20:]), ("_temporary/0", table[:5]):
         rows.set_index(["site", "visit"]).to_parquet(f"in/{name}.parquet")
     table.set_index(["site", "visit"]).to_parquet("whole.parquet")
-    assert "of 40 rows" in run("detect", "in", "--model", model, "--out", "out").stdout
+    assert "of the 40 rows" in run("detect", "in", "--model", model, "--out", "out").stdout
     run("detect", "whole.parquet", "--model", model, "--out", "out.parquet")
     parts, whole = (pq.read_table(name).to_pydict() for name in ("out", "out.parquet"))
     assert all(parts[name] == whole[name] == pa.table(table)[name].to_pylist() for name in table.columns[2:])

@@ -23,7 +23,6 @@ def test_a_wrong_unit_is_one_group_with_its_factor(with_wrong_unit):
     assert "GLUC is about 18 times too small" in repr(found)
 
 
-@pytest.mark.xfail(strict=True, reason="a converted value that is still a whole number, such as 72 / 18, is missed")
 def test_every_row_in_a_wrong_unit_is_flagged(with_wrong_unit):
     found, wrong = with_wrong_unit
     assert found.table["flag"][wrong].all()
@@ -83,7 +82,7 @@ def with_exchanged_columns(rng, n=500, count=10):
 def test_a_group_is_near_the_top_of_every_output(rng, tmp_path):
     with_exchanged_columns(rng).to_csv(tmp_path / "t.csv", index=False)
     printed = run("detect", tmp_path / "t.csv", "--report", tmp_path / "r.html").stdout.splitlines()
-    assert printed[2].startswith("Group 1: 10 rows") and "seem to be exchanged" in printed[2]
+    assert printed[1].startswith("Group 1: 10 rows") and "seem to be exchanged" in printed[1]
     assert "seem to be exchanged" in (tmp_path / "r.html").read_text("utf-8").partition("</header>")[0]
 
 

@@ -48,7 +48,7 @@ def test_a_constant_column_is_named_and_a_change_in_it_flagged(clean, rng):
     detector = Detector(clean=clean).fit(correlated(rng, 200, 2).assign(gain=7))
     table = detector.assess(pd.DataFrame({"a": 0, "b": 0, "gain": [7, 700]})).table
     assert detector.columns_.loc["gain", "role"] == "constant"
-    assert table["flag"].tolist() == [False, True] and table["reason"][1] == "gain 700, expected 7"
+    assert table["flag"].tolist() == [False, True] and table["reason"][1].startswith("gain 700, expected 7")
 
 
 @pytest.mark.parametrize("clean", [False, True])

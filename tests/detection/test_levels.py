@@ -26,7 +26,7 @@ def detector(study):
         ("quarter spread", "too little spread"),
         ("wrong unit, one test", "as in another unit"),
         ("shift, one test", "is shifted"),
-        ("lost correlations", "correlations between columns are lost"),
+        ("lost correlations", "do not go together"),
         ("round numbers", "digit preference"),
         ("copies", "copied rows"),
         ("missing, one test", "is missing in"),

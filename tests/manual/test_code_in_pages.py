@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 
+from tests.benchmarks.rates import simulated_stays
 from tests.meaning import album, cloth, log, notes, plain_network
 from tests.support import ROOT, autoregressive, blocks, run, simulated_results, simulated_visits
 
@@ -48,6 +49,8 @@ def write_files(rng):
         "line": line,
         "rings": pd.DataFrame({"sample": np.repeat(range(40), 5), "diameter": rng.normal(74, 0.01, 200)}),
         "cans": pd.DataFrame({"defective": rng.binomial(50, 0.2, 40), "inspected": 50}),
+        "stays": simulated_stays(rng, 12)[0],
+        "wards": pd.DataFrame({"ward": list("abcdefgh"), "falls": rng.poisson(12, 8), "bed_days": 900}),
         "good": line[:1000],
         "payments": pd.DataFrame(rng.integers(100, size=(500, 3)), columns=["from", "to", "amount"]),
     }

@@ -50,7 +50,7 @@ def test_a_page_is_self_contained_and_keeps_text_as_text(kind, table, found, tmp
     page = (tmp_path / "a.html").read_text()
     assert "data:image/svg+xml" in page and "SHA-256" in page
     for html in page, getattr(result, "_repr_html_", str)():
-        assert "<script" not in html and "<img src=x" not in html
+        assert "<script" not in html.replace('<script>"use strict";', "", 1) and "<img src=x" not in html
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]{0,20})', page))
 
 
@@ -76,7 +76,7 @@ def test_chromium_logs_no_error_requests_nothing_and_needs_no_sideways_scroll(wi
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     found.report(page := tmp_path / "a.html")
-    # The report runs no script, so it is measured from a page around it.
+    # The report runs no script but its own, so it is measured from a page around it.
     (frame := tmp_path / "frame.html").write_text(
         f'<iframe src="a.html" width="{width}" onload="const d = this.contentDocument; document.title = JSON.stringify('
         "[d.documentElement.scrollWidth, [...d.images].filter(image => !image.naturalWidth).length, "

@@ -22,7 +22,7 @@ NOT_SETTINGS = (
 # Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
 NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|WILD|PLAUSIBLE|N_PARAMETERS|SHIFT|IS_LONE|STILL|_SIZE"
 # A control chart's three-sigma limits, CUSUM and EWMA are the textbook's, and its quadrature only sizes the work.
-NOT_SETTINGS += r"|SIGMAS|FALSE_ALARMS|CUSUM_\w+|EWMA_WEIGHT|NELSON_POWER|N_SUPPORT|MAX_SIZES|MIN_WEIGHT"
+NOT_SETTINGS += r"|DAY|CONVENTION|SIGMAS|FALSE_ALARMS|CUSUM_\w+|EWMA_WEIGHT|NELSON_POWER|N_SUPPORT|MAX_SIZES|MIN_WEIGHT"
 
 
 def leaves(binding, owner=None, place=None):
@@ -50,6 +50,10 @@ def test_a_saved_file_gives_the_answers_that_it_gave_when_written(path):
         redrawn = ["batch_probability", "labelled_probability", "lower", "upper"]
         assert found[redrawn].stack().between(0, 1).all()
         found, before = (table.drop(columns=redrawn, errors="ignore") for table in (found, before))
+    if path not in CURRENT and "reason" in before and "alarm" not in before:
+        # The likely slip that ends a reason is today's guess.
+        for answered in found, before:
+            answered["reason"] = answered["reason"].str.replace(r"; [^;]* may be [^;]*", "", regex=True)
     if path not in CURRENT and "alarm" in before:
         # An old monitor is judged by today's engine, so only its count and its plainest alarms must be the same.
         is_out = found["alarm"] | found["change"]

@@ -78,6 +78,18 @@ def batches(rows):
     return rows.assign(unit=rows.index // 25, flow=rows["flow"] / 9 + rows.index % 25)
 
 
+def misentered(n):
+    """Visits with some heights in metres, a typed unit, a misspelt level and a wrong year."""
+    steps = np.arange(n)
+    height = (170 + 9 * np.sin((steps // 6) ** 2.0) + np.sin(steps**2.0)).round(1) / np.where(steps % 11, 1, 100)
+    date = pd.Timestamp("2024-01-01") + pd.to_timedelta(steps // 6 * 3 + steps % 6 * 30 + steps % 4, "D")
+    rows = table(n)[["mode"]].assign(patient=steps // 6, date=date, height=height.astype(object))
+    rows.loc[n - 3, "date"] -= pd.DateOffset(years=1)
+    rows.loc[n - 7, "height"] = "5'7"
+    rows.loc[n - 8, "mode"] = "idel"
+    return rows
+
+
 def images(n):
     return np.sin(np.arange(n * 16.0) ** 2).reshape(n, 4, 4) + np.eye(4)
 
@@ -101,6 +113,8 @@ def batch(name):
     """Rows that run from ordinary to far out, with an empty cell and an unseen level."""
     if "photographs" in name:
         return [*photographs(23)[12:], 255 * np.eye(4, dtype=np.uint8)]
+    if "proofread" in name:
+        return misentered(252)[240:]
     if "factors" in name:
         return wide(42)[30:] * np.geomspace(1, 9, 12)[:, None]
     if "words" in name:
@@ -154,6 +168,7 @@ def models():
     yield "grouped", Detector().fit(two_groups(300), labels={0: 1})
     yield "entities", Detector(clean=True, entity="patient", rules=["wear < 30"], missing=[-9]).fit(visits(wider(120)))
     yield "long", Detector(context=["age"], entity="patient", long=("test", "value")).fit(results(wider(60)))
+    yield "proofread", Detector(entity="patient").fit(misentered(240))
     yield "classical", Detector(HotellingT2(), ignore=["mode"]).fit(table(30))
     yield "own-posterior", Detector(bayesian.ContaminationMixture(bayesian.Gaussian()), ignore=numbers).fit(table(30))
     yield "images", Detector("pca", clean=True).fit(images(40))

@@ -119,8 +119,10 @@ def detect(
     else:
         read = _nodes(files, edges, file, amount, [*(ignore or ()), labels])
         options = replace(options, role=[f"{read.table.columns[0]}=identifier", *(role or ())])
-    require_columns(by, read.table.columns, "--by")
+    grouping = require_columns(by, read.table.columns, "--by")
     earlier = files.open(history, baseline.conventions) if history else None
+    if not baseline.saved:
+        options = options.grouped_by(grouping, read.table)
     known, label_columns = read_labels(files, read, labels, normal)
     assessment = options.assess(read, baseline, known, also_ignored=label_columns, keep=keep, history=earlier)
 

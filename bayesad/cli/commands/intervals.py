@@ -40,6 +40,8 @@ def intervals(
     if report:
         found.report(report)
     terminal = files.terminal(out)
+    if len(found.fits) > 1:
+        terminal.say(found.verdict, style="bold")
     for name in found.fits:
         terminal.say(found.summary_of(name))
         if len(found.fits) <= MAX_TABULATED:

@@ -25,7 +25,8 @@ _TIMES = _CALENDAR | {"time", "day", "year", "ts", "t"}
 _TIME_UNITS = {"s", "sec", "seconds", "ms", "min", "minutes", "h", "hr", "hours", "days"}
 _TIME_UNITS |= {"elapsed", "utc", "stamp", "in"}
 _MACHINES = {"machine", "engine", "unit", "device", "asset", "turbine", "pump", "vehicle", "batch", "animal"}
-_SITES = {"site", "centre", "center", "hospital", "clinic", "laboratory", "lab"}
+_SITES = {"site", "centre", "center", "hospital", "clinic", "laboratory", "lab", "provider", "prov", "hosp"}
+_SITES |= {"facility", "practice", "ward"}
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "cd", "name"}
 _OCCASIONS = {"visit", "visitnum", "cycle", "week", "month", "period", "wave", "round", "step", "occasion", "hour"}
 _DURATIONS = {"days", "hours", "minutes", "weeks", "months", "years", "time", "exposure"}
@@ -49,6 +50,8 @@ def words_of(name: Hashable) -> list[str]:
     """Split a name into lower-case words. A final "id" counts as a word, as in SITEID, but not as in "lipid"."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
     last = words[-1] if words else ""
+    if (numbered := re.fullmatch(r"(.+?)(no|nr|num|number|code)", last)) and numbered[1] in _SITES:
+        return [*words[:-1], *numbered.groups()]
     is_known = last[:-2] in _SERIALS | _LASTING | _GROUPS | {"device", "study", "visit"}
     if last.endswith("id") and last not in _KEYS and (is_known or not _ORDINARY_ID_WORD.fullmatch(last)):
         return [*words[:-1], last[:-2], "id"]
@@ -76,7 +79,8 @@ def is_group(name: Hashable) -> bool:
 def is_category_code(name: Hashable) -> bool:
     """Whether the name is that of a code for a fixed set of things, such as "site id" or "diagnosis code"."""
     stem, last = ["", "", *words_of(name)][-2:]
-    return last in ("id", "code", "cd") and (stem in _LASTING or (last != "id" and not is_serial(name)))
+    is_code = last in ("id", "code", "cd") and (stem in _LASTING or (last != "id" and not is_serial(name)))
+    return is_code or is_site(name)
 
 
 def is_personal(name: Hashable) -> bool:
@@ -148,9 +152,14 @@ def is_waiting_time(name: Hashable) -> bool:
     return not {"between", "since", "interarrival"}.isdisjoint(words_of(name))
 
 
+def is_counter(name: Hashable) -> bool:
+    """Whether it is named for an entity's visits or cycles, and not for a length of time."""
+    return len(_stems(name)) == 1 and _stems(name) <= _OCCASIONS
+
+
 def is_occasion(name: Hashable) -> bool:
-    """Whether it may count an entity's visits or cycles."""
-    return is_time(name) or (len(_stems(name)) == 1 and _stems(name) <= _OCCASIONS)
+    """Whether it may put an entity's rows in order."""
+    return is_time(name) or (len(_stems(name)) == 1 and _stems(name) <= _OCCASIONS | _DURATIONS - {"exposure"})
 
 
 def is_test(name: Hashable) -> bool:

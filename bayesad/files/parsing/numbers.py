@@ -53,7 +53,7 @@ def _shared_unit(text: pd.Series) -> str:
 
     Cells in any other unit stay words, so the warning about stray words names them.
     """
-    sample = text[text != ""].iloc[:200]
+    sample = text.iloc[np.flatnonzero(text != "")[:200]]
     pattern = r"^[<>≤≥=+−-]*[\d.,]*(?:\d |[.,]\d+|\d(?=°))\s*([a-zA-Zµμ°][^\s,;]{0,11})$"
     units = sample.str.extract(pattern)[0].value_counts()
     return str(units.index[0]) if len(units) and units.iloc[0] > len(sample) / 2 else ""
@@ -72,6 +72,10 @@ class Numerals:
     @cached_property
     def _plain(self) -> np.ndarray | None:
         """The values, if every cell is empty or in the spelling that programs write."""
+        # The first cells of a column of words spare two passes over the rest.
+        first = self.text.iloc[:20]
+        if len(self.text) > 1000 and Numerals(first)._plain is None:
+            return None
         with suppress(pa.ArrowInvalid):
             return _floats(self.text)
         with suppress(pa.ArrowInvalid):
@@ -79,12 +83,18 @@ class Numerals:
         return None
 
     @cached_property
+    def _spellings(self) -> tuple[np.ndarray, pd.Series]:
+        """Each cell's place among the distinct texts, and those. The patterns below are tried once on each."""
+        places, distinct = pd.factorize(self.text, use_na_sentinel=False)
+        return places, pd.Series(distinct)
+
+    @cached_property
     def _digits(self) -> pd.Series:
-        """The cells without limit signs, units, currency signs, per cent signs or spaces between thousands."""
-        bare = self.text
+        """The distinct texts without limit signs, units, currency signs, per cent signs or spaces between thousands."""
+        bare = self._spellings[1]
         if (wide := bare.str.contains("[０-９]")).any():
             bare = bare.mask(wide, bare[wide].str.normalize("NFKC"))
-        bare = bare.str.replace("−", "-").str.replace(_LIMIT, "", regex=True).str.removesuffix(_shared_unit(bare))
+        bare = bare.str.replace("−", "-").str.replace(_LIMIT, "", regex=True).str.removesuffix(_shared_unit(self.text))
         # Accountants write a negative number in brackets, or with the sign last.
         bare = bare.str.strip().str.replace(r"^\(([^-+].*)\)$|^([^-+].*\d)-$", r"-\1\2", regex=True)
         bare = bare.str.replace(_ORNAMENT, r"\1", regex=True)
@@ -97,7 +107,8 @@ class Numerals:
         with_comma = self._digits.str.fullmatch(_pattern(decimal=",", thousands=".")).to_numpy()
         # Beside 1,2,5,10, a cell such as 10,20,500 is a list too, and not a number with its lakhs marked.
         is_list = self._digits.str.fullmatch(_LIST).to_numpy()
-        return with_point & ~(is_list & (is_list & ~with_point).any()), with_comma
+        places = self._spellings[0]
+        return (with_point & ~(is_list & (is_list & ~with_point).any()))[places], with_comma[places]
 
     @cached_property
     def is_number(self) -> np.ndarray:
@@ -106,7 +117,10 @@ class Numerals:
     @cached_property
     def is_word(self) -> np.ndarray:
         """Which cells are neither numbers nor empty."""
-        return ~self.is_number if self.is_number.all() else ~self.is_number & ~is_empty(self.text, NO_FIGURE)
+        if self._plain is not None:
+            return np.zeros(len(self.text), bool)
+        places, distinct = self._spellings
+        return ~self.is_number & ~is_empty(distinct, NO_FIGURE)[places]
 
     @property
     def is_numeric(self) -> bool:
@@ -164,15 +178,20 @@ class Numerals:
         if self._plain is not None and decimal != ",":
             return self._plain
         with_point, with_comma = self._readable
-        if decimal is None and (doubtful := self.text[with_point & with_comma & self._digits.str.contains(",")]).size:
+        places = self._spellings[0]
+        has_comma = self._digits.str.contains(",").to_numpy()[places]
+        if decimal is None and (doubtful := self.text[with_point & with_comma & has_comma]).size:
             raise InputError(
                 f"In column {name!r}, the comma in {doubtful.iloc[0]!r} may mark decimals or thousands, and no other "
                 'cell tells which. Give the decimal mark: --decimal "," or --decimal "." (decimal= in read_table).'
             )
+        first = np.flatnonzero(~self.text.duplicated())
+        with_point = with_point[first]
+        with_comma = with_comma[first]
         comma_cells = with_comma & (~with_point | (decimal == ","))
         swapped = self._digits.str.replace(".", "").str.replace(",", ".")
         digits = self._digits.str.replace(",", "").mask(comma_cells, swapped)
-        return _floats(digits.where(with_point | with_comma, ""))
+        return _floats(digits.where(with_point | with_comma, ""))[places]
 
 
 def _read_text(column: pd.Series, quietly: bool) -> tuple[np.ndarray, np.ndarray]:

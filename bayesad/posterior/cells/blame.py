@@ -2,7 +2,8 @@
 
 The N cells are in order of row, and `starts` says where each row begins. By cell, `series` has its series, `z` its
 standard score, and `log_wrong` the log of the density of errors times their prior odds. `partners` and `correlations`
-are as in `Partners`. `tails` has, by series, the scale, degrees of freedom and log normalising constant of a Student-t.
+are as in `Partners`. `tails` has, by series, the scale, degrees of freedom and log normalising constant of a Student-t,
+and the series' variance given all of its partners.
 """
 
 import math
@@ -19,7 +20,12 @@ MAX_LOG_ODDS = 60.0
 
 @compiled
 def _conditional(
-    partners: np.ndarray, correlations: np.ndarray, known: np.ndarray, work: np.ndarray, used: np.ndarray
+    partners: np.ndarray,
+    correlations: np.ndarray,
+    tail: np.ndarray,
+    known: np.ndarray,
+    work: np.ndarray,
+    used: np.ndarray,
 ) -> tuple[float, float]:
     """Return a series' Gaussian conditional mean and standard deviation, given the partners not NaN in `known`.
 
@@ -52,7 +58,8 @@ def _conditional(
         n_used += 1
         mean += covariance * value / pivot
         variance -= covariance * covariance / pivot
-    return mean, math.sqrt(variance)
+    # The Student-t's scale was fitted to what all the partners leave. It must not shrink an absent one's part.
+    return mean, math.sqrt(variance + max(variance - tail[3], 0.0) * max(1 / tail[0] ** 2 - 1, 0.0))
 
 
 @compiled
@@ -102,7 +109,7 @@ def blame(
                 for k in range(n_partners):
                     depends |= partners[j, k] == changed
                 if depends:
-                    mean, deviation = _conditional(partners[j], correlations[j], known, work, used)
+                    mean, deviation = _conditional(partners[j], correlations[j], tails[j], known, work, used)
                     out[0, i] = log_wrong[i] - _log_student(z[i] - mean, deviation, tails[j])
                     out[1, i] = mean
                     out[2, i] = deviation
@@ -130,7 +137,7 @@ def blame(
                 for k in range(n_partners):
                     depends |= partners[j, k] == series[suspect]
                 if depends and not is_aside[i]:
-                    mean, deviation = _conditional(partners[j], correlations[j], known, work, used)
+                    mean, deviation = _conditional(partners[j], correlations[j], tails[j], known, work, used)
                     log_odds_instead = log_wrong[i] - _log_student(z[i] - mean, deviation, tails[j])
                     rival_odds[i] = max(
                         math.exp(min(log_odds_instead - log_scale, 3.0)) - math.exp(out[0, i] - log_scale), 0.0
@@ -172,7 +179,7 @@ def sequential_log_densities(
     for row in range(len(starts) - 1):
         for i in range(starts[row], starts[row + 1]):
             j = series[i]
-            mean, deviation = _conditional(partners[j], correlations[j], known, work, used)
+            mean, deviation = _conditional(partners[j], correlations[j], tails[j], known, work, used)
             log_right = _log_student(z[i] - mean, deviation, tails[j])
             log_densities[i] = max(log_right, log_wrong[i]) + math.log1p(math.exp(-abs(log_right - log_wrong[i])))
             known[j] = z[i] if log_right > log_wrong[i] else np.nan

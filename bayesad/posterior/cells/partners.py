@@ -50,10 +50,12 @@ class Partners:
     ----------
     series : (d, k) each series' partners, with -1 for none
     correlations : (d, k + 1, k + 1) among each series, which comes first, and its partners
+    residual_variances : (d,) each series' variance given all of its partners
     """
 
     series: np.ndarray
     correlations: np.ndarray
+    residual_variances: np.ndarray
 
     @classmethod
     def fit(cls, row: np.ndarray, series: np.ndarray, z: np.ndarray, d: int) -> Self:
@@ -78,4 +80,5 @@ class Partners:
         local = correlations[members[:, :, None], members[:, None, :]]
         local = np.where(is_member[:, :, None] & is_member[:, None, :], local, np.eye(members.shape[1]))
         floor = MIN_EIGENVALUE + is_partner.sum(axis=1, keepdims=True) / (n[:, None] + 1)
-        return cls(np.where(is_partner, best, -1), _positive_definite(local, floor))
+        local = _positive_definite(local, floor)
+        return cls(np.where(is_partner, best, -1), local, 1 / np.linalg.inv(local)[:, 0, 0])

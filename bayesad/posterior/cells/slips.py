@@ -72,15 +72,12 @@ class Slips(NamedTuple):
             densities[kind, far] = slips[kind == _KINDS].sum(axis=0)
         return densities
 
-    def likely_factors(self, entries: Entries, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-        """Return the factor that accounts for each value better than any other error does, or 1."""
-        weights = PRIOR_SHARES[_KINDS] * _SHARE_OF_KIND
-        slips = self.slip_densities(entries, centre, deviation) * weights[:, None]
-        factors = FACTORS[slips.argmax(axis=0)]
-        standard = entries.standard
-        fits = np.abs(entries.forward(entries.value / factors) - centre) < 3 * deviation
-        is_far = np.abs(standard - centre) > 4 * deviation
-        wild = PRIOR_SHARES[WILD] * self.wild_density(standard)
-        plausible = PRIOR_SHARES[PLAUSIBLE] * _gaussian(standard, self.plausible_scale)
-        is_best = slips.max(axis=0) > 3 * (wild + plausible) + slips.sum(axis=0) / 2
-        return np.where(fits & is_far & is_best, factors, 1.0)
+    def factor_chances(
+        self, entries: Entries, centre: np.ndarray, deviation: np.ndarray, wild: np.ndarray
+    ) -> np.ndarray:
+        """Return the (factors, N) probability that each value is a true one times that factor, given that it is wrong.
+
+        `wild` is each value's density as a wild one.
+        """
+        slips = self.slip_densities(entries, centre, deviation) * (PRIOR_SHARES[_KINDS] * _SHARE_OF_KIND)[:, None]
+        return slips / (slips.sum(axis=0) + PRIOR_SHARES[WILD] * wild)

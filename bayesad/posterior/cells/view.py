@@ -187,7 +187,7 @@ class View:
         return (
             self.partners.series,
             self.partners.correlations,
-            np.c_[self.tails, student_log_constant(self.tails[:, 1])],
+            np.c_[self.tails, student_log_constant(self.tails[:, 1]), self.partners.residual_variances],
         )
 
     def _arguments(self, cells: Residuals) -> tuple[np.ndarray, ...]:

@@ -13,8 +13,8 @@ from scipy.special import expit, logit
 from bayesad.posterior.healthy.mixture import Healthy, Results, Shape
 from bayesad.stats.logistic import evidence_variances
 
-# The prior deviations of a term's coefficients start at these: of the centre, of the log spread and of the log odds.
-PRIOR_DEVIATIONS = np.array([0.5, 0.1, 0.3])
+# The prior deviations of a term's whole effect start at these: of the centre, of the log spread and of the log odds.
+PRIOR_DEVIATIONS = np.array([0.3, 0.07, 0.3])
 # Those deviations are learnt from the data, and the stated one counts as this many coefficients.
 PRIOR_WORTH = 0.05
 MAX_STEPS = 25
@@ -39,7 +39,8 @@ class Centiles:
         ends[1] = np.maximum(ends[1], ends[0] + MIN_WIDTH)
         n_columns = design.shape[1]
         blocks = (terms + (terms.max() + 1) * np.arange(3)[:, None]).ravel()
-        stated = np.repeat(PRIOR_DEVIATIONS**2, terms.max() + 1)
+        sizes = np.bincount(terms, np.mean(design**2, axis=0))
+        stated = np.outer(PRIOR_DEVIATIONS**2, 1 / np.maximum(sizes, 0.05)).ravel()
         variances = stated.copy()
 
         def log_likelihoods(predictors: np.ndarray) -> np.ndarray:
@@ -51,7 +52,7 @@ class Centiles:
             penalty = (coefficients.ravel() ** 2 / variances[blocks]).sum() / 2
             return float(log_likelihoods(coefficients @ design.T).sum() - penalty)
 
-        coefficients = _start(scale.deviations(results.middles)[0], design)
+        coefficients = _start(scale.deviations(results.middles)[0], design, stated[terms])
         for _ in range(MAX_STEPS):
             predictors = coefficients @ design.T
             now = log_likelihoods(predictors)
@@ -93,9 +94,9 @@ class Centiles:
         return drawn.reshape(size, *self.coefficients.shape)
 
 
-def _start(deviations: np.ndarray, design: np.ndarray) -> np.ndarray:
+def _start(deviations: np.ndarray, design: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Start the centre and the spread from ridge regressions of winsorised values."""
-    solver = np.linalg.solve(design.T @ design + 10 * np.eye(design.shape[1]), design.T)
+    solver = np.linalg.solve(design.T @ design + np.diag(1 / variances), design.T)
     deviations = np.clip(deviations, *np.quantile(deviations[np.isfinite(deviations)], [0.01, 0.99]))
     centre = solver @ deviations
     for _ in range(5):

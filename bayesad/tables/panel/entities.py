@@ -150,6 +150,11 @@ class Entities:
         column = find_column(self.column, table.columns)
         return np.arange(len(table)) if column is None else _entity_codes(key_codes(table[column]))
 
+    def are_numbered_by(self, table: pd.DataFrame, name: Hashable) -> bool:
+        """Whether a column has the same few values for all entities, and hardly ever one twice for the same entity."""
+        pairs = pd.DataFrame({"entity": self.codes(table), "number": key_codes(table[name])})
+        return bool(pairs.duplicated().mean() < 0.1 and pairs["number"].nunique() < len(table) / 5)
+
     def occasions(self, table: pd.DataFrame) -> Occasions:
         """Return each row's entity and time.
 

@@ -168,6 +168,19 @@ class ReferenceIntervals:
         return f"Normal {analyte} {normal}, and about {share} of its {results} seem pathological."
 
     @property
+    def verdict(self) -> str:
+        """In a sentence: which analytes need more than one interval, or else that none does."""
+        split = [name for name, fitted in self.fits.items() if fitted.context]
+        analytes = counted(len(self.fits), "analyte")
+        if split:
+            contexts = dict.fromkeys(str(context) for name in split for context in self.fits[name].context)
+            which = f"{len(split)} of {analytes}: {listing(split, 5)}"
+            return f"What is normal depends on {' or '.join(contexts)} for {which}."
+        if self.contexts.shape[1]:
+            return f"One interval serves all patients, for each of {analytes}."
+        return f"Reference intervals were found for {analytes}."
+
+    @property
     def findings(self) -> list[str]:
         """In sentences: how the table was understood, and which intervals are missing or doubtful."""
         crowded = [name for name, fitted in self.fits.items() if fitted.posterior.shape.rate.mean() > MANY_PATHOLOGICAL]

@@ -25,11 +25,11 @@ ROUGH_POWER = 0.25
 # A context matters if it probably moves a limit this many deviations from its average. Between two groups that is
 # twice as far, which is the customary quarter of a deviation of allowable bias.
 MIN_EFFECT = 0.125
-SURE = 0.975
+SURE = 0.8
 
 
 def _matters(name: Hashable, contexts: pd.DataFrame, covariates: Covariates, centiles: Centiles) -> bool:
-    """Whether knowing this context moves a limit materially, for a fair part of the patients."""
+    """Whether knowing this context moves a limit materially, as a root mean square over the patients."""
     contexts = contexts.iloc[sample_rows(len(contexts), 300)]
     unknown = contexts.copy()
     unknown[name] = unknown[name].mask(np.ones(len(contexts), bool))
@@ -37,8 +37,10 @@ def _matters(name: Hashable, contexts: pd.DataFrame, covariates: Covariates, cen
     shift, log_stretch = centiles.effects(covariates.design(contexts) - covariates.design(unknown), draws)
     shift /= np.exp(centiles.coefficients[1, 0] + centiles.effects(covariates.design(contexts))[1])
     moves = np.array([shift - LIMIT_Z * log_stretch, shift + LIMIT_Z * log_stretch])
-    is_sure = np.maximum(np.mean(moves > MIN_EFFECT, axis=1), np.mean(moves < -MIN_EFFECT, axis=1)) > SURE
-    return bool(is_sure.any(axis=0).mean() > 0.05)
+    # Each draw's size is its projection on the mean pattern, so that noise does not add to it.
+    patterns = moves.mean(axis=1, keepdims=True)
+    sizes = np.mean(moves * patterns, axis=2) / np.sqrt(np.mean(patterns**2, axis=2) + 1e-12)
+    return bool(np.mean(sizes > MIN_EFFECT, axis=1).max() > SURE)
 
 
 def _regression(results: Results, contexts: pd.DataFrame, scale: Healthy, shape: Shape) -> tuple[Covariates, Centiles]:

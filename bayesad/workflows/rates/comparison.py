@@ -70,11 +70,11 @@ class Rates:
     def verdict(self) -> str:
         """One sentence that says which units are out of line."""
         outliers = self.table.index[self.table["probability"] >= 0.5]
-        units = f"{len(self.table):,} units by {self.settings['by']}"
-        if not len(outliers):
-            return f"None of the {units} is probably out of line."
-        verb = "is" if len(outliers) == 1 else "are"
-        return f"{len(outliers):,} of the {units} {verb} probably out of line: {listing(map(cell_words, outliers), 6)}."
+        verb = "is" if len(outliers) < 2 else "are"
+        start = (
+            f"By {self.settings['by']}: {len(outliers) or 'none'} of {len(self.table):,} {verb} probably out of line"
+        )
+        return f"{start} ({listing(map(cell_words, outliers), 6)})." if len(outliers) else f"{start}."
 
     def _about_first(self) -> str:
         first = self.table.iloc[0]
@@ -92,7 +92,7 @@ class Rates:
         overall = (
             percent(rate) if settings["exposure"] is None else f"{figures(rate)} per unit of {settings['exposure']}"
         )
-        findings = [self._about_first(), f"The overall rate of {settings['outcome']} is {overall}."]
+        findings = [self._about_first(), f"Overall, the rate in {settings['outcome']} is {overall}."]
         if settings["context"]:
             findings.append(f"The expected events allow for {listing(settings['context'])}.")
         else:
