@@ -62,6 +62,7 @@ PriorRate = Annotated[
     float | None,
     Option(metavar="SHARE", help="The share of anomalies expected before seeing the data.  [default: 0.05]"),
 ]
+Level = Annotated[float, Option(metavar="SHARE", help="The level of the credible intervals, such as 0.95.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed of the random numbers.")]
 SeedUnlessSaved = Annotated[int | None, Option(metavar="N", help="The seed of the random numbers.  [default: 0]")]
 Out = Annotated[

@@ -15,10 +15,14 @@ from bayesad.files.atomic import PathLike, replacing
 
 @dataclass(frozen=True)
 class Grid:
-    """A table of formatted cells. The columns named in `words` are aligned left."""
+    """A table of formatted cells. The columns named in `words` are aligned left.
+
+    `downloads` maps the names of files that the reader can save to their text.
+    """
 
     cells: pd.DataFrame
     words: Sequence[str] = ()
+    downloads: Mapping[str, str] | None = None
     kind = "grid"
 
 

@@ -1,7 +1,7 @@
 """What every Bayesian model shares: its draws for ArviZ, a summary of them, and saving."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -11,11 +11,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from bayesad.display.tabular import as_latex, estimate_cells
 from bayesad.errors import InputError
 from bayesad.files.atomic import PathLike, replacing
+from bayesad.models.methods import Method, methods_text
 from bayesad.models.priors import Prior
 from bayesad.records import saved_as
 from bayesad.stats.sampling.convergence import CHAINS, Convergence
+from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.store.archive import write_model
 
 # Groups with an entry for each draw and cell are left out of `posterior_` past this size, unless they are asked for.
@@ -108,6 +111,9 @@ class BayesianModel(BaseEstimator, ABC):
     def _restore(self, fitted: Any) -> None: ...
 
     @abstractmethod
+    def _method(self) -> Method: ...
+
+    @abstractmethod
     def _description(self) -> list[str]: ...
 
     def _forget(self, log_likelihood: bool) -> None:
@@ -126,6 +132,9 @@ class BayesianModel(BaseEstimator, ABC):
         Its groups are `posterior`, `prior` and `log_prior`, and for the fitted rows `observed_data`, `log_likelihood`,
         `posterior_predictive` and `prior_predictive`. A loaded model has only the first three. So has one with over
         20 million draws × cells, unless `log_likelihood=True` was given to `fit`, which adds the next two.
+
+        `sample_stats` has everything that NUTS records. For the other samplers it comes with `log_likelihood`, and has
+        `lp`, the log posterior density up to a constant, and `diverging`, which is never true.
 
         ArviZ checks one number for each row. With several columns that is the row's Mahalanobis distance from the
         table's mean, and the cells themselves are in `constant_data` and `predictions`.
@@ -151,11 +160,15 @@ class BayesianModel(BaseEstimator, ABC):
         data_groups = {}
         if rows is not None and (is_small or self._wants_log_likelihood):
             groups["log_likelihood"] = {"rows": rows.log_likelihood().reshape(len(log_prior), -1)}
+            log_posterior = log_prior + groups["log_likelihood"]["rows"].sum(axis=1)
+            groups["sample_stats"] = {"lp": log_posterior, "diverging": np.zeros(len(log_prior), bool)}
             data_groups["observed_data"] = {"rows": rows.one_number(rows.values)}
             if rows.values.ndim > 1:
                 data_groups["constant_data"] = {"cells": rows.values}
             is_plain = rows.index.is_unique and rows.index.nlevels == 1
             coords = coords | {"row": rows.index.tolist() if is_plain else range(len(rows.index))}
+        if by_nuts := self.convergence_.sample_stats:
+            groups["sample_stats"] = {name: values.ravel() for name, values in by_nuts.items()}
         by_chain = {
             group: {name: array.reshape(CHAINS, -1, *array.shape[1:]) for name, array in named.items()}
             for group, named in groups.items()
@@ -165,27 +178,101 @@ class BayesianModel(BaseEstimator, ABC):
         tree["posterior"].attrs.update(self._attributes())
         return tree
 
-    def summary(self) -> pd.DataFrame:
-        """Summarise the posterior.
-
-        Returns
-        -------
-        DataFrame
-            Each parameter's `median`, and its 90% interval `lower` to `upper`.
-        """
+    def _scalar_draws(self) -> dict[str, np.ndarray]:
+        """Return the draws of each number in `summary`, by its label."""
         check_is_fitted(self, "convergence_")
         draws, dims, coords = self._simulation(np.random.default_rng(0), prior=False).parameters
-        rows = {}
+        by_label = {}
         for name in [name for name in draws if not {"column_2", "entity"} & set(dims.get(name, ()))]:
-            quantiles = np.moveaxis(np.quantile(draws[name], [0.5, 0.05, 0.95], axis=0), 0, -1)
-            for index in np.ndindex(quantiles.shape[:-1]):
+            for index in np.ndindex(draws[name].shape[1:]):
                 dim_names = [*dims.get(name, ()), *[""] * len(index)]
                 labels = [
                     str(coords[dim][position] if dim in coords else position)
                     for dim, position in zip(dim_names, index, strict=False)
                 ]
-                rows[f"{name}[{', '.join(labels)}]" if labels else name] = quantiles[index]
+                by_label[f"{name}[{', '.join(labels)}]" if labels else name] = draws[name][:, *index]
+        return by_label
+
+    def summary(self, level: float = LEVEL) -> pd.DataFrame:
+        """Summarise the posterior.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The share of the posterior that each interval holds.
+
+        Returns
+        -------
+        DataFrame
+            Each parameter's `median`, and its central interval `lower` to `upper`.
+        """
+        shares = [0.5, *credible_quantiles(level)]
+        rows = {label: np.quantile(draws, shares) for label, draws in self._scalar_draws().items()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["median", "lower", "upper"])
+
+    def sensitivity(self) -> pd.Series:
+        """Estimate how far each posterior mean would move if the prior counted twice, without fitting again.
+
+        Returns
+        -------
+        Series
+            The shift in posterior standard deviations. It is the derivative by the power of the prior, which is the
+            parameter's covariance with the log prior [1]_.
+
+        References
+        ----------
+        .. [1] Kallioinen, N., Paananen, T., Bürkner, P.-C. and Vehtari, A. (2024). Detecting and diagnosing prior and
+           likelihood sensitivity with power-scaling. Statistics and Computing 34, 57.
+        """
+        draws = pd.DataFrame(self._scalar_draws())
+        log_prior = self._log_prior()
+        return ((draws - draws.mean()) / draws.std()).mul(log_prior - log_prior.mean(), axis=0).mean().fillna(0.0)
+
+    def methods(self, level: float = LEVEL) -> str:
+        """Write a Methods paragraph on the model, priors, sampler, convergence and versions of this fit.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The level of the intervals that the paragraph mentions.
+
+        Returns
+        -------
+        str
+            The paragraph, an empty line, and a line for each reference.
+        """
+        check_is_fitted(self, "convergence_")
+        n_draws = len(self._log_prior())
+        return methods_text(self._method(), self.convergence_, n_draws, self.get_params()["random_state"], level)
+
+    def to_latex(self, level: float = LEVEL) -> str:
+        """Format `summary` as LaTeX.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The share of the posterior that each interval holds.
+
+        Returns
+        -------
+        str
+            A tabular for the booktabs package.
+        """
+        return as_latex(estimate_cells(self.summary(level), level))
+
+    def report(self, path: PathLike, level: float = LEVEL) -> None:
+        """Write one HTML file with the estimates, priors, trace and rank plots, sensitivity and a Methods paragraph.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        level : float, default=0.9
+            The share of the posterior that each interval holds.
+        """
+        from bayesad.reports.appendix import write_report
+
+        write_report(self, path, level)
 
     def save(self, path: PathLike, keep_levels: bool = False) -> str:
         """Write the fitted model, without its rows, to one file that `bayesad.load` opens.
@@ -252,6 +339,8 @@ class SavedModel:
                 parameters[name] = cls.of(setting)
             elif isinstance(setting, Prior):
                 parameters[name] = setting._plain()
+            elif isinstance(setting, Mapping | pd.Series):
+                parameters[name] = dict(setting.items())
         if not isinstance(parameters["random_state"], int | np.integer):
             parameters["random_state"] = None
         return cls(model._kind, parameters, fitted)

@@ -14,8 +14,6 @@ from bayesad.tables.encoding import Encoding
 
 type ByColumn = float | Sequence[float] | Mapping[Hashable, float] | None
 
-# A regression's anomalies are expected to spread this many times as widely as its response.
-ANOMALY_BREADTH = 4.0
 # A table's anomalies are expected to spread this many times as widely as its normal rows.
 CORE_BREADTH = 6.0
 # The prior sample size, for each of a mixture's components, of the width that they share.

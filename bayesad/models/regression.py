@@ -1,6 +1,6 @@
 """Regression of a measurement, a count or a proportion on covariates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,25 +9,28 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
-from bayesad.files.frames import Table
+from bayesad.errors import ConvergenceWarning, InputError, counted, listing, require_choice, warn
+from bayesad.files.frames import Table, as_frame
 from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation, require_rows
-from bayesad.models.priors import ANOMALY_BREADTH, Prior
+from bayesad.models.methods import Method
+from bayesad.models.priors import Prior
+from bayesad.models.regression_priors import coefficient_priors, describe_priors, in_user_units
 from bayesad.models.responses import Arguments, FittedRegression, Response, is_complete
 from bayesad.randomness import Seed, generator
-from bayesad.stats.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies
-from bayesad.stats.glm.model import GLM, GLMDraws, Observed
+from bayesad.stats.glm.families import ANOMALY_BREADTH, FAMILIES, KNOWN_ERRORS, Anomalies
+from bayesad.stats.glm.model import GLM, PRIOR_SD, GLMDraws, Observed
 from bayesad.stats.glm.sampling import sample_glm
+from bayesad.stats.robust.leverage import Leverage
 from bayesad.stats.robust.scale import core_spread
 from bayesad.stats.sampling import criteria
 from bayesad.stats.sampling.convergence import CHAINS
+from bayesad.tables.design import require_independent
 from bayesad.tables.disclosure import contents, sealed
+from bayesad.tables.formula import Formula
 from bayesad.workers import announce, serial_blas
 
 MAX_ROWS = 50_000
 MAX_ENTITIES = 5000
-# These parameters are in the response's units, if it is a measurement.
-_SPREADS = ("sigma", "entity_sd")
 
 
 class Regression(RegressorMixin, BayesianModel):
@@ -39,11 +42,19 @@ class Regression(RegressorMixin, BayesianModel):
     ----------
     family : {"gaussian", "student", "poisson", "negative_binomial", "binomial"}, default="gaussian"
         The likelihood. Counts have a log link, and the binomial a logit.
-    prior_sd : float, default=5.0
+    formula : str, default=None
+        The response and the terms, as in ``"log(y) ~ bs(age, df=4) + dose * C(sex, Treatment('m'))"``. `fit` then takes
+        the table alone.
+    prior_sd : float or mapping, default=5.0
         The prior standard deviation of each coefficient, per robust spread of its covariate. For a measurement it is
-        in spreads of the response.
+        in spreads of the response. A mapping gives it for some terms or columns, in the units of `coef_`.
+    prior_mean : mapping, default=None
+        The prior means of some coefficients, likewise. The default is 0. In both, "intercept" stands for the linear
+        predictor at the covariates' medians.
     engine : {"direct", "nuts"}, default="direct"
         Adaptive Metropolis-Hastings, or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
 
@@ -51,18 +62,20 @@ class Regression(RegressorMixin, BayesianModel):
     ----------
     posterior_ : xarray.DataTree
         Has `intercept` and `coefficients`, for the covariates in their own units, and as far as they apply `sigma`,
-        `dof`, `overdispersion`, `entity_sd` and `entity_intercepts`.
+        `dof`, `overdispersion`, `tau`, `entity_sd` and `entity_intercepts`.
     intercept_ : float
         The posterior mean of the intercept.
     coef_ : Series
         The posterior means of the coefficients, by term.
+    leverage_ : ndarray of shape (n_rows,)
+        Each fitted row's robust Mahalanobis distance in the continuous covariates, or NaN if there are none.
     entities_ : DataFrame
         The entities, with the one that stands out most first.
 
     Notes
     -----
     The negative binomial's variance is mean + (overdispersion × mean)². With entities, WAIC and LOO are for a further
-    row of a known entity.
+    row of a known entity. With standard errors, a row's variance is se² + tau², as in a random-effects meta-analysis.
 
     References
     ----------
@@ -83,11 +96,22 @@ class Regression(RegressorMixin, BayesianModel):
     _contamination: tuple[float, float, Prior] | None = None
 
     def __init__(
-        self, family: str = "gaussian", *, prior_sd: float = 5.0, engine: str = "direct", random_state: Seed = 0
+        self,
+        family: str = "gaussian",
+        *,
+        formula: str | None = None,
+        prior_sd: float | Mapping[str, float] = PRIOR_SD,
+        prior_mean: Mapping[str, float] | None = None,
+        engine: str = "direct",
+        nuts: dict[str, Any] | None = None,
+        random_state: Seed = 0,
     ) -> None:
         self.family = family
+        self.formula = formula
         self.prior_sd = prior_sd
+        self.prior_mean = prior_mean
         self.engine = engine
+        self.nuts = nuts
         self.random_state = random_state
 
     def _anomalies(self, response: Response, typical: float, y: np.ndarray) -> Anomalies | None:
@@ -107,17 +131,25 @@ class Regression(RegressorMixin, BayesianModel):
         breadth = ANOMALY_BREADTH * core_spread(y) if prior.sd is None else np.asarray(prior.sd, float) / response.unit
         return Anomalies(a, b, centre=float(centre), breadth=float(prior.widen * breadth))
 
+    def _first_arguments(self, X: Table, given: dict[str, Any]) -> tuple[Arguments, Formula | None]:
+        if (given["y"] is None) == (self.formula is None):
+            raise InputError(
+                "A regression needs a response. Give y, as values or as the name of a column of X, or else a formula."
+            )
+        arguments = Arguments.of(X, given, {})
+        if self.formula is None:
+            return arguments, None
+        # A dot in the formula stands for the columns that no other argument has taken.
+        formula = Formula.fit(self.formula, as_frame(X), arguments.covariates.columns)
+        return arguments.through(formula, X, needs_y=True), formula
+
     def _prepare(self, X: Table, given: dict[str, Any]) -> tuple[Response, GLM, Observed, pd.Index, np.ndarray]:
         """Check the arguments, and return the response, the model, the usable rows, the index, and a mask of those."""
         require_choice("family", self.family, FAMILIES)
         require_choice("engine", self.engine, ["direct", "nuts"])
-        if not self.prior_sd > 0:
-            raise InputError(f"prior_sd must be above 0, not {self.prior_sd!r}.")
-        if given["y"] is None:
-            raise InputError("A regression needs a response. Give y, as values or as the name of a column of X.")
-        arguments = Arguments.of(X, given, {})
+        arguments, formula = self._first_arguments(X, given)
         index = arguments.covariates.index
-        response = Response.fit(self.family, arguments)
+        response = Response.fit(self.family, arguments, formula)
         rows = response.read(arguments)
         has_entities = "entity" in arguments.columns
         is_used = is_complete(rows) & ((rows.entity >= 0) | (not has_entities))
@@ -137,13 +169,16 @@ class Regression(RegressorMixin, BayesianModel):
             response = replace(response, entities=tuple(response.entities[number] for number in present))
             rows = rows._replace(entity=numbers)
         typical = float(np.median(FAMILIES[self.family].linked(rows.y, rows.size)))
-        means = np.r_[typical, np.zeros(rows.design.shape[1] - 1)]
+        require_independent(rows.design, response.design.terms)
+        means, sds = coefficient_priors(response, typical, self.prior_mean, self.prior_sd)
+        leverage = Leverage.fit(rows.design) if self._contamination else None
         model = GLM(
-            family_name=self.family,
+            family_name=response.family,
             prior_means=means,
-            prior_sd=float(self.prior_sd),
+            prior_sd=sds,
             has_entities=has_entities,
             anomalies=self._anomalies(response, typical, rows.y),
+            leverage=leverage if leverage and leverage.is_remote(rows.design).any() else None,
         )
         return response, model, rows, index, is_used
 
@@ -155,6 +190,7 @@ class Regression(RegressorMixin, BayesianModel):
         *,
         exposure: Any = None,
         trials: Any = None,
+        se: Any = None,
         log_likelihood: bool = False,
     ) -> Self:
         """Sample the posterior. Rows with an empty cell are left out, with a warning.
@@ -171,6 +207,8 @@ class Regression(RegressorMixin, BayesianModel):
             For counts: the time, area or other amount that each was counted in.
         trials : column name or array-like of shape (n_rows,), default=None
             For the binomial: each row's number of trials. The default is 1.
+        se : column name or array-like of shape (n_rows,), default=None
+            For the Gaussian: the known standard error of each response.
         log_likelihood : bool, default=False
             Whether `posterior_` holds the pointwise log-likelihood however large that is.
 
@@ -180,7 +218,7 @@ class Regression(RegressorMixin, BayesianModel):
             This model, fitted.
         """
         self._forget(log_likelihood)
-        given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
+        given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials, "se": se}
         response, model, rows, index, is_used = self._prepare(X, given)
         rng = generator(self.random_state)
         if len(index) > MAX_ROWS:
@@ -193,7 +231,7 @@ class Regression(RegressorMixin, BayesianModel):
         if self.engine == "nuts":
             from bayesad.models.pymc.glm import sample_by_nuts
 
-            draws, convergence = sample_by_nuts(model, rows, response.design.terms, draws, rng)
+            draws, convergence = sample_by_nuts(model, rows, response.design.terms, draws, rng, self.nuts)
         self._restore(FittedRegression(response, model, draws, convergence, len(rows.y)))
         self._rows: tuple[Observed, pd.Index, np.ndarray] | None = rows, index, is_used
         if not convergence.met:
@@ -208,12 +246,28 @@ class Regression(RegressorMixin, BayesianModel):
         self._rows = None
         self.n_parameters_ = len(fitted.model.prior_means) + len(fitted.model.scalar_names)
         named = self._named(fitted.draws)
-        self.intercept_ = float(named.draws["intercept"].mean())
+        self.intercept_ = float(named.draws["mean" if "mean" in named.draws else "intercept"].mean())
         slopes = named.draws["coefficients"].mean(axis=0) if "coefficients" in named.draws else np.empty(0)
         self.coef_ = pd.Series(slopes, fitted.response.design.terms[1:], float)
 
+    @property
+    def leverage_(self) -> np.ndarray:
+        check_is_fitted(self, "fitted_")
+        if self._rows is None:
+            raise AttributeError("A saved model holds no rows, and so no leverages. Fit it again.")
+        rows, _, is_used = self._rows
+        distances = np.full(len(is_used), np.nan)
+        if leverage := Leverage.fit(rows.design):
+            distances[is_used] = leverage.distances(rows.design)
+        return distances
+
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
         fitted = self.fitted_
+        formula = fitted.response.formula
+        if formula and formula.categories and not keep_levels:
+            raise InputError(
+                f"The formula's terms hold the levels of {listing(formula.categories)} as text. Save with keep_levels=True."
+            )
         layout = self.fitted_.response.design.layout
         if not keep_levels:
             design = replace(fitted.response.design, layout=layout and sealed(layout))
@@ -224,6 +278,8 @@ class Regression(RegressorMixin, BayesianModel):
             convergence = replace(fitted.convergence, slowest=sealed_terms.get(slowest, slowest))
             fitted = replace(fitted, response=response, draws=fitted.draws.without_entities(), convergence=convergence)
         held = "draws of the parameters"
+        if formula:
+            held += ", the formula with its knots and levels"
         if fitted.response.entities:
             held += ", the entities' names and intercepts"
         return fitted, contents(layout, held, keep_levels) if layout else f"The file holds {held}."
@@ -233,7 +289,9 @@ class Regression(RegressorMixin, BayesianModel):
         response = self.fitted_.response
         coefficients = draws.coefficients @ response.design.to_original_units * response.unit
         named = {"intercept": coefficients[:, 0] + response.centre, "coefficients": coefficients[:, 1:]}
-        named |= {name: array * (response.unit if name in _SPREADS else 1) for name, array in draws.scalars.items()}
+        named |= dict(in_user_units(name, array, response) for name, array in draws.scalars.items())
+        if response.family == KNOWN_ERRORS and response.design.layout is None:
+            named = {"mean": named.pop("intercept")} | named
         if draws.intercepts is not None:
             named["entity_intercepts"] = draws.intercepts[:, :-1] * response.unit
         return Named(
@@ -243,20 +301,22 @@ class Regression(RegressorMixin, BayesianModel):
         )
 
     def _read(
-        self, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True
+        self, X: Table, y: Any, columns: dict[str, Any], needs_y: bool = True, needs_se: bool = False
     ) -> tuple[Observed, pd.Index, np.ndarray]:
         """Return the complete rows, the index of all rows, and a mask of the complete ones."""
         check_is_fitted(self, "fitted_")
         if X is None and y is None:
             return require_rows(self._rows)
         for name in columns:
-            require_choice("The further argument", name, ["entity", "exposure", "trials"])
+            require_choice("The further argument", name, ["entity", "exposure", "trials", "se"])
         response = self.fitted_.response
         usual = {key: name for key, name in response.names.items() if needs_y or key != "y"}
         arguments = Arguments.of(X, {"y": y} | columns, usual)
+        if response.formula:
+            arguments = arguments.through(response.formula, X, needs_y)
         if needs_y and "y" not in arguments.columns:
             raise InputError("These rows need their response. Give y.")
-        rows = response.read(arguments)
+        rows = response.read(arguments, needs_se=needs_y or needs_se)
         is_used = is_complete(rows)
         return rows.part(is_used), arguments.covariates.index, is_used
 
@@ -289,7 +349,7 @@ class Regression(RegressorMixin, BayesianModel):
         y : column name or array-like of shape (n_rows,), default=None
             The response. The default is its column, if it was fitted by name.
         **columns : dict
-            `entity`, `exposure` or `trials`, likewise.
+            `entity`, `exposure`, `trials` or `se`, likewise.
 
         Returns
         -------
@@ -309,7 +369,7 @@ class Regression(RegressorMixin, BayesianModel):
         y : column name or array-like of shape (n_rows,), default=None
             The response. The default is its column, if it was fitted by name.
         **columns : dict
-            `entity`, `exposure` or `trials`, likewise.
+            `entity`, `exposure`, `trials` or `se`, likewise.
 
         Returns
         -------
@@ -328,7 +388,7 @@ class Regression(RegressorMixin, BayesianModel):
         y : column name or array-like of shape (n_rows,), default=None
             The response. The default is its column, if it was fitted by name.
         **columns : dict
-            `entity`, `exposure` or `trials`, likewise.
+            `entity`, `exposure`, `trials` or `se`, likewise.
 
         Returns
         -------
@@ -347,7 +407,7 @@ class Regression(RegressorMixin, BayesianModel):
         y : column name or array-like of shape (n_rows,), default=None
             The response. The default is its column, if it was fitted by name.
         **columns : dict
-            `entity`, `exposure` or `trials`, likewise.
+            `entity`, `exposure`, `trials` or `se`, likewise.
 
         Returns
         -------
@@ -372,7 +432,7 @@ class Regression(RegressorMixin, BayesianModel):
         y : column name or array-like of shape (n_rows,), default=None
             The response. The default is its column, if it was fitted by name.
         **columns : dict
-            `entity`, `exposure` or `trials`, likewise.
+            `entity`, `exposure`, `trials` or `se`, likewise.
 
         Returns
         -------
@@ -389,7 +449,7 @@ class Regression(RegressorMixin, BayesianModel):
         X : array-like or DataFrame of shape (n_rows, n_columns), default=None
             The covariates. The default is the fitted rows.
         **columns : dict
-            `entity`, `exposure` or `trials`. The default is the column, for one that was fitted by name.
+            `entity`, `exposure`, `trials` or `se`. The default is the column, for one that was fitted by name.
 
         Returns
         -------
@@ -433,7 +493,7 @@ class Regression(RegressorMixin, BayesianModel):
         DataFrame of shape (n_rows, n_tables)
             Indexed like X.
         """
-        rows, index, is_used = self._read(X, None, columns, needs_y=False)
+        rows, index, is_used = self._read(X, None, columns, needs_y=False, needs_se=True)
         rng = generator(random_state)
         which = np.resize(rng.permutation(len(self.fitted_.draws.coefficients)), n_tables)
         out = np.full((len(index), n_tables), np.nan)
@@ -453,7 +513,9 @@ class Regression(RegressorMixin, BayesianModel):
         table["z"] = (draws["entity_intercepts"] / draws["entity_sd"][:, None]).mean(axis=0)
         return table.sort_values("z", key=np.abs, ascending=False)
 
-    def to_pymc(self, X: Table, y: Any = None, entity: Any = None, *, exposure: Any = None, trials: Any = None) -> Any:
+    def to_pymc(
+        self, X: Table, y: Any = None, entity: Any = None, *, exposure: Any = None, trials: Any = None, se: Any = None
+    ) -> Any:
         """Write this model and its priors in PyMC.
 
         Parameters
@@ -468,6 +530,8 @@ class Regression(RegressorMixin, BayesianModel):
             As for `fit`.
         trials : column name or array-like of shape (n_rows,), default=None
             As for `fit`.
+        se : column name or array-like of shape (n_rows,), default=None
+            As for `fit`.
 
         Returns
         -------
@@ -478,7 +542,7 @@ class Regression(RegressorMixin, BayesianModel):
 
         from bayesad.models.pymc.glm import build_glm
 
-        given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials}
+        given = {"y": y, "entity": entity, "exposure": exposure, "trials": trials, "se": se}
         response, model, rows, _, _ = self._prepare(X, given)
         with build_glm(model, rows, response.design.terms) as built:
             coefficients = built["scaled_coefficients"] @ response.design.to_original_units * response.unit
@@ -500,36 +564,30 @@ class Regression(RegressorMixin, BayesianModel):
         response = self.fitted_.response
         return FittedRows(index[is_used], response.centre + response.unit * rows.y, self.log_likelihood)
 
-    def _description(self) -> list[str]:
+    def _method(self) -> Method:
         model = self.fitted_.model
         response = self.fitted_.response
-        unit = response.unit
-        typical = response.centre + response.unit * model.prior_means[0]
-        lines = [
-            f"{model.family.title} likelihood with the {model.family.link} link; fitted to {self.n_rows_:,} rows",
+        terms = response.formula.text if response.formula else listing(response.design.terms, 30)
+        sentence = f"a regression with a {model.family.title} likelihood and the {model.family.link} link ({terms})"
+        sources = ["glm"]
+        if response.family == KNOWN_ERRORS:
+            sentence += ", in which each row has its known variance and a further variance tau²"
+            sources = ["meta-analysis"]
+        if model.has_entities:
+            sentence += ", with a normally distributed intercept for each entity"
+        if model.anomalies:
+            sentence += ", mixed with a share p of anomalies"
+            sources.append("two groups")
+        if model.leverage:
+            sentence += " and a further share among the leverage points, which robust distances marked"
+            sources.append("leverage")
+        return Method(sentence, self.n_rows_, describe_priors(model, response), "metropolis", sources)
+
+    def _description(self) -> list[str]:
+        family = self.fitted_.model.family
+        return [
+            f"{family.title} likelihood with the {family.link} link; fitted to {self.n_rows_:,} rows",
             str(self.convergence_),
-            f"prior of the linear predictor at the covariates' medians: Normal({typical:.4g}, "
-            f"{model.prior_sd * unit:.4g})",
+            *self._method().priors,
+            *self.summary().to_string(float_format="{:.4g}".format).splitlines(),
         ]
-        spreads = model.prior_sd * unit * response.design.to_original_units.diagonal()
-        for term, sd in zip(response.design.terms[1:], spreads[1:], strict=True):
-            lines.append(f"prior of {term}: Normal(0, {sd:.4g})")
-        for name in [name for name in model.scalar_names if name != "p"]:
-            shape, rate = GAMMA_PRIORS[name]
-            shift = "1 + " if name == "dof" else ""
-            if name in _SPREADS:
-                rate /= unit
-            lines.append(f"prior of {name}: {shift}Gamma({shape:g}, rate {rate:.4g})")
-        if anomalies := model.anomalies:
-            by_link = {
-                "identity": f"Student-t({anomalies.dof:g}) about {response.centre + unit * anomalies.centre:.4g} "
-                f"with scale {unit * anomalies.breadth:.4g}",
-                "log": f"log-logistic with median {anomalies.breadth:g} × "
-                f"(1 + {np.exp(anomalies.centre):.4g} × exposure)",
-                "logit": "uniform from 0 to the trials",
-            }
-            lines += [
-                f"the anomalies are {by_link[model.family.link]}",
-                f"prior of p: Beta({anomalies.rate_a:g}, {anomalies.rate_b:.4g}) below 1/2",
-            ]
-        return [*lines, *self.summary().to_string(float_format="{:.4g}".format).splitlines()]

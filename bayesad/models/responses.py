@@ -11,23 +11,24 @@ from bayesad.errors import InputError
 from bayesad.files.frames import Table, as_frame, find_column, row_names
 from bayesad.files.parsing.numbers import as_text, read_numbers
 from bayesad.records import saved_as
-from bayesad.stats.glm.families import FAMILIES
+from bayesad.stats.glm.families import KNOWN_ERRORS, REGRESSION_FAMILIES
 from bayesad.stats.glm.model import GLM, GLMDraws, Observed
 from bayesad.stats.robust.scale import winsorised_scale
 from bayesad.stats.rounding import rounding_step
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.tables.design import Design, column_of, is_name
+from bayesad.tables.formula import Formula
 from bayesad.tables.kinds.levels import level_keys
 
-# By link, the argument that gives each row's size.
-SIZES = {"log": "exposure", "logit": "trials"}
+# By family, the argument that gives each row's size.
+SIZES = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "trials", KNOWN_ERRORS: "se"}
 
 
 class Arguments(NamedTuple):
     """A regression's arguments as columns.
 
-    `columns` maps y, entity, exposure and trials to their values, and `names` maps those that came with a column name
-    to that name.
+    `columns` maps y, entity, exposure, trials and se to their values, and `names` maps those that came with a column
+    name to that name.
     """
 
     covariates: pd.DataFrame
@@ -48,6 +49,13 @@ class Arguments(NamedTuple):
         repeated = [name for key, name in in_table.items() if table[name].equals(columns[key])]
         names = {key: column.name for key, column in columns.items() if is_name(given[key]) or column.name != key}
         return cls(table if usual else table.drop(columns=repeated), columns, names)
+
+    def through(self, formula: Formula, X: Table, needs_y: bool) -> Self:
+        """Return the arguments with the formula's terms as covariates, and its response unless one was given."""
+        table = as_frame(X)
+        response = formula.response(table) if needs_y else None
+        columns = self.columns if response is None else {"y": response} | self.columns
+        return self._replace(covariates=formula.terms(table), columns=columns)
 
     def numbers(self, key: str) -> np.ndarray:
         """Return an argument as numbers, with NaN where it is empty or censored."""
@@ -76,26 +84,34 @@ class Response:
     unit: float
     step: float
     entities: tuple[str, ...]
+    formula: Formula | None = None
 
     @classmethod
-    def fit(cls, family: str, given: Arguments) -> Self:
-        link = FAMILIES[family].link
+    def fit(cls, family: str, given: Arguments, formula: Formula | None) -> Self:
+        if family == "gaussian" and "se" in given.columns:
+            family = KNOWN_ERRORS
+        link = REGRESSION_FAMILIES[family].link
         y = given.numbers("y")
-        if misplaced := set(SIZES.values()) & set(given.columns) - {SIZES.get(link)}:
+        if misplaced := set(SIZES.values()) & set(given.columns) - {SIZES.get(family)}:
             raise InputError(
-                f"The family {family!r} takes no {misplaced.pop()}. Counts take exposure, and binomial trials."
+                f"The family {family!r} takes no {misplaced.pop()}. Counts take exposure, the binomial takes trials, "
+                "and the Gaussian takes se."
             )
         y = y[~np.isnan(y)]
         if len(np.unique(y)) < (2 if link == "identity" else 1):
             raise InputError(f"The response {given.columns['y'].name!r} must hold numbers that vary. Check the column.")
         scaling = (np.median(y), winsorised_scale(y), rounding_step(y)) if link == "identity" else (0, 1, 0)
+        if family == KNOWN_ERRORS:
+            # Estimates that agree closely must not make the priors narrower than their errors.
+            errors = given.numbers("se")
+            scaling = scaling[0], max(scaling[1], np.median(np.r_[errors[errors > 0], scaling[1]])), 0
         entities: list[str] = []
         if "entity" in given.columns:
             text = as_text(given.columns["entity"])
             keys = level_keys(text)
             entities = text[~keys.duplicated() & keys.notna()].tolist()
         centre, unit, step = map(float, scaling)
-        has_sizes = SIZES.get(link) in given.columns
+        has_sizes = SIZES.get(family) in given.columns
         return cls(
             family=family,
             design=Design.fit(given.covariates),
@@ -105,12 +121,13 @@ class Response:
             unit=unit,
             step=step,
             entities=tuple(entities),
+            formula=formula,
         )
 
     def _sizes(self, given: Arguments, link: str) -> np.ndarray:
-        """Return each row's exposure, number of trials or rounding step, whichever the link takes."""
+        """Return each row's exposure, number of trials, precision or rounding step, whichever the family takes."""
         index = given.covariates.index
-        key = SIZES.get(link)
+        key = SIZES.get(self.family)
         if key is None or key not in given.columns:
             if self.has_sizes:
                 raise InputError(f"The model was fitted with {key}. Give it for these rows too.")
@@ -118,15 +135,17 @@ class Response:
             return np.full(len(index), 1.0 if key else max(self.step / self.unit, 1e-7))
         size = given.numbers(key)
         _require(size > 0, size, index, f"{key} must be above 0")
+        if key == "se":
+            return (self.unit / size) ** 2
         _require((size % 1 == 0) | (link == "log"), size, index, "trials must be whole numbers")
         return size
 
-    def read(self, given: Arguments) -> Observed:
+    def read(self, given: Arguments, needs_se: bool = True) -> Observed:
         """Return the rows as arrays, with NaN for empty cells. If no response is given, y is 0."""
-        link = FAMILIES[self.family].link
+        link = REGRESSION_FAMILIES[self.family].link
         index = given.covariates.index
         y = (given.numbers("y") - self.centre) / self.unit if "y" in given.columns else np.zeros(len(index))
-        size = self._sizes(given, link)
+        size = self._sizes(given, link) if needs_se or self.family != KNOWN_ERRORS else np.ones(len(index))
         entity = np.full(len(index), -1)
         if link != "identity":
             _require(

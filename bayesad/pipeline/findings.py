@@ -124,9 +124,11 @@ class Findings:
                 ].to_numpy()
                 if len(rows) >= MIN_SIZE and mixture.column in coordinates:
                     cause = OtherUnit(unit.name, own.size / unit.size if own.zero == unit.zero else None)
-                    yield Group(
-                        rows, rows[0], [coordinates.index(mixture.column)], self.probabilities[rows].mean(), cause
-                    )
+                    j = coordinates.index(mixture.column)
+                    # Flagged values that were too doubtful to convert still belong, if its unit suits them best.
+                    is_alike = mixture.is_nearer_in(unit, self.rows.values[:, j]) & (self.probabilities >= 0.5)
+                    members = np.union1d(rows, np.flatnonzero(is_alike))
+                    yield Group(members, rows[0], [j], self.probabilities[members].mean(), cause)
 
     def is_homogeneous(self, group: Group) -> bool:
         """Whether one label speaks for all. In a group that is hardly suspect, an anomaly may be there by chance."""

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import expit, log_expit, logit, ndtr, ndtri, ndtri_exp, softmax
 
+from bayesad.stats.sampling.credible import credible_quantiles
 from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import NEARLY_ZERO, PRIOR_RATE, RatePrior, log_odds
 
 # The share of the posterior between `lower` and `upper`.
-CREDIBLE_MASS = 0.9
-CREDIBLE_QUANTILES = ((1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
+CREDIBLE_QUANTILES = credible_quantiles()
 N_DRAWS = 1000
 # The grid of scores, when the scores are log odds.
 ODDS_GRID = np.linspace(-14, 14, 141)

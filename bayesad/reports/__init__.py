@@ -1,5 +1,6 @@
 """Figures. Each is a function that takes a result and an optional matplotlib `ax`, and returns the axes."""
 
+from bayesad.reports.appendix import plot_forest
 from bayesad.reports.clinical import plot_cells, plot_funnel, plot_history, plot_levels
 from bayesad.reports.comparison import plot_boundaries
 from bayesad.reports.control_chart import plot_capability, plot_control_chart
@@ -35,6 +36,7 @@ __all__ = [
     "plot_event",
     "plot_explanation",
     "plot_extremes",
+    "plot_forest",
     "plot_funnel",
     "plot_history",
     "plot_interval",

@@ -7,12 +7,15 @@ import pandas as pd
 
 from bayesad.display.formatting import figures, format_p_value
 from bayesad.display.html import Block, Gallery, Grid, write_page
+from bayesad.display.tabular import estimate_cells, interval_name
 from bayesad.errors import InputError
 from bayesad.files.atomic import PathLike
 from bayesad.models.extreme_values.pareto import GeneralizedPareto
 from bayesad.models.extreme_values.return_levels import Extremes
-from bayesad.reports.page import formatted, picture, provenance
+from bayesad.reports.appendix import appendix, methods_section
+from bayesad.reports.page import for_a_paper, picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared, some_of
+from bayesad.stats.sampling.credible import credible_quantiles
 
 
 def plot_extremes(result: Extremes, ax: Axes = None) -> Axes:
@@ -51,15 +54,23 @@ def plot_extremes(result: Extremes, ax: Axes = None) -> Axes:
         thresholds = np.broadcast_to(model.threshold_at(covariates), len(rows))
         ax.plot(series.index[rows], thresholds, color=QUIET, lw=1, ls="--", label="threshold")
     if covariates is not None:
-        low, middle, high = np.quantile(model.level_at(0.5, covariates), [0.05, 0.5, 0.95], axis=1)
+        middle, low, high = np.quantile(
+            model.level_at(0.5, covariates), [0.5, *credible_quantiles(result.level)], axis=1
+        )
         ax.fill_between(series.index[rows], low, high, color=BAND, lw=0)
-        ax.plot(series.index[rows], middle, color=NORMAL, lw=1.2, label="median extreme, with its 90% interval")
+        ax.plot(
+            series.index[rows],
+            middle,
+            color=NORMAL,
+            lw=1.2,
+            label=f"median extreme, with its {interval_name(result.level)}",
+        )
     legend(ax)
     return ax
 
 
 def plot_return_levels(result: Extremes, ax: Axes = None) -> Axes:
-    """Plot return level against period, with its 90% band and the observed extremes.
+    """Plot return level against period, with its credible band and the observed extremes.
 
     Parameters
     ----------
@@ -86,7 +97,7 @@ def plot_return_levels(result: Extremes, ax: Axes = None) -> Axes:
     spacing = model.spacing_ / result.per_unit
     n = len(model.extremes_)
     levels = result.return_levels(list(np.geomspace(result.shortest_period, 10 * n * spacing, 24)))
-    ax.fill_between(levels.index, levels["lower"], levels["upper"], color=BAND, lw=0, label="90% interval")
+    ax.fill_between(levels.index, levels["lower"], levels["upper"], color=BAND, lw=0, label=interval_name(result.level))
     ax.plot(levels.index, levels["level"], color=NORMAL, label="median")
     if not result.last_values:
         observed = model.extremes_.sort_values(ascending=model.tail == "lower")
@@ -244,19 +255,18 @@ def write_report(result: Extremes, path: PathLike, periods: Sequence[float] | No
     curve = picture(
         "Levels for periods longer than the record assume that the tail keeps its form.", plot_return_levels, result
     )
+    levels = result.return_levels(periods)
     sections: dict[str, list[Block]] = {
         "Return levels": [
             "A level with a period of 100 is passed once in 100 on average, at any time. A cluster of passes counts "
             "once.",
-            Grid(formatted(result.return_levels(periods))),
+            for_a_paper("return-levels", estimate_cells(levels, result.level), levels),
             Gallery([curve]),
         ],
         "Data": [Gallery([picture("The values in order.", plot_extremes, result, wide=True)])],
         "Does the model fit?": [Gallery(checks), *_comparison_blocks(result)],
-        "Parameters": [
-            Grid(formatted(model.summary()), ["parameter"]),
-            *(f"{line[0].upper()}{line[1:]}." for line in model.describe_method()),
-        ],
+        **appendix(model, result.level),
         "To reproduce": [provenance(result.series.to_frame(), {"model": type(model).__name__, **model.get_params()})],
+        **methods_section(model, result.level),
     }
     write_page(path, "bayesad: extremes", headline, findings, sections)

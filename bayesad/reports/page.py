@@ -5,14 +5,15 @@ import hashlib
 import io
 import platform
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 
-from bayesad.display.formatting import figures
 from bayesad.display.html import Grid, Picture
+from bayesad.display.tabular import as_latex
+from bayesad.files.writing import write_csv
 
 
 def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, height: float = 0) -> Picture:
@@ -54,14 +55,9 @@ def provenance(table: pd.DataFrame, settings: Mapping[str, Any], digest: str = "
     return Grid(pd.DataFrame(facts.items(), columns=["Item", "Value"]), ["Item", "Value"])
 
 
-def formatted(table: pd.DataFrame) -> pd.DataFrame:
-    """Format a table of medians and 90% intervals as text."""
-    index = table.index.name or "parameter"
-    median = table.columns[0]
-    return pd.DataFrame(
-        {
-            index: [label if isinstance(label, str) else figures(label) for label in table.index],
-            median: table[median].map(figures).to_numpy(),
-            "90% interval": (table["lower"].map(figures) + " to " + table["upper"].map(figures)).to_numpy(),
-        }
-    )
+def for_a_paper(name: str, cells: pd.DataFrame, numbers: pd.DataFrame, notes: Sequence[str] = ()) -> Grid:
+    """Return a table whose `cells` can be saved as LaTeX, and whose unrounded `numbers` as CSV."""
+    csv = io.BytesIO()
+    write_csv(numbers.rename_axis(cells.columns[0]).reset_index(), csv)
+    downloads = {f"{name}.tex": as_latex(cells, notes), f"{name}.csv": csv.getvalue().decode()}
+    return Grid(cells, [cells.columns[0]], downloads)

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from bayesad.display.formatting import figures
-from bayesad.display.html import Block, Code, Gallery, Grid, write_page
+from bayesad.display.html import Block, Code, Gallery, write_page
 from bayesad.errors import InputError, listing
 from bayesad.files.atomic import PathLike
 from bayesad.files.parsing.numbers import read_numbers
-from bayesad.reports.page import formatted, picture, provenance
+from bayesad.reports.appendix import appendix, methods_section
+from bayesad.reports.page import for_a_paper, picture, provenance
 from bayesad.reports.style import BAND, NORMAL, ODD, QUIET, Axes, dots, legend, prepared
 from bayesad.workflows.criteria_table import KEY, marks_of
 from bayesad.workflows.selection import Selection
 
 MAX_DENSITIES = 6
-MAX_PARAMETERS = 120
 
 
 def plot_criterion(selection: Selection, criterion: str = "waic", ax: Axes = None) -> Axes:
@@ -236,21 +236,25 @@ def _pictures(selection: Selection) -> dict[str, list[Block]]:
     return {"Criteria against K": [Gallery(curves)], "Fitted densities": [Gallery(densities)]}
 
 
-def write_report(selection: Selection, path: PathLike) -> None:
+def write_report(selection: Selection, path: PathLike, level: float) -> None:
     cells = selection.formatted()
     sections: dict[str, list[Block]] = {
         **_pictures(selection),
         "All models": [
-            Grid(cells, ["Model"]),
+            for_a_paper("models", cells, selection.table.drop(columns=["waic_unreliable", "loo_unreliable"]), KEY),
             " ".join([*KEY, "BIC is at the best posterior point found."]),
             *marks_of(cells),
         ],
-        "The chosen model": [Grid(formatted(selection.model.summary()[:MAX_PARAMETERS]), ["parameter"])],
+        **appendix(selection.model, level),
         "To reproduce": [
             f"Columns: {listing(selection.data.columns, 30)}. Each model has four chains, and the default priors.",
             provenance(selection.data, {"seed": selection.seed}),
             Code(selection.command),
         ],
     }
+    preface = (
+        f"We compared {len(selection.candidates)} models by WAIC, with PSIS-LOO and BIC beside it. {selection.sentence}"
+    )
+    sections |= methods_section(selection.model, level, preface.replace("Chose", "We chose"))
     opening = [selection.sentence, *(note for note in selection.notes if note not in marks_of(cells))]
     write_page(path, "bayesad: model selection", f"Chosen model: {selection.chosen.name}", opening, sections)

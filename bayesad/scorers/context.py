@@ -9,6 +9,7 @@ from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
 from bayesad.scorers.protocol import CellScorer, Fitter
 from bayesad.stats.cells import Cells
+from bayesad.stats.glm.bad_leverage import without_bad_leverage
 from bayesad.stats.robust.location_scale import fit_centre_and_spread
 from bayesad.stats.robust.regression import MIN_DEVIATION
 from bayesad.stats.robust.scale import winsorised_scale
@@ -127,9 +128,11 @@ def in_context(fitter: Fitter) -> Fitter:
     def fit(cells: Cells, clean: bool, rng: np.random.Generator) -> CellScorer:
         if cells.context is None:
             return fitter(cells, clean, rng)
-        basis = Basis.fit(cells.context, cells)
+        trusted = cells if clean else without_bad_leverage(cells)
+        # Beyond bad leverage points only lines can say what is expected, as they do in the regression that found them.
+        basis = Basis.fit(cells.context, cells) if trusted is cells else Basis.fit(cells.context, curved=False)
         design, unknown = basis.design(cells.context)
-        columns = LocationScale.fit(design, basis.term_of_column, cells, cautious=False, unknown=unknown)
+        columns = LocationScale.fit(design, basis.term_of_column, trusted, cautious=False, unknown=unknown)
         return InContext(basis, columns, fitter(columns.apply(design, unknown, cells), clean, rng))
 
     return fit

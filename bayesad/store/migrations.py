@@ -126,6 +126,8 @@ _NEW_IN_FORMAT_3: dict[str, Fields] = {
     "test_catalogue": {"fingerprints": None},
     "conventions": {"per_cent": ()},
     "photograph_model": {"white": None},
+    "convergence": {"sample_stats": {}},
+    "mixture_model": {"tied": False, "spherical": False},
     "monitor": {"keeps_levels": False},
     "monitor_state": {"salt": "", "n_listed": 0, "unlisted": None},
 }
@@ -228,6 +230,10 @@ def _from_format_2[T](value: T) -> T:
         case "fitted_monitor":
             tags = {"names": fields["tags"], "n_single": 0, "fingerprints": None}
             fields["tags"] = Tagged("levels", tags) if fields["tags"] else None
+        case "generalized_linear_model":
+            fields["prior_sd"] = np.full(len(fields["prior_means"]), fields["prior_sd"])
+        case "covariates_of_extremes":
+            fields["is_time"] = np.ones(len(fields["names"]), bool)
         case "partners":
             fields["residual_variances"] = np.ones(len(fields["series"]))
         case "layout":

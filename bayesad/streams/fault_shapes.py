@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.compiling import compiled
-from bayesad.posterior.probabilities import CREDIBLE_MASS
+from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 
 FAULTS = ("shift", "drift", "noise")
 PRIOR_PROBABILITIES = (0.5, 0.25, 0.25)
@@ -19,7 +19,7 @@ MAX_RATIO = 32.0
 # The degrees of freedom of the variance's prior: the reference's deviation is worth this many rows of the window.
 PRIOR_DOF = 30.0
 # A posterior is summed up by these quantiles.
-QUANTILES = (0.5, (1 - CREDIBLE_MASS) / 2, (1 + CREDIBLE_MASS) / 2)
+QUANTILES = (0.5, *CREDIBLE_QUANTILES)
 # The indices along the second axis of what `_by_start` returns.
 _LOG_MARGINAL, _MEAN, _VARIANCE, _BASELINE = range(4)
 

@@ -10,11 +10,14 @@ import pandas as pd
 
 from bayesad.errors import InputError, listing, warn
 from bayesad.files.frames import as_frame, require_columns
+from bayesad.files.parsing.numbers import as_text
 from bayesad.tables.kinds.base import Categories
 from bayesad.tables.layout import Layout
 from bayesad.tables.roles import CARRIED, GivenRoles
 
 MAX_TERMS = 100
+# A term is collinear if the earlier ones leave less than this share of its length.
+COLLINEAR = 1e-9
 
 
 def is_name(given: Any) -> bool:
@@ -35,6 +38,38 @@ def column_of(table: pd.DataFrame, given: Any, setting: str) -> pd.Series:
     return column.set_axis(table.index).rename(column.name if isinstance(column.name, str) else setting)
 
 
+def _roles(table: pd.DataFrame) -> dict[Hashable, str]:
+    """Return the roles that the columns' types settle.
+
+    Every numeric column is a covariate, even one that looks like a time or a counter. Digits that were given as text
+    or as a categorical are levels, unless there are too many of them to be.
+    """
+    roles: dict[Hashable, str] = dict.fromkeys(table.select_dtypes("number").dropna(axis=1, how="all"), "number")
+    for name, column in table.select_dtypes(["str", "category"]).items():
+        cells = as_text(column).dropna()
+        if cells.str.fullmatch(r"\s*\d+\s*").all() and 0 < cells.nunique() <= min(len(cells), MAX_TERMS) / 2:
+            roles[name] = "category"
+    return roles
+
+
+def category_columns(table: pd.DataFrame) -> list[Hashable]:
+    guessed = GivenRoles.read(table.columns, (), (), _roles(table)).of(table)
+    return [name for name, (role, _) in guessed.items() if role != "number"]
+
+
+def require_independent(matrix: np.ndarray, terms: list[str]) -> None:
+    """Refuse a term that is a sum of earlier ones. With no more rows than terms, the priors are left to settle that."""
+    if len(matrix) <= len(terms):
+        return
+    root = np.linalg.qr(matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300), mode="r")
+    if len(redundant := np.flatnonzero(np.abs(root.diagonal()) < COLLINEAR)):
+        j = redundant[0]
+        weights = np.linalg.solve(root[:j, :j], root[:j, j])
+        partners = [terms[place] for place in np.flatnonzero(np.abs(weights) > 1e-6)]
+        cause = f"is collinear with {listing(partners)}" if partners else "is 0 in every complete row"
+        raise InputError(f"The term {terms[j]} {cause}, so the data cannot tell its effect. Leave one of them out.")
+
+
 @dataclass(frozen=True)
 class Design:
     """The recipe for a regression's design matrix.
@@ -47,8 +82,7 @@ class Design:
 
     @classmethod
     def fit(cls, table: pd.DataFrame) -> Self:
-        """Learn the design. Every numeric column is a covariate, even one that looks like a time or a counter."""
-        roles = dict.fromkeys(table.select_dtypes("number").dropna(axis=1, how="all"), "number")
+        roles = _roles(table)
         guessed = GivenRoles.read(table.columns, (), (), roles).of(table)
         if left_out := [name for name, (role, _) in guessed.items() if role in (*CARRIED, "empty")]:
             warn(f"These columns are neither numbers nor categories, and are not covariates: {listing(left_out)}.")

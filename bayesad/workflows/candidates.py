@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesad.models import ContaminationMixture, GaussianMixture, Regression, StudentMixture
 from bayesad.stats.gibbs.chains import MAX_COLLAPSED_ROWS
-from bayesad.stats.gibbs.search import FIRST_BATCH, simplest_adequate
+from bayesad.stats.gibbs.search import FIRST_BATCH, simplest_adequate, tolerance
 from bayesad.stats.glm.families import FAMILIES
 from bayesad.stats.sampling.criteria import Criterion
 from bayesad.workers import run_tasks
@@ -17,6 +17,8 @@ MAX_COMPONENTS = 8
 # Each pair has the most Gibbs sweeps of a first fit and of an extended one. A small table can afford more at first.
 SWEEPS_IF_SMALL = (13_500, 32_000)
 SWEEPS = (1500, 32_000)
+# The collapsed moves of a small table cost the cube of its columns, so with more only the contenders get them.
+MAX_SMALL_COLUMNS = 4
 # A criterion's exact value is taken to lie within this many Monte Carlo standard errors of its estimate.
 MCSE_MULTIPLE = 3.0
 # A contender's Monte Carlo error may be at most this share of the standard error of its difference in WAIC.
@@ -43,11 +45,15 @@ class ModelFamily:
             normal = mixture(k, self.covariance, unskew=self.unskew, **settings)
         return ContaminationMixture(normal, **settings) if self.contaminated else normal
 
+    def has(self, k: int) -> bool:
+        """Whether the family has a model of its own with k components. One tied component is a full one."""
+        return k == 1 if self.likelihood else k > 1 or self.covariance != "tied"
+
     def __str__(self) -> str:
         title = FAMILIES[self.likelihood or ("student" if self.student else "gaussian")].title
         words = [title]
-        if self.covariance == "diag":
-            words.append("diagonal")
+        if self.covariance not in ("", "full"):
+            words.append("diagonal" if self.covariance == "diag" else self.covariance)
         if self.unskew:
             words.append("log scale")
         if self.contaminated:
@@ -100,7 +106,7 @@ def rankable(candidates: Sequence[ComparedModel]) -> list[ComparedModel]:
     anchor = min(converged, key=lambda fit: fit.waic.deviance + MCSE_MULTIPLE * fit.waic.monte_carlo_error).waic
 
     def is_precise(waic: Criterion) -> bool:
-        standard_error = waic.error_of_difference(anchor)
+        standard_error = tolerance(waic, anchor)
         mcse = waic.monte_carlo_error
         is_beaten = waic.deviance - anchor.deviance - MCSE_MULTIPLE * mcse > standard_error
         return waic is anchor or is_beaten or mcse <= max(MAX_MCSE_SHARE * standard_error, 1)
@@ -125,8 +131,8 @@ def could_change_choice(candidates: Sequence[ComparedModel]) -> list[ComparedMod
     def could_win(rival: ComparedModel) -> bool:
         lower_bound = rival.waic.deviance - MCSE_MULTIPLE * rival.waic.monte_carlo_error
         is_simpler = (rival.n_parameters, lower_bound) < (chosen.n_parameters, chosen.waic.deviance)
-        is_adequate = lower_bound - best.waic.deviance <= rival.waic.error_of_difference(best.waic)
-        beats_choice = chosen.waic.deviance - lower_bound > chosen.waic.error_of_difference(rival.waic)
+        is_adequate = lower_bound - best.waic.deviance <= tolerance(rival.waic, best.waic)
+        beats_choice = chosen.waic.deviance - lower_bound > tolerance(chosen.waic, rival.waic)
         return (is_simpler and is_adequate) or beats_choice
 
     return [rival for rival in candidates if rival.is_eligible and rival not in ranked and could_win(rival)]
@@ -146,7 +152,8 @@ class Search:
     n_jobs: int | None
 
     def _fit(self, family: ModelFamily, k: int, is_extended: bool) -> ComparedModel:
-        sweeps = (SWEEPS_IF_SMALL if len(self.table) <= MAX_COLLAPSED_ROWS else SWEEPS)[is_extended]
+        is_small = len(self.table) <= MAX_COLLAPSED_ROWS and self.table.shape[1] <= MAX_SMALL_COLUMNS
+        sweeps = (SWEEPS_IF_SMALL if is_small else SWEEPS)[is_extended]
         model = family.model(k, sweeps, self.seed).fit(self.table, **(self.columns if family.likelihood else {}))
         rows = None if family.likelihood else self.table
         return ComparedModel(
@@ -166,7 +173,9 @@ class Search:
         """Fit every family for each K in `counts`. By default, K grows while the choice has the largest so far."""
         max_k = 0 if counts else max(min(MAX_COMPONENTS, len(self.table) // 5), 1)
         counts = counts or list(range(1, min(FIRST_BATCH, max_k) + 1))
-        first_tasks = [(family, k) for family in self.families for k in ([1] if family.likelihood else counts)]
+        first_tasks = [
+            (family, k) for family in self.families for k in ([1] if family.likelihood else counts) if family.has(k)
+        ]
         candidates = self._fit_all(first_tasks)
         while True:
             k = max(candidate.n_components for candidate in candidates)
@@ -176,6 +185,6 @@ class Search:
                 by_name = {refit.name: refit for refit in refits}
                 candidates = [by_name.get(candidate.name, candidate) for candidate in candidates]
             elif 1 < k < max_k and simplest_adequate(rankable(candidates)).n_components == k:
-                candidates += self._fit_all([(family, k + 1) for family in self.families if not family.likelihood])
+                candidates += self._fit_all([(family, k + 1) for family in self.families if family.has(k + 1)])
             else:
                 return candidates

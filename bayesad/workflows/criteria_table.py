@@ -1,6 +1,4 @@
-"""A selection's table as text, Markdown and LaTeX, with a note for each mark."""
-
-import re
+"""A selection's table as text and Markdown, with a note for each mark."""
 
 import numpy as np
 import pandas as pd
@@ -22,7 +20,6 @@ KEY = [
     f"Odd rows: those with a variance above {MAX_P_WAIC} for WAIC / a Pareto k above {MAX_PARETO_K} for LOO.",
     "Models share a rank if Monte Carlo error could reorder them.",
 ]
-_LATEX = {"Δ": r"$\Delta$", "†": r"$\dagger$", "‡": r"$\ddagger$", "§": r"\S{}", "–": "--", "≈": r"$\approx$"}
 
 
 def cells_of(table: pd.DataFrame, most: int | None) -> pd.DataFrame:
@@ -56,14 +53,3 @@ def marks_of(cells: pd.DataFrame) -> list[str]:
 def as_markdown(cells: pd.DataFrame) -> str:
     rows = [cells.columns, [":--", *["--:"] * (cells.shape[1] - 1)], *cells.to_numpy()]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(f"\n{note}\n" for note in marks_of(cells))
-
-
-def as_latex(cells: pd.DataFrame) -> str:
-    width = cells.shape[1]
-    head, *body = (
-        re.sub(r"(?<=[ ≈])-(?=\d)", "$-$", " & ".join(row)) + r" \\" for row in [cells.columns, *cells.to_numpy()]
-    )
-    notes = [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {note}}} \\" for note in [*KEY, *marks_of(cells)]]
-    opening = rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}"
-    lines = [opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", *notes, r"\end{tabular}", ""]
-    return "\n".join(lines).translate(str.maketrans(_LATEX))

@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from bayesad.display.html import Grid, fragment
+from bayesad.display.tabular import as_latex
 from bayesad.errors import ConvergenceWarning, DataWarning, InputError, counted, listing
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import Table, as_frame, require_columns, row_names
 from bayesad.files.parsing.numbers import read_numbers
+from bayesad.models.mixture.density import COVARIANCES
 from bayesad.models.regression import Regression
 from bayesad.randomness import Seed, generator
-from bayesad.stats.gibbs.search import simplest_adequate
+from bayesad.stats.gibbs.search import simplest_adequate, tolerance
+from bayesad.stats.sampling.credible import LEVEL
 from bayesad.stats.sampling.criteria import MAX_P_WAIC, MAX_PARETO_K
 from bayesad.tables.layout import Layout
 from bayesad.workflows.candidates import (
@@ -28,7 +31,7 @@ from bayesad.workflows.candidates import (
     could_change_choice,
     rankable,
 )
-from bayesad.workflows.criteria_table import as_latex, as_markdown, cells_of, marks_of
+from bayesad.workflows.criteria_table import KEY, as_markdown, cells_of, marks_of
 
 # Whole numbers whose median is above this are taken as measurements.
 MAX_TYPICAL_COUNT = 1000
@@ -124,9 +127,9 @@ class Selection:
         is_lowest = all(best.waic.deviance <= candidate.waic.deviance for candidate in self.candidates)
         lowest = "the lowest WAIC" if is_lowest else "the lowest WAIC of the unmarked models"
         if chosen is best:
-            return f"Chose {chosen.name}: it has {lowest}, and no simpler one is within one standard error of it."
+            return f"Chose {chosen.name}: it has {lowest}, and no simpler one is as good, to within its error."
         return (
-            f"Chose {chosen.name}: it is the simplest model within one standard error of {lowest}, that of "
+            f"Chose {chosen.name}: it is the simplest model that WAIC cannot tell from the one with {lowest}, "
             f"{best.name} (difference {chosen.waic.deviance - best.waic.deviance:.1f}, standard error "
             f"{chosen.waic.error_of_difference(best.waic):.1f})."
         )
@@ -137,7 +140,7 @@ class Selection:
         best = best_of(self.candidates)
 
         def is_near_limit(candidate: ComparedModel) -> bool:
-            margin = candidate.waic.deviance - best.waic.deviance - candidate.waic.error_of_difference(best.waic)
+            margin = candidate.waic.deviance - best.waic.deviance - tolerance(candidate.waic, best.waic)
             return abs(margin) < _monte_carlo_margin(candidate, best)
 
         close = [
@@ -148,6 +151,15 @@ class Selection:
             and is_near_limit(candidate)
         ]
         notes = []
+        alike = {
+            candidate.n_components
+            for candidate in rankable(self.candidates)
+            if candidate.n_components != chosen.n_components
+            and candidate.waic.deviance - best.waic.deviance <= tolerance(candidate.waic, best.waic)
+        }
+        if alike:
+            others = " or ".join(f"K={k}" for k in sorted(alike))
+            notes.append(f"WAIC cannot tell K={chosen.n_components} from {others}, so the simpler model is taken.")
         if close:
             notes.append(
                 f"It is a close call: {'; '.join(close)} could be on the other side of that limit by Monte Carlo error."
@@ -232,19 +244,22 @@ class Selection:
         str
             A tabular for the booktabs package, with its notes.
         """
-        return as_latex(self.formatted(most))
+        cells = self.formatted(most)
+        return as_latex(cells, [*KEY, *marks_of(cells)])
 
-    def report(self, path: PathLike) -> None:
-        """Write one HTML file with the table, the criteria against K, and the fitted densities.
+    def report(self, path: PathLike, level: float = LEVEL) -> None:
+        """Write one HTML file with the table, the criteria against K, the fitted densities and a Methods paragraph.
 
         Parameters
         ----------
         path : str or path-like
             The file to write.
+        level : float, default=0.9
+            The level of the intervals of the chosen model's parameters.
         """
         from bayesad.reports.selection import write_report
 
-        write_report(self, path)
+        write_report(self, path, level)
 
     def __repr__(self) -> str:
         return "\n".join([self.sentence, *self.notes, self.formatted(10).to_string(index=False)])
@@ -310,7 +325,7 @@ def _mixtures(table: pd.DataFrame, ignore: list[Hashable], unskew: bool) -> _Sco
     layout.require_numbers("Model selection", "To use them as covariates, name a response.")
     data = table[list(layout.judged.continuous)]
     is_usable = ~layout.encode(table)[0].numbers_only().is_blank()
-    covariances = ["full", "diag"][: data.shape[1]]
+    covariances = COVARIANCES if data.shape[1] > 1 else ("full", "tied")
     unskew_choices = [False, True] if layout.judged.scaling.bend.any() else [False]
     families = [
         ModelFamily(student=student, covariance=covariance, contaminated=contaminated, unskew=on_log_scale)
@@ -349,9 +364,9 @@ def select_model(
 ) -> Selection:
     """Compare mixtures of a table, or regressions of a response, each with and without contamination.
 
-    Mixtures are Gaussian or Student-t, and full or diagonal. Counts also get Poisson and negative binomial models. The
-    choice is the converged model with the fewest parameters within one standard error of the best WAIC [1]_. PSIS-LOO
-    [2]_ and BIC [3]_ are reported beside it.
+    Mixtures are Gaussian or Student-t, with full, diagonal, tied or spherical covariances. Counts also get Poisson and
+    negative binomial models. The choice is the converged model with the fewest parameters within one standard
+    error of the best WAIC [1]_, or within 4 if that is more. PSIS-LOO [2]_ and BIC [3]_ are beside it.
 
     Parameters
     ----------

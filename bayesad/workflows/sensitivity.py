@@ -11,8 +11,7 @@ from bayesad.detection.detector import Detector
 from bayesad.errors import InputError
 from bayesad.files.frames import Table
 from bayesad.models import ContaminationMixture, Prior
-from bayesad.models.regression import Regression
-from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
+from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.stats.two_groups import PRIOR_RATE
 
 # The prior mean of p is divided and multiplied by this.
@@ -34,7 +33,9 @@ def _variants(model: Any) -> dict[str, dict[str, Any]]:
     return variants
 
 
-def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: Table = None) -> pd.DataFrame:
+def prior_sensitivity(
+    model: Detector | ContaminationMixture, X: Table, batch: Table = None, *, level: float = LEVEL, **columns: Any
+) -> pd.DataFrame:
     """Refit under other priors: p's prior mean a quarter and four times as large, and F1 half and twice as broad.
 
     Parameters
@@ -45,11 +46,15 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
         The rows to fit.
     batch : array-like or DataFrame of shape (n_new, n_columns), default=None
         Rows to judge in place of X.
+    level : float, default=0.9
+        The level of p's interval.
+    **columns : dict
+        Further arguments of `fit`, such as a regression's `y` or `se`.
 
     Returns
     -------
     DataFrame
-        For each prior: `p` with its 90% interval `lower` to `upper`, the rows `flagged`, the `flags_changed`, and the
+        For each prior: `p` with its interval `lower` to `upper`, the rows `flagged`, the `flags_changed`, and the
         `largest_change` in a row's probability.
 
     Examples
@@ -63,12 +68,10 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
     """
     if not isinstance(model, Detector | ContaminationMixture):
         raise InputError(f"prior_sensitivity takes a Detector or a ContaminationMixture, not {type(model).__name__}.")
-    if isinstance(getattr(model, "normal", None), Regression):
-        raise InputError("prior_sensitivity does not take a regression. Refit it with other values of prior_rate.")
     rows = {}
     as_given = None
     for name, change in _variants(model).items():
-        fitted = clone(model).set_params(**change).fit(X)
+        fitted = clone(model).set_params(**change).fit(X, **columns)
         if isinstance(fitted, Detector):
             assessment = fitted.assess(batch)
             draws = assessment.contamination
@@ -77,7 +80,7 @@ def prior_sensitivity(model: Detector | ContaminationMixture, X: Table, batch: T
             draws = fitted.contamination_
             probabilities = fitted.probability_ if batch is None else fitted.anomaly_probability(batch)
         as_given = probabilities if as_given is None else as_given
-        lower, upper = np.quantile(draws, CREDIBLE_QUANTILES)
+        lower, upper = np.quantile(draws, credible_quantiles(level))
         rows[name] = {
             "p": draws.mean(),
             "lower": lower,

@@ -31,7 +31,7 @@ def ranks():
     }
 
 
-def agreement():
+def agreement(only=None):
     """The largest gap between the two engines' posterior means, in Monte Carlo standard errors."""
     rng = np.random.default_rng(0)
     clusters = rng.standard_t(6, (150, 2)) + 7 * (rng.random((150, 1)) < 0.4)
@@ -63,14 +63,31 @@ def agreement():
             {"y": x[:, 0] + rng.standard_t(2, 90)},
         ),
     }
+    remote = x + 9 * (np.arange(90) < 6)[:, None]
+    cases |= {
+        "tied": (models.GaussianMixture(2, "tied"), clusters),
+        "spherical": (models.GaussianMixture(2, "spherical"), clusters),
+        "known errors": (
+            models.ContaminationMixture(models.Gaussian()),
+            rng.standard_t(2, 30),
+            {"se": np.full(30, 0.5)},
+        ),
+        "leverage": (models.ContaminationMixture(models.Regression()), remote, {"y": x[:, 0] + rng.normal(size=90)}),
+        "Gumbel": (models.GeneralizedExtremeValue(shape_sd=0), rng.gumbel(size=60)),
+        "bounded minima": (models.GeneralizedExtremeValue(tail="lower"), rng.weibull(2, 60)),
+    }
     figures = {}
     for name, (model, data, *given) in cases.items():
+        if only and name not in only:
+            continue
         fits = [own.fit(data, **dict(*given)) for own in (model, clone(model).set_params(engine="nuts"))]
         gaps = []
         for variable in set(fits[0].posterior_["posterior"].data_vars) - {"covariance", "anomaly_sd"}:
             first, second = (
                 np.moveaxis(fit.posterior_["posterior"][variable].to_numpy(), [0, 1], [-2, -1]) for fit in fits
             )
+            if not np.ptp(first):
+                continue
             errors = np.hypot(array_stats.mcse(first), array_stats.mcse(second))
             gaps += list(np.ravel(np.abs(first.mean(axis=(-2, -1)) - second.mean(axis=(-2, -1))) / errors))
         figures[name] = f"{max(gaps):.1f} over {len(gaps)} means; NUTS {fits[1].convergence_}"

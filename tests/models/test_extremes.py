@@ -89,7 +89,7 @@ def test_too_few_blocks_gives_the_count(rng):
 def test_fremantle_has_both_of_its_trends_and_rejects_the_stationary_model():
     table = shared_table("extremes/fremantle.csv")
     summary = analyse_extremes(table, covariate=["Year", "SOI"]).model.summary()
-    for name, published in {"trend[Year]": 0.0021, "trend[SOI]": 0.055, "scale": 0.121, "shape": -0.15}.items():
+    for name, published in {"trend[Year]": 0.0021, "effect[SOI]": 0.055, "scale": 0.121, "shape": -0.15}.items():
         assert abs(summary["median"][name] - published) < 0.15 * (summary["upper"] - summary["lower"])[name]
     assert analyse_extremes(table, "SeaLevel").findings()[0].startswith("The data reject the stationary model")
     assert "Do not rely on the levels" in analyse_extremes(table, "SeaLevel", trend=False).findings()[1]

@@ -163,7 +163,7 @@ def test_predictive_draws_follow_the_prior_and_the_posterior(rng):
     [
         (GaussianMixture(0), "whole number from 1"),
         (GaussianMixture(20), "at least 40 rows"),
-        (Gaussian("spherical"), "'full', 'diag'"),
+        (Gaussian("banded"), "'full', 'diag'"),
         (Gaussian(prior=Prior(sd=[1, 2, 3])), "3 values for 2 columns"),
         (Gaussian(prior=Prior(sd=-1)), "above 0"),
         (ContaminationMixture(anomaly=Prior(mean_rows=0)), "above 0"),

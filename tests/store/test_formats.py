@@ -16,9 +16,7 @@ from tests.store.write_files import FOLDER, answers, consent_for, plant, table, 
 FILES = sorted(FOLDER.glob("*.bayesad"))
 CURRENT = [path for path in FILES if path.name.startswith(f"format-{FORMAT}-")]
 # Numbers that are not settings: they define the outputs, are mathematics, or only size the work.
-NOT_SETTINGS = (
-    r"CREDIBLE_MASS|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS|BLOCK|PATTERNS|NEGLIGIBLE"
-)
+NOT_SETTINGS = r"LEVEL|RANGE_Z|NOTABLE_\w+|LOG_2PI|NEARLY_ZERO|FORMAT|MAX_BYTES|CHUNK_ROWS|BLOCK|PATTERNS|NEGLIGIBLE"
 # Likewise: when a cell counts as wrong or a sensor is named, the score of a broken rule, and places in lists.
 NOT_SETTINGS += r"|MATERIAL|NAMED|FAR|BREACH|WILD|PLAUSIBLE|N_PARAMETERS|SHIFT|IS_LONE|STILL|_SIZE"
 # A control chart's three-sigma limits, CUSUM and EWMA are the textbook's, and its quadrature only sizes the work.

@@ -207,6 +207,10 @@ def models():
         "model-regression",
         bayesian.ContaminationMixture(bayesian.Regression("student")).fit(rows, "flow", entity="crew"),
     )
+    yield (
+        "model-formula",
+        bayesian.Regression(formula="flow ~ bs(wear, df=3) + center(log(wear + 9)):I(wear > 1)").fit(rows),
+    )
     yield "model-tail", bayesian.GeneralizedPareto().fit(rows["wear"], covariate=rows[["flow"]])
     yield "chart-xbar", ControlChart(value="wear", subgroup=2).fit(rows)
     yield "chart-t2", ControlChart("t2", value=["flow", "wear"]).fit(rows)

@@ -9,8 +9,9 @@ import pytest
 
 from bayesad import Detector
 from bayesad.diagnostics import prior_sensitivity, select_model
+from bayesad.display.tabular import as_latex
 from bayesad.models import ContaminationMixture, Gaussian
-from bayesad.workflows.criteria_table import as_latex, cells_of
+from bayesad.workflows.criteria_table import cells_of, marks_of
 from tests.support import contaminated, run, shared_table
 
 
@@ -68,7 +69,8 @@ def test_marked_models_decide_nothing_and_every_mark_has_its_note(acidity):
     body, _, notes = latex.partition(r"\bottomrule")
     marks = set(re.findall(r"\\d?dagger|\\S\b", body))
     assert all(mark in notes for mark in marks) and bool(marks) == table["rank"].isna().any()
-    marked = as_latex(cells_of(table.assign(eligible=table["K"] < 3, converged=table["K"] > 1), None))
+    cells = cells_of(table.assign(eligible=table["K"] < 3, converged=table["K"] > 1), None)
+    marked = as_latex(cells, marks_of(cells))
     assert marked.count(r"\footnotesize $\d") == 2 and marked.isascii()
 
 
@@ -83,7 +85,7 @@ def test_the_command_in_the_report_repeats_it(rng, tmp_path, monkeypatch):
     table = pd.DataFrame({"x 1": rng.normal(size=40), "y": rng.standard_t(3, 40), "other": range(40)})
     table.to_csv("my data.csv", sep=";", index=False)
     first = run("select", "my data.csv", "--response", "y", "--ignore", "other", "--seed", 7, "--report", "r.html")
-    command = html.unescape(re.search(r"<code>(.*)</code></pre>\s*</section>\s*</main>", Path("r.html").read_text())[1])
+    command = html.unescape(re.search(r"<code>(bayesad .*)</code>", Path("r.html").read_text())[1])
     assert first.stdout.startswith(run(*shlex.split(command)[1:]).stdout)
     drawn = select_model(table, response="y", random_state=None)
     assert eval(drawn.command, {"select_model": select_model, "X": table}).table.equals(drawn.table)

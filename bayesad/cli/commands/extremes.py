@@ -44,14 +44,16 @@ def extremes(
     bound: Annotated[
         str, Option(metavar="VALUE|auto|none", help="A value that the tail cannot pass. auto is 0 for positive minima.")
     ] = "auto",
+    gumbel: Annotated[bool, Option("--gumbel", help="Fix the shape of block maxima at 0.")] = False,
+    level: opt.Level = 0.9,
     out: opt.Out = None,
     report: opt.Report = None,
     seed: opt.Seed = 0,
 ) -> None:
     """Estimate how extreme a column can get, and how often."""
+    from bayesad.display.tabular import estimate_cells
     from bayesad.models.extreme_values.analysis import analyse_extremes
     from bayesad.reports.extremes import formatted_comparison
-    from bayesad.reports.page import formatted
 
     files.protect([file], [out, report])
     asked_periods = opt.parse_numbers("--periods", periods)
@@ -71,9 +73,11 @@ def extremes(
         effects=effects,
         r=largest,
         bound=_parse_bound(bound),
+        gumbel=gumbel,
+        level=level,
         random_state=seed,
     )
-    summary = analysis.model.summary()
+    summary = analysis.model.summary(level)
     return_levels = analysis.return_levels(asked_periods)
     tables = [summary, return_levels]
     if asked_levels:
@@ -85,7 +89,7 @@ def extremes(
     terminal = files.terminal(out)
     terminal.say(*analysis.findings())
     for table in tables:
-        terminal.table(formatted(table), words=["parameter"])
+        terminal.table(estimate_cells(table, level), words=["parameter"])
     if len(analysis.comparison):
         terminal.table(formatted_comparison(analysis), words=["term"])
     terminal.wrote(out, report)

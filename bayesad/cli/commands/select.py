@@ -10,7 +10,7 @@ from typer import Option
 import bayesad.cli.options as opt
 from bayesad.cli.detector_options import DetectorOptions, read_labels
 from bayesad.cli.running import Files
-from bayesad.errors import InputError
+from bayesad.errors import InputError, require_share
 from bayesad.files.atomic import replacing
 
 
@@ -45,11 +45,13 @@ def select(
         str | None, Option(metavar="FILE", help="Write the table: .md, .tex, .csv, .xlsx or .parquet.")
     ] = None,
     report: opt.Report = None,
+    level: opt.Level = 0.9,
     seed: opt.Seed = 0,
 ) -> None:
     """Compare models of a table, and choose one."""
     from bayesad.workflows.selection import select_model
 
+    require_share("--level", level)
     files.protect([file, reference, labels], [out, report])
     if methods is not None:
         from bayesad.files.parsing.conversion import Conventions
@@ -88,7 +90,7 @@ def select(
             table[name] = [" ".join(str(position + 1) for position in rows) for rows in table[name]]
         files.write(table, out)
     if report:
-        selection.report(report)
+        selection.report(report, level)
 
     terminal = files.terminal(out)
     terminal.say(selection.sentence, style="bold")

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesad.errors import InputError, listing, require_choice
+from bayesad.errors import InputError, listing, require_choice, require_share
 from bayesad.files.frames import Table, as_frame, require_columns
 from bayesad.files.parsing.dates import read_times
 from bayesad.files.parsing.numbers import read_numbers
@@ -18,12 +18,17 @@ from bayesad.models.extreme_values.return_levels import Extremes
 from bayesad.models.extreme_values.stationarity import SEASON, SECOND_HARMONIC, Terms, harmonic
 from bayesad.randomness import Seed
 from bayesad.stats.extremes.thresholds import is_sorted
+from bayesad.stats.sampling.credible import LEVEL
 from bayesad.tables.layout import Layout
 from bayesad.tables.time_record import durations, in_years
 from bayesad.workers import serial_blas
 
 CALENDAR_BLOCKS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "hour": "h"}
 BLOCKS_PER_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 365.25 / 7, "day": 365.25, "hour": 365.25 * 24}
+# A record is read at the slowest pace that at least this share of its time has.
+SLOW_SHARE = 0.1
+# Readings are thinned only if they come more than this many times as often as that.
+FASTER = 1.5
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,24 @@ class _Record:
         if self.years is None:
             return "row"
         return "year" if isinstance(self.series.index, pd.DatetimeIndex) else self.series.index.name
+
+    def at_one_pace(self) -> Self:
+        """Thin the stretches of faster readings to the record's slow pace.
+
+        Closer readings find higher peaks and make longer clusters, so a change of pace would pass for a change in the
+        process.
+        """
+        if not self.is_regular or self.spans is None or self.years is None:
+            return self
+        # Readings that share a time stand for one step together.
+        steps = pd.Series(self.spans).groupby(self.years).transform("sum").to_numpy()
+        slow_step = np.quantile(steps, 1 - SLOW_SHARE, weights=self.spans, method="inverted_cdf")
+        is_fast = FASTER * steps < slow_step
+        if is_fast.mean() < SLOW_SHARE:
+            return self
+        slots = np.floor(np.cumsum(self.spans * is_fast) / slow_step)
+        is_kept = ~is_fast | (np.diff(slots, prepend=0) > 0)
+        return replace(self, spans=np.where(is_fast, slow_step, self.spans))[is_kept]
 
     def by_block(self, block: str, model: GeneralizedExtremeValue) -> Self:
         """Each calendar block's extremes. Blocks that the record covers only in part are left out."""
@@ -157,6 +180,8 @@ def analyse_extremes(
     effects: Sequence[str] | None = None,
     r: int = 1,
     bound: float | str | None = "auto",
+    gumbel: bool = False,
+    level: float = LEVEL,
     random_state: Seed = 0,
 ) -> Extremes:
     """Fit a column's tail: by peaks over a threshold, or by block maxima if `block` is given or the rows are yearly.
@@ -191,6 +216,10 @@ def analyse_extremes(
         How many of each block's largest values to fit. A table with one row a year has them as columns.
     bound : float, "auto" or None, default="auto"
         As for `GeneralizedPareto`.
+    gumbel : bool, default=False
+        Whether to fix the shape of block maxima at 0. Either way, `candidates` compares that with a free shape.
+    level : float, default=0.9
+        The share of the posterior that each interval holds.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
 
@@ -217,6 +246,7 @@ def analyse_extremes(
         raise InputError("A threshold and blocks are two different methods. Give one of them.")
     if not (per_year is None or per_year > 0):
         raise InputError("The rows per year must be above 0.")
+    require_share("level", level)
     require_choice("tail", tail, ["upper", "lower"])
     table = as_frame(X)
     table = table.reset_index() if isinstance(table.index, pd.DatetimeIndex) else table
@@ -228,7 +258,14 @@ def analyse_extremes(
     if len(columns) != 1 and not (1 < r <= len(columns) and block is None):
         raise InputError(f"The table has {len(columns)} numeric columns: {listing(columns)}. Name one with --column.")
 
-    record = _Record.of(table, columns, covariates, times[0] if times else layout.time_column)
+    whole_record = _Record.of(table, columns, covariates, times[0] if times else layout.time_column)
+    record = whole_record.at_one_pace()
+    remarks = []
+    if record is not whole_record:
+        remarks.append(
+            f"The pace of the readings changes, so {len(record.series):,} of the {len(whole_record.series):,} were "
+            "used, at the slower pace. For the levels of the faster readings, give that stretch alone."
+        )
     if record.spans is not None and record.years is not None and per_year is None:
         per_year = len(record.spans) / record.spans.sum()
         if block is None and threshold is None and np.median(np.diff(record.years)) > 0.9:
@@ -251,6 +288,10 @@ def analyse_extremes(
         per_year = BLOCKS_PER_YEAR[block]
     else:
         model = GeneralizedExtremeValue(block, tail, r=r).set_params(**settings)
+    if gumbel:
+        if block is None:
+            raise InputError("The Gumbel distribution is for block maxima. Give block too.")
+        model.set_params(shape_sd=0.0)
 
     with serial_blas():
         terms = Terms(model, record.values, kept=record.covariates.iloc[:, :0])
@@ -263,4 +304,7 @@ def analyse_extremes(
         per_unit=per_year or 1.0,
         covariates=terms.kept,
         comparison=terms.table,
+        level=level,
+        remarks=remarks,
+        _values=record.values,
     )

@@ -33,11 +33,15 @@ def one_column(X: Table) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Covariates:
-    """The covariates' names, and the means and standard deviations by which they are standardised."""
+    """The covariates' names, and the means and standard deviations by which they are standardised.
+
+    `is_time` marks those that only rise or only fall along the series.
+    """
 
     names: tuple[str, ...]
     centres: np.ndarray
     units: np.ndarray
+    is_time: np.ndarray
 
     @classmethod
     def fit(cls, covariate: Table, is_needed: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -57,7 +61,9 @@ class Covariates:
             raise InputError(
                 f"A covariate must vary, and have a number beside each value. Mend {listing(map(repr, wrong))}."
             )
-        covariates = cls(tuple(map(str, table.columns)), known.mean(axis=0), known.std(axis=0))
+        steps = np.diff(known, axis=0)
+        is_time = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+        covariates = cls(tuple(map(str, table.columns)), known.mean(axis=0), known.std(axis=0), is_time)
         return covariates, np.nan_to_num(covariates._standard(read_numbers(table, quietly=True)[0]))
 
     def _standard(self, values: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ class GeneralizedExtremeValue(TailModel):
     shape_mean : float, default=0.0
         The mean of the shape's normal prior, which is cut off below -1.
     shape_sd : float, default=0.5
-        Its standard deviation.
+        Its standard deviation. 0 fixes the shape at `shape_mean`, which by default gives the Gumbel distribution.
     r : int, default=1
         How many of each block's largest values to fit. If `block_size` is 1, the table has them as its columns.
     run_length : int or "auto", default="auto"
@@ -47,6 +48,8 @@ class GeneralizedExtremeValue(TailModel):
         A value that the tail cannot pass. "auto" is 0 for the lower tail of values that are never negative.
     engine : {"direct", "nuts"}, default="direct"
         Adaptive Metropolis-Hastings, or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     n_jobs : int or None, default=-1
         Threads for the p-values of a long series; -1 is one per core. Results do not depend on it.
     random_state : int, Generator, RandomState or None, default=0
@@ -56,7 +59,8 @@ class GeneralizedExtremeValue(TailModel):
     ----------
     posterior_ : xarray.DataTree
         Has `location`, `scale` and `shape`. With covariates they are at their means. `trend` is the change per unit in
-        the first of the `effects`, and `scale_trend` that in the log of the scale, if it is the second.
+        the first of the `effects`, and `scale_trend` that in the log of the scale, if it is the second. `summary` calls
+        these `effect` and `scale_effect`, with the covariate's name, unless it only rises or falls as time does.
 
     Notes
     -----
@@ -77,6 +81,7 @@ class GeneralizedExtremeValue(TailModel):
     """
 
     _EFFECTS = ("location", "scale")
+    _MAY_FIX_SHAPE = True
     n_blocks_: int
 
     def __init__(
@@ -91,6 +96,7 @@ class GeneralizedExtremeValue(TailModel):
         effects: Sequence[str] | None = None,
         bound: float | str | None = "auto",
         engine: str = "direct",
+        nuts: dict[str, Any] | None = None,
         n_jobs: int | None = -1,
         random_state: Seed = 0,
     ) -> None:
@@ -103,6 +109,7 @@ class GeneralizedExtremeValue(TailModel):
         self.effects = effects
         self.bound = bound
         self.engine = engine
+        self.nuts = nuts
         self.n_jobs = n_jobs
         self.random_state = random_state
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,8 @@ class GeneralizedPareto(TailModel):
         A value that the tail cannot pass. "auto" is 0 for the lower tail of values that are never negative.
     engine : {"direct", "nuts"}, default="direct"
         Independent draws by quadrature, or adaptive Metropolis-Hastings with covariates or a bound; or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     random_state : int, Generator, RandomState or None, default=0
         The seed.
 
@@ -104,6 +107,7 @@ class GeneralizedPareto(TailModel):
         effects: Sequence[str] | None = None,
         bound: float | str | None = "auto",
         engine: str = "direct",
+        nuts: dict[str, Any] | None = None,
         random_state: Seed = 0,
     ) -> None:
         self.threshold = threshold
@@ -114,6 +118,7 @@ class GeneralizedPareto(TailModel):
         self.effects = effects
         self.bound = bound
         self.engine = engine
+        self.nuts = nuts
         self.random_state = random_state
 
     @property

@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from bayesad.display.formatting import format_p_value
-from bayesad.errors import listing
+from bayesad.display.tabular import interval_name
+from bayesad.errors import InputError, listing
 from bayesad.files.atomic import PathLike
 from bayesad.models.extreme_values.maxima import GeneralizedExtremeValue
 from bayesad.models.extreme_values.pareto import GeneralizedPareto
 from bayesad.models.extreme_values.stationarity import ON_SCALE, SECOND_HARMONIC, SIGNIFICANCE
+from bayesad.stats.gibbs.search import tolerance
+from bayesad.stats.sampling.credible import credible_quantiles
 
 # A seasonal cycle is represented by this many observed rows, at even quantiles of the time of year.
 SEASON_ROWS = 36
@@ -36,6 +41,10 @@ class Extremes:
     comparison : DataFrame
         For each term that was tried, its `parameters`, the `deviance` that it removes, its `p_value`, and whether it
         was `fitted`.
+    level : float
+        The share of the posterior that each interval holds.
+    remarks : list of str
+        Sentences on how the record was understood.
     """
 
     model: GeneralizedPareto | GeneralizedExtremeValue
@@ -44,6 +53,46 @@ class Extremes:
     per_unit: float
     covariates: pd.DataFrame
     comparison: pd.DataFrame
+    level: float
+    remarks: list[str]
+    _values: np.ndarray
+
+    @cached_property
+    def candidates(self) -> pd.DataFrame:
+        """The generalized extreme value and the Gumbel distribution of block maxima, as a DataFrame.
+
+        Each has its `waic`, the `difference` from the better with its standard error, and whether it is `adequate`.
+        """
+        if not isinstance(self.model, GeneralizedExtremeValue):
+            raise InputError("The Gumbel distribution is for block maxima, and this analysis used peaks. Give block.")
+        shape_sds = {"generalized extreme value": GeneralizedExtremeValue().shape_sd, "Gumbel": 0.0}
+        covariates = self.covariates if self.covariates.shape[1] else None
+        criteria = {}
+        for name, shape_sd in shape_sds.items():
+            model = self.model
+            if shape_sd != model.shape_sd:
+                model = clone(model).set_params(shape_sd=shape_sd).fit(self._values, covariate=covariates)
+            criteria[name] = model.waic()
+        best = min(criteria.values(), key=lambda waic: waic.deviance)
+        rows = {
+            name: {
+                "waic": waic.deviance,
+                "difference": waic.deviance - best.deviance,
+                "se_difference": waic.error_of_difference(best),
+                "adequate": waic.deviance - best.deviance <= tolerance(waic, best),
+            }
+            for name, waic in criteria.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("distribution")
+
+    def _gumbel_verdict(self) -> str:
+        gumbel = self.candidates.loc["Gumbel"]
+        if not gumbel["adequate"]:
+            worse = f"WAIC higher by {gumbel['difference']:.1f}, standard error {gumbel['se_difference']:.1f}"
+            return f"A Gumbel distribution fits worse than one with a free shape ({worse})."
+        if self.model.shape_sd:
+            return "A Gumbel distribution fits as well by WAIC. The shape is left free, so its doubt is in the levels."
+        return "The Gumbel distribution fits as well by WAIC, but its intervals leave out all doubt about the shape."
 
     @property
     def _is_seasonal(self) -> np.ndarray:
@@ -89,16 +138,16 @@ class Extremes:
     def return_levels(
         self, periods: Sequence[float] | None = None, at: Mapping[str, float] | None = None
     ) -> pd.DataFrame:
-        """The posterior median and 90% interval of the level that is passed once in each period."""
+        """The posterior median and interval of the level that is passed once in each period."""
         periods = self.usual_periods() if periods is None or not len(periods) else list(periods)
         draws = [self.model.return_level(period * self.per_unit, self.conditions(at)) for period in periods]
-        levels = np.quantile(draws, [0.5, 0.05, 0.95], axis=1).T
+        levels = np.quantile(draws, [0.5, *credible_quantiles(self.level)], axis=1).T
         return pd.DataFrame(levels, pd.Index(periods, name=f"period in {self.unit}"), ["level", "lower", "upper"])
 
     def return_periods(self, levels: Sequence[float], at: Mapping[str, float] | None = None) -> pd.DataFrame:
-        """The posterior median and 90% interval of the time between passes of each level."""
+        """The posterior median and interval of the time between passes of each level."""
         draws = [self.model.return_period(level, self.conditions(at)) / self.per_unit for level in levels]
-        periods = np.quantile(draws, [0.5, 0.05, 0.95], axis=1, method="nearest").T
+        periods = np.quantile(draws, [0.5, *credible_quantiles(self.level)], axis=1, method="nearest").T
         return pd.DataFrame(periods, pd.Index(levels, name="level"), [f"period in {self.unit}", "lower", "upper"])
 
     def _verdict(self) -> list[str]:
@@ -122,7 +171,7 @@ class Extremes:
 
     def findings(self) -> list[str]:
         """Return the findings as sentences, the most important first."""
-        shape = self.model.summary().loc["shape"]
+        shape = self.model.summary(self.level).loc["shape"]
         verdict = self._verdict()
         if shape["lower"] > 0:
             kind = "heavy"
@@ -132,9 +181,13 @@ class Extremes:
             kind = "consistent with an exponential one"
         lines = [
             f"The {self.model.tail} tail of {self.series.name} is {kind}: shape {shape['median']:.2f} "
-            f"(90% interval {shape['lower']:.2f} to {shape['upper']:.2f}).",
+            f"({interval_name(self.level)} {shape['lower']:.2f} to {shape['upper']:.2f}).",
             f"Fitted to {self.model.describe_data()}.",
         ]
+        if not self.model.shape_sd:
+            lines[0] = f"The {self.model.tail} tail of {self.series.name} is taken as Gumbel's, whose shape is 0."
+        if isinstance(self.model, GeneralizedExtremeValue):
+            lines.append(self._gumbel_verdict())
         # A rejection, which has two sentences, matters more than the shape.
         lines = [*lines, *verdict] if len(verdict) < 2 else [*verdict, *lines]
         if last := self.last_values:
@@ -144,7 +197,7 @@ class Extremes:
             lines.append("Levels and periods count the passes in all seasons together.")
         if self.model.bound == "auto" and self.model.bound_ is not None:
             lines.append("No value is negative, so levels stay above 0. To lift that, set bound to none.")
-        return lines
+        return [*lines, *self.remarks]
 
     def report(self, path: PathLike, periods: Sequence[float] | None = None) -> None:
         """Write one HTML file with the levels and the plots that check the fit."""

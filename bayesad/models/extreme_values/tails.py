@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from bayesad.errors import ConvergenceWarning, InputError, require_choice, warn
+from bayesad.errors import ConvergenceWarning, InputError, listing, require_choice, warn
 from bayesad.files.frames import Table
 from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation, require_rows
 from bayesad.models.extreme_values.covariates import Covariates, one_column
+from bayesad.models.methods import Method
 from bayesad.randomness import Seed, generator
 from bayesad.records import saved_as
 from bayesad.stats.extremes.law import Law
-from bayesad.stats.extremes.posterior import TREND_SD, RatePosterior, TailPosterior, TailPrior
+from bayesad.stats.extremes.posterior import BOUND_BLOCKS, TREND_SD, RatePosterior, TailPosterior, TailPrior
 from bayesad.stats.sampling import criteria
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.workers import announce, run_tasks, serial_blas
@@ -76,10 +77,12 @@ class TailModel(BayesianModel):
     effects: Sequence[str] | None
     bound: float | str | None
     engine: str
+    nuts: dict[str, Any] | None
     random_state: Seed
     spacing_: float
     # What covariates may act on.
     _EFFECTS: ClassVar[tuple[str, str]]
+    _MAY_FIX_SHAPE: ClassVar[bool] = False
 
     @property
     def _sign(self) -> int:
@@ -136,7 +139,7 @@ class TailModel(BayesianModel):
         """Check the settings, and return the covariates, the design matrix, the extremes and the bound."""
         require_choice("tail", self.tail, ["upper", "lower"])
         require_choice("engine", self.engine, ["direct", "nuts"])
-        if not self.shape_sd > 0:
+        if not (self.shape_sd > 0 or (self.shape_sd == 0 and self._MAY_FIX_SHAPE)):
             raise InputError(f"shape_sd must be above 0, not {self.shape_sd!r}.")
         values = self._values(X)
         covariates, design = Covariates.fit(covariate, ~np.isnan(values[:, 0]))
@@ -199,7 +202,7 @@ class TailModel(BayesianModel):
             if self.engine == "nuts":
                 from bayesad.models.pymc.tails import sample_by_nuts
 
-                law, convergence = sample_by_nuts(posterior, covariates.units, rng)
+                law, convergence = sample_by_nuts(posterior, covariates.units, rng, self.nuts)
             else:
                 law, convergence = self._sample(posterior, rng)
             log_rate = law.log_rate - np.eye(1, design.shape[1]) * np.log(selected.facts["spacing_"])
@@ -273,6 +276,16 @@ class TailModel(BayesianModel):
             named["rate"] = np.exp(law.log_rate[:, 0])
         return Named(named, {name: ["covariate"] for name in trends}, {"covariate": list(covariates.names)})
 
+    def _scalar_draws(self) -> dict[str, np.ndarray]:
+        """Label the slope of a covariate that is not time as that covariate's effect."""
+        covariates = self.fitted_.covariates
+        renamed = {}
+        for name, is_time in zip(covariates.names, covariates.is_time, strict=True):
+            suffix = f"[{name}]" if len(covariates.names) > 1 else ""
+            for prefix in () if is_time else ("", "scale_", "rate_"):
+                renamed[f"{prefix}trend{suffix}"] = f"{prefix}effect[{name}]"
+        return {renamed.get(label, label): draws for label, draws in super()._scalar_draws().items()}
+
     def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
         law = self.fitted_.prior.draws(len(self.fitted_.law.shape), rng) if prior else self.fitted_.law
         named = self._named(law)
@@ -289,7 +302,8 @@ class TailModel(BayesianModel):
         return Simulation(named, rows)
 
     def _log_prior(self) -> np.ndarray:
-        return -(self.fitted_.prior.points(self.fitted_.law) ** 2).sum(axis=1) / 2
+        prior = self.fitted_.prior
+        return prior.log_density(prior.points(self.fitted_.law))
 
     def _fitted_rows(self) -> FittedRows | None:
         return FittedRows(self.extremes_.index, self.extremes_.to_numpy(), self.log_likelihood) if self._data else None
@@ -482,10 +496,29 @@ class TailModel(BayesianModel):
                 lines.append(f"prior of the scale: log-normal with median {np.exp(mean):.4g} and log sd {sd:g}")
             else:
                 lines.append(f"prior of the location: Normal({self._sign * mean:.4g}, {sd:.4g})")
-        lines.append(f"prior of the shape: Normal({self.shape_mean:g}, {self.shape_sd:g}) above -1")
+        if self.shape_sd:
+            lines.append(f"prior of the shape: Normal({self.shape_mean:g}, {self.shape_sd:g}) above -1")
+        else:
+            lines.append(f"the shape is fixed at {self.shape_mean:g}")
         if self.bound_ is not None:
             lines.append(f"the tail is cut off at {self.bound_:g}")
+            if not prior.is_pareto:
+                lines.append(
+                    f"the prior falls by a factor of e for each 1 in {BOUND_BLOCKS:g} blocks that would pass it"
+                )
         return [*lines, str(self.convergence_)]
+
+    def _method(self) -> Method:
+        prior = self.fitted_.prior
+        name = "generalized Pareto" if prior.is_pareto else "generalized extreme value"
+        if not (self.shape_sd or self.shape_mean):
+            name = "Gumbel"
+        sentence = f"a {name} distribution for {self.describe_data()}"
+        if covariates := self.fitted_.covariates.names:
+            sentence += f", with linear effects of {listing(covariates, 12)}"
+        sampler = "exact" if self.convergence_.slowest == "none" else "metropolis"
+        n_rows = self.fitted_.facts["n_peaks_" if prior.is_pareto else "n_blocks_"]
+        return Method(sentence, n_rows, self.describe_method()[:-1], sampler, ["extremes"])
 
     def _description(self) -> list[str]:
         table = self.summary().to_string(float_format="{:.4g}".format)

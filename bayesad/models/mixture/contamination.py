@@ -1,7 +1,7 @@
 """The contamination model (1 − p) F0 + p F1."""
 
-from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,10 @@ from sklearn.base import clone
 from bayesad.errors import ConvergenceWarning, InputError, listing, require_share, warn
 from bayesad.files.frames import Table, as_frame
 from bayesad.models.estimator import FittedRows, Named, Simulation, require_rows
+from bayesad.models.methods import Method
 from bayesad.models.mixture.custom import columns_of, layout_for_pymc
+from bayesad.models.mixture.delegation import RegressionBacked, estimates_and_errors, or_regression
 from bayesad.models.mixture.density import DensityModel
-from bayesad.models.mixture.fitting import MixturePosterior
 from bayesad.models.mixture.mixtures import MAX_ROWS, MAX_SWEEPS, Gaussian, GaussianMixture
 from bayesad.models.priors import CORE_BREADTH, Prior
 from bayesad.models.regression import Regression
@@ -22,6 +23,7 @@ from bayesad.randomness import Seed, generator
 from bayesad.stats.cells import Cells
 from bayesad.stats.gibbs.kernel import MixtureModel
 from bayesad.stats.mixture.core import Core
+from bayesad.stats.sampling.credible import credible_quantiles
 from bayesad.stats.sampling.criteria import log_mean
 from bayesad.stats.two_groups import PRIOR_RATE
 from bayesad.tables.encoding import Encoding
@@ -30,20 +32,7 @@ from bayesad.tables.layout import Layout
 DRAWS_FOR_PROBABILITY = 1000
 
 
-def _or_regression(method: Callable[..., Any], name: str = "") -> Any:
-    """Wrap a method so that, if F0 is a regression, the call goes to that regression's method of this `name`."""
-
-    @wraps(method)
-    def either(self: "ContaminationMixture", *arguments: Any, **options: Any) -> Any:
-        if hasattr(self, "regression_"):
-            return getattr(self.regression_, name or method.__name__)(*arguments, **options)
-        return method(self, *arguments, **options)
-
-    either.__doc__ = None if method.__qualname__.startswith("DensityModel") else method.__doc__
-    return either
-
-
-class ContaminationMixture(DensityModel):
+class ContaminationMixture(RegressionBacked):
     """Normal rows from F0 and a share p < 1/2 of anomalies from F1, fitted jointly so that anomalies do not distort F0.
 
     It also has the fitted attributes of `DensityModel`.
@@ -61,6 +50,8 @@ class ContaminationMixture(DensityModel):
         How many rows that guess is worth. The default, 1 / prior_rate, is one anomaly's worth.
     engine : {"gibbs", "nuts"}, default="gibbs"
         Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     max_sweeps : int, default=32000
         Where each chain gives up on its convergence targets.
     max_rows : int, default=20000
@@ -81,7 +72,8 @@ class ContaminationMixture(DensityModel):
     -----
     This is the two-groups model [1]_ on the rows themselves.
 
-    With a `Regression`, F1 is fixed and ignores the covariates, so that a bad leverage point has no pull. The methods
+    With a `Regression`, F1 is fixed and ignores the covariates, so that a bad leverage point has no pull. Rows with
+    remote covariates have a further share of anomalies, `leverage_rate`, which is learnt. The methods
     then take the response and the other arguments as the regression's do, and `regression_` is the fitted F0.
 
     With a function, the model is fitted by NUTS. The function is called inside a `pymc.Model` with a mapping from
@@ -117,6 +109,7 @@ class ContaminationMixture(DensityModel):
         prior_rate: float = PRIOR_RATE,
         prior_rate_rows: float | None = None,
         engine: str = "gibbs",
+        nuts: dict[str, Any] | None = None,
         max_sweeps: int = MAX_SWEEPS,
         max_rows: int = MAX_ROWS,
         n_jobs: int | None = -1,
@@ -127,6 +120,7 @@ class ContaminationMixture(DensityModel):
         self.prior_rate = prior_rate
         self.prior_rate_rows = prior_rate_rows
         self.engine = engine
+        self.nuts = nuts
         self.max_sweeps = max_sweeps
         self.max_rows = max_rows
         self.n_jobs = n_jobs
@@ -208,7 +202,7 @@ class ContaminationMixture(DensityModel):
 
     def _sample_custom(self, columns: dict[str, np.ndarray], rng: np.random.Generator) -> Any:
         posterior = self._build_custom(columns, rng)
-        posterior.sample(rng)
+        posterior.sample(rng, self.nuts)
         if not posterior.convergence.met:
             remedy = "Scale its covariates, or tighten its priors."
             warn(f"The PyMC model has {posterior.convergence}. {remedy}", ConvergenceWarning)
@@ -228,28 +222,34 @@ class ContaminationMixture(DensityModel):
         self.convergence_ = self.custom_.convergence
         self._table = table
 
+    @property
+    def _is_regression(self) -> bool:
+        return isinstance(self.normal, Regression)
+
     def _regression(self) -> Regression:
         """Return an unfitted copy of the regression that is F0, with this model's contamination added."""
         if callable(self.anomaly):
             raise InputError("With a Regression as F0, F1 cannot be PyMC code. Write both in PyMC, or give a Prior.")
-        regression = clone(self.normal).set_params(random_state=self.random_state)
+        normal = Gaussian() if self.normal is None else self.normal
+        if not isinstance(normal, Regression | Gaussian):
+            raise InputError("se is for a single Gaussian or a regression. Give normal=Gaussian(), or leave se out.")
+        regression = normal._regression() if isinstance(normal, Gaussian) else clone(normal)
+        regression.set_params(random_state=self.random_state)
         rate_a, rate_b = self._rate_prior()
         regression._contamination = rate_a, rate_b, self.anomaly or Prior()
-        return regression.set_params(engine="nuts") if self.engine == "nuts" else regression
+        return (
+            regression.set_params(engine="nuts", nuts=self.nuts or regression.nuts)
+            if self.engine == "nuts"
+            else regression
+        )
 
     def _adopt(self, regression: Regression) -> None:
-        self.regression_ = regression
+        super()._adopt(regression)
         self.contamination_ = regression.fitted_.draws.scalars["p"]
-        for name in "convergence_", "n_rows_", "intercept_", "coef_":
-            setattr(self, name, getattr(regression, name))
 
     def _restore(self, fitted: Any) -> None:
-        if isinstance(self.normal, Regression):
-            regression = self._regression()
-            regression._restore(fitted)
-            self._adopt(regression)
-        else:
-            super()._restore(fitted)
+        super()._restore(fitted)
+        if hasattr(self, "fit_"):
             self.contamination_ = self._draws.rates
 
     def fit(self, X: Table, y: Any = None, log_likelihood: bool = False, **columns: Any) -> Self:
@@ -264,7 +264,7 @@ class ContaminationMixture(DensityModel):
         log_likelihood : bool, default=False
             Whether `posterior_` holds the pointwise log-likelihood however large that is.
         **columns : dict
-            A regression's `entity`, `exposure` or `trials`.
+            A regression's `entity`, `exposure`, `trials` or `se`. With `se`, F0 may also be a `Gaussian`.
 
         Returns
         -------
@@ -272,8 +272,9 @@ class ContaminationMixture(DensityModel):
             This model, fitted.
         """
         self._forget(log_likelihood)
-        if isinstance(self.normal, Regression):
-            self._adopt(self._regression().fit(X, y, **columns))
+        if self._is_regression or list(columns) == ["se"]:
+            arguments = {"X": X, "y": y, **columns} if self._is_regression else estimates_and_errors(X, columns["se"])
+            self._adopt(self._regression().fit(**arguments))
             self.probability_ = self.regression_._anomaly_probability()
             return self
         if columns:
@@ -285,25 +286,16 @@ class ContaminationMixture(DensityModel):
         self.probability_ = self._probability(X, quietly=True)
         return self
 
-    log_likelihood = _or_regression(DensityModel.log_likelihood)
-    predict = _or_regression(DensityModel.predict)
-    waic = _or_regression(DensityModel.waic)
-    loo = _or_regression(DensityModel.loo)
-    bic = _or_regression(DensityModel.bic)
-
-    @property
-    def n_parameters_(self) -> int:
-        return self.regression_.n_parameters_ if hasattr(self, "regression_") else super().n_parameters_
-
     @property
     def entities_(self) -> pd.DataFrame:
         """The regression's entities, as a DataFrame, if F0 is a regression."""
         return self.regression_.entities_
 
-    def score(self, X: Table, y: Any = None) -> float:
-        return float(np.nanmean(self.score_samples(X, y))) if hasattr(self, "regression_") else super().score(X)
+    @property
+    def leverage_(self) -> np.ndarray:
+        """Each fitted row's robust Mahalanobis distance in the continuous covariates, if F0 is a regression."""
+        return self.regression_.leverage_
 
-    @_or_regression
     def _saved(self, keep_levels: bool) -> tuple[Any, str]:
         if hasattr(self, "custom_"):
             raise InputError(
@@ -312,7 +304,6 @@ class ContaminationMixture(DensityModel):
             )
         return super()._saved(keep_levels)
 
-    @_or_regression
     def _simulation(self, rng: np.random.Generator, prior: bool) -> Simulation:
         if not hasattr(self, "custom_"):
             return super()._simulation(rng, prior)
@@ -327,11 +318,9 @@ class ContaminationMixture(DensityModel):
 
         return Simulation(Named(draws, dims, coords | {"column": posterior.described}), rows)
 
-    @_or_regression
     def _log_prior(self) -> np.ndarray:
         return self.custom_.log_prior() if hasattr(self, "custom_") else super()._log_prior()
 
-    @_or_regression
     def _fitted_rows(self) -> FittedRows | None:
         if not hasattr(self, "custom_"):
             return super()._fitted_rows()
@@ -340,10 +329,7 @@ class ContaminationMixture(DensityModel):
         values = described.squeeze(axis=1).to_numpy(float)
         return FittedRows(table.index, values, lambda: self.log_likelihood(table))
 
-    def _attributes(self) -> dict[str, Any]:
-        return super()._attributes() if hasattr(self, "fit_") else {}
-
-    @_or_regression
+    @or_regression
     def sample_predictive(
         self, n_rows: int, n_tables: int = 1, prior: bool = False, random_state: Seed = 0
     ) -> pd.DataFrame:
@@ -363,17 +349,9 @@ class ContaminationMixture(DensityModel):
         table[posterior.described] = posterior.simulate(draws, columns, rng).reshape(len(table), -1)
         return table.set_axis(pd.MultiIndex.from_product([range(n_tables), range(n_rows)], names=["table", "row"]))
 
-    @property
-    def _fit(self) -> MixturePosterior:
-        if hasattr(self, "custom_") or hasattr(self, "regression_"):
-            raise InputError("This F0 is not a mixture, and has no components. Work with its posterior_ and to_pymc.")
-        return super()._fit
-
     def to_pymc(self, X: Table, *arguments: Any, **columns: Any) -> Any:
-        if isinstance(self.normal, Regression):
-            return self._regression().to_pymc(X, *arguments, **columns)
-        if not self.is_custom:
-            return super().to_pymc(X)
+        if self._is_regression or not self.is_custom:
+            return super().to_pymc(X, *arguments, **columns)
         return self._build_custom(self._columns(layout_for_pymc(as_frame(X)), X), generator(self.random_state)).model
 
     def _log_likelihoods(self, X: Table) -> Iterator[np.ndarray]:
@@ -382,7 +360,7 @@ class ContaminationMixture(DensityModel):
         chunks = self.custom_.by_draw(self._columns(self.layout_, X))
         return (np.logaddexp(np.log1p(-p) + normal, np.log(p) + anomalous) for normal, anomalous, p in chunks)
 
-    @_or_regression
+    @or_regression
     def score_samples(self, X: Table) -> np.ndarray:
         if not hasattr(self, "custom_"):
             return super().score_samples(X)
@@ -397,7 +375,7 @@ class ContaminationMixture(DensityModel):
         cells = self._encode(X, quietly)[0]
         return np.where(cells.is_blank(), np.nan, self._draws.thinned(DRAWS_FOR_PROBABILITY).memberships(cells)[:, -1])
 
-    @partial(_or_regression, name="_anomaly_probability")
+    @partial(or_regression, name="_anomaly_probability")
     def anomaly_probability(self, X: Table) -> np.ndarray:
         """Compute the posterior probability that each row comes from F1.
 
@@ -413,12 +391,15 @@ class ContaminationMixture(DensityModel):
         """
         return self._probability(X, quietly=False)
 
-    def _description(self) -> list[str]:
-        low, high = np.quantile(self.contamination_, [0.05, 0.95])
-        rate = f"p = {self.contamination_.mean():.3g} (90% interval {low:.3g} to {high:.3g})"
-        if hasattr(self, "regression_"):
-            return [rate, *self.regression_._description()]
+    def _method(self) -> Method:
         if not hasattr(self, "custom_"):
-            return [rate, *super()._description()]
-        priors = self.custom_.model.str_repr().splitlines()
-        return [rate, str(self.convergence_), *(line.strip() for line in priors if "~" in line)]
+            return super()._method()
+        priors = [line.strip() for line in self.custom_.model.str_repr().splitlines() if "~" in line]
+        return Method("a contamination mixture that was written in PyMC", self.n_rows_, priors, "nuts", ["two groups"])
+
+    def _description(self) -> list[str]:
+        low, high = np.quantile(self.contamination_, credible_quantiles())
+        rate = f"p = {self.contamination_.mean():.3g} (90% interval {low:.3g} to {high:.3g})"
+        if hasattr(self, "custom_"):
+            return [rate, str(self.convergence_), *self._method().priors]
+        return [rate, *super()._description()]

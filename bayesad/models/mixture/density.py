@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesad.errors import ConvergenceWarning, InputError, counted, require_choice, warn
 from bayesad.files.frames import Table, as_frame
 from bayesad.models.estimator import BayesianModel, FittedRows, Named, Simulation
+from bayesad.models.methods import Method
 from bayesad.models.mixture.fitting import MixturePosterior, sample_by_nuts, sample_model
 from bayesad.models.mixture.posterior import DIMENSIONS, parameters_of
 from bayesad.models.priors import SHARED_SD_ROWS, Prior, describe_prior
@@ -32,6 +33,7 @@ from bayesad.workers import serial_blas
 
 # Every draw holds a covariance matrix for each component, so sampled models stop here.
 MAX_SAMPLED_COLUMNS = 100
+COVARIANCES = ("full", "diag", "tied", "spherical")
 
 
 @saved_as("fit/density")
@@ -64,6 +66,7 @@ class DensityModel(DensityMixin, BayesianModel):
     prior: Prior | None
     unskew: bool
     engine: str
+    nuts: dict[str, Any] | None
     max_sweeps: int
     max_rows: int
     n_jobs: int | None
@@ -79,18 +82,25 @@ class DensityModel(DensityMixin, BayesianModel):
 
     def _mixture(self, k: int, encoding: Encoding, core: Core | None = None) -> MixtureModel:
         """Return the model with `k` normal components, with its priors on the models' scale."""
-        require_choice("covariance", self.covariance, ["full", "diag"])
+        require_choice("covariance", self.covariance, COVARIANCES)
         prior = self.prior or Prior()
-        shared_scale = k > 1 and prior.sd is None
+        tied = self.covariance == "tied" and k > 1
+        spherical = self.covariance == "spherical" and len(encoding.coordinates) > 1
+        shared_scale = k > 1 and prior.sd is None and not tied
         if shared_scale and prior.sd_rows is None:
             prior = replace(prior, sd_rows=SHARED_SD_ROWS)
-        diagonal = self.covariance == "diag"
+        diagonal = self.covariance in ("diag", "spherical")
         concentration = float(prior.concentration)
         if core is not None and k == 1:
             mean, covariance = core.moments(k, diagonal)
             distribution = prior._anchored().on_model_scale(encoding, mean, covariance)
         else:
             distribution = prior.on_model_scale(encoding, None, np.diag((encoding.scaling.core / k) ** 2))
+        if spherical:
+            # The columns were scaled one by one, so a sphere in the table's units has a width of its own in each.
+            units = np.exp(-encoding.scaling.log_jacobian(encoding.scaling.backward(distribution.centre)))
+            variance = np.mean(distribution.scatter.diagonal() * units**2)
+            distribution = distribution._replace(scatter=np.diag(variance / units**2))
         return MixtureModel(
             n_normal=k,
             student=self._student,
@@ -103,6 +113,8 @@ class DensityModel(DensityMixin, BayesianModel):
             anomaly=distribution,
             rate_a=1.0,
             rate_b=1.0,
+            tied=tied,
+            spherical=spherical,
         )
 
     def fit_cells(
@@ -145,7 +157,7 @@ class DensityModel(DensityMixin, BayesianModel):
             self._mixture(count, encoding, core) for count in counts if count == counts[0] or 5 * count <= len(cells)
         ]
         fit = sample_model(models, cells, core, self.max_sweeps, rng, self.n_jobs)
-        return sample_by_nuts(fit, cells, encoding, rng) if self.engine == "nuts" else fit
+        return sample_by_nuts(fit, cells, encoding, rng, self.nuts) if self.engine == "nuts" else fit
 
     def _learn_layout(self, table: pd.DataFrame) -> Layout:
         return Layout.fit(table, transform=self.unskew, sort=False).require_numbers(type(self).__name__)
@@ -501,18 +513,41 @@ class DensityModel(DensityMixin, BayesianModel):
 
     def _description(self) -> list[str]:
         model = self.fit_.model
-        encoding = self.layout_.judged
         sampled = f", a random sample of {self.fitted_.rows_given:,}" if self.fitted_.rows_given > self.n_rows_ else ""
         chosen = ", chosen by WAIC" if len(self.fit_.comparison["K"]) > 1 else ""
-        lines = [
+        return [
             f"{counted(model.n_normal, 'normal component')}{chosen}; fitted to {self.n_rows_:,} rows{sampled}",
             "exact posterior" if self.fit_.exact else str(self.convergence_),
-            f"prior of a normal component: {describe_prior(model.normal, encoding)}",
+            *self._priors(),
         ]
+
+    def _method(self) -> Method:
+        model = self._fit.model
+        likelihood = "Student-t" if model.student else "Gaussian"
+        form = {"diag": "diagonal"}.get(model.covariance, model.covariance)
+        sentence = f"a mixture of {model.n_normal} {likelihood} components with {form} covariances"
+        if model.n_normal == 1:
+            sentence = f"a {likelihood} distribution with a {form} covariance"
+        sources = []
+        if len(tried := self.fit_.comparison["K"]) > 1:
+            sentence += f", whose number of components WAIC chose from 1 to {tried.max()}"
+            sources.append("waic")
+        if self.layout_.judged.scaling.bend.any():
+            sentence += ", with skewed columns on a shifted log scale"
+        if model.contaminated:
+            sentence += ", mixed with a share p of anomalies"
+            sources.append("two groups")
+        return Method(sentence, self.n_rows_, self._priors(), "exact" if self.fit_.exact else "gibbs", sources)
+
+    def _priors(self) -> list[str]:
+        model = self.fit_.model
+        encoding = self.layout_.judged
+        lines = [f"prior of a normal component: {describe_prior(model.normal, encoding)}"]
         if model.n_normal > 1:
             lines.append(f"prior of the weights: Dirichlet({model.concentration:g})")
         if model.shared_scale:
-            lines.append("in each column, all components' prior variances are multiplied by one Gamma(1, 1) factor")
+            columns = "in all columns together" if model.spherical else "in each column"
+            lines.append(f"{columns}, all components' prior variances are multiplied by one Gamma(1, 1) factor")
         if model.student or model.contaminated:
             lines.append(f"prior of the degrees of freedom: 1 + Gamma({DOF_SHAPE:g}, rate {DOF_RATE:g})")
         if model.contaminated:

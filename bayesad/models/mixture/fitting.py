@@ -1,7 +1,8 @@
 """Fitting a mixture: exactly where that is possible, else by sampling, with the number of components chosen by WAIC."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -107,7 +108,11 @@ def sample_model(
 ) -> MixturePosterior:
     """Fit the models, simplest first, and keep the simplest within one standard error of the best WAIC."""
     first = models[0]
-    if len(models) == first.n_normal == 1 and not (first.student or first.contaminated) and cells.is_exact.all():
+    if (
+        len(models) == first.n_normal == 1
+        and not (first.student or first.contaminated or first.spherical)
+        and cells.is_exact.all()
+    ):
         exact = conjugate.posterior_of(first.normal, cells)
         draws = independent_draws(first, exact, CHAINS * DRAWS, rng)
         only = _Candidate(first, draws, Convergence(1.0, len(draws), "none"), _waic(draws, cells), is_settled=True)
@@ -134,10 +139,14 @@ def sample_model(
 
 
 def sample_by_nuts(
-    fit: MixturePosterior, cells: Cells, encoding: Encoding, rng: np.random.Generator
+    fit: MixturePosterior,
+    cells: Cells,
+    encoding: Encoding,
+    rng: np.random.Generator,
+    settings: Mapping[str, Any] | None,
 ) -> MixturePosterior:
     """The same posterior by PyMC's NUTS. Chains start at draws of `fit`, because NUTS cannot leave a poor mode."""
     from bayesad.models.pymc.mixture import sample_mixture
 
-    draws, convergence = sample_mixture(fit.model, cells, encoding, fit.draws, rng)
+    draws, convergence = sample_mixture(fit.model, cells, encoding, fit.draws, rng, settings)
     return replace(fit, draws=draws.relabelled(0), convergence=convergence, exact=None)

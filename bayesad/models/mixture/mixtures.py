@@ -1,8 +1,11 @@
 """The Gaussian, and mixtures of Gaussians and of Student-t distributions."""
 
 from numbers import Integral
+from typing import Any, Self
 
 from bayesad.errors import InputError
+from bayesad.files.frames import Table
+from bayesad.models.mixture.delegation import RegressionBacked, estimates_and_errors
 from bayesad.models.mixture.density import DensityModel
 from bayesad.models.priors import Prior
 from bayesad.randomness import Seed
@@ -11,15 +14,16 @@ MAX_SWEEPS = 32_000
 MAX_ROWS = 20_000
 
 
-class Gaussian(DensityModel):
+class Gaussian(RegressionBacked):
     """One multivariate Gaussian. With complete rows its posterior is exact, and its predictive is a Student-t.
 
     The fitted attributes, such as `posterior_` and `convergence_`, are those of `DensityModel`.
 
     Parameters
     ----------
-    covariance : {"full", "diag"}, default="full"
-        With "diag", columns are uncorrelated within a component.
+    covariance : {"full", "diag", "tied", "spherical"}, default="full"
+        With "diag", columns are uncorrelated within a component. With "spherical" they also have one variance, in the
+        table's units. With "tied", all components share one full covariance.
     prior : Prior, default=None
         Replaces the defaults, which are scaled to the data.
     unskew : bool, default=False
@@ -27,6 +31,8 @@ class Gaussian(DensityModel):
         the table's units.
     engine : {"gibbs", "nuts"}, default="gibbs"
         Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     max_sweeps : int, default=32000
         Where each chain gives up on its convergence targets.
     max_rows : int, default=20000
@@ -52,6 +58,7 @@ class Gaussian(DensityModel):
         prior: Prior | None = None,
         unskew: bool = False,
         engine: str = "gibbs",
+        nuts: dict[str, Any] | None = None,
         max_sweeps: int = MAX_SWEEPS,
         max_rows: int = MAX_ROWS,
         n_jobs: int | None = -1,
@@ -61,10 +68,37 @@ class Gaussian(DensityModel):
         self.prior = prior
         self.unskew = unskew
         self.engine = engine
+        self.nuts = nuts
         self.max_sweeps = max_sweeps
         self.max_rows = max_rows
         self.n_jobs = n_jobs
         self.random_state = random_state
+
+    def fit(self, X: Table, y: None = None, log_likelihood: bool = False, *, se: Any = None) -> Self:
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            The table.
+        y : None, default=None
+            Ignored, as in scikit-learn.
+        log_likelihood : bool, default=False
+            Whether `posterior_` holds the pointwise log-likelihood however large that is.
+        se : column name or array-like of shape (n_rows,), default=None
+            The known standard errors of a single column of estimates. The model is then a random-effects meta-analysis,
+            with a `mean` and a standard deviation `tau` between the rows' true values.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
+        if se is None:
+            return super().fit(X, y, log_likelihood)
+        self._forget(log_likelihood)
+        self._adopt(self._regression().fit(**estimates_and_errors(X, se)))
+        return self
 
 
 class GaussianMixture(DensityModel):
@@ -76,8 +110,9 @@ class GaussianMixture(DensityModel):
     ----------
     n_components : int or "waic", default="waic"
         K, or "waic" for the smallest K within one standard error of the best WAIC.
-    covariance : {"full", "diag"}, default="full"
-        With "diag", columns are uncorrelated within a component.
+    covariance : {"full", "diag", "tied", "spherical"}, default="full"
+        With "diag", columns are uncorrelated within a component. With "spherical" they also have one variance, in the
+        table's units. With "tied", all components share one full covariance.
     max_components : int, default=8
         The largest K that "waic" tries.
     prior : Prior, default=None
@@ -87,6 +122,8 @@ class GaussianMixture(DensityModel):
         the table's units.
     engine : {"gibbs", "nuts"}, default="gibbs"
         Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     max_sweeps : int, default=32000
         Where each chain gives up on its convergence targets.
     max_rows : int, default=20000
@@ -120,6 +157,7 @@ class GaussianMixture(DensityModel):
         prior: Prior | None = None,
         unskew: bool = False,
         engine: str = "gibbs",
+        nuts: dict[str, Any] | None = None,
         max_sweeps: int = MAX_SWEEPS,
         max_rows: int = MAX_ROWS,
         n_jobs: int | None = -1,
@@ -131,6 +169,7 @@ class GaussianMixture(DensityModel):
         self.prior = prior
         self.unskew = unskew
         self.engine = engine
+        self.nuts = nuts
         self.max_sweeps = max_sweeps
         self.max_rows = max_rows
         self.n_jobs = n_jobs
@@ -154,8 +193,9 @@ class StudentMixture(GaussianMixture):
     ----------
     n_components : int or "waic", default="waic"
         K, or "waic" for the smallest K within one standard error of the best WAIC.
-    covariance : {"full", "diag"}, default="full"
-        With "diag", columns are uncorrelated within a component.
+    covariance : {"full", "diag", "tied", "spherical"}, default="full"
+        With "diag", columns are uncorrelated within a component. With "spherical" they also have one variance, in the
+        table's units. With "tied", all components share one full covariance.
     max_components : int, default=8
         The largest K that "waic" tries.
     prior : Prior, default=None
@@ -165,6 +205,8 @@ class StudentMixture(GaussianMixture):
         the table's units.
     engine : {"gibbs", "nuts"}, default="gibbs"
         Gibbs sampling, which draws exactly where it can, or NUTS in PyMC.
+    nuts : dict, default=None
+        Arguments for ``pymc.sample`` where NUTS is used, such as `draws`, `tune`, `target_accept` or `nuts_sampler`.
     max_sweeps : int, default=32000
         Where each chain gives up on its convergence targets.
     max_rows : int, default=20000

@@ -12,7 +12,7 @@ from pymc.distributions.shape_utils import change_dist_size
 
 from bayesad.errors import InputError, listing, suggestion
 from bayesad.models.pymc.mixture import anomaly_variables, log_density, normal_variables, rate_variable
-from bayesad.models.pymc.nuts import sample_named
+from bayesad.models.pymc.nuts import NutsSettings, sample_named
 from bayesad.stats.gibbs.kernel import MixtureModel
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.stats.sampling.criteria import log_mean
@@ -118,8 +118,8 @@ class CustomPosterior:
     simulated: Any
     draws: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def sample(self, rng: np.random.Generator) -> None:
-        self.draws, divergences = sample_named(self.model, None, rng)
+    def sample(self, rng: np.random.Generator, settings: NutsSettings) -> None:
+        self.draws, sample_stats = sample_named(self.model, None, rng, settings)
         traces = {
             f"{name}{list(index) if index else ''}": values[:, :, *index]
             for name, values in self.draws.items()
@@ -127,7 +127,7 @@ class CustomPosterior:
             # Components of the built-in F0 may swap labels.
             if not name.startswith(("scaled_", "weights"))
         }
-        self.convergence = Convergence.of(traces, divergences)
+        self.convergence = Convergence.of(traces, sample_stats)
         self._evaluate = pm.compile(self.model.free_RVs, self.log_densities, on_unused_input="ignore")
 
     @property

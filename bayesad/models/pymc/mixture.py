@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesad.models.pymc.nuts import sample_named
+from bayesad.models.pymc.nuts import NutsSettings, sample_named
 from bayesad.stats.cells import Cells
 from bayesad.stats.distances import LOG_2PI
 from bayesad.stats.gibbs.chains import invariant_traces
@@ -23,23 +23,29 @@ def _factored(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return root / root.diagonal(), root.diagonal() ** 2
 
 
-def _components(prefix: str, distribution: NormalWishart, count: int, diagonal: bool, factor: Any) -> tuple[Any, Any]:
+def _components(prefix: str, distribution: NormalWishart, count: int, covariance: str, factor: Any) -> tuple[Any, Any]:
     """(count, d) means and (count, d, d) whiteners, by Bartlett's decomposition of the Wishart precision."""
     d = len(distribution.centre)
+    diagonal = covariance in ("diag", "spherical")
+    n_covariances = 1 if covariance == "tied" else count
+    n_pivots = 1 if covariance == "spherical" else d
     rows, columns = np.tril_indices(d, -1)
     triangle, variances = _factored(distribution.scatter)
     roots = pt.sqrt(variances * factor)
     # The parameterisation is centred, because the data pin down the entries themselves, not their standardised values.
     pivots = pm.Gamma(
         f"{prefix}pivots",
-        (distribution.dof - d + 1 + np.arange(d) * (not diagonal)) / 2,
-        roots**2 / 2,
-        shape=(count, d),
+        (distribution.dof - d + 1 + np.arange(n_pivots) * (not diagonal)) / 2,
+        roots[:n_pivots] ** 2 / 2,
+        shape=(n_covariances, n_pivots),
     )
+    if covariance == "spherical":
+        pivots = pivots * variances[0] / variances
     whiteners = pt.sqrt(pivots)[:, :, None] * np.eye(d)
     if d > 1 and not diagonal:
-        slopes = pm.Normal(f"{prefix}slopes", 0, 1 / roots[columns], shape=(count, len(rows)))
+        slopes = pm.Normal(f"{prefix}slopes", 0, 1 / roots[columns], shape=(n_covariances, len(rows)))
         whiteners = pt.set_subtensor(whiteners[:, rows, columns], slopes) @ np.tril(np.linalg.inv(triangle))
+    whiteners = pt.broadcast_to(whiteners, (count, d, d))
 
     def logp(value: Any, whiteners: Any) -> Any:
         whitened = (whiteners * (value - distribution.centre)[..., None, :]).sum(axis=-1)
@@ -74,17 +80,21 @@ def normal_variables(model: MixtureModel) -> tuple[Any, Any, Any, Any]:
     """F0's weights, means, whiteners and degrees of freedom, which are None for Gaussians."""
     k = model.n_normal
     d = len(model.normal.centre)
-    factor = pm.Exponential("shared_scale", 1.0, shape=d) if model.shared_scale else pt.ones(d)
+    factor = (
+        pm.Exponential("shared_scale", 1.0, shape=1 if model.spherical else d) if model.shared_scale else pt.ones(d)
+    )
     weights = pm.Dirichlet("weights", np.full(k, model.concentration)) if k > 1 else pt.ones(1)
     dof = pm.Deterministic("dof", 1 + pm.Gamma("dof_above_1", DOF_SHAPE, DOF_RATE)) if model.student else None
-    means, whiteners = _components("scaled_", model.normal, k, model.diagonal, factor)
+    means, whiteners = _components("scaled_", model.normal, k, model.covariance, factor)
     return weights, means, whiteners, dof
 
 
 def anomaly_variables(distribution: NormalWishart, diagonal: bool) -> tuple[Any, Any, Any]:
     """F1's mean, whitener and degrees of freedom, the first two with a leading axis of one."""
     dof = pm.Deterministic("anomaly_dof", 1 + pm.Gamma("anomaly_dof_above_1", DOF_SHAPE, DOF_RATE))
-    mean, whitener = _components("anomaly_scaled_", distribution, 1, diagonal, pt.ones(len(distribution.centre)))
+    mean, whitener = _components(
+        "anomaly_scaled_", distribution, 1, "diag" if diagonal else "full", pt.ones(len(distribution.centre))
+    )
     return mean, whitener, dof
 
 
@@ -187,17 +197,21 @@ def start_at(model: MixtureModel, draws: Draws, s: int, built: Any) -> dict[str,
         whiteners = draws.whiteners[s, components] @ _factored(prior.scatter)[0]
         start |= {f"{prefix}means": draws.means[s, components], f"{prefix}slopes": whiteners[:, *below]}
         start[f"{prefix}pivots"] = np.diagonal(whiteners, axis1=1, axis2=2) ** 2
+    if model.tied:
+        start |= {name: start[name][:1] for name in ("scaled_slopes", "scaled_pivots")}
+    if model.spherical:
+        start["scaled_pivots"] = start["scaled_pivots"][:, :1]
     return {variable.name: start[variable.name] for variable in built.free_RVs if variable.name in start}
 
 
 def sample_mixture(
-    model: MixtureModel, cells: Cells, encoding: Encoding, near: Draws, rng: np.random.Generator
+    model: MixtureModel, cells: Cells, encoding: Encoding, near: Draws, rng: np.random.Generator, settings: NutsSettings
 ) -> tuple[Draws, Convergence]:
     """Sample the posterior by NUTS, with chains that start at some of the draws `near`."""
     built = build_model(model, cells, encoding)
     starts = [start_at(model, near, s, built) for s in rng.choice(len(near), CHAINS)]
     names = [f"all_scaled_{name}" for name in ("weights", "means", "whiteners", "dofs")]
-    posterior, divergences = sample_named(built, names, rng, starts)
+    posterior, sample_stats = sample_named(built, names, rng, settings, starts)
     weights, means, whiteners, dofs = (np.ascontiguousarray(np.concatenate(posterior[name])) for name in names)
     draws = Draws(weights, means, whiteners, dofs, model.n_normal, CHAINS)
-    return draws, Convergence.of(invariant_traces(draws), divergences)
+    return draws, Convergence.of(invariant_traces(draws), sample_stats)

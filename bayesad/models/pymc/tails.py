@@ -10,9 +10,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesad.models.pymc.nuts import sample_named
+from bayesad.models.pymc.nuts import NutsSettings, sample_named
 from bayesad.stats.extremes.law import Law
-from bayesad.stats.extremes.posterior import TailPosterior
+from bayesad.stats.extremes.posterior import BOUND_BLOCKS, TailPosterior
 from bayesad.stats.sampling.convergence import CHAINS, Convergence
 
 
@@ -23,6 +23,8 @@ def _log_intensity(standard: Any, shape: Any) -> Any:
 
 def _bounded_shape(standard: Any, mean: float, sd: float) -> Any:
     """Return the shape variable, confined to where all the standardised extremes are possible."""
+    if not sd:
+        return pm.Deterministic("shape", pt.as_tensor(float(mean)))
     lowest = pt.maximum(-1 / pt.maximum(standard.max(), 1e-9), -1)
     highest = pt.minimum(1 / pt.maximum(-standard.min(), 1e-9), mean + 8 * sd)
     position = pm.Uniform("shape_within_bounds", 0, 1)
@@ -81,14 +83,19 @@ def build_tail(posterior: TailPosterior, units: np.ndarray) -> Any:
         location = design @ coefficients[0]
         scale = pt.exp(design @ coefficients[1])
         shape = _bounded_shape((values - location[:, None]) / scale[:, None], prior.means[-1], prior.sds[-1])
+        if prior.bound < np.inf and not prior.is_pareto:
+            standard_bound = (prior.bound - coefficients[0, 0]) / pt.exp(coefficients[1, 0])
+            pm.Potential("bound_prior", -BOUND_BLOCKS * pt.exp(_log_intensity(standard_bound, shape)))
         pm.CustomDist("rows", location, scale, shape, logp=logp, random=random, observed=values[:, 0], dims="row")
     return model
 
 
-def sample_by_nuts(posterior: TailPosterior, units: np.ndarray, rng: np.random.Generator) -> tuple[Law, Convergence]:
-    draws, divergences = sample_named(build_tail(posterior, units), ["standard_coefficients", "shape"], rng)
+def sample_by_nuts(
+    posterior: TailPosterior, units: np.ndarray, rng: np.random.Generator, settings: NutsSettings
+) -> tuple[Law, Convergence]:
+    draws, sample_stats = sample_named(build_tail(posterior, units), ["standard_coefficients", "shape"], rng, settings)
     prior = posterior.prior
     shapes = draws["shape"].ravel()
-    points = np.c_[np.concatenate(draws["standard_coefficients"]), (shapes - prior.means[-1]) / prior.sds[-1]]
+    points = np.c_[np.concatenate(draws["standard_coefficients"]), (shapes - prior.means[-1]) / (prior.sds[-1] or 1)]
     traces = {f"parameter {j + 1}": trace.reshape(CHAINS, -1) for j, trace in enumerate(points.T)}
-    return prior.law(points), Convergence.of(traces, divergences)
+    return prior.law(points), Convergence.of(traces, sample_stats)

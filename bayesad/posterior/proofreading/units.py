@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from bayesad.files.parsing.numbers import Numerals, as_text
 from bayesad.posterior.cells.causes import NAMED
@@ -23,6 +23,7 @@ from bayesad.tables.scaling import Scaling
 IN_UNIT = "seems to be in "
 MAX_FITTED = 20_000
 MIN_VALUES = 20
+DOFS = (2.0, 3.0, 6.0)
 # A column has a mixture only if this many of its cells are in other units. The model of cells judges fewer better,
 # since it sees the rest of their rows.
 MIN_CELLS = 2.5
@@ -70,7 +71,7 @@ class UnitMixture:
             model = replace(model, shares=mixing_weights(likelihoods, model.shares, prior_counts, 10))
             likeliest = model._posterior(values).argmax(axis=0)
             logs = [converted[likeliest == k] for k, converted in enumerate(model._log_converted(values))]
-            model = model._about(np.concatenate(logs))
+            model = model._about(np.concatenate(logs))._with_best_dof(values)
         kept = [0, *(k for k in range(1, len(units)) if model._resembles(logs[k], logs[0]))]
         if model.shares[kept[1:]].sum() * len(values) < MIN_CELLS - 1:
             return None
@@ -80,6 +81,14 @@ class UnitMixture:
     def _about(self, logs: np.ndarray) -> Self:
         centre = float(np.median(logs))
         return replace(self, centre=centre, deviation=max(float(mad_scale(logs - centre, 0.6)), 1e-3))
+
+    def _with_best_dof(self, values: np.ndarray) -> Self:
+        """Choose the tail by likelihood, so that the ill are not taken as wild and their unit can be told."""
+
+        def log_likelihood(model: Self) -> float:
+            return logsumexp(model._log_densities(values), axis=0, b=model.shares[:, None]).sum()
+
+        return max((replace(self, dof=dof) for dof in DOFS), key=log_likelihood)
 
     def _resembles(self, converted: np.ndarray, usual: np.ndarray) -> bool:
         """Whether some converted logs could be a sample of the usual ones, and are not another kind of patient."""
@@ -103,6 +112,11 @@ class UnitMixture:
 
     def _posterior(self, values: np.ndarray) -> np.ndarray:
         return softmax(self._log_densities(values) + np.log(self.shares)[:, None], axis=0)
+
+    def is_nearer_in(self, unit: Unit, values: np.ndarray) -> np.ndarray:
+        """Return the mask of the positive values that are nearest to the centre if they are read in this unit."""
+        distances = np.abs(self._log_converted(np.nan_to_num(values)) - self.centre)
+        return (values > 0) & (distances.argmin(axis=0) == self.units.index(unit))
 
     def misentries(self, values: np.ndarray) -> Misentries:
         """List the values for which one other unit is much the likeliest error."""

@@ -44,7 +44,7 @@ class Law:
     def _log_intensity(self, values: np.ndarray | float, design: np.ndarray) -> np.ndarray:
         return log_survival(values - self.location @ design.T, np.exp(self.log_scale @ design.T), self.shape)
 
-    def _beyond_bound(self, design: np.ndarray) -> np.ndarray | float:
+    def beyond_bound(self, design: np.ndarray) -> np.ndarray | float:
         """Return the intensity that lies beyond the bound, which is 0 if there is none."""
         return np.exp(self._log_intensity(self.bound, design)) if np.isfinite(self.bound) else 0.0
 
@@ -61,20 +61,20 @@ class Law:
                 is_given = ~np.isnan(column)
                 total = total + np.where(is_given, (1 + self.shape) * logs - self.log_scale @ design.T, 0)  # type: ignore[assignment]
                 last_logs = np.where(is_given, logs, last_logs)  # type: ignore[assignment]
-            beyond_bound = self._beyond_bound(design)
+            beyond_bound = self.beyond_bound(design)
             logs = total - (np.log1p(-beyond_bound) if self.is_pareto else np.exp(last_logs) - beyond_bound)
         return np.where(np.isfinite(logs), logs, -np.inf)
 
     def chance_beyond(self, values: np.ndarray | float, design: np.ndarray) -> np.ndarray:
         """Return the probability that one peak or maximum exceeds `values`."""
         with np.errstate(over="ignore", invalid="ignore"):
-            beyond_bound = self._beyond_bound(design)
+            beyond_bound = self.beyond_bound(design)
             intensity = np.fmax(np.exp(self._log_intensity(values, design)) - beyond_bound, 0)
             return np.minimum(intensity / (1 - beyond_bound), 1) if self.is_pareto else -np.expm1(-intensity)
 
     def level_at(self, chance: np.ndarray | float, design: np.ndarray) -> np.ndarray:
         """The inverse of `chance_beyond`."""
-        beyond_bound = self._beyond_bound(design)
+        beyond_bound = self.beyond_bound(design)
         intensity = beyond_bound + (chance * (1 - beyond_bound) if self.is_pareto else -np.log1p(-chance))
         return self.location @ design.T + excess_at(np.log(intensity), np.exp(self.log_scale @ design.T), self.shape)
 

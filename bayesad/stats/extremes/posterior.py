@@ -19,6 +19,9 @@ LOG_SCALE_SD = 1.5
 TREND_SD = 1.0
 # The same for the effect on the log rate of peaks.
 RATE_TREND_SD = 2.0
+# A law of maxima is believed to pass its bound, if that did not cut it off, about once in this many blocks at most.
+# `bench research bound_blocks` chooses it.
+BOUND_BLOCKS = 50.0
 # The expected number of peaks is estimated from at most this many rows.
 MAX_EXPOSURE_ROWS = 1000
 
@@ -27,7 +30,7 @@ class TailPrior(NamedTuple):
     """Independent normal priors on the free coefficients of the location and the log scale, and then on the shape.
 
     `is_free` is (2, 1 + q), with a row for the location and one for the log scale, and `fixed` holds the other
-    coefficients. The shape's prior is truncated below at −1.
+    coefficients. The shape's prior is truncated below at −1, and fixes the shape if its deviation is 0.
     """
 
     is_pareto: bool
@@ -55,12 +58,30 @@ class TailPrior(NamedTuple):
     def points(self, law: Law) -> np.ndarray:
         """Return a law's parameters standardised by the prior. This is the inverse of `law`."""
         free = np.stack([law.location, law.log_scale], axis=1)[:, self.is_free]
-        return (np.c_[free, law.shape] - self.means) / self.sds
+        return (np.c_[free, law.shape] - self.means) / np.where(self.sds, self.sds, np.inf)
+
+    def _log_bound_factor(self, points: np.ndarray) -> np.ndarray | float:
+        """Return the log of the factor by which the prior prefers a law of maxima that ends before its bound.
+
+        Without it, a law that is cut off in mid-course fits the data as well, and puts too many extremes at the bound.
+        """
+        if self.is_pareto or self.bound == np.inf:
+            return 0.0
+        at_means = np.eye(1, self.is_free.shape[1])
+        return -BOUND_BLOCKS * np.ravel(self.law(points).beyond_bound(at_means))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return self._log_bound_factor(points) - (points**2).sum(axis=1) / 2
 
     def draws(self, size: int, rng: np.random.Generator) -> Law:
-        points = rng.standard_normal((size, len(self.means)))
-        points[:, -1] = ndtri(rng.uniform(ndtr((-1 - self.means[-1]) / self.sds[-1]), 1, size))
-        return self.law(points)
+        lowest_share = ndtr((-1 - self.means[-1]) / self.sds[-1]) if self.sds[-1] else 0.0
+        accepted = np.empty((0, len(self.means)))
+        while len(accepted) < size:
+            points = rng.standard_normal((size, len(self.means)))
+            points[:, -1] = ndtri(rng.uniform(lowest_share, 1, size))
+            with np.errstate(over="ignore", invalid="ignore"):
+                accepted = np.r_[accepted, points[np.log(rng.random(size)) < self._log_bound_factor(points)]]
+        return self.law(accepted[:size])
 
 
 @dataclass(frozen=True)
@@ -76,7 +97,7 @@ class TailPosterior:
         return np.where(law.shape[:, 0] > -1, law.log_density(self.values, self.design).sum(axis=1), -np.inf)
 
     def _log_density(self, points: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        return self.log_likelihood(points) - (points**2).sum(axis=1) / 2
+        return self.log_likelihood(points) + self.prior.log_density(points)
 
     @cached_property
     def mode(self) -> Mode:
@@ -132,4 +153,4 @@ class RatePosterior:
         if d == 1:
             return np.log(rng.beta(m + 0.5, n - m + 0.5, (size, 1)))
         points, _, _ = Walkers(self._log_density, [self.mode], rng).sample([f"rate {j}" for j in range(d)])
-        return points[:size]
+        return np.resize(points, (size, d))

@@ -167,7 +167,8 @@ class GibbsChains:
             return ""
         if len(self.cells) <= MAX_COLLAPSED_ROWS:
             return "collapsed" if self.cells.n_numbers <= MAX_COLLAPSED_COLUMNS else ""
-        return "hamiltonian" if model.n_parameters <= MAX_HAMILTONIAN_PARAMETERS else ""
+        is_unconstrained = not (model.tied or model.spherical)
+        return "hamiltonian" if is_unconstrained and model.n_parameters <= MAX_HAMILTONIAN_PARAMETERS else ""
 
     def collect(self, runs: Sequence[ChainTrace]) -> np.ndarray:
         """Keep these runs as the draws, lengthen the next run, and return the draws' log-likelihoods."""

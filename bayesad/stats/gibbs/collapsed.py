@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesad.compiling import compiled, innermost
-from bayesad.stats.gibbs.conjugate import cholesky_in_place
 from bayesad.stats.gibbs.kernel import (
     MIN_SCALE,
     ChainTrace,
@@ -33,7 +32,8 @@ class Tally(NamedTuple):
 
     The columns of `sizes` are the component's number of rows, its `centre_rows`, and the log determinant of its
     scatter. `log_gammas` holds the predictive's log gamma terms, by group (normal or anomalous) and number of rows.
-    `work` is scratch space.
+    `work` is scratch space. `owners` gives the component that holds each one's scatter and its log determinant, which
+    is the first for tied ones. `sphere` is the diagonal of the normal prior's scatter.
     """
 
     centres: np.ndarray
@@ -41,6 +41,16 @@ class Tally(NamedTuple):
     sizes: np.ndarray
     log_gammas: np.ndarray
     work: np.ndarray
+    owners: np.ndarray
+    sphere: np.ndarray
+
+
+@innermost
+def _prior_dof(model: MixtureModel, group: int) -> float:
+    """Return twice the power of the scatter's determinant in the normalising constant of a group's prior."""
+    d = len(model.normal.centre)
+    dof = (model.anomaly.dof if group else model.normal.dof) - (d - 1) * model.diagonal
+    return dof / d if model.spherical and not group else dof
 
 
 @compiled
@@ -50,26 +60,38 @@ def _empty_tally(model: MixtureModel, n: int) -> Tally:
     log_gammas = np.empty((2, n + 1))
     for group in range(2):
         for count in range(n + 1):
-            dof = (model.anomaly if group else model.normal).dof + count
-            log_denominator = math.lgamma((dof - d + 1) / 2)
-            log_gammas[group, count] = (
-                d * (math.lgamma((dof - d + 2) / 2) - log_denominator)
-                if model.diagonal
-                else math.lgamma((dof + 1) / 2) - log_denominator
-            )
+            dof = _prior_dof(model, group) + count
+            if model.spherical and not group:
+                log_gammas[group, count] = math.lgamma(d * (dof + 1) / 2) - math.lgamma(d * dof / 2)
+            elif model.diagonal:
+                log_gammas[group, count] = d * (math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2))
+            else:
+                log_gammas[group, count] = math.lgamma((dof + 1) / 2) - math.lgamma((dof - d + 1) / 2)
+    owners = np.empty(n_components, np.int64)
+    for k in range(n_components):
+        owners[k] = 0 if model.tied and k < model.n_normal else k
+    sphere = np.empty(d)
+    for a in range(d):
+        sphere[a] = model.normal.scatter[a, a]
     return Tally(
         np.empty((n_components, d)),
         np.empty((n_components, d, d)),
         np.empty((n_components, 3)),
         log_gammas,
         np.empty((d, d)),
+        owners,
+        sphere,
     )
 
 
 @innermost
-def _log_det_with(tally: Tally, k: int, row: np.ndarray, scale: float, rounding: np.ndarray, diagonal: bool) -> float:
+def _log_det_with(
+    model: MixtureModel, tally: Tally, k: int, row: np.ndarray, scale: float, rounding: np.ndarray
+) -> float:
     """Return the log determinant that component k's scatter would have with this row added at this latent scale."""
     d = len(row)
+    diagonal = model.diagonal
+    owner = tally.owners[k]
     work = tally.work
     product = 1.0
     log_det = 0.0
@@ -77,27 +99,41 @@ def _log_det_with(tally: Tally, k: int, row: np.ndarray, scale: float, rounding:
     for a in range(d):
         offset = shrinkage * (row[a] - tally.centres[k, a])
         for b in range(a * diagonal, a + 1):
-            work[a, b] = tally.scatters[k, a, b] + offset * (row[b] - tally.centres[k, b])
+            work[a, b] = tally.scatters[owner, a, b] + offset * (row[b] - tally.centres[k, b])
         work[a, a] += scale * rounding[a]
-    if not diagonal:
-        cholesky_in_place(work, d)
+    # Gaussian elimination leaves the pivots on the diagonal. Their floor absorbs rounding caused by wild values.
+    for a in range(0 if diagonal else d - 1, -1, -1):
+        work[a, a] = max(work[a, a], 1e-13 * tally.scatters[owner, a, a])
+        reciprocal = 1 / work[a, a]
+        for b in range(a):
+            multiple = work[a, b] * reciprocal
+            for c in range(np.uint64(b + 1)):
+                work[b, c] -= multiple * work[a, c]
+    if model.spherical and k < model.n_normal:
+        # All columns pool their squares, so each counts as having the total.
+        pooled = 0.0
+        for a in range(d):
+            pooled += work[a, a] / tally.sphere[a]
+        for a in range(d):
+            work[a, a] = pooled * tally.sphere[a]
     for a in range(d):
         product *= work[a, a]
         if not 1e-100 < product < 1e100:
             log_det += math.log(product)
             product = 1.0
-    return (log_det + math.log(product)) * (1 if diagonal else 2)
+    return log_det + math.log(product)
 
 
 @innermost
 def _add_row(tally: Tally, k: int, row: np.ndarray, scale: float, rounding: np.ndarray) -> None:
     """Add a row to component k, or remove it if `scale` is negative. The caller must update the log determinant."""
     centre_rows = tally.sizes[k, 1] + scale
+    owner = tally.owners[k]
     for a in range(len(row)):
         offset = tally.sizes[k, 1] * scale / centre_rows * (row[a] - tally.centres[k, a])
         for b in range(a + 1):
-            tally.scatters[k, a, b] += offset * (row[b] - tally.centres[k, b])
-        tally.scatters[k, a, a] += scale * rounding[a]
+            tally.scatters[owner, a, b] += offset * (row[b] - tally.centres[k, b])
+        tally.scatters[owner, a, a] += scale * rounding[a]
     for a in range(len(row)):
         tally.centres[k, a] += scale / centre_rows * (row[a] - tally.centres[k, a])
     tally.sizes[k, 0] += 1 if scale > 0 else -1
@@ -115,11 +151,14 @@ def _recount(model: MixtureModel, state: State, tally: Tally, rounding: np.ndarr
             tally.centres[k, a] = prior.centre[a]
             for b in range(a + 1):
                 tally.scatters[k, a, b] = (state.scatter if k < model.n_normal else prior.scatter)[a, b]
+            if model.spherical and k < model.n_normal:
+                # The prior's squares count once, and not once for each column.
+                tally.scatters[k, a, a] /= len(rounding)
     for i in range(len(is_out)):
         if not is_out[i]:
             _add_row(tally, state.labels[i], state.filled[i], state.latent_scales[i], rounding)
     for k in range(len(tally.sizes)):
-        tally.sizes[k, 2] = _log_det_with(tally, k, tally.centres[k], 0.0, rounding, model.diagonal)
+        tally.sizes[k, 2] = _log_det_with(model, tally, k, tally.centres[k], 0.0, rounding)
 
 
 @innermost
@@ -153,12 +192,14 @@ def _allocate_row(
             share = (count + model.concentration) / (n_normal_rows + model.n_normal * model.concentration)
             if model.contaminated:
                 share = count + model.rate_a if group else share * (n_normal_rows + model.rate_b)
-            dof = (model.anomaly.dof if group else model.normal.dof) + count - (d - 1) * model.diagonal
-            terms[1, k] = _log_det_with(tally, k, row, scales[group], rounding, model.diagonal)
+            scatter_rows = n_normal_rows if model.tied and not group else count
+            dof = _prior_dof(model, group) + scatter_rows
+            terms[1, k] = _log_det_with(model, tally, k, row, scales[group], rounding)
             terms[0, k] = math.log(share) + d / 2 * math.log(
                 scales[group] * centre_rows / (centre_rows + scales[group])
             )
-            terms[0, k] += tally.log_gammas[group, int(count)] + (dof * tally.sizes[k, 2] - (dof + 1) * terms[1, k]) / 2
+            terms[0, k] += tally.log_gammas[group, int(scatter_rows)]
+            terms[0, k] += (dof * tally.sizes[tally.owners[k], 2] - (dof + 1) * terms[1, k]) / 2
             largest = max(largest, terms[0, k])
     total = 0.0
     for k in range(n_components):
@@ -169,7 +210,7 @@ def _allocate_row(
         while label < n_components - 1 and terms[0, label] <= uniform * total:
             label += 1
     _add_row(tally, label, row, scales[int(label >= model.n_normal)], rounding)
-    tally.sizes[label, 2] = terms[1, label]
+    tally.sizes[tally.owners[label], 2] = terms[1, label]
     return label, largest + math.log(total)
 
 
@@ -204,12 +245,16 @@ def _log_weight_of_shared_scale(model: MixtureModel, state: State, tally: Tally)
     """Return the log-density terms that involve the log shared scale: its prior, and the allocated rows' marginal."""
     d = len(state.scatter)
     total = 0.0
-    dof = model.normal.dof - (d - 1) * model.diagonal
+    dof = _prior_dof(model, 0)
     for a in range(d):
         factor = state.scatter[a, a] / model.normal.scatter[a, a]
-        total += (1 + model.n_normal * dof / 2) * math.log(factor) - factor - (1e30 if factor < MIN_SCALE / 2 else 0.0)
+        total += model.n_normal * dof / 2 * math.log(factor) - (1e30 if factor < MIN_SCALE / 2 else 0.0)
+        # A spherical model has one factor for all columns.
+        if not (model.spherical and a):
+            total += math.log(factor) - factor
     for k in range(model.n_normal):
-        total -= (dof + tally.sizes[k, 0]) / 2 * tally.sizes[k, 2]
+        owner = tally.owners[k]
+        total -= (dof * (owner == k) + tally.sizes[k, 0]) / 2 * tally.sizes[owner, 2]
     return total
 
 
@@ -302,7 +347,7 @@ def _reallocate(
         fixed_label = -1
         while magnitude < MAX_MAGNITUDE:
             _add_row(tally, old, row, -scales[i, int(old >= model.n_normal)], rounding)
-            tally.sizes[old, 2] = _log_det_with(tally, old, row, 0.0, rounding, model.diagonal)
+            tally.sizes[tally.owners[old], 2] = _log_det_with(model, tally, old, row, 0.0, rounding)
             new = _allocate_row(model, tally, row, scales[i], rounding, is_open, fixed_label, rng.random(), terms)[0]
             if (
                 fixed_label >= 0

@@ -54,33 +54,48 @@ def cholesky_in_place(matrix: np.ndarray, size: int) -> None:
 
 
 @compiled
-def draw_component(
-    distribution: NormalWishart, diagonal: bool, rng: np.random.Generator, mean: np.ndarray, whitener: np.ndarray
+def draw_whitener(
+    scatter: np.ndarray, dof: float, diagonal: bool, rng: np.random.Generator, whitener: np.ndarray
 ) -> None:
-    """Write one draw into `mean` and the lower triangle of `whitener`, by Bartlett's decomposition."""
-    d = len(mean)
-    root = distribution.scatter.copy()
+    """Write the whitener of an inverse-Wishart draw into a lower triangle, by Bartlett's decomposition."""
+    d = len(scatter)
+    root = scatter.copy()
     if not diagonal:
         cholesky_in_place(root, d)
     for a in range(d):
         if diagonal:
-            whitener[a, a] = math.sqrt(2 * rng.standard_gamma((distribution.dof - d + 1) / 2) / root[a, a])
+            whitener[a, a] = math.sqrt(2 * rng.standard_gamma((dof - d + 1) / 2) / root[a, a])
             continue
         for b in range(a, -1, -1):
-            rest = (
-                math.sqrt(2 * rng.standard_gamma((distribution.dof - d + 1 + a) / 2))
-                if b == a
-                else rng.standard_normal()
-            )
+            rest = math.sqrt(2 * rng.standard_gamma((dof - d + 1 + a) / 2)) if b == a else rng.standard_normal()
             for c in range(b + 1, a + 1):
                 rest -= whitener[a, c] * root[c, b]
             whitener[a, b] = rest / root[b, b]
+
+
+@compiled
+def draw_spherical_whitener(
+    prior: NormalWishart, posterior: NormalWishart, rng: np.random.Generator, whitener: np.ndarray
+) -> None:
+    """Write the whitener of a covariance that is one unknown multiple of the prior's diagonal scatter."""
+    d = len(whitener)
+    squares = 1.0
     for a in range(d):
+        squares += posterior.scatter[a, a] / prior.scatter[a, a] - 1
+    precision = 2 * rng.standard_gamma((prior.dof - d + 1 + d * (posterior.dof - prior.dof)) / 2) / squares
+    for a in range(d):
+        whitener[a, a] = math.sqrt(precision / prior.scatter[a, a])
+
+
+@compiled
+def draw_mean(distribution: NormalWishart, whitener: np.ndarray, rng: np.random.Generator, mean: np.ndarray) -> None:
+    """Write a draw of the mean, given the covariance's whitener."""
+    for a in range(len(mean)):
         rest = rng.standard_normal() / math.sqrt(distribution.centre_rows)
         for b in range(a):
             rest -= whitener[a, b] * mean[b]
         mean[a] = rest / whitener[a, a]
-    for a in range(d):
+    for a in range(len(mean)):
         mean[a] += distribution.centre[a]
 
 

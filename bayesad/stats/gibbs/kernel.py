@@ -13,7 +13,14 @@ import numpy as np
 from bayesad.compiling import compiled, vectorised
 from bayesad.stats.cells import Cells
 from bayesad.stats.distances import condition, find_hidden, squared_distances
-from bayesad.stats.gibbs.conjugate import NormalWishart, cholesky_in_place, draw_component, update
+from bayesad.stats.gibbs.conjugate import (
+    NormalWishart,
+    cholesky_in_place,
+    draw_mean,
+    draw_spherical_whitener,
+    draw_whitener,
+    update,
+)
 from bayesad.stats.missing_cells import marginalise
 from bayesad.stats.mixture.density import weighted_log_densities
 from bayesad.stats.student import log_kernel, log_normaliser
@@ -31,6 +38,9 @@ class MixtureModel(NamedTuple):
     If `shared_scale`, the normal components' prior scatter is multiplied in each column by an unknown Gamma(1, 1)
     factor, so that they learn from each other how wide a component is. If `contaminated`, p ~ Beta(rate_a, rate_b)
     below 1/2.
+
+    If `tied`, the normal components have one covariance. If `spherical`, each has one multiple of the prior's scatter,
+    which is `diagonal`, and any shared factor is the same in all columns. Neither restricts the anomalies.
     """
 
     n_normal: int
@@ -43,12 +53,19 @@ class MixtureModel(NamedTuple):
     anomaly: NormalWishart
     rate_a: float
     rate_b: float
+    tied: bool = False
+    spherical: bool = False
+
+    @property
+    def covariance(self) -> str:
+        return "tied" if self.tied else "spherical" if self.spherical else "diag" if self.diagonal else "full"
 
     @property
     def n_parameters(self) -> int:
         d = len(self.normal.centre)
-        per_component = d + (d if self.diagonal else d * (d + 1) // 2)
-        return self.n_normal * (per_component + 1) - 1 + self.student + self.contaminated * (per_component + 2)
+        entries = d if self.diagonal else d * (d + 1) // 2
+        covariances = entries if self.tied else self.n_normal * (1 if self.spherical else entries)
+        return self.n_normal * (d + 1) - 1 + covariances + self.student + self.contaminated * (d + entries + 2)
 
 
 class State(NamedTuple):
@@ -64,6 +81,38 @@ class State(NamedTuple):
     dofs: np.ndarray
     rate: np.ndarray
     scatter: np.ndarray
+
+
+@compiled
+def draw_from_posteriors(
+    model: MixtureModel,
+    normal: NormalWishart,
+    posteriors: list[NormalWishart],
+    rng: np.random.Generator,
+    means: np.ndarray,
+    whiteners: np.ndarray,
+) -> None:
+    """Draw every mean and covariance, given the normal prior and the posterior that each component has by itself."""
+    d = len(normal.centre)
+    if model.tied:
+        scatter = normal.scatter.copy()
+        dof = normal.dof
+        for k in range(model.n_normal):
+            dof += posteriors[k].dof - normal.dof
+            for a in range(d):
+                for b in range(d):
+                    scatter[a, b] += posteriors[k].scatter[a, b] - normal.scatter[a, b]
+        draw_whitener(scatter, dof, model.diagonal, rng, whiteners[0])
+    for k in range(len(means)):
+        if model.tied and k < model.n_normal:
+            for a in range(d):
+                for b in range(a + 1):
+                    whiteners[k, a, b] = whiteners[0, a, b]
+        elif model.spherical and k < model.n_normal:
+            draw_spherical_whitener(normal, posteriors[k], rng, whiteners[k])
+        else:
+            draw_whitener(posteriors[k].scatter, posteriors[k].dof, model.diagonal, rng, whiteners[k])
+        draw_mean(posteriors[k], whiteners[k], rng, means[k])
 
 
 @vectorised
@@ -102,6 +151,7 @@ def _draw_components(
     mean = np.empty(d)
     scatter = np.zeros((d, d))
     normal = NormalWishart(model.normal.centre, model.normal.centre_rows, state.scatter, model.normal.dof)
+    posteriors = [normal] * n_components
     for k in range(n_components):
         row_weights = weights[starts[k] : starts[k + 1]]
         weight = 0.0
@@ -123,7 +173,8 @@ def _draw_components(
                 scatter[a, b] = scatter[b, a] = total
             scatter[a, a] += weight * rounding[a]
         prior = normal if k < model.n_normal else model.anomaly
-        draw_component(update(prior, counts[k], weight, mean, scatter), model.diagonal, rng, means[k], whiteners[k])
+        posteriors[k] = update(prior, counts[k], weight, mean, scatter)
+    draw_from_posteriors(model, normal, posteriors, rng, means, whiteners)
     return counts
 
 
@@ -154,6 +205,9 @@ def _draw_shared_scale(model: MixtureModel, state: State, precisions: np.ndarray
     d = len(state.scatter)
     shape = 1 + model.n_normal * (model.normal.dof - (d - 1) * model.diagonal) / 2
     for a in range(d):
+        if model.spherical and a:
+            state.scatter[a, a] = model.normal.scatter[a, a] * state.scatter[0, 0] / model.normal.scatter[0, 0]
+            continue
         rate = 1 / model.normal.scatter[a, a]
         for k in range(model.n_normal):
             rate += precisions[k, a, a] / 2

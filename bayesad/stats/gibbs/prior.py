@@ -2,12 +2,30 @@
 
 import numpy as np
 
-from bayesad.stats.gibbs.conjugate import NormalWishart, draw_component
+from bayesad.compiling import compiled
+from bayesad.stats.gibbs.conjugate import NormalWishart
 from bayesad.stats.gibbs.draws import Draws
-from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE, MixtureModel
+from bayesad.stats.gibbs.kernel import DOF_RATE, DOF_SHAPE, MixtureModel, draw_from_posteriors
 from bayesad.stats.mixture.mixture import log_det_of
 from bayesad.stats.sampling.convergence import CHAINS
 from bayesad.stats.two_groups import draw_rates
+
+
+@compiled
+def _draw_without_rows(model: MixtureModel, rng: np.random.Generator, means: np.ndarray, whiteners: np.ndarray) -> None:
+    """Fill every draw's means and whiteners from the model's priors."""
+    prior = model.normal
+    d = len(prior.centre)
+    for s in range(len(means)):
+        scatter = prior.scatter.copy()
+        factor = 1.0
+        for a in range(d if model.shared_scale else 0):
+            if not (model.spherical and a):
+                factor = rng.standard_exponential()
+            scatter[a, a] *= factor
+        normal = NormalWishart(prior.centre, prior.centre_rows, scatter, prior.dof)
+        priors = [normal if c < model.n_normal else model.anomaly for c in range(means.shape[1])]
+        draw_from_posteriors(model, normal, priors, rng, means[s], whiteners[s])
 
 
 def independent_draws(model: MixtureModel, distribution: NormalWishart, size: int, rng: np.random.Generator) -> Draws:
@@ -17,12 +35,7 @@ def independent_draws(model: MixtureModel, distribution: NormalWishart, size: in
     n_components = k + model.contaminated
     means = np.empty((size, n_components, d))
     whiteners = np.zeros((size, n_components, d, d))
-    for s in range(size):
-        normal = distribution
-        if model.shared_scale:
-            normal = distribution._replace(scatter=distribution.scatter * rng.standard_exponential(d))
-        for c in range(n_components):
-            draw_component(normal if c < k else model.anomaly, model.diagonal, rng, means[s, c], whiteners[s, c])
+    _draw_without_rows(model._replace(normal=distribution), rng, means, whiteners)
     weights = rng.dirichlet(np.full(k, model.concentration), size)
     dofs = 1 + rng.gamma(DOF_SHAPE, 1 / DOF_RATE, (size, 2))
     if not model.student:
@@ -34,7 +47,7 @@ def independent_draws(model: MixtureModel, distribution: NormalWishart, size: in
 
 
 def _log_components(
-    prior: NormalWishart, model: MixtureModel, means: np.ndarray, whiteners: np.ndarray, is_shared: bool
+    prior: NormalWishart, model: MixtureModel, means: np.ndarray, whiteners: np.ndarray, is_normal: bool
 ) -> np.ndarray:
     """Return the (S,) log prior density of (S, K) means and covariances, with any shared scale integrated out."""
     _, k, d = means.shape
@@ -42,19 +55,24 @@ def _log_components(
     dof = prior.dof - (d - 1) * model.diagonal
     traces = (whiteners @ prior.scatter * whiteners).sum(axis=(1, 2)) / 2
     squared_distances = (np.einsum("skab,skb->ska", whiteners, means - prior.centre) ** 2).sum(axis=(1, 2))
-    penalties = (1 + k * dof / 2) * np.log1p(traces) if is_shared else traces
-    return (
-        (dof + (1 if model.diagonal else d) + 2) / 2 * log_dets
-        - penalties.sum(axis=1)
-        - prior.centre_rows * squared_distances / 2
-    )
+    power = (dof + (1 if model.diagonal else d) + 1) / 2
+    if is_normal and model.tied:
+        # The K copies of one covariance have its prior once.
+        power /= k
+        traces /= k
+    if is_normal and model.spherical:
+        # So have the d copies of one variance.
+        power /= d
+        traces = traces[:, :1]
+    penalties = (1 + k * dof / 2) * np.log1p(traces) if is_normal and model.shared_scale else traces
+    return (power + 1 / 2) * log_dets - penalties.sum(axis=1) - prior.centre_rows * squared_distances / 2
 
 
 def log_prior(model: MixtureModel, draws: Draws) -> np.ndarray:
     """Return the log prior density of each draw, up to a constant."""
     normal = draws.normal_only()
     k = model.n_normal
-    total = _log_components(model.normal, model, normal.means, normal.whiteners, model.shared_scale)
+    total = _log_components(model.normal, model, normal.means, normal.whiteners, is_normal=True)
     total += (model.concentration - 1) * np.log(normal.weights).sum(axis=1)
     student_components = [0] if model.student else []
     if model.contaminated:
@@ -62,6 +80,6 @@ def log_prior(model: MixtureModel, draws: Draws) -> np.ndarray:
     dofs_above_1 = draws.dofs[:, student_components] - 1
     total += ((DOF_SHAPE - 1) * np.log(dofs_above_1) - DOF_RATE * dofs_above_1).sum(axis=1)
     if model.contaminated:
-        total += _log_components(model.anomaly, model, draws.means[:, k:], draws.whiteners[:, k:], is_shared=False)
+        total += _log_components(model.anomaly, model, draws.means[:, k:], draws.whiteners[:, k:], is_normal=False)
         total += (model.rate_a - 1) * np.log(draws.rates) + (model.rate_b - 1) * np.log1p(-draws.rates)
     return total

@@ -8,6 +8,9 @@ from bayesad.stats.sampling.criteria import Criterion
 
 # This many values of K are always compared. Past them, K grows only while the largest so far is the choice.
 FIRST_BATCH = 3
+# A smaller difference in deviance is no evidence (Burnham and Anderson, 2002). Between nested models its standard error
+# is also too small (Sivula and others, 2020), and a choice on that alone would rest on Monte Carlo error.
+NEGLIGIBLE_DEVIANCE = 4.0
 
 
 class ComparableFit(Protocol):
@@ -25,15 +28,20 @@ class ComparableFit(Protocol):
     def is_settled(self) -> bool: ...
 
 
+def tolerance(estimate: Criterion, best: Criterion) -> float:
+    """Return by how much a model's deviance may exceed the best one's, and the two still count as equally good."""
+    return max(estimate.error_of_difference(best), NEGLIGIBLE_DEVIANCE)
+
+
 def simplest_adequate[C: ComparableFit](candidates: Sequence[C], criterion: str = "waic") -> C:
-    """The eligible model with the fewest parameters that is within one standard error of the best."""
+    """The eligible model with the fewest parameters that is within the tolerance of the best."""
     eligible = [candidate for candidate in candidates if candidate.is_eligible] or candidates
     criterion_of = attrgetter(criterion)
     best = min(map(criterion_of, eligible), key=attrgetter("deviance"))
 
     def is_adequate(candidate: C) -> bool:
         estimate = criterion_of(candidate)
-        return estimate.deviance - best.deviance <= estimate.error_of_difference(best)
+        return estimate.deviance - best.deviance <= tolerance(estimate, best)
 
     return min(filter(is_adequate, eligible), key=lambda candidate: (candidate.n_parameters, candidate.waic.deviance))
 

@@ -23,6 +23,8 @@ GAMMA_PRIORS = {
     "overdispersion": (1.0, 1.0),
     "entity_sd": (1.0, 1.0),
 }
+# A regression's anomalies are expected to spread this many times as widely as its response.
+ANOMALY_BREADTH = 4.0
 # NumPy cannot draw a Poisson count with a larger mean, which only a draw from the prior asks for.
 MAX_MEAN = 1e15
 
@@ -299,6 +301,19 @@ class MeanFamily(GaussianFamily):
         return rng.normal(eta, self.information(eta, size, scalars) ** -0.5)
 
 
+class KnownErrorsFamily(MeanFamily):
+    """Estimates with known standard errors, as in meta-analysis. An anomaly's own error widens F1."""
+
+    title = "Gaussian (known errors)"
+
+    def anomaly_log_density(self, y: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        scale = np.sqrt(anomalies.breadth**2 + 1 / size)
+        return student_log_density(((y - anomalies.centre) / scale) ** 2, anomalies.dof) - np.log(scale)
+
+    def anomaly_quantile(self, share: np.ndarray, size: np.ndarray, anomalies: Anomalies) -> np.ndarray:
+        return anomalies.centre + np.sqrt(anomalies.breadth**2 + 1 / size) * stdtrit(anomalies.dof, share)
+
+
 FAMILIES: dict[str, Family] = {
     "gaussian": GaussianFamily(),
     "student": StudentFamily(),
@@ -306,6 +321,9 @@ FAMILIES: dict[str, Family] = {
     "negative_binomial": NegativeBinomialFamily(),
     "binomial": BinomialFamily(),
 }
+# A Gaussian regression takes this family when it is given standard errors.
+KNOWN_ERRORS = "known_errors"
+REGRESSION_FAMILIES = FAMILIES | {KNOWN_ERRORS: KnownErrorsFamily()}
 # In each of these, `overdispersion` is a deviation on the scale of the link that is added to the sampling one.
 CHART_FAMILIES: dict[str, Family] = {
     "mean": MeanFamily(),

@@ -7,11 +7,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from bayesad.stats.glm.families import FAMILIES, GAMMA_PRIORS, Anomalies, Family
+from bayesad.stats.glm.families import GAMMA_PRIORS, REGRESSION_FAMILIES, Anomalies, Family
+from bayesad.stats.robust.leverage import Leverage
 from bayesad.stats.two_groups import draw_rates
 
 # Rows are taken in chunks, so that no array of draws × rows has more entries than this.
 MAX_ENTRIES = 2_000_000
+# The share of the leverage points that are bad for reasons of their own is Beta(1, LEVERAGE_RATE_B).
+LEVERAGE_RATE_B = 3.0
+# The default prior standard deviation of a coefficient, and that of the level that a batch of those shares.
+PRIOR_SD = 5.0
 
 
 class Observed(NamedTuple):
@@ -65,22 +70,38 @@ class GLMDraws:
         return fixed if self.intercepts is None else fixed + self.intercepts[:, rows.entity]
 
 
+def _constrained(name: str, unconstrained: np.ndarray) -> np.ndarray:
+    match name:
+        case "p":
+            return expit(unconstrained) / 2
+        case "leverage_rate":
+            return expit(unconstrained)
+        case "leverage_level":
+            return unconstrained
+    return np.exp(unconstrained) + (name == "dof")
+
+
 @dataclass(frozen=True)
 class GLM:
     """A generalised linear model with its priors.
 
     Each coefficient is Normal(`prior_means`, `prior_sd`), and each entity's intercept is Normal(0, entity_sd).
+
+    With `leverage`, a share `leverage_rate` of the rows with remote covariates are anomalies besides the share p. Half
+    of those come from F1, and half from a batch whose linear predictor is `leverage_level` whatever the covariates.
+    Without that, a fit through a batch of bad leverage points would be more probable than one that rejects them.
     """
 
     family_name: str
     prior_means: np.ndarray
-    prior_sd: float
+    prior_sd: np.ndarray
     has_entities: bool
     anomalies: Anomalies | None
+    leverage: Leverage | None = None
 
     @property
     def family(self) -> Family:
-        return FAMILIES[self.family_name]
+        return REGRESSION_FAMILIES[self.family_name]
 
     @property
     def scalar_names(self) -> list[str]:
@@ -89,15 +110,14 @@ class GLM:
             names.append("entity_sd")
         if self.anomalies:
             names.append("p")
+        if self.leverage:
+            names += ["leverage_rate", "leverage_level"]
         return names
 
     def at(self, points: np.ndarray) -> GLMDraws:
-        """Return the draws at unconstrained points: coefficients, logs of the positive scalars, and the logit of 2p."""
+        """Return the draws at unconstrained points: the coefficients, and then each scalar on its own such scale."""
         d = len(self.prior_means)
-        scalars = {
-            name: expit(unconstrained) / 2 if name == "p" else np.exp(unconstrained) + (name == "dof")
-            for name, unconstrained in zip(self.scalar_names, points.T[d:], strict=True)
-        }
+        scalars = {name: _constrained(name, free) for name, free in zip(self.scalar_names, points.T[d:], strict=True)}
         return GLMDraws(points[:, :d], scalars, None)
 
     def log_prior(self, draws: GLMDraws, unconstrained: bool = False) -> np.ndarray:
@@ -111,6 +131,10 @@ class GLM:
                 total += (self.anomalies.rate_a - 1) * np.log(scalar) + (self.anomalies.rate_b - 1) * np.log1p(-scalar)
                 if unconstrained:
                     total += np.log(scalar * (1 - 2 * scalar))
+            elif name == "leverage_rate":
+                total += (LEVERAGE_RATE_B - 1 + unconstrained) * np.log1p(-scalar) + unconstrained * np.log(scalar)
+            elif name == "leverage_level":
+                total -= ((scalar - self.prior_means[0]) / PRIOR_SD) ** 2 / 2
             else:
                 shape, rate = GAMMA_PRIORS[name]
                 gamma_variable = scalar - (name == "dof")
@@ -121,10 +145,13 @@ class GLM:
         scalars = {
             name: (name == "dof") + rng.standard_gamma(GAMMA_PRIORS[name][0], size) / GAMMA_PRIORS[name][1]
             for name in self.scalar_names
-            if name != "p"
+            if name in GAMMA_PRIORS
         }
         if self.anomalies:
             scalars["p"] = draw_rates(self.anomalies.rate_a, self.anomalies.rate_b, size, rng)
+        if self.leverage:
+            scalars["leverage_rate"] = rng.beta(1, LEVERAGE_RATE_B, size)
+            scalars["leverage_level"] = rng.normal(self.prior_means[0], PRIOR_SD, size)
         intercepts = rng.normal(0, scalars["entity_sd"][:, None], (size, n_entities + 1)) if self.has_entities else None
         coefficients = rng.normal(self.prior_means, self.prior_sd, (size, len(self.prior_means)))
         return GLMDraws(coefficients, scalars, intercepts)
@@ -136,7 +163,15 @@ class GLM:
         if not self.anomalies:
             return [normal]
         anomalous = self.family.anomaly_log_density(rows.y, rows.size, self.anomalies)
-        return [normal + np.log1p(-scalars["p"]), anomalous + np.log(scalars["p"])]
+        terms = [normal + np.log1p(-scalars["p"]), anomalous + np.log(scalars["p"])]
+        if self.leverage:
+            remote = np.flatnonzero(self.leverage.is_remote(rows.design))
+            rate = scalars["leverage_rate"]
+            batch = self.family.log_likelihood(rows.y[remote], scalars["leverage_level"], rows.size[remote], scalars)
+            bad = np.log(rate / 2) + np.logaddexp(anomalous[remote], batch)
+            terms[0][:, remote] += np.log1p(-rate)
+            terms[1][:, remote] = np.logaddexp(terms[1][:, remote] + np.log1p(-rate), bad)
+        return terms
 
     def log_likelihood(self, draws: GLMDraws, rows: Observed, eta: np.ndarray | None = None) -> np.ndarray:
         terms = self.log_terms(draws, rows, draws.eta(rows) if eta is None else eta)
@@ -147,10 +182,20 @@ class GLM:
         terms = self.log_terms(draws, rows, draws.eta(rows))
         return expit(terms[1] - terms[0]) if self.anomalies else np.zeros(terms[0].shape)
 
-    def simulate(self, draws: GLMDraws, rows: Observed, rng: np.random.Generator) -> np.ndarray:
+    def simulate(
+        self, draws: GLMDraws, rows: Observed, rng: np.random.Generator, eta: np.ndarray | None = None
+    ) -> np.ndarray:
         """Simulate an (S, n) response, with anomalies if the model has them."""
-        y = self.family.simulate(draws.eta(rows), rows.size, draws.columns, rng).astype(float)
+        scalars = draws.columns
+        eta = draws.eta(rows) if eta is None else eta
+        is_in_batch = is_scattered = np.zeros(eta.shape, bool)
+        if self.leverage:
+            is_bad = (rng.random(eta.shape) < scalars["leverage_rate"]) & self.leverage.is_remote(rows.design)
+            is_in_batch = is_bad & (rng.random(eta.shape) < 0.5)
+            is_scattered = is_bad & ~is_in_batch
+            eta = np.where(is_in_batch, scalars["leverage_level"], eta)
+        y = self.family.simulate(eta, rows.size, scalars, rng).astype(float)
         if self.anomalies:
-            draw, row = np.nonzero(rng.random(y.shape) < draws.columns["p"])
+            draw, row = np.nonzero(((rng.random(y.shape) < scalars["p"]) | is_scattered) & ~is_in_batch)
             y[draw, row] = self.family.anomaly_quantile(rng.random(len(row)), rows.size[row], self.anomalies)
         return y

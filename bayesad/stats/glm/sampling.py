@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 from bayesad.stats.glm.model import GLM, GLMDraws, Observed
 from bayesad.stats.robust.regression import least_squares, least_trimmed_squares
@@ -23,7 +24,7 @@ MAX_START_ROWS = 500
 # A mode with this much less log mass than the best is dropped.
 NEGLIGIBLE = 10.0
 # Where the optimiser starts each scalar, on its unconstrained scale.
-STARTS = {"dof": np.log(4), "overdispersion": np.log(0.5), "entity_sd": np.log(0.3), "p": -1.0}
+STARTS = {"dof": np.log(4), "overdispersion": np.log(0.5), "entity_sd": np.log(0.3), "p": -1.0, "leverage_rate": -1.0}
 
 
 class _Linearisation(NamedTuple):
@@ -135,22 +136,28 @@ class _Posterior:
 def _starts(model: GLM, rows: Observed, rng: np.random.Generator) -> np.ndarray:
     """Return starting points for the optimiser, fitted on the link's scale.
 
-    The first is least squares. A robust model also gets least trimmed squares from small random subsets, which avoids
-    bad leverage points.
+    The first is least squares, and the second is that without the leverage points, if there are any. A robust model
+    also gets least trimmed squares from small random subsets. A batch of bad leverage points starts at the level of
+    the remote row that each fit misses most.
     """
     rows = rows.part(rng.permutation(len(rows.y))[:MAX_START_ROWS])
     n = len(rows.y)
     target = model.family.linked(rows.y, rows.size)
     is_robust = model.anomalies or "dof" in model.scalar_names
-    coefficients = least_squares(rows.design, target, np.ones(n))[None]
-    sigmas = np.sqrt(np.mean((target - coefficients @ rows.design.T) ** 2, axis=1))
+    is_fitted = np.array([np.ones(n, bool), *([~model.leverage.is_remote(rows.design)] if model.leverage else [])])
+    coefficients = np.array([least_squares(rows.design, target, 1.0 * mask) for mask in is_fitted])
+    sigmas = np.sqrt(np.mean((target - coefficients @ rows.design.T) ** 2, axis=1, where=is_fitted))
     if is_robust:
         trimmed = least_trimmed_squares(rows.design, target, SUBSETS, CONCENTRATIONS, rng)
         coefficients = np.r_[coefficients, trimmed.coefficients]
         sigmas = np.r_[sigmas, trimmed.cutoffs / NORMAL_QUARTILE]
-    log_sigmas = np.log(sigmas + 1e-6)
-    scalars = (log_sigmas if name == "sigma" else 0 * log_sigmas + STARTS[name] for name in model.scalar_names)
-    return np.column_stack([coefficients, *scalars])
+    scalars: dict[str, Any] = STARTS | {"sigma": np.log(sigmas + 1e-6)}
+    if model.leverage:
+        misses = np.abs(target - coefficients @ rows.design.T) * model.leverage.is_remote(rows.design)
+        scalars["leverage_level"] = target[misses.argmax(axis=1)]
+    return np.column_stack(
+        [coefficients, *(np.broadcast_to(scalars[name], len(sigmas)) for name in model.scalar_names)]
+    )
 
 
 def _is_same(first: Mode, second: Mode) -> bool:
@@ -166,7 +173,7 @@ def _modes(posterior: _Posterior, starts: np.ndarray) -> list[Mode]:
     # Starts with the same rounded log density probably lead to one mode, so only the first of them is tried.
     best_starts = np.unique(-log_densities.round(), return_index=True)[1][:N_OPTIMISED]
     modes: list[Mode] = []
-    for start in dict.fromkeys([0, *best_starts]):
+    for start in dict.fromkeys([0, int(posterior.model.leverage is not None), *best_starts]):
         mode = find_mode(posterior.log_density, starts[start])
         if not any(_is_same(mode, other) for other in modes):
             modes.append(mode)
@@ -177,18 +184,24 @@ def _modes(posterior: _Posterior, starts: np.ndarray) -> list[Mode]:
 def _mode_with_entities(model: GLM, rows: Observed, rng: np.random.Generator) -> tuple[_Posterior, Mode]:
     """Return the linearised posterior and its mode, by alternating between linearising and optimising."""
     # An entity that differs much would pass for anomalies, so the first stage has no anomalies.
-    uncontaminated = replace(model, anomalies=None)
+    uncontaminated = replace(model, anomalies=None, leverage=None)
     posterior = _Posterior(uncontaminated, rows)
     point = _starts(uncontaminated, rows, rng)[0]
     for stage in uncontaminated, model, model:
         posterior = replace(posterior, model=stage)
-        n_parameters = len(model.prior_means) + len(stage.scalar_names)
-        point = np.r_[point, STARTS["p"]][:n_parameters]
+        point = np.r_[point, _starts(stage, rows, rng)[0, len(point) :]]
         for _ in range(4):
             posterior = posterior.linearised(point)
         mode = find_mode(posterior.log_density, point)
         point = mode.centre
     return posterior, mode
+
+
+def memberships_at_modes(model: GLM, rows: Observed, rng: np.random.Generator) -> np.ndarray:
+    """Return each row's probability of being an anomaly without sampling, from the modes weighed by their masses."""
+    modes = _modes(_Posterior(model, rows), _starts(model, rows, rng))
+    at_modes = model.at(np.array([mode.centre for mode in modes]))
+    return softmax([mode.log_mass for mode in modes]) @ model.memberships(at_modes, rows)
 
 
 def sample_glm(model: GLM, rows: Observed, names: list[str], rng: np.random.Generator) -> tuple[GLMDraws, Convergence]:

@@ -88,7 +88,7 @@ def _above(values: np.ndarray, limit: float) -> np.ndarray:
 
 
 def _error_of_deviance(pointwise: np.ndarray) -> float:
-    return float(2 * np.sqrt(len(pointwise) * pointwise.var()))
+    return float(2 * np.sqrt(len(pointwise) * pointwise.var(ddof=min(1, len(pointwise) - 1))))
 
 
 def log_mean(logs: np.ndarray) -> np.ndarray:
