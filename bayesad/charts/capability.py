@@ -19,9 +19,9 @@ from bayesad.classical.shewhart import spread_moments, within_deviation
 from bayesad.errors import InputError
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import Table, as_frame
-from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.randomness import Seed, generator
 from bayesad.stats.capability import NAMES, CapabilityPosterior, capability_posterior, weighted_transforms
+from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.stats.two_groups import PRIOR_RATE
 from bayesad.workers import serial_blas
 
@@ -76,8 +76,23 @@ class Capability:
         Cp and Cpk use the deviation within subgroups, and the others the overall one. With one limit, Cp and Pp
         are NaN.
         """
-        lower, upper = np.quantile(self.posterior.draws, CREDIBLE_QUANTILES, axis=1)
-        return pd.DataFrame({"estimate": self.posterior.estimates, "lower": lower, "upper": upper}, list(NAMES))
+        return pd.DataFrame({"estimate": self.posterior.estimates}, list(NAMES)).join(self.interval(LEVEL))
+
+    def interval(self, level: float) -> pd.DataFrame:
+        """Give the indices' credible intervals at another level than that of `table`.
+
+        Parameters
+        ----------
+        level : float
+            The share of the posterior that each interval holds, such as 0.95.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, indexed like `table`.
+        """
+        lower, upper = np.quantile(self.posterior.draws, credible_quantiles(level), axis=1)
+        return pd.DataFrame({"lower": lower, "upper": upper}, list(NAMES))
 
     @property
     def probability(self) -> float:

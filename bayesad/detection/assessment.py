@@ -35,6 +35,7 @@ from bayesad.posterior.decisions import Rule
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.posterior.proofreading.misentries import NOTABLE_MISENTRY
+from bayesad.stats.sampling.credible import LEVEL
 from bayesad.workers import serial_blas
 
 
@@ -114,16 +115,30 @@ class Assessment:
         probabilities = np.where(np.isnan(labels), self.posterior.probability(self._corrected.scores), labels)
         return Findings(self.fitted, self.rows, probabilities)
 
+    def interval(self, level: float) -> pd.DataFrame:
+        """Give the probabilities' credible intervals at another level than that of `table`.
+
+        Parameters
+        ----------
+        level : float
+            The share of the posterior that each interval holds, such as 0.95.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, indexed like `table`.
+        """
+        known = self.rows.known
+        lower, upper = np.where(np.isnan(known), self.posterior.interval(*self._corrected, level), known)
+        return pd.DataFrame({"lower": lower, "upper": upper}, self.rows.table.index)
+
     @cached_property
     def _figures(self) -> pd.DataFrame:
         """`table` without the reasons, which take most of its time."""
         rows = self.rows
         probability = self._findings.probabilities
         p_value = self._findings.p_values
-        lower, upper = self.posterior.interval(*self._corrected)
-        is_open = np.isnan(rows.known)
-        lower = np.where(is_open, lower, rows.known)
-        upper = np.where(is_open, upper, rows.known)
+        lower, upper = self.interval(LEVEL).to_numpy().T
         answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
         answers["model_probability"] = self._findings.model_probabilities
         answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)

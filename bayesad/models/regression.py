@@ -266,7 +266,7 @@ class Regression(RegressorMixin, BayesianModel):
         formula = fitted.response.formula
         if formula and formula.categories and not keep_levels:
             raise InputError(
-                f"The formula's terms hold the levels of {listing(formula.categories)} as text. Save with keep_levels=True."
+                f"The terms hold the levels of {listing(formula.categories)} as text. Save with keep_levels=True."
             )
         layout = self.fitted_.response.design.layout
         if not keep_levels:
@@ -571,7 +571,8 @@ class Regression(RegressorMixin, BayesianModel):
         sentence = f"a regression with a {model.family.title} likelihood and the {model.family.link} link ({terms})"
         sources = ["glm"]
         if response.family == KNOWN_ERRORS:
-            sentence += ", in which each row has its known variance and a further variance tau²"
+            kind = "meta-analysis" if response.design.layout is None else f"meta-regression ({terms})"
+            sentence = f"a random-effects {kind}, in which each estimate has its known variance and a further tau²"
             sources = ["meta-analysis"]
         if model.has_entities:
             sentence += ", with a normally distributed intercept for each entity"

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import expit, log_expit, logit, ndtr, ndtri, ndtri_exp, softmax
 
-from bayesad.stats.sampling.credible import credible_quantiles
+from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import NEARLY_ZERO, PRIOR_RATE, RatePrior, log_odds
 
@@ -60,8 +60,7 @@ class TwoGroupsPosterior:
     def probability(self, scores: np.ndarray) -> np.ndarray:
         return np.interp(scores, self.scores, self._mean)
 
-    @cached_property
-    def _bounds(self) -> np.ndarray:
+    def _bounds_at(self, level: float) -> np.ndarray:
         """The (2, errors, G) credible bounds, for each size of a score's error in `ERROR_STEPS`.
 
         Each draw of the curve is read at a score that is shifted by a different draw of the error.
@@ -73,19 +72,24 @@ class TwoGroupsPosterior:
         bounds = []
         for step in ERROR_STEPS:
             places = np.clip(np.round(np.arange(n_points) + step * noise), 0, n_points - 1).astype(int)
-            bounds.append(np.quantile(np.take_along_axis(draws, places, axis=1), CREDIBLE_QUANTILES, axis=0))
+            bounds.append(np.quantile(np.take_along_axis(draws, places, axis=1), credible_quantiles(level), axis=0))
         return np.stack(bounds, axis=1)
+
+    @cached_property
+    def _usual_bounds(self) -> np.ndarray:
+        return self._bounds_at(LEVEL)
 
     def _position_on_grid(self, scores: np.ndarray) -> np.ndarray:
         return np.interp(scores, self.scores, range(len(self.scores)))
 
-    def interval(self, scores: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def interval(self, scores: np.ndarray, errors: np.ndarray, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray]:
         """Return credible bounds, for scores that would vary by `errors` with other training rows and other seeds."""
         error_in_steps = (self._position_on_grid(scores + errors) - self._position_on_grid(scores - errors)) / 2
         error_index = np.interp(error_in_steps, ERROR_STEPS, range(len(ERROR_STEPS)))
         # A score whose error is NaN has no position.
         indices = np.nan_to_num([error_index, self._position_on_grid(scores + 0 * errors)])
-        lower, upper = (map_coordinates(bound, indices, order=1, mode="nearest") for bound in self._bounds)
+        bounds = self._usual_bounds if level == LEVEL else self._bounds_at(level)
+        lower, upper = (map_coordinates(bound, indices, order=1, mode="nearest") for bound in bounds)
         probability = self.probability(scores)
         return np.minimum(lower, probability), np.maximum(upper, probability)
 

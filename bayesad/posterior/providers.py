@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import betainc, betaincinv, expit, logit, logsumexp, ndtr, softmax
 
-from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.randomness import sample_rows
 from bayesad.stats.glm.families import BetaBinomialFamily
 from bayesad.stats.quadrature import Nodes, adaptive_nodes
+from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import RatePrior
 
@@ -126,7 +126,7 @@ class ProviderModel:
         nodes = adaptive_nodes(posterior_on, deviations, coarse, n_units, n_steps=11 if n_units < 200 else 7)
         return cls(nodes if n_units == len(all_counts.observed) else nodes.mean())
 
-    def _judge_chunk(self, counts: Counts, rng: np.random.Generator) -> np.ndarray:
+    def _judge_chunk(self, counts: Counts, rng: np.random.Generator, level: float) -> np.ndarray:
         nodes = self.nodes
         levels, overdispersions, pair_of = nodes.pairs()
         log_parts = _log_parts(counts, levels, overdispersions)
@@ -145,10 +145,12 @@ class ProviderModel:
         ratios = rng.beta(a + counts.observed, b + counts.trials - counts.observed) * counts.trials / counts.expected
 
         tails = _upper_tails(counts, nodes).clip(0, 1)
-        quantiles = np.quantile(ratios, [0.5, *CREDIBLE_QUANTILES], axis=0)
+        quantiles = np.quantile(ratios, [0.5, *credible_quantiles(level)], axis=0)
         return np.vstack([quantiles, 2 * np.minimum(tails, 1 - tails), nodes.weights @ if_outlier])
 
-    def judge(self, counts: Counts, rng: np.random.Generator) -> np.ndarray:
+    def judge(self, counts: Counts, rng: np.random.Generator, level: float = LEVEL) -> np.ndarray:
         """Return, for each unit, its true ratio's median and interval, its p-value and its probability, as 5 rows."""
         starts = range(0, len(counts.observed), CHUNK_UNITS)
-        return np.hstack([self._judge_chunk(counts.at(slice(start, start + CHUNK_UNITS)), rng) for start in starts])
+        return np.hstack(
+            [self._judge_chunk(counts.at(slice(start, start + CHUNK_UNITS)), rng, level) for start in starts]
+        )

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from bayesad.display.formatting import figures, format_probability
 from bayesad.display.html import Block, Code, Gallery, write_page
 from bayesad.display.tabular import estimate_cells, interval_name
-from bayesad.errors import InputError
+from bayesad.errors import InputError, listing
 from bayesad.files.atomic import PathLike
 from bayesad.models.estimator import BayesianModel, require_rows
 from bayesad.models.regression import Regression
@@ -125,10 +125,10 @@ def _convergence(model: BayesianModel) -> list[Block]:
 
 def _sensitivity(model: BayesianModel) -> list[Block]:
     shifts = model.sensitivity().sort_values(key=np.abs, ascending=False)[:MAX_LISTED_ROWS].rename("shift")
-    n_sensitive = int((shifts.abs() > SENSITIVE).sum())
+    sensitive = list(shifts.index[shifts.abs() > SENSITIVE])
     verdict = f"None would move by over {SENSITIVE}."
-    if n_sensitive:
-        verdict = f"The first {n_sensitive} would move by over {SENSITIVE}, so the data alone do not settle them."
+    if sensitive:
+        verdict = f"The data alone do not settle {listing(sensitive)}, which would move by over {SENSITIVE}."
     cells = pd.DataFrame({"parameter": shifts.index, "shift": shifts.map("{:+.2f}".format).to_numpy()})
     return [
         "This is how far each posterior mean would move, in its standard deviations and to first order, if all the "

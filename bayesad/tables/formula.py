@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
 from typing import Any, Self
 
 import numpy as np
@@ -24,8 +25,15 @@ FUNCTIONS = (
     *_ARITHMETIC,
     *(f"np.{name}" for name in _ARITHMETIC),
 )
-_CONTEXT = {name: getattr(np, name) for name in _ARITHMETIC}
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.keyword)
+
+
+def _context() -> dict[str, Any]:
+    """Return the functions that a term may use beside formulaic's. A B-spline goes on past the fitted range."""
+    from formulaic.transforms import basis_spline
+
+    extending = update_wrapper(partial(basis_spline, extrapolation="extend"), basis_spline)
+    return {name: getattr(np, name) for name in _ARITHMETIC} | {"bs": extending}
 
 
 def _variables(node: ast.AST) -> Iterator[str]:
@@ -126,7 +134,7 @@ class Formula:
         formula = cls(text, tuple(used.columns), levels, {}, {})
         with _explained(text):
             specification = parsed.rhs.get_model_matrix(
-                formula._typed(table, used.columns).dropna(), context=_CONTEXT
+                formula._typed(table, used.columns).dropna(), context=_context()
             ).model_spec
         states = specification.encoder_state.items()
         categories = {factor: tuple(state["categories"]) for factor, (_, state) in states if "categories" in state}
@@ -159,7 +167,7 @@ class Formula:
         }
         specification = ModelSpec(formula=side, transform_state=deepcopy(self.transforms), encoder_state=encoders)
         with _explained(self.text):
-            matrix = pd.DataFrame(specification.get_model_matrix(typed, context=_CONTEXT)).astype(float)
+            matrix = pd.DataFrame(specification.get_model_matrix(typed, context=_context())).astype(float)
         # The levels of a numeric column are named as they were typed, as 65 and not 65.0.
         matrix.columns = matrix.columns.str.replace(r"(?<=\d)\.0\]", "]", regex=True)
         return matrix.where(np.isfinite(matrix)).reindex(range(len(table))).set_axis(table.index)

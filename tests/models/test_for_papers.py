@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bayesad import Detector, InputError, load
+from bayesad import Detector, InputError, compare_rates, load
 from bayesad.models import (
     ContaminationMixture,
     Gaussian,
@@ -17,6 +17,7 @@ from bayesad.models import (
     Regression,
     analyse_extremes,
 )
+from bayesad.monitoring import capability
 from bayesad.stats.sampling.criteria import waic
 from tests.benchmarks.research import TEXTBOOK, changing_pace, trimmed_outliers
 from tests.support import run, shared_table
@@ -238,3 +239,15 @@ def test_the_reports_tables_keep_names_as_text(trial, tmp_path):
     assert r"\textless{}b\textgreater{}\textbackslash{}x\_1 \& 5\%" in files["estimates.tex"]
     assert "'=1+1" in files["rows.csv"]
     assert re.findall("<h2>(.*?)</h2>", page)[-1] == "Methods"
+
+
+def test_other_results_give_intervals_at_any_level(rng):
+    wards = pd.DataFrame({"ward": list("abcdefghij"), "falls": rng.poisson(30, 10), "days": 900})
+    for found in (
+        Detector().fit(rng.standard_t(3, (200, 2))).assess(),
+        compare_rates(wards, "falls", "ward", exposure="days"),
+        capability(rng.normal(10, 0.1, 100), lower=9.5, upper=10.5),
+    ):
+        narrow, usual, wide = (found.interval(level).diff(axis=1)["upper"].sum() for level in (0.5, 0.9, 0.99))
+        assert narrow < usual < wide
+        assert usual == pytest.approx((found.table["upper"] - found.table["lower"]).sum(), rel=0.1)

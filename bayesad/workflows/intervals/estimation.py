@@ -13,8 +13,8 @@ from bayesad.display.formatting import format_range, percent
 from bayesad.errors import InputError, counted, listing
 from bayesad.files.atomic import PathLike
 from bayesad.files.frames import Table, as_frame, require_columns
-from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
 from bayesad.randomness import Seed, generator
+from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.tables.panel.entities import key_codes
 from bayesad.workers import run_tasks, serial_blas
 from bayesad.workflows.intervals.analytes import Analyte, read_analytes
@@ -63,9 +63,9 @@ def _steps(column: pd.Series, role: str) -> list[Any]:
     return list((step * np.arange(np.ceil(low / step), high // step + 1)).round(10))
 
 
-def _limits(fitted: FittedAnalyte, contexts: pd.DataFrame) -> pd.DataFrame:
+def _limits(fitted: FittedAnalyte, contexts: pd.DataFrame, level: float = LEVEL) -> pd.DataFrame:
     lower, upper = np.quantile(
-        fitted.centile_draws([-LIMIT_Z, LIMIT_Z], contexts), [0.5, *CREDIBLE_QUANTILES], axis=1
+        fitted.centile_draws([-LIMIT_Z, LIMIT_Z], contexts), [0.5, *credible_quantiles(level)], axis=1
     ).swapaxes(0, 1)
     return pd.DataFrame(np.column_stack([lower[0], upper[0], *lower[1:], *upper[1:]]), contexts.index, LIMITS)
 
@@ -122,7 +122,7 @@ class ReferenceIntervals:
             parts.append(pd.concat([strata, answers], axis=1).set_axis(pd.Index([name] * len(strata), name="analyte")))
         return pd.concat(parts)
 
-    def at(self, analyte: Hashable, contexts: Table) -> pd.DataFrame:
+    def at(self, analyte: Hashable, contexts: Table, level: float = LEVEL) -> pd.DataFrame:
         """Give one analyte's limits for any patients.
 
         Parameters
@@ -131,6 +131,8 @@ class ReferenceIntervals:
             A label in the index of `table`.
         contexts : DataFrame or dict
             The context columns, such as ``{"Age": [34], "Sex": ["f"]}``.
+        level : float, default=0.9
+            The level of the limits' credible intervals.
 
         Returns
         -------
@@ -143,7 +145,7 @@ class ReferenceIntervals:
             fitted.context, axis=1
         )
         return pd.concat(
-            _limits(fitted, contexts.iloc[start : start + 2000]) for start in range(0, len(contexts) or 1, 2000)
+            _limits(fitted, contexts.iloc[start : start + 2000], level) for start in range(0, len(contexts) or 1, 2000)
         )
 
     def summary_of(self, analyte: Hashable) -> str:

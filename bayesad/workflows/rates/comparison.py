@@ -104,6 +104,22 @@ class Rates:
             findings.append(f"Not used: {counted(self.n_unused, 'row')} with no outcome, unit or denominator.")
         return findings
 
+    def interval(self, level: float) -> pd.DataFrame:
+        """Give the ratios' credible intervals at another level than that of `table`.
+
+        Parameters
+        ----------
+        level : float
+            The share of the posterior that each interval holds, such as 0.95.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, indexed like `table`.
+        """
+        _, lower, upper, _, _ = self.model.judge(self.counts, generator(0), level)
+        return pd.DataFrame({"lower": lower, "upper": upper}, self.table.index)
+
     def report(self, path: PathLike) -> None:
         """Write one offline HTML page, with the funnel plot.
 
