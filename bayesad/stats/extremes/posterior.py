@@ -21,7 +21,7 @@ TREND_SD = 1.0
 RATE_TREND_SD = 2.0
 # A law of maxima is believed to pass its bound, if that did not cut it off, about once in this many blocks at most.
 # `bench research bound_blocks` chooses it.
-BOUND_BLOCKS = 50.0
+BOUND_BLOCKS = 25.0
 # The expected number of peaks is estimated from at most this many rows.
 MAX_EXPOSURE_ROWS = 1000
 
