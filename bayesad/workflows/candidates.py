@@ -23,6 +23,8 @@ MAX_SMALL_COLUMNS = 4
 MCSE_MULTIPLE = 3.0
 # A contender's Monte Carlo error may be at most this share of the standard error of its difference in WAIC.
 MAX_MCSE_SHARE = 0.2
+# A structure of covariance is dropped if its best WAIC is this many standard errors behind.
+FAR_BEHIND = 3.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class ModelFamily:
             mixture = StudentMixture if self.student else GaussianMixture
             normal = mixture(k, self.covariance, unskew=self.unskew, **settings)
         return ContaminationMixture(normal, **settings) if self.contaminated else normal
+
+    @property
+    def is_probe(self) -> bool:
+        return self.student and not (self.contaminated or self.likelihood)
 
     def has(self, k: int) -> bool:
         """Whether the family has a model of its own with k components. One tied component is a full one."""
@@ -169,14 +175,31 @@ class Search:
     def _fit_all(self, tasks: list[tuple[ModelFamily, int]], is_extended: bool = False) -> list[ComparedModel]:
         return run_tasks(lambda task: self._fit(*task, is_extended), tasks, self.n_jobs, "Comparing models")
 
+    def _promising(self, probes: list[ComparedModel]) -> list[ModelFamily]:
+        """Return the families whose structure of covariance has not already lost by far."""
+        best = min((probe.waic for probe in probes), key=lambda waic: waic.deviance, default=None)
+        structures = {
+            probe.family.covariance
+            for probe in probes
+            if best and probe.waic.deviance - best.deviance <= FAR_BEHIND * tolerance(probe.waic, best)
+        }
+        return [family for family in self.families if family.likelihood or family.covariance in structures]
+
     def run(self, counts: list[int] | None) -> list[ComparedModel]:
-        """Fit every family for each K in `counts`. By default, K grows while the choice has the largest so far."""
+        """Fit the families for each K in `counts`. By default, K grows while the choice has the largest so far.
+
+        Each structure of covariance is first tried with Student-t components, which outliers distort least. Only those
+        structures that stay in contention get their other families.
+        """
         max_k = 0 if counts else max(min(MAX_COMPONENTS, len(self.table) // 5), 1)
         counts = counts or list(range(1, min(FIRST_BATCH, max_k) + 1))
-        first_tasks = [
-            (family, k) for family in self.families for k in ([1] if family.likelihood else counts) if family.has(k)
-        ]
-        candidates = self._fit_all(first_tasks)
+
+        def tasks(families: list[ModelFamily]) -> list[tuple[ModelFamily, int]]:
+            return [(family, k) for family in families for k in ([1] if family.likelihood else counts) if family.has(k)]
+
+        candidates = self._fit_all(tasks([family for family in self.families if family.is_probe]))
+        families = self._promising(candidates)
+        candidates += self._fit_all(tasks([family for family in families if not family.is_probe]))
         while True:
             k = max(candidate.n_components for candidate in candidates)
             unsettled = [rival for rival in could_change_choice(candidates) if not rival.is_settled]
@@ -185,6 +208,6 @@ class Search:
                 by_name = {refit.name: refit for refit in refits}
                 candidates = [by_name.get(candidate.name, candidate) for candidate in candidates]
             elif 1 < k < max_k and simplest_adequate(rankable(candidates)).n_components == k:
-                candidates += self._fit_all([(family, k + 1) for family in self.families if family.has(k + 1)])
+                candidates += self._fit_all([(family, k + 1) for family in families if family.has(k + 1)])
             else:
                 return candidates

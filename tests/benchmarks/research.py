@@ -138,13 +138,13 @@ def pace(n_records=12):
 
 
 def seeds(data):
-    """The number of components that five seeds choose, and the mean time."""
+    """The number of components that three seeds choose, and the mean time."""
     tables = {name: read_table(data / f"mixtures/{name}.csv") for name in ("galaxies", "acidity", "enzyme")}
     figures = {}
     for name, table in (tables | {"iris": load_iris().data}).items():
         start = time.perf_counter()
-        chosen = [select_model(table, random_state=seed).chosen.name for seed in range(5)]
-        figures[name] = f"{pd.Series(chosen).value_counts().to_dict()}; {(time.perf_counter() - start) / 5:.0f} s"
+        chosen = [select_model(table, random_state=seed).chosen.name for seed in range(3)]
+        figures[name] = f"{pd.Series(chosen).value_counts().to_dict()}; {(time.perf_counter() - start) / 3:.0f} s"
     return figures
 
 

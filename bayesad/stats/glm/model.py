@@ -175,7 +175,10 @@ class GLM:
 
     def log_likelihood(self, draws: GLMDraws, rows: Observed, eta: np.ndarray | None = None) -> np.ndarray:
         terms = self.log_terms(draws, rows, draws.eta(rows) if eta is None else eta)
-        return np.logaddexp(*terms) if self.anomalies else terms[0]
+        if not self.anomalies:
+            return terms[0]
+        # This is np.logaddexp, whose own loop is not vectorised and would take most of a fit's time.
+        return np.maximum(*terms) + np.log(1 + np.exp(-np.minimum(np.abs(terms[0] - terms[1]), 40)))
 
     def memberships(self, draws: GLMDraws, rows: Observed) -> np.ndarray:
         """Return the (S, n) probability that each row is an anomaly."""

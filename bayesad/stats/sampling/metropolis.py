@@ -24,6 +24,8 @@ DRAWS = 1000
 DOF = 6.0
 # Each cycle makes one proposal of each step size. A step of 1 is an independent draw.
 STEPS = (1.0, 0.6, 0.25)
+# If this share of independent draws is accepted, the smaller steps would add little, and are left out.
+WELL_APPROXIMATED = 0.6
 # The cycles in each warm-up run, after which the approximation is fitted again.
 WARM_UPS = (12, 16, 24)
 MAX_THIN = 16
@@ -175,6 +177,8 @@ class Walkers:
 
     _points: np.ndarray = field(init=False)
     _latents: np.ndarray = field(init=False)
+    _steps: tuple[float, ...] = STEPS
+    _independent_acceptance: float = 0.0
 
     def _log_densities(self, points: np.ndarray) -> np.ndarray:
         return _evaluate(lambda batch: self.log_density(batch, self._latents), points)
@@ -185,13 +189,16 @@ class Walkers:
         log_densities = self._log_densities(self._points)
         kept_points = np.empty((WALKERS, draws, points.shape[1]))
         kept_latents = np.empty((WALKERS, draws, self.n_latent), np.float32)
+        self._independent_acceptance = 0.0
         for cycle in range(draws * thin):
-            for step in STEPS:
+            for step in self._steps:
                 proposals, log_correction = approximation.propose(points, step, self.rng)
                 new_log_densities = self._log_densities(proposals)
                 accept = log_densities + np.log(self.rng.random(WALKERS)) < new_log_densities + log_correction
                 points[accept] = proposals[accept]
                 log_densities[accept] = new_log_densities[accept]
+                if step == 1:
+                    self._independent_acceptance += accept.mean() / (draws * thin)
             if self.refresh:
                 self._latents = self.refresh(points, self._latents, self.rng)
                 log_densities = self._log_densities(points)
@@ -221,6 +228,8 @@ class Walkers:
         for cycles in WARM_UPS:
             pilot = self._run(approximation, cycles, 1)[0][:, cycles // 3 :]
             approximation = _Approximation.of(self.modes, pilot.reshape(-1, len(names)))
+            is_easy = self._independent_acceptance > WELL_APPROXIMATED and not self.refresh
+            self._steps = STEPS[:1] if is_easy else STEPS
         for thin in 2 ** np.arange(MAX_THIN.bit_length()):
             points, latents = self._run(approximation, CHAINS * DRAWS // WALKERS, int(thin))
             points = points.reshape(CHAINS * DRAWS, len(names))
@@ -229,4 +238,5 @@ class Walkers:
             if convergence.met:
                 break
             approximation = _Approximation.of(self.modes, points)
+            self._steps = STEPS
         return points, latents, convergence
