@@ -73,3 +73,11 @@ def test_the_code_of_a_page_runs(page, rng):
     for piped, arguments in commands(page):
         result = run(*shlex.split(arguments), stdin=piped and Path(piped).read_bytes())
         assert result.exit_code == 0, result.stderr
+
+
+def test_the_tutorial_shows_what_its_command_prints():
+    page = ROOT / "docs/tutorial.md"
+    exec(blocks(page, "python")[0], {})
+    printed = [word for word in run(*shlex.split(commands(page)[0][1])).stdout.split() if set(word) != {"─"}]
+    shown = blocks(page, "text")[0].split()
+    assert printed[: len(shown)] == shown
