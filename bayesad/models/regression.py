@@ -252,6 +252,7 @@ class Regression(RegressorMixin, BayesianModel):
 
     @property
     def leverage_(self) -> np.ndarray:
+        """Each fitted row's robust Mahalanobis distance in the continuous covariates, as an ndarray."""
         check_is_fitted(self, "fitted_")
         if self._rows is None:
             raise AttributeError("A saved model holds no rows, and so no leverages. Fit it again.")

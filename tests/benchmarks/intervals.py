@@ -74,7 +74,9 @@ def limits(n_analytes=100, families=("lognormal", "Box-Cox", "gamma")):
             figures[f"{family}, {side}, Tukey's"] = np.median(tukey[:, place])
             figures[f"{family}, {side}, covered"] = is_covered(table, truth)[:, place].mean()
         figures[f"{family}, error in 9 of 10"] = np.quantile(errors, 0.9)
-        figures[f"{family}, median error of the pathological share"] = np.median(np.abs(table["pathological"] - shares))
+        figures[f"{family}, median error of the pathological share"] = np.median(
+            np.abs(table["pathological"] - np.array(shares))
+        )
     return figures
 
 

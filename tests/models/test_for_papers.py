@@ -18,8 +18,10 @@ from bayesad.models import (
     analyse_extremes,
 )
 from bayesad.monitoring import capability
+from bayesad.stats.gibbs.prior import independent_draws, log_prior
 from bayesad.stats.sampling.criteria import waic
 from tests.benchmarks.research import TEXTBOOK, changing_pace, trimmed_outliers
+from tests.calibration_by_simulation import mixture
 from tests.support import run, shared_table
 
 
@@ -251,3 +253,21 @@ def test_other_results_give_intervals_at_any_level(rng):
         narrow, usual, wide = (found.interval(level).diff(axis=1)["upper"].sum() for level in (0.5, 0.9, 0.99))
         assert narrow < usual < wide
         assert usual == pytest.approx((found.table["upper"] - found.table["lower"]).sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("structure", ["tied", "spherical"])
+def test_the_log_prior_of_a_constrained_mixture_is_scipys(structure, rng):
+    model = mixture(2, **{structure: True})._replace(shared_scale=False)
+    prior = model.normal
+    draws = independent_draws(model, prior, 8, rng)
+    expected = []
+    for weights, means, covariances in zip(draws.weights, draws.means, draws.covariances, strict=True):
+        total = stats.dirichlet([3, 3]).logpdf(weights)
+        for mean, covariance in zip(means, covariances, strict=True):
+            total += stats.multivariate_normal(prior.centre, covariance / prior.centre_rows).logpdf(mean)
+        variance_prior = stats.invgamma((prior.dof - 1) / 2, scale=prior.scatter[0, 0] / 2)
+        if structure == "tied":
+            expected.append(total + stats.invwishart(prior.dof, prior.scatter).logpdf(covariances[0]))
+        else:
+            expected.append(total + variance_prior.logpdf(covariances[:, 0, 0]).sum())
+    assert np.diff(log_prior(model, draws)) == pytest.approx(np.diff(expected))
