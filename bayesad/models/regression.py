@@ -258,7 +258,7 @@ class Regression(RegressorMixin, BayesianModel):
             raise AttributeError("A saved model holds no rows, and so no leverages. Fit it again.")
         rows, _, is_used = self._rows
         distances = np.full(len(is_used), np.nan)
-        if leverage := Leverage.fit(rows.design):
+        if leverage := self.fitted_.model.leverage or Leverage.fit(rows.design):
             distances[is_used] = leverage.distances(rows.design)
         return distances
 

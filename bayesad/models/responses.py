@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesad.errors import InputError
 from bayesad.files.frames import Table, as_frame, find_column, row_names
-from bayesad.files.parsing.numbers import as_text, read_numbers
+from bayesad.files.parsing.numbers import exact_numbers
 from bayesad.records import saved_as
 from bayesad.stats.glm.families import KNOWN_ERRORS, REGRESSION_FAMILIES
 from bayesad.stats.glm.model import GLM, GLMDraws, Observed
@@ -18,7 +18,7 @@ from bayesad.stats.rounding import rounding_step
 from bayesad.stats.sampling.convergence import Convergence
 from bayesad.tables.design import Design, column_of, is_name
 from bayesad.tables.formula import Formula
-from bayesad.tables.kinds.levels import level_keys
+from bayesad.tables.kinds.levels import distinct_levels, positions_among
 
 # By family, the argument that gives each row's size.
 SIZES = {"poisson": "exposure", "negative_binomial": "exposure", "binomial": "trials", KNOWN_ERRORS: "se"}
@@ -59,8 +59,7 @@ class Arguments(NamedTuple):
 
     def numbers(self, key: str) -> np.ndarray:
         """Return an argument as numbers, with NaN where it is empty or censored."""
-        values, censoring = read_numbers(self.columns[key].to_frame())
-        return np.where(censoring[:, 0], np.nan, values[:, 0])
+        return exact_numbers(self.columns[key])
 
 
 def _require(is_right: np.ndarray, values: np.ndarray, index: pd.Index, need: str) -> None:
@@ -105,11 +104,7 @@ class Response:
             # Estimates that agree closely must not make the priors narrower than their errors.
             errors = given.numbers("se")
             scaling = scaling[0], max(scaling[1], np.median(np.r_[errors[errors > 0], scaling[1]])), 0
-        entities: list[str] = []
-        if "entity" in given.columns:
-            text = as_text(given.columns["entity"])
-            keys = level_keys(text)
-            entities = text[~keys.duplicated() & keys.notna()].tolist()
+        entities = distinct_levels(given.columns["entity"]) if "entity" in given.columns else []
         centre, unit, step = map(float, scaling)
         has_sizes = SIZES.get(family) in given.columns
         return cls(
@@ -157,8 +152,7 @@ class Response:
         if link == "logit":
             _require(~(y > size), y, index, "Successes cannot pass trials, which are 1 unless given")
         if self.entities and "entity" in given.columns:
-            known = pd.Index(level_keys(pd.Series(self.entities, dtype="str")))
-            entity = known.get_indexer(level_keys(as_text(given.columns["entity"])))
+            entity = positions_among(self.entities, given.columns["entity"])
         return Observed(self.design.matrix(given.covariates), y, size, entity)
 
 

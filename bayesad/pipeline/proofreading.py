@@ -11,7 +11,7 @@ from bayesad.errors import InputError
 from bayesad.files.frames import find_column
 from bayesad.files.parsing import names
 from bayesad.files.parsing.dates import read_times
-from bayesad.files.parsing.numbers import read_numbers
+from bayesad.files.parsing.numbers import exact_numbers
 from bayesad.posterior.proofreading.dates import DateModel, Visits
 from bayesad.posterior.proofreading.misentries import Misentries
 from bayesad.posterior.proofreading.spelling import fitted_weights, misspelt
@@ -32,12 +32,6 @@ def _columns(layout: Layout) -> Iterator[tuple[Column, Scaling]]:
                 yield column, encoding.scaling
 
 
-def _numbers(table: pd.DataFrame, name: Hashable) -> np.ndarray:
-    """Return a column's exact values."""
-    values, censoring = read_numbers(table[[name]], quietly=True)
-    return np.where(censoring, np.nan, values)[:, 0]
-
-
 def _visits(layout: Layout, table: pd.DataFrame, counter: Hashable | None) -> Visits | None:
     """Return the dated rows of each entity, or of each entity's test, or None if the table has no such dates."""
     entities = layout.structure.entities
@@ -54,7 +48,9 @@ def _visits(layout: Layout, table: pd.DataFrame, counter: Hashable | None) -> Vi
     if form:
         chain = chain + len(table) * (key_codes(table[form.test]) + 1)
     rank = (
-        np.arange(len(table), dtype=float) if counter is None else _numbers(table, find_column(counter, table.columns))
+        np.arange(len(table), dtype=float)
+        if counter is None
+        else exact_numbers(table[find_column(counter, table.columns)], quietly=True)
     )
     return Visits.of(dates, chain, rank)
 
@@ -94,12 +90,12 @@ class Proofreader:
             for column, _ in _columns(layout)
             if isinstance(column.kind, Numbers) and not words.isdisjoint(names.words_of(column.name))
         ]
-        mixtures = (UnitMixture.fit(name, _numbers(table, name)) for name in measured)
+        mixtures = (UnitMixture.fit(name, exact_numbers(table[name], quietly=True)) for name in measured)
         return cls(tuple(filter(None, mixtures)), _date_model(layout, table), fitted_weights())
 
     def _by_column(self, layout: Layout, table: pd.DataFrame) -> Iterator[Misentries]:
         for mixture in self.units:
-            yield mixture.misentries(_numbers(table, mixture.column))
+            yield mixture.misentries(exact_numbers(table[mixture.column], quietly=True))
         is_text = {name: dtype.kind not in "biuf" for name, dtype in table.dtypes.items()}
         for column, scaling in _columns(layout):
             if is_text[column.name] and isinstance(column.kind, Numbers):

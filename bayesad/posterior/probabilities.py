@@ -12,7 +12,7 @@ from bayesad.stats.sampling.credible import LEVEL, credible_quantiles
 from bayesad.stats.sampling.smc import systematic_sample
 from bayesad.stats.two_groups import NEARLY_ZERO, PRIOR_RATE, RatePrior, log_odds
 
-# The share of the posterior between `lower` and `upper`.
+# The shares of the posterior below `lower` and below `upper`.
 CREDIBLE_QUANTILES = credible_quantiles()
 N_DRAWS = 1000
 # The grid of scores, when the scores are log odds.

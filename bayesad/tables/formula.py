@@ -14,9 +14,9 @@ import pandas as pd
 
 from bayesad.errors import InputError, listing
 from bayesad.files.frames import find_column, require_columns
-from bayesad.files.parsing.numbers import as_text, read_numbers
+from bayesad.files.parsing.numbers import exact_numbers
 from bayesad.tables.design import category_columns
-from bayesad.tables.kinds.levels import level_keys
+from bayesad.tables.kinds.levels import distinct_levels, positions_among
 
 # formulaic evaluates a term as Python, and a saved file holds the formula. So a term may call only these functions.
 _ARITHMETIC = ("log", "log2", "log10", "exp", "sqrt", "log1p", "abs", "sin", "cos", "minimum", "maximum")
@@ -126,11 +126,9 @@ class Formula:
         used = table[require_columns(columns, table.columns, "The formula")].set_axis(
             list(dict.fromkeys(columns)), axis=1
         )
-        levels = {}
-        for name in category_columns(used):
-            cells = as_text(used[name])
-            keys = level_keys(cells)
-            levels[str(name)] = tuple(sorted(cells[~keys.duplicated() & keys.notna()].str.strip()))
+        levels = {
+            str(name): tuple(sorted(map(str.strip, distinct_levels(used[name])))) for name in category_columns(used)
+        }
         formula = cls(text, tuple(used.columns), levels, {}, {})
         with _explained(text):
             specification = parsed.rhs.get_model_matrix(
@@ -147,13 +145,10 @@ class Formula:
         for name in names:
             column = table[require_columns([name], table.columns, "The formula")[0]]
             if name in self.levels:
-                known = pd.Index(level_keys(pd.Series(self.levels[name], dtype="str")))
-                typed[name] = pd.Categorical.from_codes(
-                    known.get_indexer(level_keys(as_text(column))), list(self.levels[name])
-                )
+                levels = list(self.levels[name])
+                typed[name] = pd.Categorical.from_codes(positions_among(levels, column), levels)
             else:
-                values, censoring = read_numbers(column.to_frame())
-                typed[name] = np.where(censoring, np.nan, values)[:, 0]
+                typed[name] = exact_numbers(column)
         return pd.DataFrame(typed, table.index)
 
     def _evaluated(self, side: Any, table: pd.DataFrame) -> pd.DataFrame:

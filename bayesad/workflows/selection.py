@@ -18,7 +18,7 @@ from bayesad.files.parsing.numbers import read_numbers
 from bayesad.models.mixture.density import COVARIANCES
 from bayesad.models.regression import Regression
 from bayesad.randomness import Seed, generator
-from bayesad.stats.gibbs.search import simplest_adequate, tolerance
+from bayesad.stats.gibbs.search import is_adequate, simplest_adequate, tolerance
 from bayesad.stats.sampling.credible import LEVEL
 from bayesad.stats.sampling.criteria import MAX_P_WAIC, MAX_PARETO_K
 from bayesad.tables.layout import Layout
@@ -154,8 +154,7 @@ class Selection:
         alike = {
             candidate.n_components
             for candidate in rankable(self.candidates)
-            if candidate.n_components != chosen.n_components
-            and candidate.waic.deviance - best.waic.deviance <= tolerance(candidate.waic, best.waic)
+            if candidate.n_components != chosen.n_components and is_adequate(candidate.waic, best.waic)
         }
         if alike:
             others = " or ".join(f"K={k}" for k in sorted(alike))

@@ -207,6 +207,12 @@ def _read_text(column: pd.Series, quietly: bool) -> tuple[np.ndarray, np.ndarray
     return cells.values(column.name), cells.censoring
 
 
+def exact_numbers(column: pd.Series, quietly: bool = False) -> np.ndarray:
+    """Return a column as numbers, with NaN where it is empty or censored."""
+    values, censoring = read_numbers(column.to_frame(), quietly)
+    return np.where(censoring, np.nan, values)[:, 0]
+
+
 def read_numbers(table: pd.DataFrame, quietly: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Return the (n, d) values in their original units, and their censoring as in `Numerals.censoring`.
 

@@ -15,7 +15,7 @@ from bayesad.files.atomic import PathLike
 from bayesad.models.extreme_values.maxima import GeneralizedExtremeValue
 from bayesad.models.extreme_values.pareto import GeneralizedPareto
 from bayesad.models.extreme_values.stationarity import ON_SCALE, SECOND_HARMONIC, SIGNIFICANCE
-from bayesad.stats.gibbs.search import tolerance
+from bayesad.stats.gibbs.search import is_adequate
 from bayesad.stats.sampling.credible import credible_quantiles
 
 # A seasonal cycle is represented by this many observed rows, at even quantiles of the time of year.
@@ -79,7 +79,7 @@ class Extremes:
                 "waic": waic.deviance,
                 "difference": waic.deviance - best.deviance,
                 "se_difference": waic.error_of_difference(best),
-                "adequate": waic.deviance - best.deviance <= tolerance(waic, best),
+                "adequate": is_adequate(waic, best),
             }
             for name, waic in criteria.items()
         }

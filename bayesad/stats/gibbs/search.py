@@ -33,17 +33,17 @@ def tolerance(estimate: Criterion, best: Criterion) -> float:
     return max(estimate.error_of_difference(best), NEGLIGIBLE_DEVIANCE)
 
 
+def is_adequate(estimate: Criterion, best: Criterion) -> bool:
+    return estimate.deviance - best.deviance <= tolerance(estimate, best)
+
+
 def simplest_adequate[C: ComparableFit](candidates: Sequence[C], criterion: str = "waic") -> C:
     """The eligible model with the fewest parameters that is within the tolerance of the best."""
     eligible = [candidate for candidate in candidates if candidate.is_eligible] or candidates
     criterion_of = attrgetter(criterion)
     best = min(map(criterion_of, eligible), key=attrgetter("deviance"))
-
-    def is_adequate(candidate: C) -> bool:
-        estimate = criterion_of(candidate)
-        return estimate.deviance - best.deviance <= tolerance(estimate, best)
-
-    return min(filter(is_adequate, eligible), key=lambda candidate: (candidate.n_parameters, candidate.waic.deviance))
+    adequate = [candidate for candidate in eligible if is_adequate(criterion_of(candidate), best)]
+    return min(adequate, key=lambda candidate: (candidate.n_parameters, candidate.waic.deviance))
 
 
 def _wins_clearly(larger: ComparableFit, candidates: Sequence[ComparableFit]) -> bool:

@@ -13,6 +13,19 @@ from bayesad.records import saved_as
 from bayesad.tables.kinds.fingerprints import Fingerprints, numbered
 
 
+def distinct_levels(column: pd.Series) -> list[str]:
+    """Return each level of a column as it was first written."""
+    text = as_text(column)
+    keys = level_keys(text)
+    return text[~keys.duplicated() & keys.notna()].tolist()
+
+
+def positions_among(levels: Iterable[str], column: pd.Series) -> np.ndarray:
+    """Return each cell's position among some distinct levels, or -1 if it is none of them."""
+    known = pd.Index(level_keys(pd.Series(list(levels), dtype="str")))
+    return known.get_indexer(level_keys(as_text(column)))
+
+
 def level_keys(text: pd.Series) -> pd.Series:
     """Normalise text, so that spellings which differ in case, spacing or Unicode form, or as 2 and 2.0, are equal."""
     keys = text.str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
