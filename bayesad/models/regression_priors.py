@@ -45,7 +45,7 @@ def coefficient_priors(
     is_intercept = np.arange(len(units)) == 0
     means = (_by_term({} if mean is None else mean, response, "prior_mean") - response.centre * is_intercept) / units
     sds = np.full(len(units), float(sd)) if isinstance(sd, Real) else _by_term(sd, response, "prior_sd") / units
-    if (sds <= 0).any():
+    if (sds <= 0).any() or (isinstance(sd, Real) and np.isnan(float(sd))):
         raise InputError(f"prior_sd must be above 0, not {sd!r}.")
     return np.where(np.isnan(means), typical * is_intercept, means), np.nan_to_num(sds, nan=PRIOR_SD)
 

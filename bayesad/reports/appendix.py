@@ -138,15 +138,11 @@ def _sensitivity(model: BayesianModel) -> list[Block]:
 
 
 def _suspect_rows(model: Any) -> list[Block]:
-    if hasattr(model, "regression_"):
-        index = model.regression_._rows[1]
-    else:
-        index = (
-            pd.RangeIndex(len(model.probability_))
-            if len(model._table) < len(model.probability_)
-            else model._table.index
-        )
-    rows = pd.DataFrame({"probability": model.probability_, "leverage": getattr(model, "leverage_", np.nan)}, index)
+    # A row that was not fitted has no probability.
+    is_fitted = ~np.isnan(model.probability_)
+    columns = {"probability": model.probability_, "leverage": getattr(model, "leverage_", np.nan)}
+    index = model._fitted_rows().index
+    rows = pd.DataFrame(columns)[is_fitted].set_axis(index)
     rows = rows.dropna(axis=1, how="all").query(f"probability >= {LISTED}").sort_values("probability", ascending=False)
     if rows.empty:
         return [f"No row has a probability of {LISTED} or more of being an anomaly."]

@@ -12,6 +12,7 @@ from bayesad.errors import InputError, listing, warn
 from bayesad.files.frames import as_frame, require_columns
 from bayesad.files.parsing.numbers import as_text
 from bayesad.tables.kinds.base import Categories
+from bayesad.tables.kinds.levels import level_keys
 from bayesad.tables.layout import Layout
 from bayesad.tables.roles import CARRIED, GivenRoles
 
@@ -46,7 +47,8 @@ def _roles(table: pd.DataFrame) -> dict[Hashable, str]:
     """
     roles: dict[Hashable, str] = dict.fromkeys(table.select_dtypes("number").dropna(axis=1, how="all"), "number")
     for name, column in table.select_dtypes(["str", "category"]).items():
-        cells = as_text(column).dropna()
+        text = as_text(column)
+        cells = text[level_keys(text).notna()]
         if cells.str.fullmatch(r"\s*\d+\s*").all() and 0 < cells.nunique() <= min(len(cells), MAX_TERMS) / 2:
             roles[name] = "category"
     return roles

@@ -155,6 +155,7 @@ def test_sensitivity_is_the_closed_form_for_a_normal_mean(rng):
         ({"formula": "y ~ I(dose.__class__)"}, {}, "cannot hold dose.__class__"),
         ({"formula": "y ~ np.save('x', dose)"}, {}, "cannot hold np.save"),
         ({"prior_sd": {"weight": 1}}, {"y": "y"}, "not a term"),
+        ({"prior_sd": np.nan}, {"y": "y"}, "above 0"),
         ({"prior_sd": {"dose": 0}}, {"y": "y"}, "above 0"),
         ({"engine": "nuts", "nuts": {"chains": 2}}, {"y": "y"}, "sets chains itself"),
     ],
@@ -271,3 +272,17 @@ def test_the_log_prior_of_a_constrained_mixture_is_scipys(structure, rng):
         else:
             expected.append(total + variance_prior.logpdf(covariances[:, 0, 0]).sum())
     assert np.diff(log_prior(model, draws)) == pytest.approx(np.diff(expected))
+
+
+def test_digits_stay_levels_beside_an_empty_cell(trial):
+    years = trial[["year"]].astype(str).mask(trial.index.to_series() == 3, axis=0)
+    with pytest.warns(UserWarning, match="1 row"):
+        assert list(Regression().fit(years, trial["y"]).coef_.index) == ["year=65", "year=70"]
+
+
+def test_a_report_names_a_suspect_row_by_its_label_beside_a_blank_row(rng, tmp_path):
+    table = pd.DataFrame(rng.normal(size=(60, 2)), [f"unit {number}" for number in range(60)], ["a", "b"])
+    table.loc["unit 3"] = np.nan
+    table.loc["unit 40"] = 30
+    ContaminationMixture(Gaussian()).fit(table).report(tmp_path / "r.html")
+    assert ">unit 40<" in (tmp_path / "r.html").read_text("utf-8")
