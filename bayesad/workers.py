@@ -20,6 +20,7 @@ type Listener = Callable[[str, int, int], None]
 CHUNK_ROWS = 8192
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_max_jobs: ContextVar[int | None] = ContextVar("max_jobs", default=-1)
 _thread = threading.local()
 _limits_lock = threading.Lock()
 _limits: dict[ThreadpoolController, Any] = {}
@@ -36,6 +37,16 @@ def report_progress(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def at_most_jobs(n_jobs: int | None) -> Iterator[None]:
+    """Keep the tasks inside the block to a user's `n_jobs`, also where a step asks for every core."""
+    token = _max_jobs.set(n_jobs)
+    try:
+        yield
+    finally:
+        _max_jobs.reset(token)
+
+
 def announce(label: str) -> None:
     """Say that a step of unknown length has begun."""
     if listener := _listener.get():
@@ -44,10 +55,13 @@ def announce(label: str) -> None:
 
 def progress_of[T](items: Sequence[T], label: str) -> Iterator[T]:
     """Yield the items, and report the progress through them to the listener."""
+    listener = _listener.get() if label else None
     for done, item in enumerate(items):
-        if listener := _listener.get():
+        if listener:
             listener(label, done, len(items))
         yield item
+    if listener:
+        listener(label, len(items), len(items))
 
 
 @contextmanager
@@ -98,24 +112,36 @@ def _mark_as_worker() -> None:
     _thread.is_worker = True
 
 
+@contextmanager
+def _as_worker() -> Iterator[None]:
+    """Keep any tasks that are started inside the block on this thread."""
+    with serial_blas():
+        _thread.is_worker = True
+        try:
+            yield
+        finally:
+            _thread.is_worker = False
+
+
 def run_tasks[T, R](task: Callable[[T], R], items: Sequence[T], n_jobs: int | None, label: str = "") -> list[R]:
     """Apply `task` to every item, in order. Tasks started from inside a task run on that task's thread."""
     if len(items) <= 1 or getattr(_thread, "is_worker", False):
         return [task(item) for item in items]
-    listener = _listener.get() if label else None
-    results: list[R] = []
+    n_threads = min(effective_n_jobs(n_jobs), effective_n_jobs(_max_jobs.get()))
+    if n_threads == 1:
+        with _as_worker():
+            return [task(item) for item in progress_of(items, label)]
     with serial_blas():
-        pool = ThreadPoolExecutor(effective_n_jobs(n_jobs), initializer=_mark_as_worker)
+        pool = ThreadPoolExecutor(n_threads, initializer=_mark_as_worker)
         try:
-            for future in [pool.submit(task, item) for item in items]:
-                if listener:
-                    listener(label, len(results), len(items))
-                results.append(future.result())
+            return [future.result() for future in progress_of([pool.submit(task, item) for item in items], label)]
         finally:
             pool.shutdown(cancel_futures=True)
-    if listener:
-        listener(label, len(items), len(items))
-    return results
+
+
+def over_columns[T, R](task: Callable[[T], R], columns: Sequence[T], n_rows: int) -> list[R]:
+    """Apply `task` to every column. With few rows, threads would only wait for their turns in the interpreter."""
+    return run_tasks(task, columns, -1) if n_rows > CHUNK_ROWS else [task(column) for column in columns]
 
 
 def in_chunks(task: Callable[[slice], Any], n_rows: int, n_jobs: int | None, label: str = "") -> Any:

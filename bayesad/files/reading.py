@@ -50,8 +50,7 @@ def with_text_typed(table: pd.DataFrame, converter: Converter, as_labels: list[H
         for name, column in table.items()
         if name in as_labels or infer_dtype(getattr(column.dtype, "categories", column)) == "string"
     ]
-    text = pd.DataFrame({name: as_text(table[name]) for name in names}, table.index, copy=False)
-    read = converter.typed(text, Conventions(), as_labels)
+    read = converter.typed({name: as_text(table[name]).rename(name) for name in names}, Conventions(), as_labels)
     table = table.copy(deep=False)
     for name in names:
         table[name] = read.table[name]
@@ -141,11 +140,11 @@ class Reading:
             raise InputError("The file has a header but no rows of data.")
         as_labels = require_columns(as_labels, cells.columns, "text")
         if found is None:
-            read = with_text_typed(cells, converter, as_labels)
-        else:
-            read = converter.typed(cells, found, as_labels)
-        # Arrow's pool would hold on to the text's memory, where NumPy cannot reuse it.
+            return with_text_typed(cells, converter, as_labels)
+        texts = dict(cells.reset_index(drop=True).items())
         del cells
+        read = converter.typed(texts, found, as_labels)
+        # Arrow's pool would hold on to the text's memory, where NumPy cannot reuse it.
         pa.default_memory_pool().release_unused()
         return read
 

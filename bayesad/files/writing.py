@@ -3,6 +3,7 @@
 import gzip
 import re
 from collections import defaultdict
+from itertools import batched
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +15,7 @@ from pandas.api.types import infer_dtype
 
 from bayesad.errors import InputError
 from bayesad.files.atomic import PathLike, replacing
+from bayesad.workers import progress_of, run_tasks
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"\s*[=@＝＠]|\s*[-+＋－](?:[^\d.]|[\d.].*[^\d.])|[\t\r]"
@@ -22,7 +24,8 @@ MAX_SHEET_ROWS = 1_048_575
 MAX_SHEET_TEXT = 32_767
 # XML cannot hold these characters, so a workbook spells them as _xHHHH_, and likewise the start of such a spelling.
 _NOT_IN_XML = r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
-CHUNK_ROWS = 25_000
+CHUNK_ROWS = 16_384
+CHUNKS_IN_MEMORY = 8
 # A cell whose probability of being wrong reaches one of these thresholds gets that colour.
 MARKS = {0.2: "FFF2CC", 0.5: "F8A978"}
 
@@ -32,7 +35,8 @@ def _defused(cells: pd.Series) -> pd.Series:
     if isinstance(cells.dtype, pd.ArrowDtype) or (cells.dtype == object and infer_dtype(cells) != "string"):
         cells = cells.astype(object).map(str, "ignore")
     text = cells.astype("str")
-    return text.mask(text.str.match(f"(?s)(?:{_FORMULA})") & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text)
+    is_formula = text.str.match(f"(?s)(?:{_FORMULA})")
+    return text.mask(is_formula & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text) if is_formula.any() else text
 
 
 def _float_text(column: pd.Series) -> pd.Series:
@@ -55,6 +59,8 @@ def _csv_fields(column: pd.Series, separator: str) -> pd.Series:
         return _float_text(column).fillna("")
     if column.dtype.kind in "iu":
         return pd.Series(pa.array(column).cast(pa.large_string()).fill_null(""), dtype="str")
+    if column.dtype == bool:
+        return pd.Series(pc.if_else(pa.array(column), "True", "False"), column.index, "str")
     text = (column.astype("str") if column.dtype.kind in "bfmM" else _defused(column)).fillna("")
     return text.mask(text.str.contains(f'[{separator}"\r\n]'), '"' + text.str.replace('"', '""') + '"')
 
@@ -62,15 +68,16 @@ def _csv_fields(column: pd.Series, separator: str) -> pd.Series:
 def _csv_lines(rows: pd.DataFrame, separator: str) -> bytes:
     fields = (pa.array(_csv_fields(column, separator)) for _, column in rows.items())
     lines = pd.Series(pc.binary_join_element_wise(*fields, pa.scalar(separator, pa.large_string())), dtype="str")
-    return "".join((lines.mask(lines == "", '""') + "\r\n").tolist()).encode()
+    return ("\r\n".join(lines.mask(lines == "", '""').tolist()) + "\r\n").encode()
 
 
 def write_csv(table: pd.DataFrame, file: IO[bytes] | gzip.GzipFile, separator: str = ",", header: bool = True) -> None:
     """Write UTF-8, with an apostrophe before any cell that a spreadsheet would take for a formula."""
     if header:
         file.write((separator.join(_csv_fields(table.columns.to_series().astype(object), separator)) + "\r\n").encode())
-    for start in range(0, len(table), CHUNK_ROWS):
-        file.write(_csv_lines(table.iloc[start : start + CHUNK_ROWS], separator))
+    chunks = [table.iloc[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS)]
+    for some in progress_of(list(batched(chunks, CHUNKS_IN_MEMORY)), "Writing"):
+        file.writelines(run_tasks(lambda rows: _csv_lines(rows, separator), some, n_jobs=-1))
 
 
 def _escaped(text: str) -> str:

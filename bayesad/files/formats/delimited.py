@@ -13,8 +13,8 @@ from bayesad.files.formats.header import Header, find_header, named_header
 from bayesad.files.formats.lines import Chunk, Record, Records, as_grid, split, warn_skipped
 from bayesad.files.formats.sources import HEAD_LINES, SEPARATORS, find_separator, too_many_cells
 
-# A chunk of about this many cells stays in the processor's cache.
-CHUNK_CELLS = 2**16
+# Lines are parsed in chunks of about this many cells.
+CHUNK_CELLS = 2**19
 MIN_CHUNK_LINES = 200
 
 

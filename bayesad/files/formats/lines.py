@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from bayesad.errors import InputError, warn
 from bayesad.files import limits
@@ -18,6 +19,8 @@ from bayesad.files import limits
 ONE_COLUMN = "\x1f"
 # In a stream, a quoted cell that runs on for more lines than this is taken for a stray quotation mark.
 MAX_LINES_IN_CELL = 20
+# Arrow parses blocks of this size on several threads. One holds the longest line that it is given.
+BLOCK_BYTES = 8 * limits.MAX_CELL_LENGTH
 
 type Record = tuple[int, list[str]]
 
@@ -37,6 +40,13 @@ def split(line: str, separator: str) -> list[str]:
 def _ends_in_quotes(text: str, separator: str) -> bool:
     """Whether the text ends inside a quoted cell, in which case the parser takes the next line into the same row."""
     return len(list(csv.reader([text + "\n", ""], delimiter=separator or ONE_COLUMN, skipinitialspace=True))) == 1
+
+
+def _are_quoted_whole(lines: Sequence[str], separator: str) -> bool:
+    """Whether quotation marks only enclose whole cells, or are doubled inside them. All parsers agree on such lines."""
+    mark = rf"\x{ord(separator):02x}"
+    cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
+    return pc.all(pc.match_substring_regex(pa.array(lines, pa.large_string()), f"^{cell}(?:{mark}{cell})*$")).as_py()
 
 
 @dataclass
@@ -102,16 +112,26 @@ class Records:
         return len(split(line, self.separator)) == self.width > 1
 
     def take_plain(self, lines: Sequence[str]) -> "Chunk | None":
-        """Parse all these lines in one step if each is just `width` unquoted cells, or else return None."""
+        """Parse all these lines in one step if each is just `width` cells, bare or wholly quoted. Else return None."""
         if self._open or self.separator == " " or max(map(len, lines)) > limits.MAX_CELL_LENGTH:
             return None
-        if any('"' in line or "\0" in line for line in lines):
+        mark = self.separator or ONE_COLUMN
+        text = "\n".join([*lines, ""])
+        if "\0" in text or "\r" in text or ('"' in text and not _are_quoted_whole(lines, mark)):
             return None
-        cells = pc.split_pattern(pa.array(lines, pa.large_string()), self.separator or ONE_COLUMN)
-        if (np.diff(cells.offsets) != self.width).any():
+        names = [str(place) for place in range(self.width)]
+        try:
+            cells = pyarrow.csv.read_csv(
+                pa.py_buffer(text.encode()),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
+                pyarrow.csv.ParseOptions(delimiter=mark, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:  # A line has another number of cells.
             return None
         self.n_lines += len(lines)
-        return Chunk.of_cells(np.arange(self.n_lines - len(lines), self.n_lines), cells.flatten(), self.width)
+        columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+        return Chunk(np.arange(self.n_lines - len(lines), self.n_lines), columns)
 
     def feed(self, lines: Iterable[str], is_last: bool) -> Iterator[Record]:
         for line in lines:
@@ -125,13 +145,7 @@ class Chunk(NamedTuple):
     """Some records' line numbers, and their trimmed cells by column."""
 
     lines: np.ndarray
-    columns: list[pa.Array]
-
-    @classmethod
-    def of_cells(cls, lines: np.ndarray, cells: pa.Array, width: int) -> Self:
-        """Build a chunk from a flat array of cells in row order."""
-        ordered = pc.utf8_trim_whitespace(cells).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
-        return cls(lines, [ordered.slice(j * len(lines), len(lines)) for j in range(width)])
+    columns: list[pa.ChunkedArray]
 
     @classmethod
     def of_records(cls, records: Iterable[Record], width: int) -> Self:
@@ -139,7 +153,10 @@ class Chunk(NamedTuple):
         listed = list(records)
         padded = (cells + [""] * (width - len(cells)) for _, cells in listed)
         flat = pa.array(list(chain.from_iterable(padded)), pa.large_string())
-        return cls.of_cells(np.array([line for line, _ in listed], int), flat, width)
+        n = len(listed)
+        by_column = np.arange(n * width).reshape(n, width).T.ravel()
+        ordered = pa.chunked_array([pc.utf8_trim_whitespace(flat).take(by_column)])
+        return cls(np.array([line for line, _ in listed], int), [ordered.slice(j * n, n) for j in range(width)])
 
 
 def as_grid(chunks: Iterable[Chunk], width: int) -> pd.DataFrame:
@@ -150,5 +167,6 @@ def as_grid(chunks: Iterable[Chunk], width: int) -> pd.DataFrame:
         n_cells += width * len(chunk.lines)
         limits.require_size_within_limit(0, n_cells)
         kept.append(chunk)
-    columns = (pd.array(pa.chunked_array([chunk.columns[j] for chunk in kept]), "str") for j in range(width))
+    pieces = ([piece for chunk in kept for piece in chunk.columns[j].chunks] for j in range(width))
+    columns = (pd.array(pa.chunked_array(column, pa.large_string()), "str") for column in pieces)
     return pd.DataFrame(dict(enumerate(columns)), np.concatenate([chunk.lines for chunk in kept]), copy=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from bayesad.files.frames import find_column
 from bayesad.files.parsing import names
 from bayesad.files.parsing.dates import OFFSETS, Dates, looks_like_dates, offset_changes
 from bayesad.files.parsing.numbers import NATIVE, NO_FIGURE, Numerals, as_text, is_empty
-from bayesad.files.parsing.spelling import Spellings
+from bayesad.files.parsing.spelling import Spelling, Spellings, spelling_of
+from bayesad.workers import over_columns
 
 # Whole numbers past this lose digits in a float.
 EXACT_WHOLE = 2**53
@@ -118,6 +119,15 @@ def _refuse_spaced_numbers(text: pd.Series) -> None:
         raise InputError("The cells seem to be separated by spaces. If so, give --separator space (separator=).")
 
 
+class _Numeric(NamedTuple):
+    """A column of numerals after conversion, with the decimal mark that its own cells prove."""
+
+    column: pd.Series
+    spelling: Spelling
+    decimal: str | None
+    is_per_cent: bool
+
+
 @dataclass(frozen=True)
 class Converter:
     """The rules for converting text to numbers and dates.
@@ -168,56 +178,75 @@ class Converter:
         except InputError:
             return True
 
-    def _shared_decimal(self, numerals: Iterable[Numerals], separator: str | None) -> str | None:
+    def _shared_decimal(self, proved: Iterable[str | None], separator: str | None) -> str | None:
         """Return the decimal mark for the columns whose cells do not prove one, or None if it is in doubt."""
-        marks = {column.decimal for column in numerals} - {None}
-        if marks:
+        if marks := set(proved) - {None}:
             return marks.pop() if len(marks) == 1 else None
         return self.usual.decimal_for(separator)
 
-    def typed(self, cells: pd.DataFrame, found: Conventions, as_labels: Collection[Hashable] = ()) -> Read:
+    def _numeric(self, text: pd.Series, cells: Numerals, decimal: str | None) -> _Numeric:
+        try:
+            values = cells.values(text.name, decimal)
+        except InputError:
+            if not self.defers:
+                raise
+            return _Numeric(text.mask(is_empty(text, NO_FIGURE)), text, cells.decimal, is_per_cent=False)
+        if _is_spelling_needed(cells, text, values):
+            column = text.str.removesuffix(NATIVE).mask(is_empty(text, NO_FIGURE))
+        else:
+            column = _numbers(cells, values)
+        return _Numeric(column, spelling_of(text, column), cells.decimal, cells.is_per_cent)
+
+    def _take_numeric(
+        self, texts: dict[Hashable, pd.Series], candidates: list[Hashable], separator: str | None
+    ) -> tuple[dict[Hashable, _Numeric], str | None]:
+        """Take the numeric ones of these columns out of `texts`. Return them converted, and the shared decimal mark."""
+        numeric: dict[Hashable, _Numeric] = {}
+        waiting: dict[Hashable, Numerals] = {}
+
+        def convert(name: Hashable, cells: Numerals, decimal: str | None) -> None:
+            numeric[name] = self._numeric(texts.pop(name), cells, decimal)
+
+        def convert_if_clear(name: Hashable) -> None:
+            if not (cells := numerals_of(texts[name])).is_numeric:
+                return
+            if decimal := self.decimal or cells.decimal:
+                convert(name, cells, decimal)
+            else:
+                waiting[name] = cells
+
+        n_rows = max(map(len, texts.values()), default=0)
+        over_columns(convert_if_clear, candidates, n_rows)
+        shared = self.decimal or self._shared_decimal((column.decimal for column in numeric.values()), separator)
+        in_order = [name for name in candidates if name in waiting]
+        over_columns(lambda name: convert(name, waiting.pop(name), shared), in_order, n_rows)
+        return numeric, shared
+
+    def typed(self, texts: dict[Hashable, pd.Series], found: Conventions, as_labels: Collection[Hashable] = ()) -> Read:
         """Convert each column of text to numbers or dates where it holds them, except the columns in `as_labels`.
 
-        `found` has the file's separator and encoding. It is completed, and stored in the table's attrs.
+        Numeric columns leave `texts` as they are converted, so that a large file is never held in both forms. `found`
+        has the file's separator and encoding. It is completed, and stored in the table's attrs.
         """
-        cells = cells.reset_index(drop=True)
-        if found.separator == "" and found.encoding and cells.shape[1] == 1:
-            _refuse_spaced_numbers(cells.iloc[:, 0])
-        numerals = {
-            name: numerals_of(text)
-            for name, text in cells.items()
-            if name not in as_labels and not self._is_dated(text, name)
-        }
-        numerals = {name: column for name, column in numerals.items() if column.is_numeric}
-        shared_decimal = self._shared_decimal(numerals.values(), found.separator)
+        in_order = list(texts)
+        if found.separator == "" and found.encoding and len(texts) == 1:
+            _refuse_spaced_numbers(*texts.values())
+        undated = [name for name, text in texts.items() if name not in as_labels and not self._is_dated(text, name)]
+        numeric, decimal = self._take_numeric(texts, undated, found.separator)
+        columns = {name: converted.column for name, converted in numeric.items()}
         formats = {}
-        columns = {}
-        per_cent: list[Hashable] = []
-        for name, text in cells.items():
-            if numeric := numerals.pop(name, None):
-                try:
-                    values = numeric.values(name, self.decimal or numeric.decimal or shared_decimal)
-                except InputError:
-                    if not self.defers:
-                        raise
-                    columns[name] = text.mask(is_empty(text, NO_FIGURE))
-                    continue
-                if _is_spelling_needed(numeric, text, values):
-                    columns[name] = text.str.removesuffix(NATIVE).mask(is_empty(text, NO_FIGURE))
-                else:
-                    columns[name] = _numbers(numeric, values)
-                if numeric.is_per_cent:
-                    per_cent.append(name)
-            elif name in as_labels:
+        for name, text in texts.items():
+            if name in as_labels:
                 columns[name] = text.str.removesuffix(NATIVE).mask(text == "")
             elif is_empty(text).all():
                 columns[name] = pd.Series(np.nan, text.index)
             else:
                 columns[name], formats[name] = self._dates(text, name)
-        table = pd.DataFrame(columns, copy=False)
+        table = pd.DataFrame({name: columns[name] for name in in_order}, copy=False)
         dates = {name: form for name, form in formats.items() if form}
-        found = replace(found, decimal=self.decimal or shared_decimal, dates=dates, per_cent=tuple(per_cent))
-        table.attrs["conventions"] = vars(found)
+        per_cent = tuple(name for name in in_order if name in numeric and numeric[name].is_per_cent)
+        table.attrs["conventions"] = vars(replace(found, decimal=decimal, dates=dates, per_cent=per_cent))
         if zoned := [name for name in dates if isinstance(table[name].dtype, pd.DatetimeTZDtype)]:
-            table.attrs[OFFSETS] = {name: offset_changes(cells[name], table[name]) for name in zoned}
-        return Read(table, Spellings(cells, table))
+            table.attrs[OFFSETS] = {name: offset_changes(texts[name], table[name]) for name in zoned}
+        spellings = {name: numeric[name].spelling if name in numeric else texts[name] for name in in_order}
+        return Read(table, Spellings(spellings))

@@ -8,9 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesad.workers import run_tasks
-
-# A table with fewer rows than this keeps its text whole.
+# A column with fewer rows than this keeps its text whole.
 MIN_ROWS = 10_000
 
 
@@ -29,8 +27,12 @@ class _CompactText(NamedTuple):
         return pd.Series(pc.replace_with_mask(_shortest(self.numbers), self.is_exception, self.text), dtype="str")
 
 
-def _compact(text: pd.Series, column: pd.Series) -> pd.Series | _CompactText:
-    if column.dtype.kind not in "if":
+type Spelling = pd.Series | _CompactText
+
+
+def spelling_of(text: pd.Series, column: pd.Series) -> Spelling:
+    """Return what must be kept to give back the text that a column was read from."""
+    if column.dtype.kind not in "if" or len(text) < MIN_ROWS:
         return text
     cells = pa.chunked_array(pa.array(text))
     is_exception = pc.not_equal(cells, _shortest(column))
@@ -40,13 +42,8 @@ def _compact(text: pd.Series, column: pd.Series) -> pd.Series | _CompactText:
 class Spellings(Mapping[Hashable, pd.Series]):
     """The original text of each column. That of a long numeric column is rebuilt from its numbers on demand."""
 
-    def __init__(self, cells: pd.DataFrame, table: pd.DataFrame) -> None:
-        pairs = [(text, table[name]) for name, text in cells.items()]
-        if len(cells) < MIN_ROWS:
-            columns = [text for text, _ in pairs]
-        else:
-            columns = run_tasks(lambda pair: _compact(*pair), pairs, n_jobs=-1)
-        self._columns = dict(zip(cells, columns, strict=True))
+    def __init__(self, columns: dict[Hashable, Spelling]) -> None:
+        self._columns = columns
 
     def __getitem__(self, name: Hashable) -> pd.Series:
         column = self._columns[name]
