@@ -324,7 +324,7 @@ class Monitor(BaseEstimator):
         columns, _ = fitted.answers(0, judged, alpha)
         self.state_.rows_seen += 1
         cells = np.array([columns[name].item() for name in ANSWERS], object)
-        return pd.Series(cells, _ANSWER_INDEX, object, copy=False)
+        return pd.Series(cells, _ANSWER_INDEX, cells.dtype, copy=False)
 
     def update(self, row: Any) -> pd.Series:
         """Judge the next row.

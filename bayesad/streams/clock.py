@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bayesad.compiling import compiled
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.dates import DAY, OFFSETS, as_seconds, offset_changes, read_times
 from bayesad.files.parsing.numbers import as_text
@@ -34,6 +35,24 @@ def time_order(times: pd.Series | None, n: int) -> np.ndarray:
     return np.argsort(pd.Series(as_seconds(times)).ffill().fillna(-np.inf).to_numpy(), kind="stable")
 
 
+@compiled
+def _continued(times: np.ndarray, last: float, start: float) -> np.ndarray:
+    """Return the (3, n) ticks, local ticks and gaps of `RowTimes.continuing`."""
+    ticks = times[0]
+    local = times[1]
+    out = np.empty((3, len(ticks)))
+    known = start - 1 if np.isnan(last) else last
+    n_unknown = 0
+    for t in range(len(ticks)):
+        n_unknown = n_unknown + 1 if np.isnan(ticks[t]) else 0
+        known = known if n_unknown else ticks[t]
+        out[0, t] = known + n_unknown
+        out[1, t] = out[0, t] if n_unknown else local[t]
+        out[2, t] = 1 if np.isnan(last) else out[0, t] - last
+        last = out[0, t]
+    return out
+
+
 class RowTimes(NamedTuple):
     """Each row's time (`ticks`) and its time on the local calendar (`local`), in usual steps and NaN if unknown."""
 
@@ -45,16 +64,7 @@ class RowTimes(NamedTuple):
 
         An untimed row comes one step after the row before it. If `last` is NaN, an untimed first row is at `start`.
         """
-        ticks, local = self
-        is_unknown = np.isnan(ticks)
-        if is_unknown.any():
-            row_numbers = np.arange(1, len(ticks) + 1)
-            last_known = np.maximum.accumulate(np.where(is_unknown, 0, row_numbers))
-            ticks = np.r_[start - 1 if np.isnan(last) else last, ticks][last_known] + row_numbers - last_known
-            local = np.where(is_unknown, ticks, local)
-        gaps = ticks.copy()
-        gaps[1:] -= ticks[:-1]
-        gaps[0] = 1 if np.isnan(last) else gaps[0] - last
+        ticks, local, gaps = _continued(np.array(self), float(last), float(start))
         return RowTimes(ticks, local), gaps
 
     def part(self, rows: slice) -> "RowTimes":

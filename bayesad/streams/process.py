@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesad.compiling import compiled, innermost
 from bayesad.records import saved_as
 from bayesad.stats.cells import Cells
 from bayesad.streams.certain_faults import certain_faults
@@ -18,7 +19,7 @@ from bayesad.streams.evidence.statistics import NAMES, STILL
 from bayesad.streams.forecasting.forecast import CENTRE, LEVEL, LEVEL_DEVIATION
 from bayesad.streams.sensing import Memory, PreparationState, PreparedRows, SensorModel
 
-_RECENT = [NAMES.index(name) for name in ("level 4", "level 4 - level 64", "level 16 - level 256")]
+_RECENT, _FAST_CONTRAST, _SLOW_CONTRAST = map(NAMES.index, ["level 4", "level 4 - level 64", "level 16 - level 256"])
 
 
 @dataclass
@@ -92,6 +93,34 @@ class ViewOutput(NamedTuple):
         self.details[rows] = source.details[:count]
 
 
+@compiled
+def _details(statistics: np.ndarray, steadiness: np.ndarray, silences: np.ndarray) -> np.ndarray:
+    """Return the `details` of a `ViewOutput`.
+
+    A restless sensor has no fixed level, so it is compared with its slower running means, once those differ.
+    """
+    n, d = silences.shape
+    details = np.empty((n, 3, d), np.float32)
+    for t in range(n):
+        for j in range(d):
+            contrast = statistics[t, j, _FAST_CONTRAST] + statistics[t, j, _SLOW_CONTRAST]
+            details[t, 0, j] = statistics[t, j, _RECENT] if steadiness[j, 0] > 0.5 or contrast == 0 else contrast
+            details[t, 1, j] = statistics[t, j, STILL] ** 2
+            details[t, 2, j] = silences[t, j]
+    return details
+
+
+@innermost
+def _blank_unjudged(values: np.ndarray, certain: np.ndarray, weighed: Weighed) -> None:
+    """Take away the answers of each row that has neither a value nor a certain fault."""
+    for t in range(len(values)):
+        is_judged = False
+        for j in range(values.shape[1]):
+            is_judged |= certain[t, j] != 0 or not np.isnan(values[t, j])
+        if not is_judged:
+            weighed.odds[t] = weighed.scores[t] = weighed.evidence[t] = np.nan
+
+
 class JudgedRows(NamedTuple):
     """A process's answers for n rows.
 
@@ -159,7 +188,7 @@ class Process:
 
     def _channels_in(self, view: StreamView) -> Channels:
         """Return the channels with changed sensors taken as restless, since the reference cannot vouch for them."""
-        if not view.is_muted.any():
+        if not np.count_nonzero(view.is_muted):
             return self.channels
         steadiness = self.channels.steadiness.copy()
         steadiness[: len(view.is_muted)][view.is_muted] = 0
@@ -170,7 +199,8 @@ class Process:
         d = self.sensing.n_sensors
         planes, statistics = self.sensing.statistics(view.memory, prepared)
         is_coarse = prepared.is_coarse
-        if view.is_muted.any():
+        has_muted = np.count_nonzero(view.is_muted)
+        if has_muted:
             is_coarse = is_coarse | view.is_muted
             statistics[:, :d][:, view.is_muted, STILL:] = np.nan
             statistics[:, d:] = np.nan
@@ -179,23 +209,13 @@ class Process:
         certain, silences = certain_faults(
             self.allowed_silences, self.sensing.forecaster.max_levels, view.silences, prepared.values, planes[LEVEL]
         )
-        certain[:, view.is_muted] = 0
+        if has_muted:
+            certain[:, view.is_muted] = 0
         weighed = weigh(network, self._channels_in(view), view.peaks, inputs, certain)
-        is_unjudged = np.isnan(prepared.values).all(axis=1) & ~certain.any(axis=1)
-        weighed.odds[is_unjudged] = weighed.scores[is_unjudged] = weighed.evidence[is_unjudged] = np.nan
-        details = np.stack([self._recent_levels(statistics), statistics[:, :d, STILL] ** 2, silences], axis=1)
+        _blank_unjudged(prepared.values, certain, weighed)
+        details = _details(statistics, self.channels.steadiness, silences)
         bands = planes[: LEVEL_DEVIATION + 1, :, :d].transpose(1, 0, 2)
         return ViewOutput(weighed, bands, details)
-
-    def _recent_levels(self, statistics: np.ndarray) -> np.ndarray:
-        """Return how far up or down each sensor has lately been, in deviations.
-
-        A restless sensor has no fixed level, so it is compared with its slower running means, once those differ.
-        """
-        d = self.sensing.n_sensors
-        recent = statistics[:, :d, _RECENT[0]]
-        contrasts = statistics[:, :d, _RECENT[1]] + statistics[:, :d, _RECENT[2]]
-        return np.where((self.channels.steadiness[:d, 0] > 0.5) | (contrasts == 0), recent, contrasts)
 
     def changed_view(self, track: Track) -> StreamView:
         """Return a view in which the changed sensors' levels and spreads are learnt anew and follow the stream."""
@@ -224,7 +244,7 @@ class Process:
         start = 0
         while start < n:
             rows = slice(start, start + self.rule.most_rows if track.changed else n)
-            current = unchanged = by_reference.part(rows)
+            current = unchanged = by_reference.part(rows) if n > 1 else by_reference
             if track.changed:
                 current = self._weigh(network, track.changed, prepared.part(rows))
                 # A row that is back at the reference's level is no new fault.
