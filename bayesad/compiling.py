@@ -75,9 +75,23 @@ class _Cache(FunctionCache):
             self.flush()
             return None
 
+    def save_overload(self, sig: Any, data: Any) -> None:
+        from filelock import FileLock
+
+        # Two processes that save at once could give one file's name to the code of two signatures.
+        with suppress(OSError), FileLock(Path(self.cache_path) / "numba.lock"):
+            super().save_overload(sig, data)
+
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         dependencies = b"".join([_digest_of_file(__file__), *_dependencies(self._py_func, set())])
         return *super()._index_key(sig, codegen), hashlib.sha256(dependencies).hexdigest()
+
+
+def is_uncached(function: Any) -> bool:
+    """Whether a compiled function has a disk cache, and no code in it yet."""
+    with suppress(AttributeError, ImportError):
+        return not function._cache._cache_file._load_index()
+    return False
 
 
 def compiled[F: Callable[..., Any]](function: F, **options: Any) -> F:
@@ -85,6 +99,8 @@ def compiled[F: Callable[..., Any]](function: F, **options: Any) -> F:
 
     The cache is beside the source or, if that is read-only, in the user's cache folder.
     """
+    # No function is passed to another as a pointer, so the wrapper for that need not be compiled.
+    options["no_cfunc_wrapper"] = True
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # Neither place can be written to.
         dispatcher._cache = _Cache(function)

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from bayesad import Detector
+from bayesad.cli.compile_ahead import later_kernels
 from tests.support import ROOT, measurements, run
 
 
@@ -61,3 +63,12 @@ def test_a_cache_that_names_a_class_from_before_an_upgrade_is_discarded(tmp_path
     for name in "Before", "Afterwards":
         (tmp_path / "kernel.py").write_text(source.format(name))
         assert python("-c", f"from kernel import *; print(first({name}(7)))", folder=tmp_path) == "7"
+
+
+def test_the_code_that_is_compiled_ahead_is_what_a_fit_calls(rng):
+    table = measurements(rng)
+    table.iloc[0] *= 10
+    table.iloc[1, 0] = None
+    assert Detector().fit(table).assess().table["reason"].iloc[0]
+    for kernel, signature in later_kernels():
+        assert signature in kernel.signatures, kernel

@@ -11,6 +11,7 @@ from bayesad.stats.two_groups import PRIOR_RATE
 MAX_SHARE = 0.2
 MIN_GROUP_SIZE = 5
 MAX_GROUPED = 2000
+MAX_QUERIED = 300
 # Rows are neighbours within this multiple of the distance at which as many normal rows would be.
 RADIUS_FACTOR = 1.3
 
@@ -81,7 +82,7 @@ def _neighbour_radius(
     spacings = []
     for _ in range(5):
         sample = np.nan_to_num(points[rng.choice(normal, min(sample_size, len(normal)), replace=False)])
-        distances, _ = scipy.spatial.KDTree(sample).query(sample, [min(min_neighbours, len(sample))])
+        distances, _ = scipy.spatial.KDTree(sample).query(sample[:MAX_QUERIED], [min(min_neighbours, len(sample))])
         spacings.append(np.median(distances))
     # Distances bunch together in many dimensions, where a smaller margin is needed.
     return (1 + (RADIUS_FACTOR - 1) / np.sqrt(max(points.shape[1] / 3, 1))) * np.mean(spacings) + 1e-9

@@ -23,6 +23,7 @@ NEW_ROWS = 10_000
 MATCHED_TAIL = 0.02
 # Where empty cells raise the mean of T² by less than this share, first-order theory is close enough.
 SLIGHT_INFLATION = 0.02
+T2_ANSWERS = ("t2", "t2_p_chi2", "t2_p_exact")
 
 
 @dataclass(frozen=True)
@@ -162,11 +163,15 @@ class T2Test:
     def test(self, values: np.ndarray, were_fitted: bool | np.ndarray) -> dict[str, np.ndarray]:
         """Return T² with its chi-square and exact p-values: Phase I for fitted rows, and Phase II for others."""
         if self.moments is None:
-            return {name: np.full(len(values), np.nan) for name in ("t2", "t2_p_chi2", "t2_p_exact")}
+            return {name: np.full(len(values), np.nan) for name in T2_ANSWERS}
         moments = self.moments
-        t2, dims = in_chunks(lambda chunk: np.array(moments.squared_distances(values[chunk])), len(values), 1)
-        exact = np.empty(len(values))
-        were_fitted = np.broadcast_to(were_fitted, len(values))
-        for phase, rows in (1, were_fitted), (2, ~were_fitted):
-            exact[rows] = self.distribution.p_value(t2[rows], dims[rows], phase)
-        return {"t2": t2, "t2_p_chi2": chdtrc(dims, t2), "t2_p_exact": exact}
+        is_fitted = np.broadcast_to(were_fitted, len(values))
+
+        def tested(chunk: slice) -> np.ndarray:
+            t2, dims = moments.squared_distances(values[chunk])
+            exact = np.empty(len(t2))
+            for phase, rows in (1, is_fitted[chunk]), (2, ~is_fitted[chunk]):
+                exact[rows] = self.distribution.p_value(t2[rows], dims[rows], phase)
+            return np.array([t2, chdtrc(dims, t2), exact])
+
+        return dict(zip(T2_ANSWERS, in_chunks(tested, len(values), -1), strict=True))

@@ -142,7 +142,7 @@ class Assessment:
         answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
         answers["model_probability"] = self._findings.model_probabilities
         answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
-        return pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value)}, rows.table.index)
+        return pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value)}, rows.table.index, copy=False)
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -42,7 +42,7 @@ from bayesad.tables.layout import Layout
 from bayesad.tables.roles import GivenRoles
 from bayesad.tables.rules import RuleSource
 from bayesad.tables.structure import Shaping
-from bayesad.workers import in_chunks, serial_blas
+from bayesad.workers import at_most_jobs, in_chunks, serial_blas
 
 NOT_FOR_DASK = "Only fit and assess take a Dask DataFrame. Use assess(X).table."
 
@@ -205,7 +205,7 @@ class Detector(OutlierMixin, BaseEstimator):
         method = resolve(self.model)
         embedding = None if self.embedding is None else Embedding.named(self.embedding)
         source = self._read_training_table(X, labels, method, embedding)
-        with serial_blas():
+        with serial_blas(), at_most_jobs(self.n_jobs):
             fitted, rows = self._fit_source(source, method, embedding)
             if fitted.refutes_entity:
                 fitted, rows = self._fit_source(source._replace(entity=False), method, embedding)
@@ -221,12 +221,12 @@ class Detector(OutlierMixin, BaseEstimator):
         """Settle the roles of the columns, and run the steps of the fit."""
         if source.image_shape:
             layout = Layout.of_images(source.table, source.image_shape)
-            proofreader = None
+            proofreader = misentries = None
         else:
             shaping = self._shaping(source.table, method, embedding, source.entity, source.long)
-            layout, proofreader = fit_layout(source.table, shaping, method)
+            layout, proofreader, misentries = fit_layout(source.table, shaping, method)
         settings = FitSettings(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs, proofreader)
-        return fit_detector(settings, source.table, source.labels, generator(self.random_state))
+        return fit_detector(settings, source.table, misentries, source.labels, generator(self.random_state))
 
     def _read_training_table(
         self, X: Table, labels: Any, method: Method, embedding: Embedding | None

@@ -22,6 +22,9 @@ def to_precision(value: float, precision: float) -> str:
 
 def format_range(low: float, high: float) -> str:
     """Format an interval, rounded to about a twentieth of its width, or of its lower end if that is much smaller."""
+    # Python rounds its own floats several times faster than NumPy's.
+    low = float(low)
+    high = float(high)
     if high <= low:
         return f"{low:.10g}"
     width = high - low

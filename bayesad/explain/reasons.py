@@ -167,6 +167,8 @@ class Reasons:
 
         A broken relation stands for its columns, unless one of them is far out by itself.
         """
+        if not by_axis:
+            return list(by_column.values())
         far = {self.layout.judged.owners[j].name for j in np.flatnonzero(np.abs(scaled) > self.explainer.far_beyond)}
         far_and_named = far & by_column.keys()
         broken = [clause for clause in by_axis if clause.is_relation and not clause.columns & far_and_named][:1]

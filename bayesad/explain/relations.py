@@ -142,7 +142,9 @@ class AxisClauses:
         """Return up to three clauses, the strongest first, by the position of each row that has any."""
         curves = self.row_odds.curves
         positions, tails, hazards = self.row_odds.attributions(curves, rows)
-        pairs, inverse = np.unique(np.c_[positions, curves.axes[tails]], axis=0, return_inverse=True)
+        n_axes = curves.axes.max(initial=0) + 1
+        keys, inverse = np.unique(positions * n_axes + curves.axes[tails], return_inverse=True)
+        pairs = np.column_stack(np.divmod(keys, n_axes))
         hazards = np.bincount(inverse, hazards)
         order = np.argsort(-hazards, kind="stable")[: np.count_nonzero(hazards > min_hazard)]
         clauses_by_row: dict[int, list[AxisClause]] = {}

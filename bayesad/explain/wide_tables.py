@@ -20,11 +20,11 @@ from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.panel.entries import Occasions
-from bayesad.workers import in_chunks
+from bayesad.workers import in_chunks, run_tasks
 
 # The probability of a row above this is shared among the cells that its reason names.
 BLAMED = 0.2
-CHUNK_ROWS = 4096
+CHUNK_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class WideExplanations:
             return image_reasons(fitted, rows, positions)
         if len(positions) > CHUNK_ROWS and not rows.judged:
             chunks = np.array_split(positions, 1 + len(positions) // CHUNK_ROWS)
-            return [line for chunk in chunks for line in self.sentences(chunk)]
+            return [line for lines in run_tasks(self.sentences, chunks, -1, "Finding reasons") for line in lines]
         lines = self._reasons.sentences(positions)
         judged, places = self.judged(positions)
         if judged is None:

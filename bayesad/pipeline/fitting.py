@@ -30,6 +30,7 @@ from bayesad.posterior.blend import Blend
 from bayesad.posterior.cells.model import CellModel
 from bayesad.posterior.contaminated import ContaminatedCalibration
 from bayesad.posterior.labels.correction import LabelPrior
+from bayesad.posterior.proofreading.misentries import Misentries
 from bayesad.posterior.reference import ReferenceCalibration
 from bayesad.scorers.registry import Method
 from bayesad.stats.cells import Cells
@@ -50,25 +51,31 @@ REFERENCE_SWAP_RATE = 0.01
 type DetectorAndRows = tuple[FittedDetector, ScoredRows]
 
 
-def fit_layout(table: pd.DataFrame, shaping: Shaping, method: Method) -> tuple[Layout, Proofreader | None]:
-    """Settle the columns' roles, levels and scales, from the table as it was probably meant."""
+def fit_layout(
+    table: pd.DataFrame, shaping: Shaping, method: Method
+) -> tuple[Layout, Proofreader | None, Misentries | None]:
+    """Settle the columns' roles, levels and scales from the table as it was probably meant, and list its misentries."""
     layout = Layout.shaped(table, shaping, method.unskew, find_codes=True)
     # A method that the user chose has its score alone, so that its ranking stands.
     if not method.uses_every_axis:
-        return layout, None
+        return layout, None, None
     proofreader = Proofreader.fit(layout, table)
     misentries = proofreader.misentries(layout, table)
     if misentries and misentries.lines["is_replaced"].any():
         layout = Layout.shaped(misentries.corrected(table), shaping, method.unskew, find_codes=True)
-    return layout, proofreader
+        misentries = proofreader.misentries(layout, table)
+    return layout, proofreader, misentries
 
 
 def fit_detector(
-    settings: FitSettings, written: pd.DataFrame, labels: np.ndarray, rng: np.random.Generator
+    settings: FitSettings,
+    written: pd.DataFrame,
+    misentries: Misentries | None,
+    labels: np.ndarray,
+    rng: np.random.Generator,
 ) -> DetectorAndRows:
     """Fit a detector, and score each row by models that did not see it. `labels` are 1, 0 or NaN by row."""
     structure = settings.layout.structure
-    misentries = settings.proofreader.misentries(settings.layout, written) if settings.proofreader else None
     table = misentries.corrected(written) if misentries else written
     is_valid = ~structure.breaches(structure.masked(table)).any(axis=1)
     valid_rows = table if is_valid.all() else table[is_valid]

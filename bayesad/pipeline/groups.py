@@ -17,6 +17,7 @@ from bayesad.stats.mixture.model_odds import ContaminationModel
 from bayesad.stats.robust.scale import column_quantiles, quantile_scale, winsorised_scale
 from bayesad.stats.units import Rescaling, find_rescaling
 from bayesad.tables.kinds.missing_codes import is_code
+from bayesad.workers import run_tasks
 
 MIN_SIZE = 3
 MAX_GROUPS = 10
@@ -191,7 +192,7 @@ class GroupFinder:
         """Yield the plausible groups among the rows that lie past a gap in one column."""
         n, d = self.values.shape
         chunks = np.array_split(np.arange(d), min(d, 1 + n * d // MAX_SEARCHED_ROWS)) if d else []
-        for rows, j, is_wide in chain.from_iterable(map(self._beyond_gaps, chunks)):
+        for rows, j, is_wide in chain.from_iterable(run_tasks(lambda some: list(self._beyond_gaps(some)), chunks, -1)):
             if self.may_belong[rows].mean() > 0.5:
                 group = self._describe(rows, j)
                 is_varied = self._is_varied(j)

@@ -9,17 +9,18 @@ from bayesad.stats.distances import BLOCK, WIDE, condition, find_hidden, invert_
 
 # Patterns of empty cells are hashed to this prime number of values.
 PATTERNS = 2053
+NO_E_STEP = np.empty(0), np.empty((0, 0)), np.empty((0, 0))
 
 
 @compiled
-def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sort the incomplete rows into runs that have the same empty cells, and return that order and the runs' bounds.
 
     A run has at most BLOCK rows, and a row with a censored cell is a run by itself.
     """
     n, d = values.shape
-    keys = np.zeros(n, np.int64)
-    is_censored = np.zeros(n, np.bool_)
+    keys = np.empty(n, np.int64)
+    is_censored = np.zeros(n, np.int64)
     for i in range(n):
         key = 0
         n_empty = 0
@@ -45,7 +46,7 @@ def _by_pattern(values: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, 
     for place in range(len(order)):
         i = order[place]
         previous = order[place - 1]
-        is_new = place == 0 or place - starts[n_runs - 1] == BLOCK or is_censored[i] or is_censored[previous]
+        is_new = place == 0 or place - starts[n_runs - 1] == BLOCK or is_censored[i] + is_censored[previous] > 0
         for j in range(d):
             is_new |= math.isnan(values[i, j]) != math.isnan(values[previous, j])
         starts[n_runs] = place
@@ -106,18 +107,25 @@ def _condition_run(
 
 
 @compiled
-def _workspace(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Allocate the `hidden`, `covariance` and `work` arrays of `_condition_run`."""
-    return np.empty(d, np.int64), np.empty((d + 2, d)), np.empty((4, d, BLOCK))
-
-
-@compiled
-def marginalise(
-    values: np.ndarray, censoring: np.ndarray, means: np.ndarray, precisions: np.ndarray, distances: np.ndarray
+def condition_rows(
+    values: np.ndarray,
+    censoring: np.ndarray,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    distances: np.ndarray,
+    e_step: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> np.ndarray:
-    """Add the changes that `condition` gives to the (K, n) distances, and return its log determinants."""
-    order, starts = _by_pattern(values, censoring)
-    hidden_buffer, covariance, work = _workspace(values.shape[1])
+    """Add the changes that `condition` gives to the (K, n) distances, and return its log determinants.
+
+    `e_step` is `NO_E_STEP`, or for one component the rows' weights and the two arrays that `expected_rows` returns.
+    One function does both jobs, since each copy of this loop takes a second to compile.
+    """
+    weights, filled, uncertainty = e_step
+    d = values.shape[1]
+    order, starts = by_pattern(values, censoring)
+    hidden_buffer = np.empty(d, np.int64)
+    covariance = np.empty((d + 2, d))
+    work = np.empty((4, d, BLOCK))
     log_dets = np.zeros(distances.shape)
     for run in range(len(starts) - 1):
         rows = order[starts[run] : starts[run + 1]]
@@ -131,10 +139,16 @@ def marginalise(
                 i = rows[place]
                 distances[k, i] = max(distances[k, i] + work[3, 0, place], 0.0)
                 log_dets[k, i] = log_det
+        for a in range(len(hidden) if len(weights) else 0):
+            weight = 0.0
+            for place in range(len(rows)):
+                weight += weights[rows[place]]
+                filled[rows[place], hidden[a]] = means[0, hidden[a]] + work[2, a, place]
+            for b in range(len(hidden)):
+                uncertainty[hidden[a], hidden[b]] += weight * covariance[a, b]
     return log_dets
 
 
-@compiled
 def expected_rows(
     values: np.ndarray, censoring: np.ndarray, mean: np.ndarray, precision: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -142,35 +156,18 @@ def expected_rows(
 
     This is the E step of EM for a Gaussian with missing data.
     """
-    order, starts = _by_pattern(values, censoring)
-    hidden_buffer, covariance, work = _workspace(values.shape[1])
     filled = values.copy()
-    uncertainty = np.zeros((len(mean), len(mean)))
-    for run in range(len(starts) - 1):
-        rows = order[starts[run] : starts[run + 1]]
-        weight = 0.0
-        row = values[rows[0]]
-        sides = censoring[rows[0]]
-        hidden = hidden_buffer[: find_hidden(row, sides, hidden_buffer)]
-        _gather(values, rows, work[0])
-        _condition_run(row, sides, mean, precision, hidden, covariance, len(rows), work)
-        for place in range(len(rows)):
-            weight += weights[rows[place]]
-            for a in range(len(hidden)):
-                filled[rows[place], hidden[a]] = mean[hidden[a]] + work[2, a, place]
-        for a in range(len(hidden)):
-            for b in range(len(hidden)):
-                uncertainty[hidden[a], hidden[b]] += weight * covariance[a, b]
+    uncertainty = np.zeros(precision.shape)
+    distances = np.zeros((1, len(values)))
+    condition_rows(values, censoring, mean[None], precision[None], distances, (weights, filled, uncertainty))
     return filled, uncertainty
 
 
-@compiled
-def _count_exact(values: np.ndarray, censoring: np.ndarray) -> np.ndarray:
-    counts = np.zeros(len(values), np.int64)
+@innermost
+def _count_exact(values: np.ndarray, censoring: np.ndarray, counts: np.ndarray) -> None:
     for i in range(len(values)):
         for j in range(values.shape[1]):
             counts[i] += (censoring[i, j] == 0) & (not math.isnan(values[i, j]))
-    return counts
 
 
 def _by_matrix_products(values: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
@@ -193,13 +190,14 @@ def marginal_distances(
     hidden_log_dets : (K, n) log determinants of the hidden cells' covariance given the exact ones
     n_exact : (n,) exact cells per row
     """
-    n_exact = _count_exact(values, censoring)
+    values = np.ascontiguousarray(values)
+    censoring = np.ascontiguousarray(censoring)
+    n_exact = np.zeros(len(values), np.int64)
+    _count_exact(values, censoring, n_exact)
     measure = _by_matrix_products if values.shape[1] > WIDE else squared_distances
     distances = measure(np.where(censoring, np.nan, values) if censoring.any() else values, means, whiteners)
     if n_exact.min(initial=values.shape[1]) == values.shape[1]:
         return distances, np.zeros(distances.shape), n_exact
-    values = np.ascontiguousarray(values)
-    censoring = np.ascontiguousarray(censoring)
     precisions = whiteners.transpose(0, 2, 1) @ whiteners
-    hidden_log_dets = marginalise(values, censoring, means, precisions, distances)
+    hidden_log_dets = condition_rows(values, censoring, means, precisions, distances, NO_E_STEP)
     return distances, hidden_log_dets, n_exact

@@ -133,5 +133,4 @@ class Encoding:
         """Return the scaled cells, and the (n, d) coordinates in their original units."""
         values, censoring, codes = _read(self.kinds, table, quietly)
         n_levels = tuple(size for kind in self.kinds for size in kind.n_levels)
-        scaled = np.ascontiguousarray(self.scaling.forward(values))
-        return Cells(scaled, censoring, codes, steps=self.scaling.step, n_levels=n_levels), values
+        return Cells(self.scaling.forward(values), censoring, codes, steps=self.scaling.step, n_levels=n_levels), values

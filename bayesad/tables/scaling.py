@@ -10,6 +10,7 @@ from bayesad.records import saved_as
 from bayesad.stats.robust import shifted_log
 from bayesad.stats.robust.scale import core_spread, winsorised_scale
 from bayesad.stats.rounding import rounding_step
+from bayesad.workers import over_columns
 
 # Scaled values are capped here, so that their squares and sums stay finite.
 MAX_SCALED = 1e9
@@ -46,7 +47,7 @@ def _grain(values: np.ndarray) -> float:
 
 def _coarsened(values: np.ndarray, grain: np.ndarray) -> np.ndarray:
     """Round away the last digits of long numbers, which tell a model nothing and must not be saved in its quantiles."""
-    columns = np.flatnonzero(grain)
+    columns = grain.nonzero()[0]
     if not len(columns):
         return values
     exact = values[..., columns]
@@ -107,9 +108,8 @@ class Scaling:
         """Learn the maps from (n, d) values, NaN where empty, their censoring, and the context's design."""
         grain = np.array([_grain(column) for column in values.T])
         values = _coarsened(values, grain)
-        maps = [
-            _fit_column(column, sides, transform, design) for column, sides in zip(values.T, censoring.T, strict=True)
-        ]
+        n, d = values.shape
+        maps = over_columns(lambda j: _fit_column(values[:, j], censoring[:, j], transform, design), range(d), n)
         return cls(*np.vstack([np.reshape(maps, (-1, len(_ColumnMap._fields))).T, grain]))
 
     @classmethod
@@ -156,15 +156,15 @@ class Scaling:
         return np.flatnonzero(self.bend)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
-        scaled = _coarsened(values, self.grain) - self.centre
+        scaled = np.subtract(_coarsened(values, self.grain), self.centre, order="C")
         constant = self.is_constant
-        if constant.any():
+        if np.count_nonzero(constant):
             offset = scaled[..., constant]
             is_broken = np.abs(offset) > self.same_value * np.abs(self.centre[constant])
             scaled[..., constant] = self.constant_broken * np.sign(offset) * is_broken
         with np.errstate(over="ignore"):
             scaled /= self.unit
-        np.clip(scaled, -self.max_scaled, self.max_scaled, out=scaled)
+        np.minimum(np.maximum(scaled, -self.max_scaled, out=scaled), self.max_scaled, out=scaled)
         bent = self._bent_columns
         if len(bent):
             logs = shifted_log.bent(scaled[..., bent], self.bend[bent], self.knee[bent])
@@ -182,5 +182,8 @@ class Scaling:
 
     def log_jacobian(self, values: np.ndarray) -> np.ndarray:
         """Return what to add to each cell's log density on the models' scale to get that in the column's units."""
-        log_slopes = shifted_log.log_slope((values - self.centre) / self.unit, self.bend, self.knee)
+        bent = self._bent_columns
+        log_slopes = 0.0 * values
+        scaled = (values[..., bent] - self.centre[bent]) / self.unit[bent]
+        log_slopes[..., bent] = shifted_log.log_slope(scaled, self.bend[bent], self.knee[bent])
         return log_slopes - np.log(self.unit * self.bent_scale)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import bayesad.cli.options as opt
+from bayesad.cli.compile_ahead import compiling_ahead
 from bayesad.cli.detect_output import OutputOptions
 from bayesad.cli.detector_options import DetectorOptions, is_saved, read_labels
 from bayesad.cli.parquet_folder import detect_in_folder
@@ -69,6 +70,7 @@ def detect(
 
     Rows with a probability of 0.5 or more are flagged, unless --fdr, --alpha or --costs sets another rule.
     """
+    files.hold(compiling_ahead())
     import numpy as np
 
     from bayesad.explain.export import with_cells

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import bayesad.cli.options as opt
+from bayesad.cli.compile_ahead import compiling_ahead
 from bayesad.cli.detector_options import DetectorOptions, is_saved, read_labels
 from bayesad.cli.running import Files
 from bayesad.errors import InputError, listing
@@ -47,6 +48,7 @@ def evaluate(
     from bayesad.tables.labels import read_labels as read_flags
 
     rule = Rule(alpha=alpha, fdr=fdr, costs=opt.parse_numbers("--costs", costs))
+    files.hold(compiling_ahead())
     files.protect([file, reference, labels, *(rules or ()), model if is_saved(model) else None], [out, report])
     options = DetectorOptions(
         model=model,

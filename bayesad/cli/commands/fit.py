@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 import bayesad.cli.options as opt
+from bayesad.cli.compile_ahead import compiling_ahead
 from bayesad.cli.detector_options import DetectorOptions, read_labels
 from bayesad.cli.running import Files
 
@@ -34,6 +35,7 @@ def fit(
 ) -> None:
     """Save a model for `bayesad detect --model`."""
 
+    files.hold(compiling_ahead())
     files.protect([file, labels, *(rules or ())], [out])
     read = files.open(file)
     options = DetectorOptions(

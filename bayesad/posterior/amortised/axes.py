@@ -128,22 +128,29 @@ class Axes:
             )
         return np.abs(residuals)
 
-    def place(self, rows: Rows) -> Coordinates:
-        """Return the rows' positions on every axis."""
-        cells, adjusted, values = rows
+    def as_written(self, rows: Rows) -> np.ndarray:
+        """Return the rows' positions on the axes of columns and relations, which need no model, and NaN on the rest."""
+        cells, _, values = rows
         n, d = values.shape
         on_axes = np.full((n, 3 * d + len(self.relations) + len(self.contrasts)), np.nan)
         on_axes[:, :d] = values
         if cells.censoring.any():
             # A censoring limit tells how extreme a cell is only if it points away from the column's centre.
             on_axes[:, :d][cells.censoring * cells.values < 0] = np.nan
+        for k, relation in enumerate(self.relations):
+            on_axes[:, 3 * d + k] = relation.departures(rows.exact_values, cells.codes)
+        return on_axes
+
+    def place(self, rows: Rows) -> Coordinates:
+        """Return the rows' positions on every axis."""
+        cells, adjusted, values = rows
+        n, d = values.shape
+        on_axes = self.as_written(rows)
         scores, ranks = interpolate_columns(cells.values, self.normal_scores.knots, self._scores_and_ranks)
         paired = np.flatnonzero(self.partners >= 0)
         if len(paired):
             ranks[cells.censoring != 0] = np.nan
             on_axes[:, 2 * d + paired] = np.abs(ranks[:, paired] - self.signs[paired] * ranks[:, self.partners[paired]])
-        for k, relation in enumerate(self.relations):
-            on_axes[:, 3 * d + k] = relation.departures(rows.exact_values, cells.codes)
         distances = np.zeros((2, n))
         if self.mixture:
             numbers = adjusted.numbers_only()

@@ -19,6 +19,7 @@ from bayesad.stats.mixture.evidence import CONTRASTS, Mixtures
 from bayesad.stats.normal_scores import NormalScores
 from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.relations import LinearRelation, find_relations
+from bayesad.workers import run_tasks
 
 MAX_MODELLED_ROWS = 3000
 MAX_MODELLED_COLUMNS = 40
@@ -37,7 +38,7 @@ SCALES |= dict.fromkeys([*CONTRASTS, "score"], (0.02, 1))
 STABLE_STATISTICS = ("share", "log distance", "value")
 # A row with this many copies is not given a leave-one-out position.
 MANY_COPIES = 5
-CHUNK_CELLS = 500_000
+CHUNK_CELLS = 150_000
 
 type Statistics = dict[str, np.ndarray]
 
@@ -217,12 +218,14 @@ def _tail_statistics_in_chunks(coordinates: Coordinates, listed: TailList) -> Ta
     """Measure the listed tails a few at a time, which bounds the memory."""
     n_tails = len(listed.axes)
     n_chunks = 1 + n_tails * (len(coordinates.on_axes) + 200) // CHUNK_CELLS
-    measured = []
-    for chunk in np.array_split(np.arange(n_tails), n_chunks):
+
+    def measured(chunk: np.ndarray) -> Tails:
         outward = coordinates.on_axes.T[listed.axes[chunk]] * listed.sides[chunk, None]
         in_chunk = TailList(*(field[chunk] for field in listed))
-        measured.append(_tail_statistics(outward, in_chunk, coordinates.normal_scores))
-    *arrays, by_knot, by_tail = zip(*measured, strict=True)
+        return _tail_statistics(outward, in_chunk, coordinates.normal_scores)
+
+    chunks = np.array_split(np.arange(n_tails), n_chunks)
+    *arrays, by_knot, by_tail = zip(*run_tasks(measured, chunks, n_jobs=-1), strict=True)
     return Tails._make([*map(np.concatenate, arrays), _concatenated(by_knot), _concatenated(by_tail)])
 
 

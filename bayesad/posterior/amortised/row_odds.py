@@ -187,7 +187,17 @@ class RowOdds:
 
     def score(self, rows: Rows, scores: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """Return the final scores of new rows."""
-        return in_chunks(lambda chunk: self.at(self.axes.place(rows.at(chunk)), scores[chunk]), len(scores), n_jobs)
+        return in_chunks(lambda chunk: self._score_chunk(rows.at(chunk), scores[chunk]), len(scores), n_jobs)
+
+    def _score_chunk(self, rows: Rows, scores: np.ndarray) -> np.ndarray:
+        if not self.keeps_scale:
+            return self.at(self.axes.place(rows), scores)
+        # Few rows lie beyond the range of a reference, and only those need placing on the other axes.
+        visited = np.unique(self.curves.visitors(self.axes.as_written(rows))[0])
+        raised = scores.copy()
+        if len(visited):
+            raised[visited] = self.at(self.axes.place(rows.at(visited)), scores[visited])
+        return raised
 
     def attributions(self, curves: Curves, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each visit's row, tail and hazard, as if every row had the highest first score."""

@@ -122,12 +122,13 @@ def exchange_candidates(model: CellModel, entries: Entries, verdicts: Verdicts) 
     cells, others, misfit = (part[is_possible] for part in (cells, others, misfit))
     members = pd.DataFrame({"row": entries.row[cells], "pair": np.arange(len(cells))}).merge(numbers, on="row")
     pair, member = members[["pair", "cell"]].to_numpy(int).T
-    written = replace(entries[member], row=pair, occasions=entries.occasions.of_rows(entries.row[cells]))
     source = np.select([member == cells[pair], member == others[pair]], [others[pair], cells[pair]], member)
-    exchanged = replace(written, value=entries.value[source])
-    before, after = (
-        _log_densities(model, rows, usual[:, member], has_history[member]) for rows in (written, exchanged)
-    )
+    occasions = entries.occasions.of_rows(entries.row[cells])
+    exchanged = replace(entries[member], row=pair, value=entries.value[source], occasions=occasions)
+    after = _log_densities(model, exchanged, usual[:, member], has_history[member])
+    # A row with several such pairs is judged only once as it was written.
+    once = np.unique(member)
+    before = _log_densities(model, entries[once], usual[:, once], has_history[once])[entries.row[cells]]
     return _candidates(
         cells,
         entries.value[others],

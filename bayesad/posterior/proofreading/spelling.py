@@ -22,6 +22,7 @@ from bayesad.tables.kinds.levels import Levels, level_keys
 
 # Only this many spellings are tried, the rarest first, and only those of these lengths.
 TRIED = (200, 3, 40)
+MISSPELT = "seems to be misspelt"
 
 
 @cache
@@ -87,6 +88,8 @@ def misspelt(column: pd.Series, levels: Levels, weights: Mapping[str, float]) ->
     codes, spellings = pd.factorize(as_text(column))
     written = pd.DataFrame({"key": level_keys(pd.Series(spellings)), "text": spellings, "rows": np.bincount(codes)})
     features = near_levels(written.groupby("key")["rows"].sum(), levels)
+    if features.empty:
+        return Misentries.of_column(column.name, np.arange(0), np.empty(0), MISSPELT, [])
     odds = np.exp(features @ pd.Series(weights)).rename("odds").reset_index().sort_values("odds")
     by_key = odds.groupby("key").agg(total=("odds", "sum"), best=("odds", "last"), level=("level", "last"))
     commonest = written.sort_values("rows", kind="stable").groupby("key")["text"].last()
@@ -96,4 +99,4 @@ def misspelt(column: pd.Series, levels: Levels, weights: Mapping[str, float]) ->
     rows = np.flatnonzero(places >= 0)
     found = by_key.iloc[places[rows]]
     probability = expit(np.log(found["total"].to_numpy(float)))
-    return Misentries.of_column(column.name, rows, probability, "seems to be misspelt", found["suggested"])
+    return Misentries.of_column(column.name, rows, probability, MISSPELT, found["suggested"])

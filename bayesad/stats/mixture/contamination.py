@@ -103,7 +103,7 @@ def _cluster_moments(
         if has_hidden:
             guess = (previous.means[k], previous.precisions[k]) if previous else first_guess(cells, members)
         means[k], covariances[k] = weighted_moments(cells, members, np.ones(len(cells)), guess)
-    covariances[0] *= kept_correlation(covariances[0], sizes[0], d / (2 * sizes[0] + d))
+    covariances[:1] *= kept_correlation(covariances[:1], sizes[:1], d / (2 * sizes[:1] + d))
     floor = VARIANCE_FLOOR + cells.rounding_variance
     covariances += (1e-9 * covariances.diagonal(axis1=1, axis2=2) + floor)[:, None] * np.eye(d)
     effective_sizes = sizes + 2 + d + d**2 / 4

@@ -21,8 +21,11 @@ def weighted_log_densities(
     terms = np.empty((n_components, n))
     if not n:
         return terms
-    min_dims = dims.min()
-    max_dims = dims.max()
+    # Numba takes half a second to compile an array's `min` and `max`.
+    min_dims = max_dims = dims[0]
+    for i in range(n):
+        min_dims = min(min_dims, dims[i])
+        max_dims = max(max_dims, dims[i])
     constants = np.empty(max_dims + 1)
     for k in range(n_components):
         dof = dofs[k]

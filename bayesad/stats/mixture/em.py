@@ -91,15 +91,18 @@ def weighted_moments(
 
     If cells are hidden, `previous` is the component's last mean and precision, which give their expectations.
     """
-    rows = np.flatnonzero(shares > 1e-3)
-    weights = shares[rows] * latent_scales[rows]
-    values = cells.values[rows]
+    rows = (shares > 1e-3).nonzero()[0]
+    shares = shares[rows]
+    weights = shares * latent_scales[rows]
+    weights /= weights.sum()
+    values = cells.values.take(rows, axis=0)
     hidden_covariance = np.zeros(1)
     if previous is not None:
-        values, hidden_covariance = expected_rows(values, cells.censoring[rows], *previous, shares[rows])
-    mean = weights @ values / weights.sum()
-    centred = (values - mean) * np.sqrt(weights / weights.sum())[:, None]
-    return mean, centred.T @ centred + hidden_covariance / shares[rows].sum()
+        values, hidden_covariance = expected_rows(values, cells.censoring.take(rows, axis=0), *previous, shares)
+    mean = weights @ values
+    values -= mean
+    values *= np.sqrt(weights)[:, None]
+    return mean, values.T @ values + hidden_covariance / shares.sum()
 
 
 def first_guess(cells: Cells, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,19 +119,20 @@ def first_latent_scales(cells: Cells) -> np.ndarray:
     return 1 / np.maximum(np.nan_to_num(np.abs(cells.values)).max(axis=1, initial=0) / 4, 1) ** 2
 
 
-def kept_correlation(covariance: np.ndarray, size: float, intensity: float) -> np.ndarray:
-    """Return the share of each covariance that survives shrinkage by `intensity`. Copied columns keep nearly all.
+def kept_correlation(covariances: np.ndarray, sizes: np.ndarray, intensities: np.ndarray) -> np.ndarray:
+    """Return the share of each entry of (K, d, d) covariances that survives shrinkage. Copied columns keep nearly all.
 
-    The exemption is an even power of the correlations, entry by entry, which keeps the matrix positive definite.
+    The exemption is an even power of the correlations, entry by entry, which keeps a matrix positive definite.
     """
-    variances = np.maximum(covariance.diagonal(), 1e-300)
-    squares = (covariance / variances[:, None]) * (covariance / variances)
+    variances = np.maximum(covariances.diagonal(axis1=1, axis2=2), 1e-300)
+    squares = (covariances / variances[:, :, None]) * (covariances / variances[:, None])
     # Ledoit and Wolf's intensity, the correlations' sampling variance over their size, is low where they are strong.
-    noise = ((1 - squares) ** 2).sum() / size / max(squares.sum() - len(squares), 1e-12)
-    intensity = min(intensity, max(NOISE_FACTOR * noise, MIN_INTENSITY))
+    strengths = np.maximum(squares.sum(axis=(1, 2)) - variances.shape[1], 1e-12)
+    noise = ((1 - squares) ** 2).sum(axis=(1, 2)) / sizes / strengths
+    intensities = np.minimum(intensities, np.maximum(NOISE_FACTOR * noise, MIN_INTENSITY))
     for _ in range(EXEMPTION_SQUARINGS):
         squares *= squares
-    return 1 - intensity * (1 - squares)
+    return 1 - intensities[:, None, None] * (1 - squares)
 
 
 def _level_tables(cells: Cells, shares: np.ndarray, frequencies: list[np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -154,17 +158,17 @@ def fit_mixture(cells: Cells, shares: np.ndarray, config: EMConfig) -> tuple[Mix
         sizes = shares.sum(axis=1)
         kept = np.flatnonzero(sizes >= min(MIN_ROWS, sizes.max()))
         means = np.empty((len(kept), d))
-        whiteners = np.empty((len(kept), d, d))
+        covariances = np.empty((len(kept), d, d))
         for slot, k in enumerate(kept):
-            means[slot], covariance = weighted_moments(cells, shares[k], latent_scales[k], previous[k])
-            variances = covariance[diagonal]
-            total = sizes[k] + config.shrinkage * d
-            covariance *= kept_correlation(covariance, sizes[k], 1 - sizes[k] / total)
-            # One row's worth of prior gives a component its share of the table's volume.
-            prior = len(kept) ** (-2 / max(d, 1)) / total
-            # The relative term keeps a component of wild values positive definite in floating point.
-            covariance[diagonal] = variances * (1 + 1e-9) + prior + VARIANCE_FLOOR + cells.rounding_variance
-            whiteners[slot] = whitener_of(covariance)
+            means[slot], covariances[slot] = weighted_moments(cells, shares[k], latent_scales[k], previous[k])
+        variances = covariances[:, *diagonal]
+        totals = sizes[kept] + config.shrinkage * d
+        covariances *= kept_correlation(covariances, sizes[kept], 1 - sizes[kept] / totals)
+        # One row's worth of prior gives a component its share of the table's volume.
+        priors = len(kept) ** (-2 / max(d, 1)) / totals[:, None]
+        # The relative term keeps a component of wild values positive definite in floating point.
+        covariances[:, *diagonal] = variances * (1 + 1e-9) + priors + VARIANCE_FLOOR + cells.rounding_variance
+        whiteners = np.array([whitener_of(covariance) for covariance in covariances])
         levels = _level_tables(cells, shares[kept], frequencies)
         weights = sizes[kept] / sizes[kept].sum()
         dofs = np.full(len(kept), float(config.dof))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
+from bayesad.workers import CHUNK_ROWS
+
 # The median absolute value of a standard normal variable.
 NORMAL_QUARTILE = 0.6745
 # With this tuning constant, Tukey's bisquare gives a scale that breaks down at 50%.
@@ -68,15 +70,19 @@ def trimmed_moments(scaled: np.ndarray, rows: np.ndarray, entity: np.ndarray | N
 
     The rows of an `entity` count as one, and entities of unequal size as Kish's effective number.
     """
-    moments = np.zeros((scaled.shape[1], 3))
-    for j, column in enumerate(scaled.T):
-        clipped = np.clip(column[rows & ~np.isnan(column)], -3, 3)
-        if len(clipped):
-            moments[j] = len(clipped), clipped.mean(), clipped.var()
+    sums = np.zeros((3, scaled.shape[1]))
+    for start in range(0, len(scaled), CHUNK_ROWS):
+        chunk = slice(start, start + CHUNK_ROWS)
+        clipped = np.clip(scaled[chunk][rows[chunk]], -3, 3)
+        is_empty = np.isnan(clipped)
+        clipped[is_empty] = 0
+        sums += len(clipped) - is_empty.sum(axis=0), clipped.sum(axis=0), np.einsum("ij,ij->j", clipped, clipped)
+    means, squares = sums[1:] / np.maximum(sums[0], 1)
+    moments = np.array([sums[0], means, np.maximum(squares - means**2, 0)])
     if entity is None or not rows.any():
-        return moments.T
+        return moments
     sizes = np.unique(entity[rows], return_counts=True)[1]
-    return moments.T * [[sizes.sum() / (sizes @ sizes)], [1], [1]]
+    return moments * [[sizes.sum() / (sizes @ sizes)], [1], [1]]
 
 
 def column_quantiles(values: np.ndarray, shares: Sequence[float] | np.ndarray) -> np.ndarray:

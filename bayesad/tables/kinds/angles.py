@@ -10,11 +10,13 @@ import pandas as pd
 from bayesad.display.formatting import format_seen
 from bayesad.files.parsing import names
 from bayesad.files.parsing.numbers import read_numbers
+from bayesad.randomness import sample_rows
 from bayesad.records import saved_as
 from bayesad.tables.kinds.base import ColumnKind, Explained, Readings
 
 # A column is narrow if this share of it lies within a quarter turn of its mean direction.
 NARROW = 0.98
+MAX_ROWS = 50_000
 
 
 def _wrapped(angles: np.ndarray, turn: np.ndarray | float) -> np.ndarray:
@@ -30,6 +32,7 @@ def is_angle(name: Hashable, column: pd.Series) -> bool:
     """
     values = read_numbers(column.to_frame(), quietly=True)[0][:, 0]
     values = values[~np.isnan(values)]
+    values = values[sample_rows(len(values), MAX_ROWS)]
     if not isinstance(name, str) or len(values) < 20:
         return False
     low, high = np.quantile(values, [0.002, 0.998], method="nearest")

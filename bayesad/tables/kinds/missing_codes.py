@@ -2,28 +2,14 @@
 
 import numpy as np
 
-from bayesad.compiling import compiled, innermost
-
 # A code in fewer rows than this share is left to be flagged as an error. In more, it is the table's convention.
 CONVENTION = 0.1
-
-
-@innermost
-def is_one_code(value: float) -> bool:
-    """Whether a value is -1, -9 or a longer run of nines, which commonly stand for a missing one."""
-    nines = 99.0
-    while nines < abs(value) and nines < 1e15:
-        nines = 10 * nines + 9
-    return abs(value) == nines or value == -1 or value == -9
-
-
-@compiled
-def _are_codes(values: np.ndarray) -> np.ndarray:
-    return np.array([is_one_code(value) for value in values], np.bool_)
+# These commonly stand for a missing value: -1, -9, and longer runs of nines with either sign.
+CODES = np.array([-1, -9, *(sign * (10**digits - 1) for digits in range(2, 16) for sign in (1, -1))], float)
 
 
 def is_code(values: np.ndarray) -> np.ndarray:
-    return _are_codes(np.ravel(values).astype(float)).reshape(np.shape(values))
+    return np.isin(values, CODES)
 
 
 def missing_code(values: np.ndarray) -> float | None:
