@@ -31,6 +31,7 @@ from bayesad.pipeline.fitted import CorrectedScores, FittedDetector
 from bayesad.pipeline.learning import LabelLearner
 from bayesad.pipeline.review import split_uncertainty
 from bayesad.pipeline.rows import ScoredRows
+from bayesad.posterior.cells.model import CellModel
 from bayesad.posterior.decisions import Rule
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.probabilities import TwoGroupsPosterior
@@ -155,7 +156,7 @@ class Assessment:
     @cached_property
     def _sample(self) -> Self:
         """This assessment, or that of a sample of its rows if it is large."""
-        in_sample = is_sampled(self.rows.table, self.fitted.layout.structure.entities)
+        in_sample = is_sampled(self.rows.table, self.fitted.layout.structure.keys)
         return self if in_sample.all() else replace(self, rows=self.rows.only(in_sample))
 
     def _checks(self) -> Diagnostics:
@@ -300,14 +301,21 @@ class Assessment:
         typical = np.array([group.typical for group in self._findings.groups], int)
         return group_table(self._findings, self._reasons.at(typical) if len(typical) else [])
 
-    def _cells(self, positions: np.ndarray, is_adapted: bool = False) -> pd.DataFrame:
+    def _adapted_model(self) -> CellModel | None:
+        """Return the model of cells at the rates of error that these rows show, if they are a batch."""
+        if not self.rows.is_batch or not isinstance(self._explanations, WideExplanations):
+            return None
+        with serial_blas():
+            return self._explanations.adapted_model()
+
+    def _cells(self, positions: np.ndarray, adapted: CellModel | None = None) -> pd.DataFrame:
         if self.fitted.layout.image_shape:
             raise InputError("Images have no cells to judge. explain(row) shows where an image departs.")
         by_models = self._findings.probabilities
         if self.rows.is_by_misentry is not None and not self.fitted.results:
             by_models = by_models * ~self.rows.is_by_misentry
         with serial_blas():
-            chances = self._explanations.cells(positions, by_models, is_adapted)
+            chances = self._explanations.cells(positions, by_models, adapted)
         names = pd.Index(self.fitted.layout.judged.names, tupleize_cols=False)
         if self.rows.misentries:
             lines = suspected(self.rows, positions, NOTABLE_MISENTRY)
@@ -323,7 +331,7 @@ class Assessment:
 
         An empty cell has NaN. A batch's cells are judged at the rates of error that the batch shows.
         """
-        return self._cells(np.arange(len(self.rows.table)), is_adapted=True)
+        return self._cells(np.arange(len(self.rows.table)), self._sample._adapted_model())
 
     @cached_property
     def suggestions(self) -> pd.DataFrame:

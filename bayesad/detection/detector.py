@@ -52,12 +52,11 @@ type SampledPartitions = tuple[Partitions, np.ndarray]
 
 
 class TrainingSource(NamedTuple):
-    """The rows to fit and their labels, with the settings of `entity` and `long` that apply to them."""
+    """The rows to fit and their labels, with the setting of `entity` that applies to them."""
 
     table: pd.DataFrame
     labels: np.ndarray
     entity: Any
-    long: Any
     image_shape: tuple[int, ...]
     partitions: SampledPartitions | None
 
@@ -223,7 +222,7 @@ class Detector(OutlierMixin, BaseEstimator):
             layout = Layout.of_images(source.table, source.image_shape)
             proofreader = misentries = None
         else:
-            shaping = self._shaping(source.table, method, embedding, source.entity, source.long)
+            shaping = self._shaping(source.table, method, embedding, source.entity)
             layout, proofreader, misentries = fit_layout(source.table, shaping, method)
         settings = FitSettings(layout, method, bool(self.clean), self._rate_prior(method), self.n_jobs, proofreader)
         return fit_detector(settings, source.table, misentries, source.labels, generator(self.random_state))
@@ -233,11 +232,9 @@ class Detector(OutlierMixin, BaseEstimator):
     ) -> TrainingSource:
         """Turn what was passed to `fit` into a table in memory, or raise an error that says why it cannot be fitted."""
         entity = self.entity
-        long = self.long
         partitions = None
         if is_partitioned(X):
             X, labels, entity, partitions = self._sample_of(X, labels, method)
-            long = False
         table = _as_rows(X, bool(embedding and embedding.takes_images))
         if not method.takes_context and self.context:
             raise InputError("A model written in PyMC takes no context. Use those columns as covariates inside it.")
@@ -250,14 +247,12 @@ class Detector(OutlierMixin, BaseEstimator):
         if len(table) < MIN_ROWS:
             raise InputError(f"At least {MIN_ROWS} rows are needed, and the table has {len(table)} sample(s).")
         labels = np.full(len(table), np.nan) if labels is None else labels_by_position(labels, table.index)
-        return TrainingSource(table, labels, entity, long, image_shape, partitions)
+        return TrainingSource(table, labels, entity, image_shape, partitions)
 
     def _sample_of(
         self, X: Table, labels: Any, method: Method
     ) -> tuple[pd.DataFrame, np.ndarray, Any, SampledPartitions]:
         """Return the rows of a Dask table to fit, their labels, the `entity` that suits them, and where they lie."""
-        if self.long:
-            raise InputError("long needs a table in memory. Use it on a pandas table, or pivot this one.")
         partitions = Partitions.of(X)
         entity = self.entity
         known = partitions.labels(labels)
@@ -265,24 +260,21 @@ class Detector(OutlierMixin, BaseEstimator):
         rows = partitions.excerpt(positions, with_sample=True)
         if len(rows) < len(partitions):
             table = _as_rows(rows.drop(columns=POSITION))
-            entities = self._shaping(table, method, None, entity, False).of(table)[0].entities
-            by_entity = replace(partitions, entities=entities)
-            if entities and entities.is_given:
-                rows = sample_of(by_entity, positions)
-            elif entities:
-                whole_entities = by_entity.excerpt(positions, with_sample=True)
-                if by_entity.has_enough_entities(whole_entities):
-                    rows = whole_entities
-                else:
-                    entity = False
+            structure = self._shaping(table, method, None, entity).of(table)[0]
+            entities = structure.entities
+            grouped = replace(partitions, keys=structure.keys)
+            is_required = bool(structure.long or (entities and entities.is_given))
+            if structure.keys and is_required:
+                rows = sample_of(grouped, positions)
+            elif entities and grouped.has_enough_entities(whole := grouped.excerpt(positions, with_sample=True)):
+                rows = whole
             else:
                 entity = False
         sampled = positions_of(rows)
         return rows.drop(columns=POSITION), known.reindex(sampled).to_numpy(), entity, (partitions, sampled)
 
-    def _shaping(
-        self, table: pd.DataFrame, method: Method, embedding: Embedding | None, entity: Any, long: Any
-    ) -> Shaping:
+    def _shaping(self, table: pd.DataFrame, method: Method, embedding: Embedding | None, entity: Any) -> Shaping:
+        long = self.long
         if method.name != "auto":
             if long:
                 raise InputError(
@@ -382,7 +374,7 @@ class Detector(OutlierMixin, BaseEstimator):
             if labels is not None:
                 rows = replace(rows, labels=labels_by_position(labels, rows.table.index))
                 if rate is None:
-                    in_sample = is_sampled(rows.table, fitted.layout.structure.entities)
+                    in_sample = is_sampled(rows.table, fitted.layout.structure.keys)
                     posterior, correction = after_labels(fitted, rows, in_sample, posterior)
         return Assessment(fitted.named_by(rows.table), rows, posterior, self._settings(), correction)
 
@@ -400,10 +392,8 @@ class Detector(OutlierMixin, BaseEstimator):
         fitted = self._fitted
         structure = fitted.layout.structure
         posterior = fitted.calibration.posterior
-        if structure.long or "event" in fitted.layout.roles:
-            raise InputError(
-                "Long tables and events are judged in memory, since their rows belong together. Give a pandas table."
-            )
+        if "event" in fitted.layout.roles:
+            raise InputError("Events are judged in memory, since each rests on those before it. Give a pandas table.")
         if rate is not None:
             posterior = posterior.at_rate(rate)
         if X is None:
@@ -419,7 +409,7 @@ class Detector(OutlierMixin, BaseEstimator):
             is_batch = True
             known = partitions.labels(labels).to_frame("labels")
         judging = Judging(fitted, known, is_batch, posterior, settings=self._settings())
-        found = PartitionedAssessment(replace(partitions, entities=structure.entities), judging)
+        found = PartitionedAssessment(replace(partitions, keys=structure.keys), judging)
         if rate is not None or not is_batch:
             return found
         found = found.given_counts()

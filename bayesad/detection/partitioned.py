@@ -20,6 +20,7 @@ from bayesad.files.frames import require_columns
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.learning import after_labels
 from bayesad.pipeline.rows import ScoredRows
+from bayesad.posterior.cells.model import CellModel
 from bayesad.posterior.decisions import Rule, fdr_threshold
 from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.probabilities import TwoGroupsPosterior
@@ -111,6 +112,10 @@ def _answers(part: pd.DataFrame, judging: Judging, rule: Rule, with_identifiers:
             decided = decided.assign(row=positions_of(part) + 1)
     decided.attrs = {}
     return decided.assign(**{POSITION: positions_of(part)})
+
+
+def _cells(part: pd.DataFrame, judging: Judging, adapted: CellModel | None) -> pd.DataFrame:
+    return judging.of(part)._cells(np.arange(len(part)), adapted).assign(**{POSITION: positions_of(part)})
 
 
 def known_of(rows: ScoredRows, positions: np.ndarray) -> pd.DataFrame:
@@ -252,13 +257,11 @@ class PartitionedAssessment:
         return Rule(min(fdr_threshold(probabilities, rule.fdr, weights), 1 - 1e-15))
 
     def decided(self, rule: Rule, with_identifiers: bool = False) -> Any:
-        import dask
+        return self.partitions.mapped(_answers, self.judging, self.applied(rule), with_identifiers)
 
-        rows = self.partitions.grouped
-        rule = self.applied(rule)
-        meta = _answers(rows._meta, self.judging, rule, with_identifiers)
-        shared = (dask.delayed(argument, traverse=False) for argument in (self.judging, rule))
-        return self.partitions.in_order(rows.map_partitions(_answers, *shared, with_identifiers, meta=meta))
+    @cached_property
+    def cells(self) -> Any:
+        return self.partitions.mapped(_cells, self.judging, self._sample._adapted_model())
 
     def flag(
         self,

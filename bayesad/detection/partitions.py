@@ -1,6 +1,6 @@
 """A Dask DataFrame whose rows know their positions, and whose entities each lie in one partition."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from bayesad.detection.sampling import SAMPLE_ROWS, entity_hashes, in_runs, of_s
 from bayesad.errors import InputError
 from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.tables.labels import labels_by_position, read_labels
-from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
+from bayesad.tables.panel.entities import MIN_ENTITIES
 
 POSITION = "__position__"
 KEY = "__entity__"
@@ -32,8 +32,8 @@ def _numbered(part: pd.DataFrame, starts: np.ndarray, partition_info: dict | Non
     return part.assign(**{POSITION: starts[partition_info["number"] if partition_info else 0] + np.arange(len(part))})
 
 
-def _keyed(part: pd.DataFrame, entities: Entities) -> pd.DataFrame:
-    return part.assign(**{KEY: entity_hashes(part, positions_of(part), entities)})
+def _keyed(part: pd.DataFrame, keys: tuple[Hashable, ...]) -> pd.DataFrame:
+    return part.assign(**{KEY: entity_hashes(part, positions_of(part), keys)})
 
 
 def _sorted(part: pd.DataFrame) -> pd.DataFrame:
@@ -59,11 +59,14 @@ def _check_label_count(n_labels: int) -> None:
 
 @dataclass(frozen=True)
 class Partitions:
-    """A Dask `table`. `starts` has the position of each partition's first row, and then the number of rows."""
+    """A Dask `table`. `starts` has the position of each partition's first row, and then the number of rows.
+
+    `keys` are those of its `Structure`. The specimens of a long table without entities count as entities here.
+    """
 
     table: Any
     starts: np.ndarray
-    entities: Entities | None = None
+    keys: tuple[Hashable, ...] = ()
 
     @classmethod
     def of(cls, table: Any) -> "Partitions":
@@ -80,17 +83,23 @@ class Partitions:
     @cached_property
     def grouped(self) -> Any:
         """`numbered`, with each entity's rows together and in their order."""
-        if not self.entities:
+        if not self.keys:
             return self.numbered
-        keyed = self.numbered.map_partitions(_keyed, self.entities, meta=_keyed(self.numbered._meta, self.entities))
+        keyed = self.numbered.map_partitions(_keyed, self.keys, meta=_keyed(self.numbered._meta, self.keys))
         return keyed.shuffle(KEY).map_partitions(_sorted, meta=self.numbered._meta)
 
-    def in_order(self, answers: Any) -> Any:
-        """Put a table that was made from `grouped` back in the partitions and the order of the input."""
+    def mapped(self, function: Callable[..., pd.DataFrame], *arguments: Any) -> Any:
+        """Return the lazy table of `function(partition, *arguments)`, in the partitions and the order of the input.
+
+        The function is given the partitions of `grouped`, and must keep their column of positions.
+        """
+        import dask
         import dask.dataframe as dd
 
+        shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+        answers = self.grouped.map_partitions(function, *shared, meta=function(self.grouped._meta, *arguments))
         meta = answers._meta.drop(columns=POSITION)
-        if not self.entities or not len(self):
+        if not self.keys or not len(self):
             return answers.drop(columns=POSITION)
         divisions = np.unique(self.starts).tolist()
         indexed = answers.map_partitions(_with_index, meta=_with_index(answers._meta))
@@ -112,27 +121,27 @@ class Partitions:
         return pd.concat(self.each(lambda part: part[select(part)], is_grouped=is_grouped)).sort_values(POSITION)
 
     def in_sample(self, part: pd.DataFrame) -> np.ndarray:
-        if not self.entities:
+        if not self.keys:
             return in_runs(positions_of(part), len(self))
-        return of_sampled_entity(entity_hashes(part, positions_of(part), self.entities), len(self))
+        return of_sampled_entity(entity_hashes(part, positions_of(part), self.keys), len(self))
 
     def excerpt(self, positions: np.ndarray, with_sample: bool) -> pd.DataFrame:
         """Return the rows at some positions, the other rows of their entities, and optionally the sample."""
         # The tasks must not hold the table.
-        without_table = Partitions(None, self.starts, self.entities)
-        entities = self.entities
+        without_table = Partitions(None, self.starts, self.keys)
+        keys = self.keys
 
         def select(part: pd.DataFrame) -> np.ndarray:
             is_wanted = np.isin(positions_of(part), positions)
-            if entities and is_wanted.any():
-                hashes = entity_hashes(part, positions_of(part), entities)
+            if keys and is_wanted.any():
+                hashes = entity_hashes(part, positions_of(part), keys)
                 is_wanted = np.isin(hashes, hashes[is_wanted])
             return is_wanted | (with_sample and without_table.in_sample(part))
 
         return self.where(select, is_grouped=bool(len(positions)))
 
     def has_enough_entities(self, excerpt: pd.DataFrame) -> bool:
-        hashes = entity_hashes(excerpt, positions_of(excerpt), self.entities)[self.in_sample(excerpt)]
+        hashes = entity_hashes(excerpt, positions_of(excerpt), self.keys)[self.in_sample(excerpt)]
         return len(self) <= SAMPLE_ROWS or len(np.unique(hashes)) >= MIN_ENTITIES
 
     def filled(self, column: Any) -> pd.Series:

@@ -1,11 +1,13 @@
 """The sample that stands for a large table. It is the same whether the table is in memory or in partitions."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 import pandas as pd
 
 from bayesad.files.frames import find_column
 from bayesad.files.parsing.numbers import as_text, is_empty
-from bayesad.tables.panel.entities import MIN_ENTITIES, Entities
+from bayesad.tables.panel.entities import MIN_ENTITIES
 
 SAMPLE_ROWS = 100_000
 # Rows are taken in runs of this length, which keep the dependence between neighbours.
@@ -22,15 +24,18 @@ def in_runs(positions: np.ndarray, n_rows: int) -> np.ndarray:
     return (offsets >= 0) & (offsets < RUN_ROWS)
 
 
-def entity_hashes(table: pd.DataFrame, positions: np.ndarray, entities: Entities | None) -> np.ndarray:
-    """Return a hash of each row's entity, as `key_codes` tells them apart, or of its position if it has none."""
-    hashes = pd.util.hash_array(positions)
-    if entities is None or (name := find_column(entities.column, table.columns)) is None:
-        return hashes
-    codes, distinct = pd.factorize(table[name], use_na_sentinel=False)
-    # Whole numbers are floats in a partition that has an empty cell.
-    text = as_text(pd.Series(distinct)).str.lower().str.removesuffix(".0")
-    return np.where(is_empty(text)[codes], hashes, pd.util.hash_array(text.to_numpy(object))[codes])
+def entity_hashes(table: pd.DataFrame, positions: np.ndarray, keys: Sequence[Hashable]) -> np.ndarray:
+    """Return a hash of each row's entity or specimen, as `key_codes` tells them apart, or else of its position."""
+    hashes = np.zeros(len(table), np.uint64)
+    has_key = np.zeros(len(table), bool)
+    names = [find_column(key, table.columns) for key in keys]
+    for name in [] if None in names else names:
+        codes, distinct = pd.factorize(table[name], use_na_sentinel=False)
+        # Whole numbers are floats in a partition that has an empty cell.
+        text = as_text(pd.Series(distinct)).str.lower().str.removesuffix(".0")
+        hashes = 31 * hashes + pd.util.hash_array(text.to_numpy(object))[codes]
+        has_key |= ~is_empty(text)[codes]
+    return np.where(has_key, hashes, pd.util.hash_array(positions))
 
 
 def of_sampled_entity(hashes: np.ndarray, n_rows: int) -> np.ndarray:
@@ -38,11 +43,11 @@ def of_sampled_entity(hashes: np.ndarray, n_rows: int) -> np.ndarray:
     return hashes / 2**64 <= SAMPLE_ROWS / max(n_rows, 1)
 
 
-def is_sampled(table: pd.DataFrame, entities: Entities | None) -> np.ndarray:
+def is_sampled(table: pd.DataFrame, keys: Sequence[Hashable]) -> np.ndarray:
     """Mark the sampled rows: whole entities, or runs if there are none or they are so large that few would be taken."""
     positions = np.arange(len(table))
-    if entities and len(table) > SAMPLE_ROWS:
-        hashes = entity_hashes(table, positions, entities)
+    if keys and len(table) > SAMPLE_ROWS:
+        hashes = entity_hashes(table, positions, keys)
         is_taken = of_sampled_entity(hashes, len(table))
         if len(np.unique(hashes[is_taken])) >= MIN_ENTITIES:
             return is_taken

@@ -15,6 +15,7 @@ from bayesad.explain.reasons import NO_CELLS
 from bayesad.pipeline.cellwise import JudgedCells
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
+from bayesad.posterior.cells.model import CellModel
 from bayesad.tables.panel.results import Catalogue, Lines
 
 WRONG_UNIT = "the unit may be wrong, since the value is ordinary"
@@ -168,5 +169,5 @@ class LongExplanations:
         index = pd.Index(map(words.label, cells), name="test")
         return pd.DataFrame(table, index).iloc[np.argsort(-np.nan_to_num(np.abs(words.departures)), kind="stable")]
 
-    def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+    def cells(self, positions: np.ndarray, probabilities: np.ndarray, adapted: CellModel | None) -> np.ndarray:
         return probabilities[positions, None]

@@ -1,7 +1,7 @@
 """The reasons and the cells of an assessment of a wide table."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +18,9 @@ from bayesad.pipeline.cellwise import JudgedCells, entries_of
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.amortised.axes import Rows
+from bayesad.posterior.cells.model import CellModel
 from bayesad.tables.kinds.oddness import Oddness
-from bayesad.tables.panel.entries import Occasions
+from bayesad.tables.panel.entries import Entries, Occasions
 from bayesad.workers import in_chunks, run_tasks
 
 # The probability of a row above this is shared among the cells that its reason names.
@@ -68,24 +69,39 @@ class WideExplanations:
         is_photograph = [column.kind.role for column in self.fitted.layout.judged.columns] == ["image"]
         return ["no probability: the photograph could not be read" if is_photograph else NO_CELLS] * len(positions)
 
-    def judged(self, positions: np.ndarray, is_adapted: bool = False) -> tuple[JudgedCells | None, np.ndarray]:
-        """Return judged cells that include those of these rows, and the rows' numbers among them.
-
-        With `is_adapted`, a batch is judged at the rates of error that it shows itself.
-        """
+    def _unrelated_entries(self, positions: np.ndarray) -> Entries:
         fitted = self.fitted
         rows = self.rows
+        occasions = Occasions.unrelated(len(positions))
+        return entries_of(fitted.layout, fitted.explainer, rows.cells[positions], rows.values[positions], occasions)
+
+    def adapted_model(self) -> CellModel | None:
+        """Return the model of cells, with its rates of error fitted again to these rows and their histories."""
         model = self.fitted.cell_model
+        judged = self.rows.judged
+        n = len(self.rows.table)
+        if model is None or not n:
+            return None
+        if judged is None:
+            return model.adapted(model.rescaled(self._unrelated_entries(np.arange(n))))
+        entity = judged.entries.entity
+        entries = judged.entries[np.isin(entity, entity[judged.line < n])].compact()[0]
+        # Numbered afresh, a sample's entities are the same whether it was taken in memory or from partitions.
+        occasions = entries.occasions._replace(entity=pd.factorize(entries.occasions.entity)[0])
+        return model.adapted(replace(entries, occasions=occasions))
+
+    def judged(self, positions: np.ndarray, adapted: CellModel | None = None) -> tuple[JudgedCells | None, np.ndarray]:
+        """Return judged cells that include those of these rows, and the rows' numbers among them.
+
+        An `adapted` model takes the place of the fitted one.
+        """
+        model = adapted or self.fitted.cell_model
+        judged = self.rows.judged
         if model is None or not len(positions):
             return None, positions
-        is_adapted &= rows.is_batch
-        if rows.judged:
-            judged = rows.judged.rejudged_by(model.adapted(rows.judged.entries)) if is_adapted else rows.judged
-            return judged, positions
-        occasions = Occasions.unrelated(len(positions))
-        entries = entries_of(fitted.layout, fitted.explainer, rows.cells[positions], rows.values[positions], occasions)
-        entries = model.rescaled(entries)
-        return JudgedCells.of(model.adapted(entries) if is_adapted else model, entries, -1), np.arange(len(positions))
+        if judged:
+            return (judged.rejudged_by(adapted) if adapted else judged), positions
+        return JudgedCells.of(model, self._unrelated_entries(positions), -1), np.arange(len(positions))
 
     def words(self, judged: JudgedCells, row: int, position: int) -> CellWords:
         layout = self.fitted.layout
@@ -201,10 +217,10 @@ class WideExplanations:
         blame /= np.clip(blame.sum(axis=1, keepdims=True), BLAMED, 1)
         return probabilities[:, None] * self._named_cells(positions, is_named, blame)
 
-    def _by_cell_model(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+    def _by_cell_model(self, positions: np.ndarray, probabilities: np.ndarray, adapted: CellModel | None) -> np.ndarray:
         """Return each cell's probability by the model of cells, or its share of its row's if that is higher."""
         rows = self.rows
-        judged, places = self.judged(positions, is_adapted)
+        judged, places = self.judged(positions, adapted)
         odds = np.full((len(positions), len(self.fitted.layout.judged.names)), -30.0)
         if judged:
             rank = np.full(judged.entries.n_rows, -1)
@@ -216,7 +232,7 @@ class WideExplanations:
         blame = self._named_cells(positions, (probabilities >= BLAMED) & ~by_history, softmax(odds, axis=1))
         return np.maximum(expit(odds), probabilities[:, None] * blame)
 
-    def cells(self, positions: np.ndarray, probabilities: np.ndarray, is_adapted: bool) -> np.ndarray:
+    def cells(self, positions: np.ndarray, probabilities: np.ndarray, adapted: CellModel | None) -> np.ndarray:
         """Return the (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
         fitted = self.fitted
         rows = self.rows
@@ -224,10 +240,12 @@ class WideExplanations:
         place_of = {name: place for place, name in enumerate(fitted.layout.judged.names)}
         probabilities = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
         # The network knows nothing of histories or of rules, and was trained on tables that hold their own anomalies.
-        if fitted.row_odds and fitted.row_odds.cell_curves and not rows.judged and not rows.is_broken.any():
-            by_cell = self._by_network(positions, probabilities)
-        else:
-            by_cell = self._by_cell_model(positions, probabilities, is_adapted)
+        has_network = bool(fitted.row_odds and fitted.row_odds.cell_curves and not rows.judged)
+        is_by_network = has_network & ~rows.is_broken[positions]
+        by_cell = np.empty((len(positions), len(place_of)))
+        if is_by_network.any():
+            by_cell[is_by_network] = self._by_network(positions[is_by_network], probabilities[is_by_network])
+        by_cell[~is_by_network] = self._by_cell_model(positions[~is_by_network], probabilities[~is_by_network], adapted)
         for rule, is_broken in zip(fitted.layout.structure.declared.rules, rows.breaches[positions].T, strict=True):
             if involved := [place_of[name] for name in set(rule.columns.values()) if name in place_of]:
                 cells = np.ix_(is_broken, involved)

@@ -38,6 +38,13 @@ class Structure:
     def __bool__(self) -> bool:
         return bool(self.declared or self.entities or self.long)
 
+    @property
+    def keys(self) -> tuple[Hashable, ...]:
+        """The columns that are equal in all rows that are judged together: the entity's, or else a specimen's."""
+        if self.entities:
+            return (self.entities.column,)
+        return self.long.specimen if self.long else ()
+
     def masked(self, table: pd.DataFrame) -> pd.DataFrame:
         return self.declared.masked(table, self.long)
 

@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from bayesad import Detector
 from bayesad.detection import partitioned, partitions, sampling
-from tests.support import contaminated, run, simulated_visits
+from tests.support import contaminated, run, simulated_results, simulated_visits
 
 
 def table_of(rng, n):
@@ -94,6 +94,7 @@ def small_sample(monkeypatch):
 
 def assert_same(parts, whole):
     assert_frame_equal(parts.table.compute(), whole.table, check_dtype=False)
+    assert_frame_equal(parts.cells.compute(), whole.cells, atol=1e-9)
     assert_frame_equal(parts.diagnostics.table, whole.diagnostics.table)
     assert parts.flag(fdr=0.2).compute().equals(whole.flag(fdr=0.2))
     assert parts.headline() == whole.headline() and set(whole.notes) <= set(parts.notes)
@@ -137,6 +138,24 @@ def test_entities_are_whole_however_the_partitions_cut_them(rng, small_sample, t
     assert_same(parts := detector.assess(table), whole := detector.assess(visits))
     assert "this patient's usual" in whole.table["reason"][7]
     assert verdict_of(parts, tmp_path / "b.html") == verdict_of(whole, tmp_path / "a.html")
+
+
+@pytest.mark.parametrize("entity", ["patient", False])
+def test_a_long_table_has_its_specimens_whole_however_it_is_sorted(entity, rng, small_sample, tmp_path):
+    results = simulated_results(rng, 120).sort_values("test", kind="stable", ignore_index=True)
+    table = dd.from_pandas(results, 3)
+    detector = Detector(entity=entity).fit(table)
+    assert detector.fitted_.layout.structure.long.specimen and detector.fitted_.summary.n_rows < len(results) / 2
+    assert_same(parts := detector.assess(table), whole := detector.assess(results))
+    assert verdict_of(parts, tmp_path / "b.html") == verdict_of(whole, tmp_path / "a.html")
+    assert len(detector.assess().table.compute()) == len(results)
+
+
+def test_the_cells_of_a_batch_are_judged_at_one_rate_of_errors_in_every_partition(rng, small_sample):
+    detector = Detector(clean=True).fit(pd.DataFrame(rng.normal(size=(500, 3)), columns=list("abc")))
+    batch = pd.DataFrame(rng.normal(size=(3000, 3)), columns=list("abc"))
+    batch.loc[:999:10, "b"] += 4
+    assert_frame_equal(detector.assess(dd.from_pandas(batch, 3)).cells.compute(), detector.assess(batch).cells)
 
 
 @pytest.mark.parametrize("key", ["row", "unit_id"])
