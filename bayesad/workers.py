@@ -127,7 +127,8 @@ def run_tasks[T, R](task: Callable[[T], R], items: Sequence[T], n_jobs: int | No
     """Apply `task` to every item, in order. Tasks started from inside a task run on that task's thread."""
     if len(items) <= 1 or getattr(_thread, "is_worker", False):
         return [task(item) for item in items]
-    n_threads = min(effective_n_jobs(n_jobs), effective_n_jobs(_max_jobs.get()))
+    limits = n_jobs, _max_jobs.get()
+    n_threads = 1 if 1 in limits else min(map(effective_n_jobs, limits))
     if n_threads == 1:
         with _as_worker():
             return [task(item) for item in progress_of(items, label)]

@@ -63,40 +63,44 @@ class Judging:
 
 
 class Survey(NamedTuple):
-    """What one pass over all partitions finds: the counts for the sentences, and the positions of the highest rows."""
+    """What one pass over all partitions finds.
+
+    Attributes
+    ----------
+    counts : those that the sentences quote
+    highest : the positions of the highest rows
+    histogram : (2, bins) the count and the sum of the probabilities in each bin
+    """
 
     counts: Counts
     highest: np.ndarray
+    histogram: np.ndarray
 
 
 def _counts(part: pd.DataFrame, judging: Judging) -> np.ndarray:
     return judging.fitted.counts_of(judging.rows(part))
 
 
-def _probabilities(part: pd.DataFrame, judging: Judging) -> tuple[np.ndarray, np.ndarray]:
+def _probabilities(found: Assessment) -> tuple[np.ndarray, np.ndarray]:
     """Return the probabilities of a partition's rows that have one, and the bin of each."""
-    probabilities = judging.of(part)._findings.probabilities
+    probabilities = found._findings.probabilities
     probabilities = probabilities[~np.isnan(probabilities)]
     return probabilities, np.minimum((probabilities * BINS).astype(int), BINS - 1)
 
 
-def _histogram(part: pd.DataFrame, judging: Judging) -> np.ndarray:
-    """Return the (2, bins) count and sum of the probabilities in each bin."""
-    probabilities, bins = _probabilities(part, judging)
-    return np.array([np.bincount(bins, weights, BINS) for weights in (None, probabilities)])
-
-
 def _within_bins(part: pd.DataFrame, judging: Judging, wanted: np.ndarray) -> np.ndarray:
     """Return the distinct probabilities in the wanted bins, above their counts."""
-    probabilities, bins = _probabilities(part, judging)
+    probabilities, bins = _probabilities(judging.of(part))
     return np.array(np.unique(probabilities[np.isin(bins, wanted)], return_counts=True))
 
 
-def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Counts, pd.Series]:
+def _survey(part: pd.DataFrame, judging: Judging) -> tuple[Counts, pd.Series, np.ndarray]:
     found = judging.of(part)
     top = found.ranking(TOP_ROWS)
     scores = pd.Series(found._corrected.scores[top], positions_of(part)[top])
-    return found._overview.counts, scores
+    probabilities, bins = _probabilities(found)
+    histogram = np.array([np.bincount(bins, weights, BINS) for weights in (None, probabilities)])
+    return found._overview.counts, scores, histogram
 
 
 def _totals(part: pd.DataFrame, judging: Judging, rule: Rule) -> Totals:
@@ -187,9 +191,9 @@ class PartitionedAssessment:
 
     @cached_property
     def _surveyed(self) -> Survey:
-        counts, scores = zip(*self.partitions.each(_survey, self.judging), strict=True)
+        counts, scores, histograms = zip(*self.partitions.each(_survey, self.judging), strict=True)
         highest = pd.concat(scores).sort_index().nlargest(TOP_ROWS).index.to_numpy()
-        return Survey(Counts.summed(list(counts)), highest)
+        return Survey(Counts.summed(list(counts)), highest, np.sum(histograms, axis=0))
 
     @property
     def findings(self) -> list[str]:
@@ -236,16 +240,12 @@ class PartitionedAssessment:
     def table(self) -> Any:
         return self.decided(Rule())
 
-    @cached_property
-    def _histogram(self) -> np.ndarray:
-        return np.sum(self.partitions.each(_histogram, self.judging), axis=0)
-
     def applied(self, rule: Rule) -> Rule:
         """Return a rule that flags the same rows when it is applied to each partition by itself."""
         if rule.fdr is None:
             return rule
         # Bins of probability locate the end of the list, and the rows of the last bins then settle it exactly.
-        counts, sums = self._histogram
+        counts, sums = self._surveyed.histogram
         used = np.flatnonzero(counts)
         means = sums[used] / counts[used]
         reached = means >= fdr_threshold(means, rule.fdr, counts[used])

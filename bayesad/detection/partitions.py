@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayesad.errors import InputError
 from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.tables.labels import labels_by_position, read_labels
 from bayesad.tables.panel.entities import MIN_ENTITIES
+from bayesad.workers import at_most_jobs
 
 POSITION = "__position__"
 KEY = "__entity__"
@@ -26,6 +27,12 @@ def is_partitioned(table: object) -> bool:
 
 def positions_of(part: pd.DataFrame) -> np.ndarray:
     return part[POSITION].to_numpy(np.int64)
+
+
+def _on_one_thread(part: pd.DataFrame, *arguments: Any, function: Callable[..., Any]) -> Any:
+    """Call a function for a Dask task. Dask already keeps every core busy."""
+    with at_most_jobs(1):
+        return function(part, *arguments)
 
 
 def _numbered(part: pd.DataFrame, starts: np.ndarray, partition_info: dict | None = None) -> pd.DataFrame:
@@ -97,7 +104,8 @@ class Partitions:
         import dask.dataframe as dd
 
         shared = [dask.delayed(argument, traverse=False) for argument in arguments]
-        answers = self.grouped.map_partitions(function, *shared, meta=function(self.grouped._meta, *arguments))
+        example = function(self.grouped._meta, *arguments)
+        answers = self.grouped.map_partitions(_on_one_thread, *shared, function=function, meta=example)
         meta = answers._meta.drop(columns=POSITION)
         if not self.keys or not len(self):
             return answers.drop(columns=POSITION)
@@ -114,7 +122,8 @@ class Partitions:
 
         shared = [dask.delayed(argument, traverse=False) for argument in arguments]
         parts = (self.grouped if is_grouped else self.numbered).to_delayed()
-        return list(dask.compute(*(dask.delayed(function)(part, *shared) for part in parts)))
+        task = dask.delayed(partial(_on_one_thread, function=function), name=function.__name__)
+        return list(dask.compute(*(task(part, *shared) for part in parts)))
 
     def where(self, select: Callable[[pd.DataFrame], Any], is_grouped: bool = False) -> pd.DataFrame:
         """Return the rows that `select` marks, in memory and in order."""
