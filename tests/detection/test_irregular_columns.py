@@ -97,3 +97,10 @@ def test_errors_in_a_small_regression_do_not_hide(seed):
     years = phones["year"][Detector(context=["year"], random_state=seed).fit(phones).assess().table["flag"]]
     assert hills.iloc[races["probability"].idxmax(), 0] == "Knock Hill" and races["probability"].max() >= 0.5
     assert set(range(64, 70)) <= set(years) and years.min() >= 63
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_lowest_value_of_a_skewed_count_is_no_cluster_of_anomalies(seed):
+    stays = 1 + np.random.default_rng(seed).negative_binomial(1.5, 0.23, 1500)
+    probabilities = Detector().fit(pd.DataFrame({"days": stays})).assess().table["probability"]
+    assert probabilities[stays == 1].max() < 0.1

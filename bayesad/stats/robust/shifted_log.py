@@ -7,10 +7,13 @@ from scipy.special import stdtr, stdtrit
 
 from bayesad.stats.robust.regression import is_spiked, least_squares, resistant_fit, spread_smoother
 from bayesad.stats.robust.scale import quantile_scale, winsorised_scale
+from bayesad.stats.rounding import rounding_step
 from bayesad.stats.student import student_log_density
 
 # The candidate values of `bend`. The higher it is, the nearer the transform is to a plain logarithm.
 BENDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+# The most that `bend` may be, times the rounding step. The benchmark `bend_limit` compares values for it.
+MAX_BEND_PER_STEP = 0.3
 # A transform must gain this many nats in all, and this many more per row, to be used.
 BEND_COST = 5.0
 BEND_COST_PER_ROW = 0.02
@@ -142,6 +145,9 @@ def choose_bend(scaled: np.ndarray, censoring: np.ndarray, design: np.ndarray | 
         return 0.0, 0.0
     # A sharper bend than this would only inflate the density of the values tied at the knee.
     sharpest = 2 / np.quantile(ordered[ordered > knee] - knee, 0.05)
+    # In counts, it would also pull the lowest value so far from the next that its rows would pass for a cluster.
+    if step := rounding_step(ordered):
+        sharpest = min(sharpest, MAX_BEND_PER_STEP / step)
     bends = [0.0, *(bend for bend in BENDS if bend <= sharpest)]
     candidates = np.array([ordered, *(bent(ordered, bend, knee) for bend in bends[1:])])
     log_slopes = np.array([log_slope(ordered, bend, knee) for bend in bends])
