@@ -16,7 +16,7 @@ from bayesad.files.parsing.dates import DAY
 from bayesad.streams.clock import Clock
 from bayesad.streams.events import RULE, Event
 from bayesad.streams.evidence.network import OFF_CURVE, SHAPE, SILENT, SPIKE, STUCK
-from bayesad.streams.fault_shapes import FAULTS, QUANTILES, FaultEstimate, NoiseModel, diagnose
+from bayesad.streams.fault_shapes import FAULTS, QUANTILES, FaultEstimate, NoiseModel, diagnose, rows_before_return
 from bayesad.streams.process import Process
 
 type Limits = dict[Hashable, tuple[float, ...]]
@@ -94,7 +94,7 @@ class Accounts:
         standard_error = deviation / n_effective**0.5
         return NoiseModel(deviation, autocorrelation, baseline_deviation=standard_error, mean_lag=STEADY_LAG)
 
-    def _drift(self, j: int, event: Event, estimate: FaultEstimate) -> tuple[str, Any]:
+    def _drift(self, j: int, event: Event, estimate: FaultEstimate, is_over: bool) -> tuple[str, Any]:
         """Return a drift's reason, and the time from the event's end until it reaches a limit, or None."""
         clock = self.process.sensing.clock
         direction = np.sign(estimate.slope[0])
@@ -102,7 +102,7 @@ class Accounts:
         words = f"{self.labels[j]} has drifted {'up' if direction > 0 else 'down'} by {size}"
         origin = event.scales[j, 0] + estimate.baseline
         ahead = [limit for limit in self.limits.get(self.names[j], ()) if direction * (limit - origin) > 0]
-        if not ahead:
+        if is_over or not ahead:
             return words, None
         limit = min(ahead, key=lambda candidate: abs(candidate - origin))
         distance = max(direction * (limit - origin - estimate.size[0]), 0)
@@ -125,7 +125,9 @@ class Accounts:
         first_alarm = max(event.first - window_start, 0)
         if np.isnan(window[first_alarm:]).all():
             return {}
-        estimate = diagnose(window, first_alarm, self._noise(j, event))
+        noise = self._noise(j, event)
+        n_rows = rows_before_return(window, first_alarm, noise)
+        estimate = diagnose(window[:n_rows], first_alarm, noise)
         fault = FAULTS[estimate.fault]
         label = self.labels[j]
         unit = event.scales[j, 1]
@@ -138,7 +140,7 @@ class Accounts:
         if self.is_angle[j] or np.isnan(unit):
             return account | {"size": _NO_SIZE}
         if fault == "drift":
-            account["reason"], account["time_left"] = self._drift(j, event, estimate)
+            account["reason"], account["time_left"] = self._drift(j, event, estimate, n_rows < len(window))
         elif fault == "shift":
             account["reason"] = (
                 f"{label} has shifted {'up' if size[0] > 0 else 'down'} by {_with_interval(np.sign(size[0]) * size)}"

@@ -29,7 +29,7 @@ TITLES = {"t2": "T²", "pca_t2": "PCA T²", "pca_q": "PCA Q", "mewma": "MEWMA"}
 
 def _time_axis(watched: Watched, rows: np.ndarray, label: object, ax: Axes) -> tuple[Axes, pd.Index]:
     """Return the prepared axes and the rows' x values: their times if those increase, or else their numbers."""
-    from matplotlib.dates import ConciseDateFormatter
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     moments = watched.moments[rows]
     has_times = moments.dtype.kind in "Miuf" and moments.is_monotonic_increasing
@@ -37,6 +37,7 @@ def _time_axis(watched: Watched, rows: np.ndarray, label: object, ax: Axes) -> t
     ax = prepared(ax, x.name or ("time" if x.dtype.kind == "M" else "row"), label)
     if x.dtype.kind == "M":
         ax.xaxis_date(x.tz)
+        ax.xaxis.set_major_locator(AutoDateLocator(x.tz, minticks=3, maxticks=8))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), x.tz))
     ax.margins(x=0.005)
     return ax, x

@@ -18,6 +18,10 @@ PRIOR_PROBABILITIES = (0.5, 0.25, 0.25)
 MAX_RATIO = 32.0
 # The degrees of freedom of the variance's prior: the reference's deviation is worth this many rows of the window.
 PRIOR_DOF = 30.0
+# A step of this many deviations of the innovations is abrupt.
+ABRUPT = 3.0
+# Only this many of the last such steps are tried as the end of a fault.
+MAX_RETURNS = 5
 # A posterior is summed up by these quantiles.
 QUANTILES = (0.5, *CREDIBLE_QUANTILES)
 # The indices along the second axis of what `_by_start` returns.
@@ -150,6 +154,22 @@ def _whitened(departures: np.ndarray, first_alarm: int, autocorrelation: float) 
     for t in range(len(earlier)):
         earlier[t] = earlier[t] if abs(earlier[t] - centre) < 8 else math.nan
     return white
+
+
+def rows_before_return(departures: np.ndarray, first_alarm: int, noise: NoiseModel) -> int:
+    """Return how many rows of the window precede an abrupt return to the usual level, or all of them if it has none.
+
+    Alarms outlast a fault by some rows, and that one large step among them would pass for a change of noise.
+    """
+    unit = noise.deviation * math.sqrt(1 - noise.autocorrelation**2)
+    steps = np.nan_to_num(departures[1:] - noise.autocorrelation * departures[:-1]) * np.sign(departures[:-1])
+    for end in 1 + np.flatnonzero(steps < -ABRUPT * unit)[-MAX_RETURNS:]:
+        during = departures[first_alarm:end]
+        # Noise crosses the usual level again and again, whereas a shift or a drift keeps to one side until it ends.
+        is_one_sided = len(during) > 3 and abs(np.nanmean(np.sign(during))) > 0.8
+        if is_one_sided and np.nanmax(np.abs(departures[end:])) < 0.75 * abs(departures[end - 1]):
+            return int(end)
+    return len(departures)
 
 
 @compiled

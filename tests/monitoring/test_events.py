@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
 
 from bayesad import InputError, Monitor
-from bayesad.streams.fault_shapes import PRIOR_DOF, _by_start
+from bayesad.streams.fault_shapes import PRIOR_DOF, NoiseModel, _by_start, rows_before_return
 from tests.benchmarks import monitoring as studies
 from tests.monitoring.test_streams import fleet, plant
 from tests.support import run
@@ -108,3 +109,12 @@ def test_machines_are_ranked_by_their_state_now(rng):
     assert (
         ranked.index[ranked["probability"] > 0.5].tolist() == ["E"] and "flow has shifted up" in ranked["reason"]["E"]
     )
+
+
+def test_the_window_of_a_fault_ends_at_an_abrupt_return_and_that_of_noise_is_whole(rng):
+    noise = NoiseModel(deviation=1.0, autocorrelation=0.8, baseline_deviation=0.1, mean_lag=200.0)
+    quiet = lfilter([0.6], [1, -0.8], rng.normal(size=165))
+    drift = np.r_[np.zeros(100), np.linspace(2, 12, 60), np.zeros(5)]
+    assert rows_before_return(quiet + drift, 110, noise) == 160
+    assert rows_before_return((quiet + drift)[:160], 110, noise) == 160
+    assert rows_before_return(quiet + 4 * rng.normal(size=165) * (drift > 0), 110, noise) == 165
