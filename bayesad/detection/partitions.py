@@ -13,7 +13,7 @@ from bayesad.errors import InputError
 from bayesad.files.parsing.numbers import as_text, is_empty
 from bayesad.tables.labels import labels_by_position, read_labels
 from bayesad.tables.panel.entities import MIN_ENTITIES
-from bayesad.workers import at_most_jobs
+from bayesad.workers import announce, at_most_jobs
 
 POSITION = "__position__"
 KEY = "__entity__"
@@ -122,6 +122,7 @@ class Partitions:
 
         shared = [dask.delayed(argument, traverse=False) for argument in arguments]
         parts = (self.grouped if is_grouped else self.numbered).to_delayed()
+        announce("Reading every partition")
         task = dask.delayed(partial(_on_one_thread, function=function), name=function.__name__)
         return list(dask.compute(*(task(part, *shared) for part in parts)))
 

@@ -29,7 +29,7 @@ from bayesad.tables.disclosure import contents
 from bayesad.tables.roles import GivenRoles
 from bayesad.tables.rules import RuleSource
 from bayesad.tables.structure import Shaping
-from bayesad.workers import serial_blas
+from bayesad.workers import announce, serial_blas
 
 _ANSWER_INDEX = pd.Index(ANSWERS)
 # At a higher share of alarms, false events would run together.
@@ -155,6 +155,7 @@ class Monitor(BaseEstimator):
         require_share("prior_rate", self.prior_rate, below=0.5)
         require_choice("adaptive", self.adaptive, [False, True])
         table = as_frame(X)
+        announce("Fitting the reference")
         with serial_blas():
             given = GivenRoles.read(table.columns, self.context, self.ignore, self.roles)
             shaping = Shaping(given, self.entity, self.long, self.missing, self.rules, guesses_angles=True)

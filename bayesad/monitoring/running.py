@@ -17,6 +17,7 @@ from bayesad.streams.events import RULE, Alarm, AlarmSeries
 from bayesad.streams.evidence.limit import p_values_of
 from bayesad.streams.fitting import chunks
 from bayesad.streams.silence import Notice, listen
+from bayesad.workers import progress_of
 
 UNKNOWN_TAG = "no probability: the reference had too few values of this tag"
 
@@ -155,7 +156,7 @@ class Run:
         """Judge every row, and advance `state`. `alpha_of` gives each process's share of false alarms."""
         answers = self._blank_answers()
         offsets = self.fitted.clock.local_offsets(self.table, self.times)
-        for lane in answers.lanes:
+        for lane in progress_of(answers.lanes, "Judging rows"):
             clock = self.fitted.processes[lane.process].sensing.clock
             row_times = clock.row_times(None if self.times is None else self.times.iloc[lane.rows], offsets[lane.rows])
             self._judge(answers, state, lane, row_times, alpha_of(lane.process))

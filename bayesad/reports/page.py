@@ -14,10 +14,12 @@ import pandas as pd
 from bayesad.display.html import Grid, Picture
 from bayesad.display.tabular import as_latex
 from bayesad.files.writing import write_csv
+from bayesad.workers import announce
 
 
 def picture(caption: str, plot: Callable[..., Any], *arguments: Any, wide: bool = False, height: float = 0) -> Picture:
     """Draw `plot(*arguments, ax=...)` as an image inside the page."""
+    announce("Drawing the report")
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -76,6 +76,11 @@ def streams(data):
     return streamcard.summary(streamcard.by_stream(data)).to_dict()
 
 
+def river(data):
+    """The same streams, judged by River's HalfSpaceTrees."""
+    return streamcard.summary(streamcard.by_stream(data, judge=streamcard.by_half_space_trees)).to_dict()
+
+
 def water(data):
     """Fitted on the first quarter as it is, and scored as in `streamcard`."""
     figures = {}
@@ -299,18 +304,32 @@ def _update_all(monitor, records):
     return [monitor.update(record) for record in records]
 
 
+def _score_and_learn(trees, records):
+    for record in records:
+        trees.score_one(record)
+        trees.learn_one(record)
+
+
+def _run_in_groups(monitor, rows):
+    for start in range(0, len(rows), 500):
+        monitor.run(rows[start : start + 500], resume=True)
+
+
 def speed():
-    """Times, to be compared with those of another commit in the same run."""
+    """The time of a row, beside that of River's HalfSpaceTrees in the same run."""
     figures = {}
     for d in 1, 5, 50:
         rows = pd.DataFrame(autoregressive(np.random.default_rng(0), 42_000, d, 0.8)).add_prefix("sensor ")
         monitor = Monitor().fit(rows[:2000])
         records = rows[2000:4000].to_dict("records")
-        monitor.run(rows[:500])
-        monitor.update(records[0])
-        run = _best_time(monitor.run, rows[2000:])
-        update = _best_time(_update_all, monitor, records)
-        figures |= {f"µs a row of {d}, by run": run / 0.04, f"µs a row of {d}, by update": 1e6 * update / len(records)}
+        peer = _best_time(_score_and_learn, streamcard.half_space_trees(), records) / len(records)
+        by_row = {
+            "run": _best_time(monitor.run, rows[2000:]) / 40_000,
+            "run in groups of 500": _best_time(_run_in_groups, monitor, rows[2000:12_000]) / 10_000,
+            "update": _best_time(_update_all, monitor, records) / len(records),
+        }
+        for name, ours in by_row.items():
+            figures[f"{d} sensors, {name}"] = f"{1e6 * ours:.1f} µs, {peer / ours:.2f} times River's speed"
     return figures
 
 
@@ -328,6 +347,7 @@ def memory():
 if __name__ == "__main__":
     run_studies(
         streams,
+        river,
         tep,
         skab,
         water,

@@ -1,16 +1,18 @@
 """Speed as ratios to PyOD in the same run, and how time and memory grow.
 
-uv run python -m tests.benchmarks.speed [start] [discords] [million] [peers] [growth] [wide] [cluster]
+uv run python -m tests.benchmarks.speed [start] [discords] [million] [peers] [growth] [wide] [cluster] [commands]
 
 `start` needs --data DATA.
 """
 
 import compileall
+import csv
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -22,6 +24,8 @@ import pandas as pd
 import bayesad
 from bayesad import Detector
 from tests.benchmarks.running import run_studies
+from tests.meaning import notes
+from tests.support import autoregressive, simulated_results, simulated_visits
 
 
 def table(n, d, seed=0):
@@ -45,10 +49,10 @@ def seconds(action, repeats=1):
     return np.median(times)
 
 
-def python(*arguments):
+def python(*arguments, stdin=None):
     """The seconds and peak memory in GiB of one process."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdin=stdin, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return time.perf_counter() - start, usage.ru_maxrss / 2**20
@@ -162,6 +166,63 @@ def discords():
     return {f"{n:,} points s": python("-c", program.format(n))[0] for n in (10_000, 300_000)}
 
 
+def write_inputs(folder, n):
+    """Simulate a file of about n rows for each feature."""
+    rng = np.random.default_rng(1)
+    wide = pd.DataFrame(table(n, 6, 1)[0]).add_prefix("x").round(3)
+    stream = pd.DataFrame(autoregressive(rng, n, 4, 0.8)).add_prefix("s").round(3)
+    wards = rng.integers(50, size=n)
+    tables = {
+        "mixed": wide.assign(id=np.arange(n) * 7, ward=[f"ward {k}" for k in wards], age=rng.integers(20, 90, n)),
+        "labelled": wide.assign(ill=table(n, 6, 1)[1]),
+        "visits": simulated_visits(rng, n // 6),
+        "results": simulated_results(rng, n // 30),
+        "notes": pd.DataFrame({"note": notes(rng, n)}),
+        "edges": pd.DataFrame(rng.integers(n // 5, size=(n, 3)), columns=["from", "to", "amount"]),
+        "stream": stream.assign(time=pd.date_range("2020-01-01", periods=n, freq="min")),
+        "rain": pd.DataFrame({"hour": pd.date_range("1990-01-01", periods=n, freq="h"), "mm": rng.exponential(6, n)}),
+        "parts": pd.DataFrame({"mm": rng.normal(50, 5, n).round(2)}),
+        "stays": pd.DataFrame({"ward": wards, "age": rng.integers(20, 90, n), "died": rng.random(n) < 0.1}),
+    }
+    tables["good"] = tables["stream"][:2000]
+    for name, rows in tables.items():
+        rows.to_csv(Path(folder) / name, index=False, quoting=csv.QUOTE_NONNUMERIC)
+
+
+# Each feature's command, and any file that is piped to it.
+COMMANDS = {
+    "detect": ("detect mixed --context age --out out --report report", None),
+    "detect, by a pipe": ("detect - --context age --out -", "mixed"),
+    "detect, visits": ("detect visits --out out --report report", None),
+    "detect, long": ("detect results --out out --report report", None),
+    "detect, text": ("detect notes --out out", None),
+    "detect, graph": ("detect --edges edges --out out", None),
+    "evaluate": ("evaluate labelled --labels ill", None),
+    "monitor": ("monitor stream --reference good --out out --report report", None),
+    "monitor, by a pipe": ("monitor - --reference good --out out", "stream"),
+    "chart": ("chart parts --out out --report report", None),
+    "rates": ("rates stays --outcome died --by ward --context age", None),
+    "intervals": ("intervals parts", None),
+    "extremes": ("extremes rain", None),
+    "select": ("select parts", None),
+}
+
+
+def commands():
+    """Every command on 20,000 rows and on ten times as many, after a run that fills the cache."""
+    figures = dict.fromkeys(COMMANDS, "")
+    root = str(Path(__file__).parents[2])
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), mock.patch.dict(os.environ, PYTHONPATH=root):
+        for n, is_timed in (3000, False), (20_000, True), (200_000, True):
+            # A child process writes the files, since peak memory is inherited.
+            python("-c", f"from tests.benchmarks.speed import write_inputs; write_inputs('.', {n})")
+            for name, (arguments, piped) in COMMANDS.items():
+                with Path(piped or os.devnull).open("rb") as stdin:
+                    taken, memory = python("-m", "bayesad", *arguments.split(), stdin=stdin)
+                figures[name] += f"{taken:.1f} s, {memory:.2f} GiB | " * is_timed
+    return figures
+
+
 def _on_cluster(n_workers, *arguments):
     from dask.distributed import Client, LocalCluster
 
@@ -191,4 +252,4 @@ def cluster(n_files=32, rows_each=250_000):
 
 
 if __name__ == "__main__":
-    run_studies(start, discords, million, peers, growth, wide, cluster)
+    run_studies(start, discords, million, peers, growth, wide, cluster, commands)

@@ -51,12 +51,38 @@ def figures_of(table, labels):
     }
 
 
-def measure(path, weights=None):
+def by_monitor(table, start):
+    return Monitor().fit(table[:start]).run(table[start:]).table
+
+
+def half_space_trees():
+    """River's detector with its default settings, after the scaler that its manual calls for."""
+    from river import anomaly, preprocessing
+
+    return preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
+
+
+def by_half_space_trees(table, start):
+    """A row alarms if its score is above the running 99% point of the scores, as with River's `QuantileFilter`."""
+    from river import stats
+
+    trees = half_space_trees()
+    limit = stats.Quantile(0.99)
+    answers = []
+    for row in table[["value"]].ffill().bfill().to_dict("records"):
+        score = trees.score_one(row)
+        answers.append((score > (limit.get() or 0), score, score, False))
+        trees.learn_one(row)
+        limit.update(score)
+    return pd.DataFrame(answers[start:], columns=["alarm", "score", "probability", "change"])
+
+
+def measure(path, weights=None, judge=by_monitor):
     table = pd.read_parquet(path)
     start = len(table) // 4
     labels = labels_of(table.pop("anomaly").to_numpy()[start:] > 0)
     with using(weights), warnings.catch_warnings(action="ignore"):
-        return figures_of(Monitor().fit(table[:start]).run(table[start:]).table, labels)
+        return figures_of(judge(table, start), labels)
 
 
 def summary(by_stream):
@@ -68,11 +94,11 @@ def summary(by_stream):
     return pd.concat([means[:"in change"], pd.Series(derived)])
 
 
-def by_stream(data, by_source=None):
+def by_stream(data, by_source=None, judge=by_monitor):
     """Return each stream's figures. `by_source` has the weights to use for each source."""
     paths = sorted((data / "streams").glob("*.parquet"))
     figures = Parallel(-1, batch_size=8)(
-        delayed(measure)(path, by_source and by_source[source_of(path)]) for path in paths
+        delayed(measure)(path, by_source and by_source[source_of(path)], judge) for path in paths
     )
     return pd.DataFrame(figures, [[source_of(path) for path in paths], [path.stem for path in paths]], dtype=float)
 

@@ -106,7 +106,7 @@ def sample_model(
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> MixturePosterior:
-    """Fit the models, simplest first, and keep the simplest within one standard error of the best WAIC."""
+    """Fit the models, simplest first, and keep the simplest that WAIC cannot tell from the best."""
     first = models[0]
     if (
         len(models) == first.n_normal == 1

@@ -109,7 +109,7 @@ class GaussianMixture(DensityModel):
     Parameters
     ----------
     n_components : int or "waic", default="waic"
-        K, or "waic" for the smallest K within one standard error of the best WAIC.
+        K, or "waic" for the smallest K whose WAIC is within one standard error of the best, or within 4.
     covariance : {"full", "diag", "tied", "spherical"}, default="full"
         With "diag", columns are uncorrelated within a component. With "spherical" they also have one variance, in the
         table's units. With "tied", all components share one full covariance.
@@ -192,7 +192,7 @@ class StudentMixture(GaussianMixture):
     Parameters
     ----------
     n_components : int or "waic", default="waic"
-        K, or "waic" for the smallest K within one standard error of the best WAIC.
+        K, or "waic" for the smallest K whose WAIC is within one standard error of the best, or within 4.
     covariance : {"full", "diag", "tied", "spherical"}, default="full"
         With "diag", columns are uncorrelated within a component. With "spherical" they also have one variance, in the
         table's units. With "tied", all components share one full covariance.
