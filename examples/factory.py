@@ -2,7 +2,7 @@
 Monitoring a pump
 =================
 
-Watch a simulated pump whose bearing heats up and whose flow meter then freezes. Writes pump.html.
+Watch a simulated pump whose bearing heats up and whose flow meter then freezes. Writes pump.csv and pump.html.
 """
 
 import numpy as np
@@ -22,6 +22,7 @@ pump = pd.DataFrame(
 )
 pump.loc["2025-03-17 08:00":"2025-03-17 20:00", "bearing"] += np.linspace(3, 12, 73)
 pump.loc["2025-03-19 06:00":"2025-03-19 12:00", "flow"] = pump.loc["2025-03-19 06:00", "flow"]
+pump.round(2).to_csv("pump.csv", index_label="time")
 
 monitor = Monitor(alpha=0.001).fit(pump[:"2025-03-14"])
 watched = monitor.run(pump["2025-03-15":])

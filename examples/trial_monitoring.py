@@ -2,7 +2,8 @@
 An invented site in a trial
 ===========================
 
-Check the laboratory results of a simulated trial, which has one slip and one invented site. Writes trial.html.
+Check the laboratory results of a simulated trial, which has one slip and one invented site. Writes trial.csv and
+trial.html.
 """
 
 import numpy as np
@@ -21,9 +22,10 @@ site = 101 + patient % 8
 z = 0.9 * rng.normal(size=(150, len(tests)))[patient] + 0.4 * rng.normal(size=(len(patient), len(tests)))
 z[site == 105] /= 4
 visits = pd.DataFrame(np.exp(z * tests["spread"].to_numpy()) * tests["centre"].to_numpy(), columns=tests.index).round(2)
-visits = visits.assign(site_id=site, patient=[f"P{own:03}" for own in patient], week=4 * week)
+visits = visits.assign(site_id=site, patient=[f"P{number:03}" for number in patient], week=4 * week)
 results = visits.melt(["site_id", "patient", "week"]).join(tests["unit"], on="test")
 results.loc[760, "value"] *= 10
+results.round(2).to_csv("trial.csv", index=False)
 
 found = Detector(rules=["value > 0"]).fit(results).assess()
 print(*found.findings, sep="\n")

@@ -1,6 +1,7 @@
 """The code in the README and the docs runs on simulated files."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -60,6 +61,11 @@ def write_files(rng):
         album(Path(name), [cloth(rng) for _ in range(12)])
 
 
+def run_example_of(page):
+    for name in re.findall(r"`python (examples/\w+.py)`", page.read_text("utf-8")):
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+
+
 def commands(page):
     return re.findall(r"^(?:cat (\S+) \| )?bayesad (.*)", "".join(blocks(page, "sh")), re.M)
 
@@ -67,6 +73,7 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, rng):
     write_files(rng)
+    run_example_of(page)
     names = {}
     exec(compile("\n".join(blocks(page, "python")), page, "exec"), names)
     assert any(getattr(value, "__module__", "").startswith("bayesad") for value in names.values())
@@ -75,9 +82,12 @@ def test_the_code_of_a_page_runs(page, rng):
         assert result.exit_code == 0, result.stderr
 
 
-def test_the_tutorial_shows_what_its_command_prints():
-    page = ROOT / "docs/tutorial.md"
-    exec(blocks(page, "python")[0], {})
+@pytest.mark.parametrize("name", ["tutorial", "clinics", "monitoring", "research"])
+def test_a_guide_shows_what_its_first_command_prints(name):
+    page = ROOT / f"docs/{name}.md"
+    run_example_of(page)
+    if ".to_csv(" in (first_block := blocks(page, "python")[0]):
+        exec(first_block, {})
     printed = [word for word in run(*shlex.split(commands(page)[0][1])).stdout.split() if set(word) != {"─"}]
     shown = blocks(page, "text")[0].split()
     assert printed[: len(shown)] == shown

@@ -28,7 +28,7 @@ def test_the_site_has_its_reference_equations_and_gallery(tmp_path):
     homes = {name: module.__name__ for module in reversed(public_modules()) for name in module.__all__}
     for name, home in homes.items():
         assert f'id="{home}.{name}"' in (site / f"reference/{home}.{name}.html").read_text("utf-8")
-    for page in "calibration", "cells", "models", "streams":
+    for page in "calibration", "cells", "models", "streams", "charts", "rates", "intervals":
         assert "<math" in (text := (site / f"{page}.html").read_text("utf-8")) and "$$" not in text
     for name, words in PRINTED.items():
         assert words in (site / f"gallery/{name}.html").read_text("utf-8").partition("sphx-glr-script-out")[2]
