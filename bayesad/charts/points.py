@@ -133,8 +133,8 @@ class ChartColumns:
         if not self.values:
             return _gaps_between(table.index[order], names[order])
 
-        values = _exact_numbers(table[list(self.values)])
-        sizes = np.full(len(table), self.fixed_size) if self.size is None else _exact_numbers(table[[self.size]])[:, 0]
+        values = _charted_numbers(table[list(self.values)])
+        sizes = np.full(len(table), self.fixed_size) if self.size is None else _charted_numbers(table[[self.size]])[:, 0]
         if self.kind in (*COUNTED, "t"):
             self._require_counts(table.index, values[:, 0], sizes)
             values = np.where((sizes > 0)[:, None], values, np.nan)
@@ -188,7 +188,7 @@ class ChartColumns:
         refuse((counts > 0) & (sizes == 0), f"The count {name} has a size of 0", "Give its size, or leave it empty.")
 
 
-def _exact_numbers(table: pd.DataFrame) -> np.ndarray:
+def _charted_numbers(table: pd.DataFrame) -> np.ndarray:
     values, censoring = read_numbers(table)
     if len(values) and np.isnan(values).all():
         raise InputError(f"There is no number in {listing(map(repr, table.columns))}. Name a column of numbers.")

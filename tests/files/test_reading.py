@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from bayesad import DataWarning, InputError, read_table
 from bayesad.files import limits
+from bayesad.files.formats.lines import Chunk, Records, as_grid, split
 from bayesad.files.parsing.conversion import Conventions
 from bayesad.files.parsing.dates import as_seconds, read_times
 from bayesad.files.reading import Reading
@@ -340,3 +341,16 @@ def test_a_name_may_have_a_line_break_and_follow_a_byte_order_mark(encoding):
     content = '\ufeffid,x,"Glucose\nmg/dL"\n' + "".join(f"p{row},{row}.5,9{row}\n" for row in range(6))
     table = read_table(io.BytesIO(content.encode()), encoding=encoding)
     assert list(table) == ["id", "x", "Glucose mg/dL"] and table["id"].tolist() == [f"p{row}" for row in range(6)]
+
+
+@given(st.lists(st.text('a1 ,;"\t\\é', max_size=8), min_size=1, max_size=4), st.sampled_from([",", ";", "\t", ""]))
+def test_lines_that_are_parsed_in_one_step_give_the_cells_of_the_parser_of_single_lines(lines, separator):
+    width = len(split(lines[0], separator))
+    if plain := Records(separator, is_lenient=False, width=width).take_plain(lines):
+        one_by_one = Chunk.of_records(Records(separator, is_lenient=False).feed(lines, is_last=True), width)
+        assert_frame_equal(as_grid([plain], width), as_grid([one_by_one], width))
+
+
+def test_quoted_cells_are_parsed_in_one_step():
+    chunk = Records(",", is_lenient=False, width=2).take_plain(['"a ""b"", c",1', ',""'])
+    assert as_grid([chunk], 2).to_numpy().tolist() == [['a "b", c', "1"], ["", ""]]

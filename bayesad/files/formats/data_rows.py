@@ -78,7 +78,7 @@ class RowFilter:
         """
         if self._most_spaces is None and (n_filled > 1).any():
             self._most_spaces = first_cells[n_filled > 1].iloc[0].count(" ")
-        is_alone = (n_filled == 1) & (first_places == np.argmax([bool(name) for name in self.header.names]))
+        is_alone = (n_filled == 1) & (first_places <= np.argmax([bool(name) for name in self.header.names]))
         if sum(map(bool, self.header.names)) < 2 or not is_alone.any():
             return []
         text = first_cells[is_alone]
