@@ -70,5 +70,6 @@ def test_the_code_that_is_compiled_ahead_is_what_a_fit_calls(rng):
     table.iloc[0] *= 10
     table.iloc[1, 0] = None
     assert Detector().fit(table).assess().table["reason"].iloc[0]
-    for kernel, signature in later_kernels():
-        assert signature in kernel.signatures, kernel
+    uncalled = {kernel.__name__ for kernel, signature in later_kernels() if signature not in kernel.signatures}
+    # Only compiled code calls this one, so it is not loaded if its caller comes from the cache.
+    assert uncalled <= {"by_pattern"}

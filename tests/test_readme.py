@@ -35,7 +35,9 @@ def test_the_figures_are_the_held_out_ones_of_the_benchmarks_page():
         ours["reference"] + best[2:4],
         ours["planted"] + best[4:],
     ]
-    assert [row[1:] for row in rows_of(README) if len(row) == 5][1:] == expected
+    of_streams = [[row[2], *row[4:7]] for row in rows if len(row) == 8 and row[0].startswith("All")]
+    shown = [row[1:] for row in rows_of(README) if len(row) == 5]
+    assert shown[1:5] == expected and shown[6:] == of_streams and len(of_streams) == 2
 
 
 def test_links_lead_somewhere():

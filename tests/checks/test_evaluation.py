@@ -38,6 +38,7 @@ def test_measures_equal_those_of_scikit_learn(seed, decimals):
 
 
 @pytest.mark.parametrize("n", [2000, 30_000])
+@pytest.mark.slow
 def test_the_brier_interval_has_its_closed_form_width(n, rng):
     labels, stated = honest(rng, n)
     brier = evaluate(labels, stated).metrics.loc["probability", "Brier score"]

@@ -13,6 +13,7 @@ def assert_within_twofold(rates):
 
 
 @pytest.mark.parametrize(("n_fits", "n", "d", "r"), [(20, 200, 20, 0), (8, 300, 10, 0.9), (10, 1500, 5, 0.5)])
+@pytest.mark.slow
 def test_t2_holds_its_rate_after_a_fit_with_empty_cells(rng, n_fits, n, d, r):
     assert_within_twofold(t2_rates(rng, n_fits, n, d, r, 0.3))
 

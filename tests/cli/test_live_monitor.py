@@ -138,6 +138,7 @@ def variants(table):
 
 
 @pytest.mark.parametrize("command", [["detect", "-", "--out", "-"], ["monitor", "-", "--all-rows"]])
+@pytest.mark.slow
 def test_ordinary_variants_give_the_same_answers(command, plant):
     def p_values(content):
         result = run(*command, "--reference", "good.csv", stdin=content)

@@ -28,6 +28,7 @@ def labelled(rng):
     return table
 
 
+@pytest.mark.slow
 def test_the_review_loop_and_evaluation(labelled):
     assert "To review" in run("detect", "labs.csv", "--ignore", "outcome", "--review", 8, "--out", "first.csv").stdout
     picked = pd.read_csv("first.csv").query("review")
@@ -49,6 +50,7 @@ def test_the_review_loop_and_evaluation(labelled):
     assert "--normal" in run("evaluate", "labs.csv", "--labels", "outcome").stderr
 
 
+@pytest.mark.slow
 def test_select_writes_latex_or_compares_methods(labelled):
     chosen = run("select", "labs.csv", "--ignore", "outcome,b", "--max-components", 1, "--out", "table.tex")
     assert chosen.stdout.startswith("Chose") and "(chosen) &" in Path("table.tex").read_text()

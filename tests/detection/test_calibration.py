@@ -98,6 +98,7 @@ def test_hcv_patients_rank_above_blood_donors(context, least):
     assert roc_auc_score(hcv["Category"][known] != "0=Blood Donor", detector.assess().table["score"][known]) >= least
 
 
+@pytest.mark.slow
 def test_impossible_ages_are_flagged_in_the_thyroid_file():
     thyroid = shared_table("medical/thyroid0387.csv.gz")
     found = Detector(ignore=["diagnosis"]).fit(thyroid).assess()
@@ -115,6 +116,7 @@ def with_censored(table, _):
 
 
 @pytest.mark.parametrize("hide", [with_missing, with_censored])
+@pytest.mark.slow
 def test_false_alarms_hold_for_whole_and_for_partial_rows(hide, rng):
     rates = []
     for _ in range(3):

@@ -108,6 +108,7 @@ def test_bad_settings_are_refused_with_their_cause(visits, reference):
         reference.assess(history=visits)
 
 
+@pytest.mark.slow
 def test_a_real_study_keeps_its_false_alarm_rate_and_shows_its_swaps(rng):
     study = clinic.read_visits(shared_path("medical/cdisc_wide.csv.gz"))
     early, later = clinic.later_visits(study)

@@ -105,6 +105,7 @@ def test_more_columns_than_rows(clean, rng):
 
 
 @pytest.mark.filterwarnings("ignore::bayesad.DataWarning")
+@pytest.mark.slow
 def test_a_small_reference(rng):
     detectors = [Detector(clean=True).fit(rng.normal(size=(40, 5))) for _ in range(25)]
     assert 0.004 < np.mean([false_alarms(detector, rng.normal(size=(2000, 5))) for detector in detectors]) < 0.02

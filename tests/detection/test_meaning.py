@@ -50,6 +50,7 @@ def test_text_beside_numbers_counts_only_when_asked_for(rng):
     assert [reason.split()[0] for reason in found["reason"][:2]] == ["note", "a"]
 
 
+@pytest.mark.slow
 def test_spam_is_found_with_no_download():
     table = shared_table("text/sms_spam.csv.gz")
     good = table[table["anomaly"] == 0].sample(frac=0.5, random_state=7)

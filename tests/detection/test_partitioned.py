@@ -116,6 +116,7 @@ def test_a_table_that_is_fitted_whole_gets_the_held_out_answers(rng):
     assert parts.to_review(5).equals(whole.to_review(5))
 
 
+@pytest.mark.slow
 def test_labels_rules_diagnostics_and_the_report_match_beyond_the_sample(rng, small_sample, tmp_path):
     detector = Detector(rules=["a < 6"]).fit(table_of(rng, 500))
     batch = table_of(rng, 4000)
@@ -141,6 +142,7 @@ def test_entities_are_whole_however_the_partitions_cut_them(rng, small_sample, t
 
 
 @pytest.mark.parametrize("entity", ["patient", False])
+@pytest.mark.slow
 def test_a_long_table_has_its_specimens_whole_however_it_is_sorted(entity, rng, small_sample, tmp_path):
     results = simulated_results(rng, 120).sort_values("test", kind="stable", ignore_index=True)
     table = dd.from_pandas(results, 3)

@@ -81,6 +81,7 @@ def test_bad_edges_get_their_cause(edges, cause):
         node_table(edges)
 
 
+@pytest.mark.slow
 def test_laundering_accounts_rank_high_in_amlsim():
     nodes = shared_table("graphs/amlsim/nodes.csv.gz")
     nodes = nodes.set_index(nodes.columns[0])

@@ -111,6 +111,7 @@ def test_anomalies_do_not_distort_the_normal_part(rng):
     assert mean_of(Gaussian().fit(rows), "sd").min() > 2
 
 
+@pytest.mark.slow
 def test_the_interval_for_p_covers_and_the_probabilities_are_reliable(rng):
     covered = []
     stated = []

@@ -58,6 +58,7 @@ def test_off_idle_and_running_are_normal_and_a_fault_in_one_is_found(timetable, 
     assert monitor.run(stream).table["alarm"].iloc[running].mean() >= 0.8
 
 
+@pytest.mark.slow
 def test_an_office_is_normal_whether_it_is_occupied_or_not():
     shared_path("factory/occupancy.csv.gz")
     figures = studies.occupancy(SHARED)
@@ -137,6 +138,7 @@ def test_clean_batches_keep_the_rate():
     assert studies.clean_batches(4)["mean share of alarms"] < 0.015
 
 
+@pytest.mark.slow
 def test_a_hot_batch_stands_out_among_real_ones():
     shared_path("factory/dryer.csv.gz")
     assert studies.dryer(SHARED)["median rank of the hot batch"] == 1

@@ -20,6 +20,7 @@ def acidity():
     return select_model(shared_table("mixtures/acidity.csv"), [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_acidity_has_two_components_and_the_published_likelihood(acidity):
     table = acidity.table
     assert table["K"][table["chosen"]].tolist() == [2] and acidity.sentence.startswith(
@@ -28,6 +29,7 @@ def test_acidity_has_two_components_and_the_published_likelihood(acidity):
     assert table.loc["Gaussian, K=2", "bic"] == pytest.approx(2 * 184.645 + 5 * np.log(155), abs=2)
 
 
+@pytest.mark.slow
 def test_the_tables_hold_the_same_figures(acidity):
     waic = f"{acidity.table.loc['Gaussian, K=1', 'waic']:.1f}"
     assert f"| Gaussian, K=1 | 2 | {waic} |" in acidity.to_markdown()
@@ -60,6 +62,7 @@ def test_a_small_batch_moves_with_the_prior(rng):
     assert shares["prior_rate 0.2"] > 5 * shares["prior_rate 0.0125"]
 
 
+@pytest.mark.slow
 def test_marked_models_decide_nothing_and_every_mark_has_its_note(acidity):
     table = acidity.table
     latex = acidity.to_latex()
@@ -74,12 +77,14 @@ def test_marked_models_decide_nothing_and_every_mark_has_its_note(acidity):
     assert marked.count(r"\footnotesize $\d") == 2 and marked.isascii()
 
 
+@pytest.mark.slow
 def test_counts_are_noticed_and_a_response_takes_covariates(rng):
     assert select_model(rng.poisson(2, 200), [1]).chosen.name == "Poisson"
     selection = select_model(shared_table("regression/quine.csv"), response="Days")
     assert selection.chosen.name == "negative binomial" and selection.table.loc["Poisson", "d_waic"] > 1000
 
 
+@pytest.mark.slow
 def test_the_command_in_the_report_repeats_it(rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = pd.DataFrame({"x 1": rng.normal(size=40), "y": rng.standard_t(3, 40), "other": range(40)})
