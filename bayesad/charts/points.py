@@ -134,7 +134,9 @@ class ChartColumns:
             return _gaps_between(table.index[order], names[order])
 
         values = _charted_numbers(table[list(self.values)])
-        sizes = np.full(len(table), self.fixed_size) if self.size is None else _charted_numbers(table[[self.size]])[:, 0]
+        sizes = (
+            np.full(len(table), self.fixed_size) if self.size is None else _charted_numbers(table[[self.size]])[:, 0]
+        )
         if self.kind in (*COUNTED, "t"):
             self._require_counts(table.index, values[:, 0], sizes)
             values = np.where((sizes > 0)[:, None], values, np.nan)
