@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -123,8 +124,10 @@ class Partitions:
         shared = [dask.delayed(argument, traverse=False) for argument in arguments]
         parts = (self.grouped if is_grouped else self.numbered).to_delayed()
         announce("Reading every partition")
-        task = dask.delayed(partial(_on_one_thread, function=function), name=function.__name__)
-        return list(dask.compute(*(task(part, *shared) for part in parts)))
+        task = dask.delayed(partial(_on_one_thread, function=function))
+        # Dask's dashboard and errors show a task by this name.
+        name = f"{function.__name__}-{uuid4().hex}"
+        return list(dask.compute(*(task(part, *shared, dask_key_name=(name, k)) for k, part in enumerate(parts))))
 
     def where(self, select: Callable[[pd.DataFrame], Any], is_grouped: bool = False) -> pd.DataFrame:
         """Return the rows that `select` marks, in memory and in order."""
