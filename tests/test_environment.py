@@ -6,7 +6,7 @@ import sys
 
 from bayesad import Detector
 from bayesad.cli.compile_ahead import later_kernels
-from tests.support import ROOT, measurements, run
+from tests.support import ROOT, measurements, run, simulated_visits
 
 
 def python(*arguments, folder=ROOT, **variables):
@@ -66,10 +66,10 @@ def test_a_cache_that_names_a_class_from_before_an_upgrade_is_discarded(tmp_path
 
 
 def test_the_code_that_is_compiled_ahead_is_what_a_fit_calls(rng):
-    table = measurements(rng)
-    table.iloc[0] *= 10
-    table.iloc[1, 0] = None
-    assert Detector().fit(table).assess().table["reason"].iloc[0]
+    table = simulated_visits(rng, 40)
+    table.loc[0, "a"] *= 10
+    table.loc[1, "b"] = None
+    assert Detector(entity="patient").fit(table).assess().table["reason"].iloc[0]
     uncalled = {kernel.__name__ for kernel, signature in later_kernels() if signature not in kernel.signatures}
     # Only compiled code calls this one, so it is not loaded if its caller comes from the cache.
     assert uncalled <= {"by_pattern"}
