@@ -80,8 +80,8 @@ def simulated_visits(rng, n_patients=80, n_visits=6, d=6, within=0.35):
     return pd.DataFrame(keys | {"date": days}).join(values)
 
 
-def with_wrong_cells(rng, n, d, kind, error):
-    """A table in which 5% of the cells are wrong, and which those are."""
+def with_wrong_cells(rng, n, d, kind, error, share=0.05):
+    """A table in which a `share` of the cells are wrong, and which those are."""
     r = {"gaussian": 0, "correlated": 0.9, "log-normal": 0.6}[kind]
     z = rng.multivariate_normal(np.zeros(d), r ** np.abs(np.subtract.outer(range(d), range(d))), n)
     wrong = {
@@ -89,7 +89,7 @@ def with_wrong_cells(rng, n, d, kind, error):
         "replaced": np.full(z.shape, 4.0),
         "wide": rng.normal(0, 5, z.shape),
     }
-    is_wrong = rng.random(z.shape) < 0.05
+    is_wrong = rng.random(z.shape) < share
     z = np.where(is_wrong, wrong[error], z)
     return np.exp(3 + z / 2) if kind == "log-normal" else z, is_wrong
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.cells.model import CellModel
+from bayesad.posterior.cells.trust import fitted_weights, share_of_model
 from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.panel.entries import Entries, Occasions
 from bayesad.workers import in_chunks, run_tasks
@@ -80,7 +81,7 @@ class WideExplanations:
         model = self.fitted.cell_model
         judged = self.rows.judged
         n = len(self.rows.table)
-        if model is None or not n:
+        if model is None or not n or not self._share_of_cell_model:
             return None
         if judged is None:
             return model.adapted(model.rescaled(self._unrelated_entries(np.arange(n))))
@@ -232,6 +233,16 @@ class WideExplanations:
         blame = self._named_cells(positions, (probabilities >= BLAMED) & ~by_history, softmax(odds, axis=1))
         return np.maximum(expit(odds), probabilities[:, None] * blame)
 
+    @property
+    def _share_of_cell_model(self) -> float:
+        """The weight of the model of cells in a cell's probability. The network has the rest."""
+        fitted = self.fitted
+        # The network knows nothing of histories, and was trained on tables that hold their own anomalies.
+        if not (fitted.row_odds and fitted.row_odds.cell_curves) or self.rows.judged:
+            return 1.0
+        trust = fitted.cell_model.population.trust if fitted.cell_model else None
+        return 0.0 if trust is None else float(share_of_model(trust.mean(), fitted_weights("share")))
+
     def cells(self, positions: np.ndarray, probabilities: np.ndarray, adapted: CellModel | None) -> np.ndarray:
         """Return the (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""
         fitted = self.fitted
@@ -239,13 +250,12 @@ class WideExplanations:
         chosen = self.rows.cells[positions]
         place_of = {name: place for place, name in enumerate(fitted.layout.judged.names)}
         probabilities = np.where(rows.is_broken[positions], 0, np.nan_to_num(probabilities[positions]))
-        # The network knows nothing of histories or of rules, and was trained on tables that hold their own anomalies.
-        has_network = bool(fitted.row_odds and fitted.row_odds.cell_curves and not rows.judged)
-        is_by_network = has_network & ~rows.is_broken[positions]
-        by_cell = np.empty((len(positions), len(place_of)))
-        if is_by_network.any():
-            by_cell[is_by_network] = self._by_network(positions[is_by_network], probabilities[is_by_network])
-        by_cell[~is_by_network] = self._by_cell_model(positions[~is_by_network], probabilities[~is_by_network], adapted)
+        # The network knows nothing of rules either.
+        shares = np.where(rows.is_broken[positions], 1, self._share_of_cell_model)
+        by_cell = np.zeros((len(positions), len(place_of)))
+        for judge, weights in (self._by_network, 1 - shares), (partial(self._by_cell_model, adapted=adapted), shares):
+            if (has_say := weights > 0).any():
+                by_cell[has_say] += weights[has_say, None] * judge(positions[has_say], probabilities[has_say])
         for rule, is_broken in zip(fitted.layout.structure.declared.rules, rows.breaches[positions].T, strict=True):
             if involved := [place_of[name] for name in set(rule.columns.values()) if name in place_of]:
                 cells = np.ix_(is_broken, involved)

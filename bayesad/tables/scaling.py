@@ -155,6 +155,12 @@ class Scaling:
     def _bent_columns(self) -> np.ndarray:
         return np.flatnonzero(self.bend)
 
+    def _in_units(self, offsets: np.ndarray) -> np.ndarray:
+        """Divide offsets from the centres by their units and cap them, in place."""
+        with np.errstate(over="ignore"):
+            offsets /= self.unit
+        return np.minimum(np.maximum(offsets, -self.max_scaled, out=offsets), self.max_scaled, out=offsets)
+
     def forward(self, values: np.ndarray) -> np.ndarray:
         scaled = np.subtract(_coarsened(values, self.grain), self.centre, order="C")
         constant = self.is_constant
@@ -162,9 +168,7 @@ class Scaling:
             offset = scaled[..., constant]
             is_broken = np.abs(offset) > self.same_value * np.abs(self.centre[constant])
             scaled[..., constant] = self.constant_broken * np.sign(offset) * is_broken
-        with np.errstate(over="ignore"):
-            scaled /= self.unit
-        np.minimum(np.maximum(scaled, -self.max_scaled, out=scaled), self.max_scaled, out=scaled)
+        scaled = self._in_units(scaled)
         bent = self._bent_columns
         if len(bent):
             logs = shifted_log.bent(scaled[..., bent], self.bend[bent], self.knee[bent])
@@ -184,6 +188,6 @@ class Scaling:
         """Return what to add to each cell's log density on the models' scale to get that in the column's units."""
         bent = self._bent_columns
         log_slopes = 0.0 * values
-        scaled = (values[..., bent] - self.centre[bent]) / self.unit[bent]
+        scaled = self._in_units(values - self.centre)[..., bent]
         log_slopes[..., bent] = shifted_log.log_slope(scaled, self.bend[bent], self.knee[bent])
         return log_slopes - np.log(self.unit * self.bent_scale)

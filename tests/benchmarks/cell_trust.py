@@ -3,10 +3,13 @@
     uv run python -m tests.benchmarks.cell_trust --data DATA
 
 Half of the weight goes to the real tables that are not held out, clean and with planted errors. The rest goes to
-simulated measurements and simulated patients.
+simulated measurements and simulated patients. `share` then fits how the model of cells is averaged with the network, on
+the named tables that are not held out and on simulated measurements.
 """
 
+import itertools
 import json
+import zlib
 from functools import partial
 
 import numpy as np
@@ -15,17 +18,21 @@ from joblib import Parallel, delayed
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from bayesad import Detector, InputError
+from bayesad.posterior.amortised.simulator import log_uniform
 from bayesad.posterior.cells.model import CellModel, Measured
-from bayesad.posterior.cells.trust import size_of
+from bayesad.posterior.cells.trust import share_of_model, size_of
 from bayesad.stats.cells import Cells
 from bayesad.tables.panel.entries import Entries, Occasions
 from bayesad.tables.scaling import Scaling
 from tests.benchmarks.running import run_studies
-from tests.benchmarks.trials import tables_in, trials_of, with_errors
+from tests.benchmarks.trials import measurements_of, named, tables_in, trials_of, with_errors, with_scattered_errors
 from tests.support import ROOT, with_wrong_cells
 
 SHARES = {"real": 0.5, "measurements": 0.25, "patients": 0.25}
 RIDGE = 2e-5
+# The range of the share of cells that are wrong, in the tables of `share`.
+WRONG_SHARES = 0.002, 0.08
 
 
 def outlying_cells(values, truth, entity=None):
@@ -124,5 +131,61 @@ def weights(data):
     return fitted
 
 
+def by_both_judges(table, is_wrong):
+    """What the network and the model of cells each give the cells that are wrong, or that either suspects."""
+    try:
+        found = Detector(n_jobs=1).fit(table).assess()
+    except InputError:
+        return None
+    fitted = found.fitted
+    if fitted.results or found.rows.judged or not (fitted.row_odds and fitted.cell_model):
+        return None
+    rows = np.arange(len(table)), np.nan_to_num(found._findings.probabilities)
+    by_network = found._explanations._by_network(*rows)
+    by_model = found._explanations._by_cell_model(*rows, None)
+    truth = is_wrong[list(fitted.layout.judged.names)].to_numpy(bool, na_value=False)
+    is_listed = truth | (np.maximum(by_network, by_model) > 0.01)
+    cells = pd.DataFrame({"network": by_network[is_listed], "model": by_model[is_listed], "truth": truth[is_listed]})
+    return cells.assign(trust=fitted.cell_model.population.trust.mean(), weight=1 / np.sqrt(truth.sum() + 5))
+
+
+def judged_named(path):
+    rng = np.random.default_rng(zlib.crc32(path.stem.encode()))
+    tables = [trial.rows for trial in trials_of(path, 0).values()]
+    clean = tables[0]
+    measured = measurements_of(clean)
+    if measured.shape[1]:
+        scattered = with_scattered_errors(measured.to_numpy(), rng, log_uniform(rng, *WRONG_SHARES))
+        tables.append(clean.assign(**dict(zip(measured, scattered.T, strict=True))))
+    return [by_both_judges(table, (table != clean) & clean.notna()) for table in tables]
+
+
+def judged_measurements(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([100, 300, 1000]), rng.choice([3, 6, 12])
+    kinds = rng.choice(["gaussian", "correlated", "log-normal"]), rng.choice(["shifted", "replaced", "wide"])
+    return by_both_judges(*map(named, with_wrong_cells(rng, *shape, *kinds, log_uniform(rng, *WRONG_SHARES))))
+
+
+def share(data):
+    real = Parallel(-1)(map(delayed(judged_named), tables_in(data / "named", "fitting")))
+    simulated = Parallel(-1)(map(delayed(judged_measurements), range(160)))
+    parts = pd.concat(itertools.chain(*real)), pd.concat(simulated)
+    weight = np.concatenate(
+        [own * part["weight"] / part["weight"].sum() for own, part in zip((3, 1), parts, strict=True)]
+    )
+    network, model, truth, trust = pd.concat(parts)[["network", "model", "truth", "trust"]].to_numpy(float).T
+    names = ["intercept", "trust"]
+
+    def brier_score(values):
+        stated = network + share_of_model(trust, dict(zip(names, values, strict=True))) * (model - network)
+        return weight @ (stated - truth) ** 2
+
+    best = minimize(brier_score, [0.1, 0.2], method="Nelder-Mead", options={"fatol": 1e-7})
+    fitted = dict(zip(names, best.x.round(3).tolist(), strict=True))
+    (ROOT / "bayesad/posterior/cells/share.json").write_text(json.dumps(fitted, indent=1) + "\n")
+    return fitted | {"Brier score over the network's": best.fun / brier_score([0, 0])}
+
+
 if __name__ == "__main__":
-    run_studies(weights)
+    run_studies(weights, share)

@@ -85,6 +85,15 @@ def with_errors(values, rng, share=None, kinds=KINDS, unit_factors=UNIT_FACTORS)
     return np.where(truth[:, None], spoilt, values), truth
 
 
+def with_scattered_errors(values, rng, share):
+    """The rows with an error in about a `share` of their cells, each by itself. As above, it must leave its range."""
+    slipped = values * rng.choice(SLIPS, values.shape)
+    shifted = values + np.nanstd(values, axis=0) * rng.choice([-1, 1], values.shape) * rng.uniform(3, 12, values.shape)
+    spoilt = slipped if rng.random() < 0.5 else shifted
+    shows = (spoilt < np.nanmin(values, axis=0)) | (spoilt > np.nanmax(values, axis=0))
+    return np.where(shows & (rng.random(values.shape) < share), spoilt, values)
+
+
 def measurements_of(table):
     numbers = table.select_dtypes("number").astype(float)
     return numbers.loc[:, (numbers.nunique() >= 8) & ~is_counter(numbers)]

@@ -20,8 +20,8 @@ BULK = (0.06, 0.94)
 
 
 @cache
-def fitted_weights() -> dict[str, float]:
-    return json.loads(files(__package__).joinpath("trust.json").read_text("utf-8"))
+def fitted_weights(name: str = "trust") -> dict[str, float]:
+    return json.loads(files(__package__).joinpath(f"{name}.json").read_text("utf-8"))
 
 
 def _misfits(series: np.ndarray, cdf_values: np.ndarray, d: int) -> np.ndarray:
@@ -61,6 +61,14 @@ def series_features(
 def series_trust(weights: Mapping[str, float], features: Mapping[str, np.ndarray]) -> np.ndarray:
     """Return each series' log odds that an outlying cell is an error, before the residual's size is counted."""
     return sum((weights[name] * feature for name, feature in features.items()), np.array(weights["intercept"]))
+
+
+def share_of_model(mean_trust: np.ndarray, weights: Mapping[str, float]) -> np.ndarray:
+    """Return the weight of the model of cells in an average with the network, from a table's mean `series_trust`.
+
+    The model is the better judge of measurements that it fits well, and the network of ragged tables.
+    """
+    return np.clip(weights["intercept"] + weights["trust"] * mean_trust, 0, 1)
 
 
 def size_of(t: np.ndarray) -> np.ndarray:
