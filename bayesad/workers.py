@@ -37,12 +37,21 @@ def report_progress(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+def _n_threads(n_jobs: int | None) -> int:
+    limits = n_jobs, _max_jobs.get()
+    return 1 if 1 in limits else min(map(effective_n_jobs, limits))
+
+
 @contextmanager
 def at_most_jobs(n_jobs: int | None) -> Iterator[None]:
-    """Keep the tasks inside the block to a user's `n_jobs`, also where a step asks for every core."""
-    token = _max_jobs.set(n_jobs)
+    """Keep the tasks inside the block to a user's `n_jobs`, also where a step asks for every core.
+
+    Native libraries get one thread each, as in `serial_blas`. An inner block cannot lift the limit of an outer one.
+    """
+    token = _max_jobs.set(_n_threads(n_jobs))
     try:
-        yield
+        with serial_blas():
+            yield
     finally:
         _max_jobs.reset(token)
 
@@ -127,8 +136,7 @@ def run_tasks[T, R](task: Callable[[T], R], items: Sequence[T], n_jobs: int | No
     """Apply `task` to every item, in order. Tasks started from inside a task run on that task's thread."""
     if len(items) <= 1 or getattr(_thread, "is_worker", False):
         return [task(item) for item in items]
-    limits = n_jobs, _max_jobs.get()
-    n_threads = 1 if 1 in limits else min(map(effective_n_jobs, limits))
+    n_threads = _n_threads(n_jobs)
     if n_threads == 1:
         with _as_worker():
             return [task(item) for item in progress_of(items, label)]

@@ -37,7 +37,7 @@ from bayesad.posterior.labels.correction import LabelCorrection
 from bayesad.posterior.probabilities import TwoGroupsPosterior
 from bayesad.posterior.proofreading.misentries import NOTABLE_MISENTRY
 from bayesad.stats.sampling.credible import LEVEL
-from bayesad.workers import serial_blas
+from bayesad.workers import at_most_jobs
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -94,9 +94,13 @@ class Assessment:
         """Each column's role, as a DataFrame."""
         return self.fitted.layout.describe()
 
+    @property
+    def _n_jobs(self) -> int | None:
+        return self.settings.get("n_jobs", -1)
+
     @cached_property
     def _reasons(self) -> RowReasons:
-        return RowReasons(self.fitted, self.rows)
+        return RowReasons(self.fitted, self.rows, self._n_jobs)
 
     @property
     def _explanations(self) -> WideExplanations | LongExplanations:
@@ -114,7 +118,7 @@ class Assessment:
     def _findings(self) -> Findings:
         labels = self.rows.known
         probabilities = np.where(np.isnan(labels), self.posterior.probability(self._corrected.scores), labels)
-        return Findings(self.fitted, self.rows, probabilities)
+        return Findings(self.fitted, self.rows, probabilities, self._n_jobs)
 
     def interval(self, level: float) -> pd.DataFrame:
         """Give the probabilities' credible intervals at another level than that of `table`.
@@ -142,7 +146,8 @@ class Assessment:
         lower, upper = self.interval(LEVEL).to_numpy().T
         answers = {"probability": probability, "lower": lower, "upper": upper, "score": rows.scores, "p_value": p_value}
         answers["model_probability"] = self._findings.model_probabilities
-        answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
+        with at_most_jobs(self._n_jobs):
+            answers |= self.fitted.t2_test.test(rows.values, rows.were_fitted)
         return pd.DataFrame(answers | {"flag": Rule().flags(probability, p_value)}, rows.table.index, copy=False)
 
     @cached_property
@@ -160,7 +165,8 @@ class Assessment:
         return self if in_sample.all() else replace(self, rows=self.rows.only(in_sample))
 
     def _checks(self) -> Diagnostics:
-        return Diagnosis(self.fitted, self.rows, self.posterior, self._figures, self._findings).checks()
+        with at_most_jobs(self._n_jobs):
+            return Diagnosis(self.fitted, self.rows, self.posterior, self._figures, self._findings).checks()
 
     @property
     def unjudged(self) -> list[str]:
@@ -273,7 +279,7 @@ class Assessment:
         is_open = np.isnan(self.rows.known) & ~np.isnan(self.rows.scores)
         if n and not is_open.any():
             warn("There is nothing to review: every row has a label already, or has no cell to judge.")
-        with serial_blas():
+        with at_most_jobs(self._n_jobs):
             rng = np.random.default_rng(self.fitted.seed)
             return LabelLearner(self._findings, self.posterior, self._corrected.scores, rng).to_review(n)
 
@@ -305,7 +311,7 @@ class Assessment:
         """Return the model of cells at the rates of error that these rows show, if they are a batch."""
         if not self.rows.is_batch or not isinstance(self._explanations, WideExplanations):
             return None
-        with serial_blas():
+        with at_most_jobs(self._n_jobs):
             return self._explanations.adapted_model()
 
     def _cells(self, positions: np.ndarray, adapted: CellModel | None = None) -> pd.DataFrame:
@@ -314,7 +320,7 @@ class Assessment:
         by_models = self._findings.probabilities
         if self.rows.is_by_misentry is not None and not self.fitted.results:
             by_models = by_models * ~self.rows.is_by_misentry
-        with serial_blas():
+        with at_most_jobs(self._n_jobs):
             chances = self._explanations.cells(positions, by_models, adapted)
         names = pd.Index(self.fitted.layout.judged.names, tupleize_cols=False)
         if self.rows.misentries:
@@ -340,7 +346,7 @@ class Assessment:
         Each has its `column`, what was `seen`, any `suggested` value, the `cause` in words, and its `probability`.
         """
         probabilities = np.nan_to_num(self._findings.probabilities)
-        with serial_blas():
+        with at_most_jobs(self._n_jobs):
             slips = self._explanations.causes(np.flatnonzero(probabilities >= NOTABLE_PROBABILITY))
         return suggestion_table(self.rows, slips, probabilities)
 
@@ -353,7 +359,7 @@ class Assessment:
         if len(names) != 1:
             raise InputError("by takes one column at a time.")
         if names[0] not in self._levels:
-            with serial_blas():
+            with at_most_jobs(self._n_jobs):
                 self._levels[names[0]] = ByLevel.of(self.fitted, self.rows, names[0])
         return self._levels[names[0]]
 

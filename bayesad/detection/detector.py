@@ -42,7 +42,7 @@ from bayesad.tables.layout import Layout
 from bayesad.tables.roles import GivenRoles
 from bayesad.tables.rules import RuleSource
 from bayesad.tables.structure import Shaping
-from bayesad.workers import at_most_jobs, in_chunks, serial_blas
+from bayesad.workers import at_most_jobs, in_chunks
 
 NOT_FOR_DASK = "Only fit and assess take a Dask DataFrame. Use assess(X).table."
 
@@ -204,7 +204,7 @@ class Detector(OutlierMixin, BaseEstimator):
         method = resolve(self.model)
         embedding = None if self.embedding is None else Embedding.named(self.embedding)
         source = self._read_training_table(X, labels, method, embedding)
-        with serial_blas(), at_most_jobs(self.n_jobs):
+        with at_most_jobs(self.n_jobs):
             fitted, rows = self._fit_source(source, method, embedding)
             if fitted.refutes_entity:
                 fitted, rows = self._fit_source(source._replace(entity=False), method, embedding)
@@ -366,7 +366,7 @@ class Detector(OutlierMixin, BaseEstimator):
             raise InputError("Labels of the fitted rows belong in fit(X, labels=...).")
         if is_partitioned(X) or (X is None and getattr(self, "_partitions", None)):
             return cast(Assessment, self._assess_partitions(X, rate, labels))
-        with serial_blas():
+        with at_most_jobs(self.n_jobs):
             rows = getattr(self, "_training_rows", None) if X is None else self._score(X, history)
             if rows is None:
                 raise InputError("A saved or copied Detector holds no rows. Pass the table to judge: assess(table).")

@@ -36,6 +36,13 @@ def _on_one_thread(part: pd.DataFrame, *arguments: Any, function: Callable[..., 
         return function(part, *arguments)
 
 
+def _shared(arguments: tuple[Any, ...]) -> list[Any]:
+    """Make each argument one node of Dask's graph, so that it is not copied into every task."""
+    import dask
+
+    return [dask.delayed(argument, traverse=False) for argument in arguments]
+
+
 def _numbered(part: pd.DataFrame, starts: np.ndarray, partition_info: dict | None = None) -> pd.DataFrame:
     return part.assign(**{POSITION: starts[partition_info["number"] if partition_info else 0] + np.arange(len(part))})
 
@@ -101,10 +108,9 @@ class Partitions:
 
         The function is given the partitions of `grouped`, and must keep their column of positions.
         """
-        import dask
         import dask.dataframe as dd
 
-        shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+        shared = _shared(arguments)
         example = function(self.grouped._meta, *arguments)
         answers = self.grouped.map_partitions(_on_one_thread, *shared, function=function, meta=example)
         meta = answers._meta.drop(columns=POSITION)
@@ -121,7 +127,7 @@ class Partitions:
         """Compute `function(partition, *arguments)` for every partition."""
         import dask
 
-        shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+        shared = _shared(arguments)
         parts = (self.grouped if is_grouped else self.numbered).to_delayed()
         announce("Reading every partition")
         task = dask.delayed(partial(_on_one_thread, function=function))

@@ -11,7 +11,7 @@ from bayesad.explain.wide_tables import WideExplanations
 from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.proofreading.misentries import NOTABLE_MISENTRY
-from bayesad.workers import serial_blas
+from bayesad.workers import at_most_jobs
 
 # A row or a level gets a reason from this probability up, or from this p-value down.
 NOTABLE_PROBABILITY = 0.2
@@ -28,6 +28,7 @@ class RowReasons:
 
     fitted: FittedDetector
     rows: ScoredRows
+    n_jobs: int | None = -1
 
     @cached_property
     def explanations(self) -> WideExplanations | LongExplanations:
@@ -44,7 +45,7 @@ class RowReasons:
         if rows.is_by_misentry is not None:
             is_by_misentry &= rows.is_by_misentry[positions]
         is_by_model = ~is_broken & ~is_by_misentry
-        with serial_blas():
+        with at_most_jobs(self.n_jobs):
             reasons[is_by_model] = self.explanations.sentences(positions[is_by_model])
         reasons[is_by_misentry] = [of_misentries[row] for row in positions[is_by_misentry]]
         # The models judged a probable misentry as it was corrected, so that is said before their reason.

@@ -140,10 +140,11 @@ class Reading:
             raise InputError("The file has a header but no rows of data.")
         as_labels = require_columns(as_labels, cells.columns, "text")
         if found is None:
-            return with_text_typed(cells, converter, as_labels)
-        texts = dict(cells.reset_index(drop=True).items())
-        del cells
-        read = converter.typed(texts, found, as_labels)
+            read = with_text_typed(cells, converter, as_labels)
+        else:
+            texts = dict(cells.reset_index(drop=True).items())
+            del cells
+            read = converter.typed(texts, found, as_labels)
         # Arrow's pool would hold on to the text's memory, where NumPy cannot reuse it.
         pa.default_memory_pool().release_unused()
         return read

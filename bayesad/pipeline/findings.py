@@ -18,7 +18,7 @@ from bayesad.posterior.proofreading.units import IN_UNIT
 from bayesad.randomness import sample_rows
 from bayesad.stats.cells import Cells
 from bayesad.stats.robust.scale import trimmed_moments
-from bayesad.workers import serial_blas
+from bayesad.workers import at_most_jobs
 
 # Rows with a larger p-value are like ones that were fitted, and so form no new group.
 USUAL_P_VALUE = 0.05
@@ -32,6 +32,7 @@ class Findings:
     fitted: FittedDetector
     rows: ScoredRows
     probabilities: np.ndarray
+    n_jobs: int | None = -1
 
     @cached_property
     def p_values(self) -> np.ndarray:
@@ -39,7 +40,7 @@ class Findings:
 
     @cached_property
     def adjusted(self) -> Cells:
-        with serial_blas():
+        with at_most_jobs(self.n_jobs):
             return self.fitted.explainer.adjusted(self.rows.cells)[0]
 
     @cached_property
@@ -47,10 +48,10 @@ class Findings:
         """Each row's probability under the contamination mixture alone: the user's, or else that of the evidence."""
         fitted = self.fitted
         if fitted.scorer and fitted.has_given_posterior:
-            return expit(fitted.scorer.score(self.rows.cells, -1)[0])
+            return expit(fitted.scorer.score(self.rows.cells, self.n_jobs)[0])
         if fitted.model is None:
             return np.full(len(self.probabilities), np.nan)
-        with serial_blas():
+        with at_most_jobs(self.n_jobs):
             return fitted.model.probability(self.adjusted)
 
     @cached_property
@@ -95,7 +96,7 @@ class Findings:
         is_explained = is_settled
         if rows.is_by_history is not None:
             is_explained = is_explained | (rows.is_by_history & (self.p_values < 0.01))
-        with serial_blas():
+        with at_most_jobs(self.n_jobs):
             groups = GroupFinder(
                 explainer=fitted.explainer,
                 model=fitted.model,

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from bayesad.compiling import compiled, innermost
 from bayesad.stats.distances import BLOCK, WIDE, condition, find_hidden, invert_block, squared_distances
 
 # Patterns of empty cells are hashed to this prime number of values.
 PATTERNS = 2053
-NO_E_STEP = np.empty(0), np.empty((0, 0)), np.empty((0, 0))
 
 
 @compiled
@@ -106,6 +106,11 @@ def _condition_run(
     return log_det
 
 
+@register_jitable
+def no_e_step() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return np.empty(0), np.empty((0, 0)), np.empty((0, 0))
+
+
 @compiled
 def condition_rows(
     values: np.ndarray,
@@ -117,7 +122,7 @@ def condition_rows(
 ) -> np.ndarray:
     """Add the changes that `condition` gives to the (K, n) distances, and return its log determinants.
 
-    `e_step` is `NO_E_STEP`, or for one component the rows' weights and the two arrays that `expected_rows` returns.
+    `e_step` is `no_e_step()`, or for one component the rows' weights and the two arrays that `expected_rows` returns.
     One function does both jobs, since each copy of this loop takes a second to compile.
     """
     weights, filled, uncertainty = e_step
@@ -199,5 +204,5 @@ def marginal_distances(
     if n_exact.min(initial=values.shape[1]) == values.shape[1]:
         return distances, np.zeros(distances.shape), n_exact
     precisions = whiteners.transpose(0, 2, 1) @ whiteners
-    hidden_log_dets = condition_rows(values, censoring, means, precisions, distances, NO_E_STEP)
+    hidden_log_dets = condition_rows(values, censoring, means, precisions, distances, no_e_step())
     return distances, hidden_log_dets, n_exact

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from bayesad.compiling import compiled
 from bayesad.posterior.probabilities import CREDIBLE_QUANTILES
@@ -156,14 +157,18 @@ def _whitened(departures: np.ndarray, first_alarm: int, autocorrelation: float) 
     return white
 
 
+@register_jitable
+def _innovation_deviation(noise: NoiseModel) -> float:
+    return noise.deviation * math.sqrt(1 - noise.autocorrelation**2)
+
+
 def rows_before_return(departures: np.ndarray, first_alarm: int, noise: NoiseModel) -> int:
     """Return how many rows of the window precede an abrupt return to the usual level, or all of them if it has none.
 
     Alarms outlast a fault by some rows, and that one large step among them would pass for a change of noise.
     """
-    unit = noise.deviation * math.sqrt(1 - noise.autocorrelation**2)
     steps = np.nan_to_num(departures[1:] - noise.autocorrelation * departures[:-1]) * np.sign(departures[:-1])
-    for end in 1 + np.flatnonzero(steps < -ABRUPT * unit)[-MAX_RETURNS:]:
+    for end in 1 + np.flatnonzero(steps < -ABRUPT * _innovation_deviation(noise))[-MAX_RETURNS:]:
         during = departures[first_alarm:end]
         # Noise crosses the usual level again and again, whereas a shift or a drift keeps to one side until it ends.
         is_one_sided = len(during) > 3 and abs(np.nanmean(np.sign(during))) > 0.8
@@ -176,7 +181,7 @@ def rows_before_return(departures: np.ndarray, first_alarm: int, noise: NoiseMod
 def diagnose(departures: np.ndarray, first_alarm: int, noise: NoiseModel) -> FaultEstimate:
     """Estimate the fault from a window of one sensor's departures that ends with the event."""
     n = len(departures)
-    unit = noise.deviation * math.sqrt(1 - noise.autocorrelation**2)
+    unit = _innovation_deviation(noise)
     standard = departures / unit
     size_deviation = max(2 * noise.deviation / unit, 1.5 * math.sqrt(np.nanmean(standard[first_alarm:] ** 2)))
     white = _whitened(standard, first_alarm, noise.autocorrelation)

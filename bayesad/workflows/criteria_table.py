@@ -50,6 +50,11 @@ def marks_of(cells: pd.DataFrame) -> list[str]:
     return [f"{mark} {note}" for mark, note in MARKS.items() if cells["Model"].str.contains(mark).any()]
 
 
+def notes_beside(notes: list[str], cells: pd.DataFrame) -> list[str]:
+    """Leave out of a selection's notes those for marks that this part of its table does not show."""
+    return [note for note in notes if note[0] not in MARKS or note in marks_of(cells)]
+
+
 def as_markdown(cells: pd.DataFrame) -> str:
     rows = [cells.columns, [":--", *["--:"] * (cells.shape[1] - 1)], *cells.to_numpy()]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(f"\n{note}\n" for note in marks_of(cells))

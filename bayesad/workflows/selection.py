@@ -31,7 +31,7 @@ from bayesad.workflows.candidates import (
     could_change_choice,
     rankable,
 )
-from bayesad.workflows.criteria_table import KEY, as_markdown, cells_of, marks_of
+from bayesad.workflows.criteria_table import KEY, as_markdown, cells_of, marks_of, notes_beside
 
 # Whole numbers whose median is above this are taken as measurements.
 MAX_TYPICAL_COUNT = 1000
@@ -261,10 +261,12 @@ class Selection:
         write_report(self, path, level)
 
     def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes, self.formatted(10).to_string(index=False)])
+        cells = self.formatted(10)
+        return "\n".join([self.sentence, *notes_beside(self.notes, cells), cells.to_string(index=False)])
 
     def _repr_html_(self) -> str:
-        return fragment([self.sentence, *self.notes, Grid(self.formatted(10), words=["Model"])])
+        cells = self.formatted(10)
+        return fragment([self.sentence, *notes_beside(self.notes, cells), Grid(cells, words=["Model"])])
 
 
 class _Scope(NamedTuple):

@@ -20,6 +20,21 @@ def test_wrong_cells_are_found_about_as_well_as_by_the_true_marginals(kind, rng)
     assert cells.sum() == pytest.approx(truth.sum(), rel=0.2)
 
 
+def test_cells_mean_what_they_say_when_a_third_of_the_rows_have_a_wrong_one(rng):
+    tables = [with_wrong_cells(rng, 400, 10, "gaussian", error) for error in ["replaced", "shifted", "wide"] * 2]
+    stated = np.concatenate([Detector().fit(values).assess().cells.to_numpy() for values, _ in tables])
+    truth = np.concatenate([truth for _, truth in tables])
+    is_doubtful = (stated > 0.2) & (stated < 0.8)
+    assert truth[is_doubtful].mean() == pytest.approx(stated[is_doubtful].mean(), abs=0.2)
+
+
+def test_a_huge_value_among_tiny_ones_leaves_every_cell_a_probability(rng):
+    table = pd.DataFrame({"tiny": rng.lognormal(size=300) * 1e-200, "other": rng.normal(size=300)})
+    table.loc[0, "tiny"] = 1e140
+    cells = Detector(clean=True).fit(table[1:]).assess(table).cells
+    assert cells.notna().all().all() and cells.loc[0, "tiny"] > 0.5
+
+
 def test_a_batch_has_its_own_rate_of_wrong_cells(rng):
     values, truth = with_wrong_cells(rng, 1500, 6, "correlated", "replaced")
     is_good = ~truth[:800].any(axis=1)

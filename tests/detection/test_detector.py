@@ -98,6 +98,16 @@ def test_arrays_pandas_and_polars_agree_on_any_number_of_threads(dirty, found):
         assert answers.index.equals(frame.index) == (table is frame)
 
 
+def test_one_job_starts_no_thread_for_any_answer(rng, monkeypatch):
+    rows = rng.normal(size=(9000, 3))
+    rows[:1200] += 12 * rng.normal(size=(1200, 3))
+    monkeypatch.setattr("bayesad.workers.effective_n_jobs", lambda n_jobs: 2)
+    monkeypatch.setattr("bayesad.workers.ThreadPoolExecutor", None)
+    detector = Detector(n_jobs=1).fit(rows)
+    for found in detector.assess(), detector.assess(rows):
+        assert found.table["flag"].sum() > 1000 and len(found.cells) == 9000 and repr(found) and found.diagnostics
+
+
 @pytest.mark.parametrize("clean", [False, True])
 def test_fitted_rows_get_out_of_sample_scores(clean, rng):
     detector = Detector(clean=clean).fit(rng.normal(size=(150, 15)))

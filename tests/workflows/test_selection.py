@@ -11,7 +11,7 @@ from bayesad import Detector
 from bayesad.diagnostics import prior_sensitivity, select_model
 from bayesad.display.tabular import as_latex
 from bayesad.models import ContaminationMixture, Gaussian
-from bayesad.workflows.criteria_table import cells_of, marks_of
+from bayesad.workflows.criteria_table import cells_of, marks_of, notes_beside
 from tests.support import contaminated, run, shared_table
 
 
@@ -75,6 +75,8 @@ def test_marked_models_decide_nothing_and_every_mark_has_its_note(acidity):
     cells = cells_of(table.assign(eligible=table["K"] < 3, converged=table["K"] > 1), None)
     marked = as_latex(cells, marks_of(cells))
     assert marked.count(r"\footnotesize $\d") == 2 and marked.isascii()
+    eligible = cells[~cells["Model"].str.contains("†")]
+    assert [note[0] for note in notes_beside(["A remark.", *marks_of(cells)], eligible)][:2] == ["A", "‡"]
 
 
 @pytest.mark.slow

@@ -49,6 +49,7 @@ def select(
     seed: opt.Seed = 0,
 ) -> None:
     """Compare models of a table, and choose one."""
+    from bayesad.workflows.criteria_table import notes_beside
     from bayesad.workflows.selection import select_model
 
     require_share("--level", level)
@@ -94,8 +95,9 @@ def select(
 
     terminal = files.terminal(out)
     terminal.say(selection.sentence, style="bold")
-    terminal.table(selection.formatted(12), words=["Model"])
-    terminal.say(*selection.notes, f"To repeat this: {selection.command}")
+    cells = selection.formatted(12)
+    terminal.table(cells, words=["Model"])
+    terminal.say(*notes_beside(selection.notes, cells), f"To repeat this: {selection.command}")
     terminal.wrote(out, report)
 
 

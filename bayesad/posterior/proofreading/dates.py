@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import scipy
+from scipy.ndimage import gaussian_filter1d
 
 from bayesad.posterior.cells.causes import NAMED
 from bayesad.posterior.cells.view import PRIOR_RATE
@@ -173,6 +173,6 @@ def _gap_densities(gaps: np.ndarray, weights: np.ndarray) -> np.ndarray:
     bins = np.round((np.arcsinh(gaps) - GAP_GRID[0]) / step).astype(int).clip(0, len(GAP_GRID) - 1)
     counts = np.bincount(bins, weights, len(GAP_GRID))
     size = counts.sum() + 1
-    narrow, broad, wide = (scipy.ndimage.gaussian_filter1d(counts, width / step) for width in (0.08, 0.4, 1.5))
+    narrow, broad, wide = (gaussian_filter1d(counts, width / step) for width in (0.08, 0.4, 1.5))
     counts = narrow + broad * 3 / np.sqrt(size) + (2 * wide + 0.3 * np.flip(wide)) / size + 0.1 / len(GAP_GRID)
     return np.array([GAP_GRID, counts / counts.sum() / step / np.cosh(GAP_GRID)])

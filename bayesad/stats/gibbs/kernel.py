@@ -21,7 +21,7 @@ from bayesad.stats.gibbs.conjugate import (
     draw_whitener,
     update,
 )
-from bayesad.stats.missing_cells import condition_rows
+from bayesad.stats.missing_cells import condition_rows, no_e_step
 from bayesad.stats.mixture.density import weighted_log_densities
 from bayesad.stats.student import log_kernel, log_normaliser
 
@@ -243,9 +243,8 @@ def _log_terms(
     distances = squared_distances(state.filled, means, whiteners)
     hidden_log_dets = np.empty((0, 0))
     if dims.min() < d:
-        no_e_step = np.empty(0), np.empty((0, 0)), np.empty((0, 0))
         uncensored = np.zeros((n, d), np.int8)
-        hidden_log_dets = condition_rows(state.filled, uncensored, means, precisions, distances, no_e_step)
+        hidden_log_dets = condition_rows(state.filled, uncensored, means, precisions, distances, no_e_step())
     log_scales = np.empty(n_components)
     dofs = np.empty(n_components)
     for k in range(n_components):
