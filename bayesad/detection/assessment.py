@@ -538,10 +538,11 @@ class Assessment:
         DataFrame
             A copy with those reasons.
         """
-        reason = table["reason"].to_numpy(object, copy=True)
-        absent = positions[reason[positions] == ""]
-        reason[absent] = self._reasons.at(absent)
-        return table.assign(reason=reason)
+        reasons = table["reason"].copy(deep=False)
+        absent = positions[(reasons.iloc[positions] == "").to_numpy()]
+        if len(absent):
+            reasons.iloc[absent] = self._reasons.at(absent)
+        return table.assign(reason=reasons.array)
 
     def ranking(self, most: int) -> np.ndarray:
         """Rank the rows that have a score.

@@ -42,15 +42,16 @@ def _defused(cells: pd.Series) -> pd.Series:
 def _float_text(column: pd.Series) -> pd.Series:
     """Spell each float as Python's `repr` does.
 
-    Arrow is far quicker, and is used where it gives the same text: for numbers of ordinary size that are not whole.
+    Arrow is far quicker, and is used where it gives the same text: for numbers that are not whole, not huge, and
+    not among the sizes that only Python gives an exponent. An exponent of one digit gets Python's leading zero.
     """
-    sizes = column.abs()
-    is_alike = (sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes)) | column.isna()
-    text = pc.replace_with_mask(
-        pa.array(column).cast(pa.large_string()),
-        ~is_alike.to_numpy(),
-        pa.array(map(repr, column[~is_alike].tolist()), pa.large_string()),
-    )
+    values = column.to_numpy()
+    sizes = np.abs(values)
+    text = pa.array(column).cast(pa.large_string())
+    is_short = (sizes >= 1e-9) & (sizes < 1e-6)
+    text = pc.replace_with_mask(text, is_short, pc.replace_substring(text.filter(is_short), "e-", "e-0"))
+    differs = (sizes >= 1e-6) & (sizes < 1e-4) | (sizes >= 1e9) | (sizes == np.floor(sizes))
+    text = pc.replace_with_mask(text, differs, pa.array(map(repr, values[differs].tolist()), pa.large_string()))
     return pd.Series(pd.array(text, "str"), column.index)
 
 

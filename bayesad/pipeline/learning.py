@@ -94,10 +94,12 @@ class LabelLearner:
 
     def to_review(self, count: int) -> np.ndarray:
         """Choose a typical row of each unlabelled group, and then the most informative rows, highest score first."""
+        if not count:
+            return np.empty(0, int)
         is_labelled = ~np.isnan(self.findings.rows.labels) & self._is_usable
         is_open = self._is_usable & ~is_labelled
         ranked = np.flatnonzero(is_open)[np.argsort(-self.scores[is_open], kind="stable")]
-        if count >= len(ranked) or not count:
+        if count >= len(ranked):
             return ranked[:count]
         typical = list(dict.fromkeys(group.typical for group in self.findings.groups if is_open[group.rows].all()))[
             :count

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 from pandas.testing import assert_frame_equal
@@ -344,6 +344,7 @@ def test_a_name_may_have_a_line_break_and_follow_a_byte_order_mark(encoding):
 
 
 @given(st.lists(st.text('a1 ,;"\t\\é', max_size=8), min_size=1, max_size=4), st.sampled_from([",", ";", "\t", ""]))
+@example(['"\ta"\t1'], "\t")
 def test_lines_that_are_parsed_in_one_step_give_the_cells_of_the_parser_of_single_lines(lines, separator):
     width = len(split(lines[0], separator))
     if plain := Records(separator, is_lenient=False, width=width).take_plain(lines):

@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 from pandas.testing import assert_frame_equal
@@ -65,6 +65,7 @@ def test_a_log_behind_standard_output_is_written_through(tmp_path):
 @given(
     st.lists(st.tuples(st.floats(), st.text('ab ,"\n\r\té'), st.integers(-9, 9)), min_size=1), st.sampled_from(",\t")
 )
+@example([(-1.5 * 10.0**power, "", 0) for power in range(-12, 18)], ",")
 def test_text_is_written_as_pandas_would_write_it(rows, separator):
     table = pd.DataFrame(rows, columns=["x", 'a,"b', "n"])
     table = table.assign(

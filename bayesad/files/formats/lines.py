@@ -17,6 +17,8 @@ from bayesad.files import limits
 
 # A table of one column is split on the ASCII unit separator, which no table holds, so that its lines stay whole.
 ONE_COLUMN = "\x1f"
+# The ASCII characters that are trimmed from a cell, other than line ends.
+SPACES = " \t\v\f\x1c\x1d\x1e\x1f"
 # In a stream, a quoted cell that runs on for more lines than this is taken for a stray quotation mark.
 MAX_LINES_IN_CELL = 20
 # Arrow parses blocks of this size on several threads. One holds the longest line that it is given.
@@ -130,7 +132,10 @@ class Records:
         except pa.ArrowInvalid:  # A line has another number of cells.
             return None
         self.n_lines += len(lines)
-        columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+        # Trimming copies every cell, and most large files have nothing to trim.
+        spaces = SPACES if '"' in text else SPACES.replace(mark, "")
+        may_be_padded = not text.isascii() or any(space in text for space in spaces)
+        columns = [pc.utf8_trim_whitespace(column) if may_be_padded else column for column in cells.columns]
         return Chunk(np.arange(self.n_lines - len(lines), self.n_lines), columns)
 
     def feed(self, lines: Iterable[str], is_last: bool) -> Iterator[Record]:
