@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -253,9 +253,12 @@ class WideExplanations:
         # The network knows nothing of rules either.
         shares = np.where(rows.is_broken[positions], 1, self._share_of_cell_model)
         by_cell = np.zeros((len(positions), len(place_of)))
-        for judge, weights in (self._by_network, 1 - shares), (partial(self._by_cell_model, adapted=adapted), shares):
-            if (has_say := weights > 0).any():
-                by_cell[has_say] += weights[has_say, None] * judge(positions[has_say], probabilities[has_say])
+        if (which := shares < 1).any():
+            by_cell[which] = (1 - shares[which, None]) * self._by_network(positions[which], probabilities[which])
+        if (which := shares > 0).any():
+            # Where the network has a say, it has shared out the row's probability already.
+            unshared = (probabilities * (shares == 1))[which]
+            by_cell[which] += shares[which, None] * self._by_cell_model(positions[which], unshared, adapted)
         for rule, is_broken in zip(fitted.layout.structure.declared.rules, rows.breaches[positions].T, strict=True):
             if involved := [place_of[name] for name in set(rule.columns.values()) if name in place_of]:
                 cells = np.ix_(is_broken, involved)

@@ -140,9 +140,9 @@ def by_both_judges(table, is_wrong):
     fitted = found.fitted
     if fitted.results or found.rows.judged or not (fitted.row_odds and fitted.cell_model):
         return None
-    rows = np.arange(len(table)), np.nan_to_num(found._findings.probabilities)
-    by_network = found._explanations._by_network(*rows)
-    by_model = found._explanations._by_cell_model(*rows, None)
+    positions = np.arange(len(table))
+    by_network = found._explanations._by_network(positions, np.nan_to_num(found._findings.probabilities))
+    by_model = found._explanations._by_cell_model(positions, np.zeros(len(table)), None)
     truth = is_wrong[list(fitted.layout.judged.names)].to_numpy(bool, na_value=False)
     is_listed = truth | (np.maximum(by_network, by_model) > 0.01)
     cells = pd.DataFrame({"network": by_network[is_listed], "model": by_model[is_listed], "truth": truth[is_listed]})
