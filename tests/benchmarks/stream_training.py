@@ -365,9 +365,11 @@ def write(weights):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=data_folder, help="the folder of public data")
-    data = parser.parse_args().data
+    parser.add_argument("--without", default=ALL, metavar="SOURCE", help="write the model that never saw this source")
+    arguments = parser.parse_args()
+    data = arguments.data
     rng = np.random.default_rng(0)
     warnings.simplefilter("ignore")
     by_fold = with_constants(data, fit_networks(drawn(data), rng), rng)
-    write(by_fold[ALL])
+    write(by_fold[arguments.without])
     print(streamcard.card(streamcard.by_stream(data, by_fold)).to_string())
