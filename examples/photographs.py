@@ -22,7 +22,7 @@ from bayesad.reports import plot_photograph
 
 rng = np.random.default_rng(0)
 flower = Image.fromarray(load_sample_image("flower.jpg"))
-corners = rng.integers([140, 60], [180, 100], (72, 2))
+corners = rng.integers([140, 60], [180, 100], (72, 2)).tolist()
 shots = [flower.rotate(rng.normal(0, 8)).crop((x, y, x + 300, y + 300)) for x, y in corners]
 for shot in shots[-2:]:
     x, y = rng.integers(60, 200, 2)
