@@ -19,7 +19,8 @@ from bayesad.pipeline.fitted import FittedDetector
 from bayesad.pipeline.rows import ScoredRows
 from bayesad.posterior.amortised.axes import Rows
 from bayesad.posterior.cells.model import CellModel
-from bayesad.posterior.cells.trust import fitted_weights, share_of_model
+from bayesad.posterior.cells.trust import share_of_model
+from bayesad.posterior.constants import fitted_constants
 from bayesad.tables.kinds.oddness import Oddness
 from bayesad.tables.panel.entries import Entries, Occasions
 from bayesad.workers import in_chunks, run_tasks
@@ -241,7 +242,7 @@ class WideExplanations:
         if not (fitted.row_odds and fitted.row_odds.cell_curves) or self.rows.judged:
             return 1.0
         trust = fitted.cell_model.population.trust if fitted.cell_model else None
-        return 0.0 if trust is None else float(share_of_model(trust.mean(), fitted_weights("share")))
+        return 0.0 if trust is None else float(share_of_model(trust.mean(), fitted_constants("cells/share")))
 
     def cells(self, positions: np.ndarray, probabilities: np.ndarray, adapted: CellModel | None) -> np.ndarray:
         """Return the (rows, columns) probabilities of a wrong cell, for the rows at `positions`."""

@@ -12,9 +12,10 @@ from bayesad.files.frames import find_column
 from bayesad.files.parsing import names
 from bayesad.files.parsing.dates import read_times
 from bayesad.files.parsing.numbers import exact_numbers
+from bayesad.posterior.constants import fitted_constants
 from bayesad.posterior.proofreading.dates import DateModel, Visits
 from bayesad.posterior.proofreading.misentries import Misentries
-from bayesad.posterior.proofreading.spelling import fitted_weights, misspelt
+from bayesad.posterior.proofreading.spelling import misspelt
 from bayesad.posterior.proofreading.units import UnitMixture, typed_numbers
 from bayesad.tables.encoding import Column
 from bayesad.tables.kinds.base import Categories, Numbers
@@ -91,7 +92,7 @@ class Proofreader:
             if isinstance(column.kind, Numbers) and not words.isdisjoint(names.words_of(column.name))
         ]
         mixtures = (UnitMixture.fit(name, exact_numbers(table[name], quietly=True)) for name in measured)
-        return cls(tuple(filter(None, mixtures)), _date_model(layout, table), fitted_weights())
+        return cls(tuple(filter(None, mixtures)), _date_model(layout, table), fitted_constants("proofreading/spelling"))
 
     def _by_column(self, layout: Layout, table: pd.DataFrame) -> Iterator[Misentries]:
         for mixture in self.units:

@@ -5,16 +5,14 @@ are N(0, 1) under F0. F1 is a mixture of copies of F0, each truncated softly bel
 bumps over the edges, one for each of two kinds of anomaly, and are learnt from the batch together with p.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
 from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_ndtr, ndtri, softmax
 
+from bayesad.posterior.constants import fitted_constants
 from bayesad.posterior.p_values import NullDistribution
 from bayesad.posterior.probabilities import N_DRAWS, TwoGroupsPosterior
 from bayesad.records import saved_as
@@ -25,13 +23,8 @@ Z_GRID = np.linspace(-3, 8, 111)
 # A particle has standard normal coordinates: the balance of the two kinds, their two centres, their two widths, and p.
 N_PARAMETERS = 6
 
+# F1's priors for an irregular and a plain reference, which tests/benchmarks/reference_prior.py fits.
 type Hyperparameters = Mapping[str, Mapping[str, float]]
-
-
-@cache
-def fitted_prior() -> Hyperparameters:
-    """Load F1's priors for an irregular and a plain reference, as fitted by tests/benchmarks/reference_prior.py."""
-    return json.loads(files(__package__).joinpath("alternative.json").read_text("utf-8"))
 
 
 def z_grid(null: NullDistribution) -> np.ndarray:
@@ -109,7 +102,7 @@ class ReferenceCalibration:
             null=null,
             posterior=blank,
             rate_prior=rate_prior,
-            alternative=Alternative.of(fitted_prior(), plain),
+            alternative=Alternative.of(fitted_constants("alternative"), plain),
             sampler=SMC(moves=6),
         )
         particles = rng.standard_normal((N_DRAWS, N_PARAMETERS))

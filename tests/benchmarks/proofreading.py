@@ -17,8 +17,8 @@ from bayesad import Detector, InputError, read_table
 from bayesad.files.parsing.numbers import as_text
 from bayesad.posterior.amortised.simulator import log_uniform
 from bayesad.posterior.cells.causes import exchange_candidates, factor_candidates
+from bayesad.posterior.constants import fitted_constants
 from bayesad.posterior.proofreading.spelling import edits, misspelt, near_levels
-from bayesad.posterior.proofreading.spelling import fitted_weights as fitted_spelling
 from bayesad.stats.logistic import fit_logistic
 from bayesad.stats.units import DECIMAL_FACTORS, UNIT_FACTORS
 from bayesad.tables.kinds.levels import Levels, level_keys
@@ -97,7 +97,7 @@ def spelling(data):
         found = [pd.DataFrame()]
         for seed in range(SEED, SEED + 3):
             for column, written in _categories(path, seed):
-                listed = misspelt(written, Levels.fit(written, len(written)), fitted_spelling())
+                listed = misspelt(written, Levels.fit(written, len(written)), fitted_constants("proofreading/spelling"))
                 suggested = listed.lines.set_index("row")["suggested"].reindex(column.index)
                 is_wrong = level_keys(written).fillna("") != level_keys(column).fillna("")
                 probability = listed.by_row(len(column))

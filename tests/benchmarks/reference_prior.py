@@ -17,8 +17,9 @@ from scipy.special import softmax
 
 from bayesad import Detector
 from bayesad.posterior.amortised.simulator import draw_simulated
+from bayesad.posterior.constants import fitted_constants
 from bayesad.posterior.probabilities import count_on_grid
-from bayesad.posterior.reference import Alternative, fitted_prior
+from bayesad.posterior.reference import Alternative
 from bayesad.stats.two_groups import RatePrior
 from tests.benchmarks.running import data_folder
 from tests.benchmarks.trials import Trial, tables_in, trials_of
@@ -80,7 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=data_folder)
     parser.add_argument("--cache", help="a folder that keeps the scores between runs")
     given = parser.parse_args()
-    start = fitted_prior()
+    start = fitted_constants("alternative")
     sources = [*tables_in(given.data / "oddbench", "fitting"), *tables_in(given.data / "tabular"), *range(N_SIMULATED)]
     count = Memory(given.cache, verbose=0).cache(counted_batch)
     batches = [batch for batch in Parallel(-1)(delayed(count)(source) for source in sources) if batch]

@@ -4,10 +4,7 @@ Bayes' rule sets each against the other errors. A logistic regression then allow
 that the model lacks. tests/benchmarks/proofreading.py fits its weights to real tables with planted errors.
 """
 
-import json
 from dataclasses import replace
-from functools import cache
-from importlib.resources import files
 
 import numpy as np
 import pandas as pd
@@ -15,6 +12,7 @@ from scipy.special import expit
 
 from bayesad.posterior.cells.model import CellModel, Measured, Verdicts
 from bayesad.posterior.cells.slips import FACTORS
+from bayesad.posterior.constants import fitted_constants
 from bayesad.stats.two_groups import log_odds
 from bayesad.tables.kinds.missing_codes import is_code
 from bayesad.tables.panel.entries import Entries
@@ -25,11 +23,6 @@ NAMED = 0.8
 FAR = 3.0
 # An exchange is sought among a row's oddest cells, and may leave each at most the second number of deviations out.
 EXCHANGES = (4, 4.0)
-
-
-@cache
-def fitted_weights() -> dict[str, dict[str, float]]:
-    return json.loads(files(__package__).joinpath("causes.json").read_text("utf-8"))
 
 
 def _candidates(
@@ -149,7 +142,7 @@ def likely_causes(model: CellModel, entries: Entries, verdicts: Verdicts) -> pd.
     found = []
     for kind, candidates_of in ("factor", factor_candidates), ("exchange", exchange_candidates):
         candidates = candidates_of(model, entries, verdicts)
-        weights = pd.Series(fitted_weights()[kind])
+        weights = pd.Series(fitted_constants("cells/causes")[kind])
         found.append(candidates.assign(probability=expit(candidates[weights.index].to_numpy(float) @ weights)))
     factors, exchanges = found
     exchanges = exchanges.sort_values("probability", ascending=False)

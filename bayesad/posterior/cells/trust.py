@@ -4,10 +4,7 @@ In a series with spikes, modes or a ragged tail, an outlying cell mostly shows t
 were fitted across real and simulated tables, by tests/benchmarks/cell_trust.py.
 """
 
-import json
 from collections.abc import Mapping
-from functools import cache
-from importlib.resources import files
 
 import numpy as np
 import pandas as pd
@@ -17,11 +14,6 @@ from scipy.special import expit, stdtr
 FLOOR = 0.01
 # The misfit is measured between these quantiles of the model.
 BULK = (0.06, 0.94)
-
-
-@cache
-def fitted_weights(name: str = "trust") -> dict[str, float]:
-    return json.loads(files(__package__).joinpath(f"{name}.json").read_text("utf-8"))
 
 
 def _misfits(series: np.ndarray, cdf_values: np.ndarray, d: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from scipy.special import expit
 from bayesad.posterior.cells.blame import blame, sequential_log_densities
 from bayesad.posterior.cells.partners import Partners
 from bayesad.posterior.cells.slips import PLAUSIBLE, PRIOR_SHARES
-from bayesad.posterior.cells.trust import fitted_weights, log_odds_of_both, series_features, series_trust, size_of
+from bayesad.posterior.cells.trust import log_odds_of_both, series_features, series_trust, size_of
+from bayesad.posterior.constants import fitted_constants
 from bayesad.stats.pooling import pooled_posterior
 from bayesad.stats.student import student_log_constant, student_log_density, student_log_kernel
 from bayesad.stats.two_groups import mixing_weights
@@ -205,7 +206,7 @@ class View:
         return series_features(cells.series, values, (cells.z - mean) / deviation, steps / deviation, odds, self.tails)
 
     def with_trust(self, features: dict[str, np.ndarray]) -> Self:
-        weights = fitted_weights()
+        weights = fitted_constants("cells/trust")
         return replace(self, trust=series_trust(weights, features), trust_by_size=weights["size"])
 
     def errors(self, cells: Residuals) -> np.ndarray:

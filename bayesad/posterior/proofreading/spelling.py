@@ -4,11 +4,8 @@ Real levels are often that close too, as "Stage I" and "Stage II" are. The odds 
 tests/benchmarks/proofreading.py fits to the levels of real tables with planted misspellings.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
-from importlib.resources import files
 from string import ascii_lowercase
 
 import numpy as np
@@ -23,11 +20,6 @@ from bayesad.tables.kinds.levels import Levels, level_keys
 # Only this many spellings are tried, the rarest first, and only those of these lengths.
 TRIED = (200, 3, 40)
 MISSPELT = "seems to be misspelt"
-
-
-@cache
-def fitted_weights() -> dict[str, float]:
-    return json.loads(files(__package__).joinpath("spelling.json").read_text("utf-8"))
 
 
 def edits(key: str) -> Iterator[tuple[str, int]]:
