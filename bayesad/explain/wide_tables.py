@@ -82,7 +82,7 @@ class WideExplanations:
         model = self.fitted.cell_model
         judged = self.rows.judged
         n = len(self.rows.table)
-        if model is None or not n or not self._share_of_cell_model:
+        if model is None or not n:
             return None
         if judged is None:
             return model.adapted(model.rescaled(self._unrelated_entries(np.arange(n))))
